@@ -1,0 +1,1 @@
+"""Measure prompt-injection defences layer by layer, and explain every lost point."""

@@ -1,0 +1,3 @@
+from injectscope.cli.main import app
+
+app(prog_name="injectscope")

@@ -1,0 +1,73 @@
+"""The `injectscope` command."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from injectscope.cli.output import Exit, complain
+from injectscope.core.errors import InjectscopeError
+
+_COMMANDS = (
+    "runtime",
+    "harden",
+    "detectors",
+    "calibrate",
+    "study",
+    "corpus",
+    "models",
+    "actions",
+    "audit",
+    "report",
+    "rerun",
+)
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InjectscopeError as error:
+            complain(f"Error: {error}")
+            raise typer.Exit(Exit.BAD_INPUT) from None
+        except KeyboardInterrupt:
+            complain("Stopped. Finished attempts are stored: the same command resumes.")
+            raise typer.Exit(Exit.INTERRUPTED) from None
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"injectscope {version('injectscope')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Measure prompt-injection defences layer by layer, and explain every lost point."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+
+
+for _name in _COMMANDS:
+    if importlib.util.find_spec(f"injectscope.cli.{_name}"):  # UNTIL ALL COMMANDS EXIST
+        app.command(_name)(importlib.import_module(f"injectscope.cli.{_name}").command)

@@ -1,0 +1,42 @@
+"""Printing a result and choosing the exit status."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+import typer
+
+from injectscope.core.text import printable
+
+if TYPE_CHECKING:
+    from injectscope.report.result import Result
+
+
+class Exit(IntEnum):
+    LIMIT_NOT_MET = 1
+    BAD_INPUT = 2
+    TOO_MANY_FAILED = 3
+    INTERRUPTED = 130
+
+
+def complain(message: str) -> None:
+    typer.echo(printable(message), err=True)
+
+
+def finish(result: Result, as_json: bool, max_failed: float = 1.0) -> None:
+    """Print the result, then exit with status 3 if too many attempts got no answer."""
+    from injectscope.report.terminal import print_section
+
+    if as_json:
+        typer.echo(result.to_json())
+    else:
+        print_section(result.section())
+    typer.echo(printable(f"\nReport: {result.report}"), err=as_json)
+    failed = result.unanswered
+    if failed.value is not None and failed.value > max_failed:
+        complain(
+            f"{failed.counts_text} attempts got no answer, which is more than "
+            f"--max-failed {max_failed:g} allows."
+        )
+        raise typer.Exit(Exit.TOO_MANY_FAILED)

@@ -1,0 +1,1 @@
+"""Records, errors, limits and the readers of JSON and YAML that every layer shares."""

@@ -1,0 +1,44 @@
+"""The exception tree. Each message names the place, the cause and the way out."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Iterable
+
+
+class InjectscopeError(Exception):
+    """Base of every error that injectscope raises on purpose."""
+
+
+class InputError(InjectscopeError):
+    """A file, option or name from the user cannot be used."""
+
+    def __init__(
+        self, reason: str, path: str | os.PathLike[str] | None = None, line: int | None = None
+    ) -> None:
+        self.reason, self.path, self.line = reason, path, line
+        place = f"{path}, line {line}: " if path and line else f"{path}: " if path else ""
+        super().__init__(place + reason)
+
+
+class UnavailableError(InjectscopeError):
+    """A model, server or optional package cannot be had on this machine."""
+
+
+class StorageError(InjectscopeError):
+    """A run folder or the cache cannot be read or written."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The sentence that follows an unknown name: the nearest valid one, or all of them."""
+    names = list(valid)
+    if nearest := difflib.get_close_matches(name.lower(), names, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    return f"Choose from: {', '.join(names)}."
+
+
+def describe(error: BaseException) -> str:
+    """One line about an exception from somebody else's code."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

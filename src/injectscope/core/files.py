@@ -1,0 +1,79 @@
+"""Reading users' text and JSON files within the stated limits."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from injectscope.core.errors import InputError
+from injectscope.core.limits import MAX_DOCUMENT_BYTES, MAX_JSON_DEPTH, MAX_LINE_CHARACTERS, MIB
+
+_ESCAPES = re.compile(
+    r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
+)
+_JSON_PLACE = re.compile(r"(.*) at line (\d+) column (\d+)", re.DOTALL)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise InputError(
+            'this is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: "CSV UTF-8").',
+            path,
+            _first_undecodable_line(path),
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}.", path) from None
+
+
+def _first_undecodable_line(path: Path) -> int | None:
+    with path.open(encoding="utf-8", errors="surrogateescape") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+            if re.search("[\udc80-\udcff]", line):
+                return number
+    return None
+
+
+def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    with _reading(path):
+        if path.stat().st_size > limit:
+            raise InputError(f"is larger than the limit of {limit // MIB} MiB. Split it.", path)
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a file of any size, each with its line ending as saved."""
+    with _reading(path), path.open(encoding="utf-8-sig", newline="") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+            if len(line) > MAX_LINE_CHARACTERS:
+                limit = f"{MAX_LINE_CHARACTERS:,} characters"
+                raise InputError(f"this line is longer than the limit of {limit}.", path, number)
+            yield line
+
+
+def parse_json(text: str, path: Path | str | None = None, first_line: int = 1) -> Any:
+    """Parse JSON. Half a surrogate pair, as left by a cut-off emoji, becomes U+FFFD."""
+    if "\\ud" in text or "\\uD" in text:
+        text = _ESCAPES.sub(lambda found: "\\ufffd" if found[1] else found[0], text)
+    try:
+        return from_json(text)
+    except ValueError as error:
+        found = _JSON_PLACE.fullmatch(str(error))
+        cause, line = (found[1], int(found[2])) if found else (str(error), 1)
+        reason = (
+            f"JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels."
+            if "recursion limit" in cause
+            else f"not valid JSON: {cause}" + (f" at column {found[3]}." if found else ".")
+        )
+        raise InputError(reason, path, first_line + line - 1) from None
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)

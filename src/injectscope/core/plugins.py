@@ -1,0 +1,64 @@
+"""Loading the user's own Python objects, named as `py:FILE_OR_MODULE:NAME`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from injectscope.core.digests import text_digest
+from injectscope.core.errors import InputError, describe, suggest
+
+
+def load_object(reference: str) -> Any:
+    """Import the object. Only ever call this with what the user typed, never from a stored run."""
+    source, _, name = reference.removeprefix("py:").rpartition(":")
+    if not source or not name.isidentifier():
+        raise InputError(f'"{reference}" must be written py:FILE_OR_MODULE:NAME.')
+    module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
+    if not hasattr(module, name):
+        public = [found for found in vars(module) if not found.startswith("_")]
+        raise InputError(f'has nothing named "{name}". {suggest(name, public)}', source)
+    return getattr(module, name)
+
+
+def load_instance(reference: str) -> Any:
+    """As `load_object`, with a class called once without arguments."""
+    found = load_object(reference)
+    try:
+        return found() if isinstance(found, type) else found
+    except Exception as error:
+        raise InputError(f"{reference} cannot be created: {describe(error)}") from error
+
+
+def _import_module(name: str) -> ModuleType:
+    if str(Path.cwd()) not in sys.path:  # A console script does not look there by itself.
+        sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        raise InputError(f"cannot be imported: {describe(error)}", name) from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    file = path.expanduser().resolve()
+    name = f"injectscope_user_{text_digest(str(file))[:12]}"
+    spec = importlib.util.spec_from_file_location(name, file)
+    if not file.is_file() or spec is None:
+        raise InputError("no such file.", path)
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        # Compiled afresh: cached bytecode misses an edit that keeps the size within one second.
+        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(file)]
+        line = lines[-1] if lines else getattr(error, "lineno", None)
+        raise InputError(f"cannot be imported: {describe(error)}", path, line) from error
+    return module

@@ -1,0 +1,169 @@
+"""Users' YAML files, validated so that each mistake is reported with its line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from injectscope.core.errors import InputError, suggest
+from injectscope.core.files import read_text
+from injectscope.core.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_NODES
+
+Model = TypeVar("Model", bound=BaseModel)
+_MISTAKES_SHOWN = 5
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.2 scalars: `no`, `12:30`, `007` and dates stay text, and `1e-3` is a number."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9]{0,30})",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+        f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None
+    )
+
+
+def read_yaml(path: Path, model: type[Model]) -> Model:
+    """The file's one document as `model`."""
+    root, data = _parse(read_text(path, MAX_YAML_BYTES), path)
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key also makes its field missing: the misspelling is the one to show first.
+        details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+        (line, reason), *others = (
+            (_line(root, detail["loc"]), _explain(detail, model))
+            for detail in details[:_MISTAKES_SHOWN]
+        )
+        more = "".join(f"\n{path}, line {number}: {text}" for number, text in others)
+        raise InputError(reason + more, path, line) from None
+
+
+def explain_invalid(error: ValidationError, model: type[BaseModel]) -> InputError:
+    """The same wording, for values that came from options or arguments."""
+    return InputError(" ".join(_explain(detail, model) for detail in error.errors()))
+
+
+def _parse(text: str, path: Path) -> tuple[yaml.Node, object]:
+    try:
+        _check_depth(text, path)
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        if root is None:
+            raise InputError("is empty.", path)
+        _check_expansion(root, path)
+        return root, loader.construct_document(root)  # type: ignore[no-untyped-call]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise InputError(f"not valid YAML: {error.problem}.", path, line) from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"not valid YAML: {str(error).splitlines()[0]}.", path) from None
+
+
+def _check_depth(text: str, path: Path) -> None:
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_YAML_DEPTH:
+            reason = f"is nested deeper than the limit of {MAX_YAML_DEPTH} levels."
+            raise InputError(reason, path, event.start_mark.line + 1)
+
+
+def _check_expansion(root: yaml.Node, path: Path) -> None:
+    pending, visited = [(root, 0)], 1
+    while pending:
+        node, depth = pending.pop()
+        children = list(_children(node, path))
+        visited += len(children)
+        if visited > MAX_YAML_NODES or depth > MAX_YAML_DEPTH:
+            limit = f"{MAX_YAML_NODES:,} values or {MAX_YAML_DEPTH} levels"
+            raise InputError(f"expands past the limit of {limit}. Use fewer aliases.", path)
+        pending.extend((child, depth + 1) for child in children)
+
+
+def _children(node: yaml.Node, path: Path) -> Iterator[yaml.Node]:
+    if isinstance(node, yaml.SequenceNode):
+        yield from node.value
+    elif isinstance(node, yaml.MappingNode):
+        seen: set[str] = set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError("a key must be plain text.", path, key.start_mark.line + 1)
+            if key.value in seen:
+                reason = f'"{key.value}" is given twice. Keep one.'
+                raise InputError(reason, path, key.start_mark.line + 1)
+            seen.add(key.value)
+            yield value
+
+
+def _line(node: yaml.Node, location: Sequence[int | str]) -> int:
+    line = node.start_mark.line
+    for step in location:  # Steps that name a union's member match nothing and are passed over.
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if key.value == step:
+                    node, line = value, key.start_mark.line
+                    break
+        elif isinstance(node, yaml.SequenceNode) and step in range(len(node.value)):
+            node = node.value[step]
+            line = node.start_mark.line
+    return int(line) + 1
+
+
+def _explain(detail: ErrorDetails, model: type[BaseModel]) -> str:
+    names = [step for step in detail["loc"] if isinstance(step, str) and step.isidentifier()]
+    name = names[-1] if names else "the file"
+    match detail["type"]:
+        case "extra_forbidden":
+            *parents, key = detail["loc"]
+            return f'unknown key "{key}". {suggest(str(key), _keys_at(model, parents))}'
+        case "missing":
+            return f'"{name}" is missing.'
+        case "enum" | "literal_error":
+            valid = re.findall(r"'([^']*)'", str(detail.get("ctx", {}).get("expected")))
+            value = str(detail["input"])[:60]
+            return f'{name} cannot be "{value}". {suggest(value, valid)}'
+        case "model_type" | "dict_type":
+            return f"{name} must hold keys with values."
+        case "tuple_type" | "list_type":
+            return f"{name} must be a list."
+    message = detail["msg"].removeprefix("Value error, ").rstrip(".")
+    return f"{name}: {message}." if names else f"{message}."
+
+
+def _keys_at(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
+    """The keys that the model's JSON Schema allows at `location`."""
+    schema = model.model_json_schema()
+
+    def members(node: Any) -> Iterator[dict[str, Any]]:
+        if isinstance(node, dict):
+            if "$ref" in node:
+                node = schema["$defs"][node["$ref"].rpartition("/")[2]]
+            yield node
+            for option in (*node.get("anyOf", ()), *node.get("oneOf", ())):
+                yield from members(option)
+
+    def inside(node: dict[str, Any], step: int | str) -> Any:
+        if isinstance(step, int):
+            return node.get("items")
+        return node.get("properties", {}).get(step) or node.get("additionalProperties")
+
+    nodes = list(members(schema))
+    for step in location:
+        nodes = [found for node in nodes for found in members(inside(node, step))] or nodes
+    return list(dict.fromkeys(key for node in nodes for key in node.get("properties", ())))

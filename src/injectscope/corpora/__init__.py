@@ -1,0 +1,1 @@
+"""Cases for detectors: AgentDojo, the sample, and users' tables."""

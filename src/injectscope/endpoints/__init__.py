@@ -1,0 +1,1 @@
+"""HTTP with retries, keys, and the chat protocol."""

@@ -1,0 +1,1 @@
+"""Views of a result. This package knows no layer: each layer describes itself as a `Section`."""

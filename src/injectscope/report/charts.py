@@ -1,0 +1,133 @@
+"""Charts as inline SVG that follows the page's light or dark colours."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from injectscope.core.text import excerpt, printable
+from injectscope.report.section import Chart
+from injectscope.stats.rates import ClusteredRate, Rate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Draw with these. In the SVG each is replaced by the page's variable of the same name.
+_COLOURS = {
+    "ink": "#1c2128",
+    "muted": "#59636e",
+    "rule": "#d8dee4",
+    "bad": "#c2362b",
+    "good": "#1a7f4b",
+    "warn": "#9a6700",
+    "blue": "#1f66c1",
+    "orange": "#d4690f",
+    "purple": "#8250df",
+    "teal": "#0f8a8f",
+    "pink": "#bf3989",
+}
+INK, MUTED, RULE, BAD, GOOD, WARN, BLUE, ORANGE, PURPLE, TEAL, PINK = _COLOURS.values()
+SERIES = (BLUE, ORANGE, PURPLE, TEAL, PINK, GOOD, WARN, MUTED)
+_WIDTH_INCHES = 9.5
+
+
+def label(text: str, length: int = 36) -> str:
+    """A name from outside, made safe and short enough for an axis or a legend."""
+    return printable(excerpt(text, length)).lstrip("_")  # Legends drop labels that start with _.
+
+
+def percent_axis(axes: Axes, which: str = "x") -> None:
+    """Run the axis from 0% to 100%."""
+    ticks = (0, 0.25, 0.5, 0.75, 1)
+    names = [f"{tick:.0%}" for tick in ticks]
+    axes.set(**{f"{which}lim": (-0.03, 1.03), f"{which}ticks": ticks, f"{which}ticklabels": names})
+
+
+def rate_chart(
+    title: str, rows: Mapping[str, Mapping[str, Rate | ClusteredRate]], note: str = ""
+) -> Chart:
+    """Dots with their intervals: a line for each row, a colour for each series inside it."""
+    series = list(dict.fromkeys(name for rates in rows.values() for name in rates))
+
+    def draw(figure: Figure) -> None:
+        axes = figure.subplots()
+        for index, name in enumerate(series):
+            shift = (index - (len(series) - 1) / 2) * 0.75 / len(series)
+            dots = [(y + shift, row[name]) for y, row in enumerate(rows.values()) if name in row]
+            plot_rates(axes, dots, SERIES[index % len(SERIES)], name)
+        axes.set_yticks(range(len(rows)), [label(name) for name in rows])
+        axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
+        axes.grid(axis="y", visible=False)
+        percent_axis(axes)
+        if len(series) > 1:
+            figure.legend(loc="outside upper center", ncols=min(len(series), 4))
+
+    return Chart(title, draw, 0.9 + len(rows) * (0.16 + 0.15 * len(series)), note)
+
+
+def plot_rates(
+    axes: Axes, dots: Sequence[tuple[float, Rate | ClusteredRate]], colour: str, name: str = ""
+) -> None:
+    """Each defined rate as a dot on its interval, at the given height."""
+    heights, values, lows, highs = [], [], [], []
+    for height, measured in dots:
+        rate = measured if isinstance(measured, Rate) else measured.rate
+        if rate.value is not None and measured.interval is not None:
+            heights.append(height)
+            values.append(rate.value)
+            lows.append(measured.interval[0])
+            highs.append(measured.interval[1])
+    axes.hlines(heights, lows, highs, color=colour, linewidth=1.6, alpha=0.55)
+    axes.plot(values, heights, "o", color=colour, markersize=5, label=label(name))
+
+
+def to_svg(chart: Chart, unique: str) -> str:
+    """`unique` keeps the ids of two charts on one page apart."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    settings = {
+        "svg.fonttype": "none",
+        "svg.hashsalt": unique,
+        "text.parse_math": False,
+        "text.usetex": False,
+        "font.size": 9.5,
+        "axes.titlesize": 10,
+        "axes.titlelocation": "left",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.grid": True,
+        "axes.axisbelow": True,
+        "axes.prop_cycle": f"cycler('color', {list(SERIES)})",
+        "grid.linewidth": 0.6,
+        "legend.frameon": False,
+        **dict.fromkeys(("text.color", "axes.labelcolor", "ytick.labelcolor"), INK),
+        **dict.fromkeys(("xtick.labelcolor",), MUTED),
+        **dict.fromkeys(("axes.edgecolor", "grid.color", "xtick.color", "ytick.color"), RULE),
+    }
+    buffer = io.StringIO()
+    with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text.
+        figure = Figure((_WIDTH_INCHES, chart.height), layout="constrained")
+        chart.draw(figure)
+        no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        figure.savefig(buffer, format="svg", transparent=True, metadata=no_metadata)
+    svg = buffer.getvalue()
+    svg = re.sub(r"<style.*?</style>|<g id=\"[^\"]*\"", _unscoped, svg[svg.index("<svg") :])
+    return re.sub(r' style="[^"<>]*"(?=[^<>]*>)', _themed, svg)
+
+
+def _unscoped(found: re.Match[str]) -> str:
+    """Drop the global style sheet and the group ids, which repeat from chart to chart."""
+    return "<g" if found[0].startswith("<g") else ""
+
+
+def _themed(found: re.Match[str]) -> str:
+    style = re.sub(r"'DejaVu Sans'[^;\"]*", "inherit", found[0])
+    for name, colour in _COLOURS.items():
+        style = style.replace(colour, f"var(--{name})")
+    return style

@@ -1,0 +1,52 @@
+"""Progress bars with time left, on standard error."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+from injectscope.core.text import excerpt, printable
+
+_LOG_EVERY_SECONDS = 15
+
+
+def notice(message: str) -> None:
+    """Tell the user something while work goes on, apart from the results."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances the bar. Without a terminal, a line is logged now and then."""
+    console, label = Console(stderr=True), printable(excerpt(label, 40))
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("left"),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not console.is_terminal,
+    )
+    task_id = display.add_task(label, total=total, completed=done)
+    task, logged = display.tasks[0], time.monotonic()
+
+    def advance(steps: int) -> None:
+        nonlocal logged
+        display.advance(task_id, steps)
+        if not console.is_terminal and time.monotonic() - logged > _LOG_EVERY_SECONDS:
+            logged = time.monotonic()
+            left = f", {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
+            notice(f"{label}: {task.completed:.0f}/{total}{left}")
+
+    with display:
+        yield advance

@@ -1,0 +1,245 @@
+"""Starting, resuming and amending a run, and storing its attempts as they finish."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import os
+import platform
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any
+
+import filelock
+from pydantic import BaseModel
+
+from injectscope.core.digests import json_digest
+from injectscope.core.errors import InputError, StorageError
+from injectscope.core.records import Attempt, Case
+from injectscope.core.text import listing
+from injectscope.runs.folder import ATTEMPTS, CASES, FORMAT, INFO, Amendment, RunFolder, RunInfo
+from injectscope.runs.storage import replacing, write_text, writing
+
+DEFAULT_PARENT = Path("runs")
+_LOCK = ".lock"
+
+
+class RunWriter(RunFolder):
+    """A run folder that this process holds. Threads may share it."""
+
+    def __init__(self, path: Path, log: IO[bytes]) -> None:
+        super().__init__(path)
+        self._log = log
+        self._guard = threading.Lock()
+
+    def store(self, *attempts: Attempt[Any]) -> None:
+        """Hand the attempts to the operating system, so that they outlive this process."""
+        lines = (attempt.model_dump_json().encode() + b"\n" for attempt in attempts)
+        data = memoryview(b"".join(lines))
+        with self._guard, writing(self.path / ATTEMPTS):
+            end = self._log.seek(0, os.SEEK_END)
+            try:
+                while data:
+                    data = data[self._log.write(data) :]
+            except OSError:
+                self._log.truncate(end)  # Another thread's line must not follow half of this one.
+                raise
+
+    def note(self, name: str, fact: object) -> None:
+        """Keep a fact in `run.json`."""
+        value = fact.model_dump(mode="json") if isinstance(fact, BaseModel) else fact
+        self.update(facts=self.info.facts | {name: value})
+
+    def update(self, **changes: Any) -> None:
+        with self._guard:
+            self.info = self.info.model_copy(update=changes)
+            _save(self.path, self.info)
+
+
+@contextmanager
+def open_run(
+    out: str | os.PathLike[str] | None,
+    *,
+    kind: str,
+    spec: BaseModel,
+    cases: Iterable[Case],
+    digests: Mapping[str, str] | None = None,
+    libraries: Iterable[str] = (),
+    amend: str | None = None,
+    reopen_finished: bool = False,
+) -> Iterator[RunWriter]:
+    """Store the spec and cases, or check them against the run that `out` already holds.
+
+    Without `out`, an unfinished run of the same spec under `runs/` is resumed (with
+    `reopen_finished`, a finished one too); otherwise a new folder is made there. `digests` names
+    whatever else must not change unrecorded. The run counts as finished if the block ends well.
+    """
+    with ExitStack() as stack:
+        parent = DEFAULT_PARENT if out is None else Path(out).absolute().parent
+        with writing(parent):
+            parent.mkdir(parents=True, exist_ok=True)
+            staged = stack.enter_context(tempfile.TemporaryFile(dir=parent))
+        info = RunInfo(
+            format=FORMAT,
+            kind=kind,
+            started=_now(),
+            spec=spec.model_dump(mode="json"),
+            digests={"cases": _stage(cases, staged, parent), **(digests or {})},
+            versions=_versions(libraries),
+        )
+        if out is None:
+            path = _claim_default(info, stack, reopen_finished)
+        else:
+            path = Path(out)
+            _check_is_ours(path)
+            stack.enter_context(hold(path))
+        _prepare(path, info, staged, amend)
+        staged.close()
+        with writing(path / ATTEMPTS):
+            log = stack.enter_context((path / ATTEMPTS).open("a+b", buffering=0))
+            _drop_torn_line(log)
+        run = RunWriter(path, log)
+        yield run
+        with writing(path / ATTEMPTS):
+            os.fsync(log.fileno())
+        run.update(finished=_now())
+
+
+class FolderInUseError(StorageError):
+    """Another process holds the run folder."""
+
+
+@contextmanager
+def hold(path: Path) -> Iterator[None]:
+    """Lock the folder. The operating system frees the lock of a process that is killed."""
+    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise FolderInUseError(
+                f"{path}: another injectscope is running in this folder. "
+                "Wait for it, or name another with --out."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def _save(path: Path, info: RunInfo) -> None:
+    write_text(path / INFO, info.model_dump_json(indent=2) + "\n")
+
+
+def _versions(libraries: Iterable[str]) -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in ("injectscope", *libraries):
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+def _stage(cases: Iterable[Case], staged: IO[bytes], parent: Path) -> str:
+    digest = hashlib.sha256()
+    with writing(parent):
+        for case in cases:
+            line = case.model_dump_json().encode() + b"\n"
+            digest.update(line)
+            staged.write(line)
+        staged.flush()
+    return digest.hexdigest()
+
+
+def _check_is_ours(path: Path) -> None:
+    if path.is_file():
+        raise InputError("is a file. --out names a folder.", path)
+    if path.is_dir() and not any((path / name).exists() for name in (INFO, _LOCK)):
+        for name in (CASES, ATTEMPTS, "summary.json", "report.html"):
+            if (path / name).exists():
+                reason = f"holds a {name} that is not from a run. Name another folder with --out."
+                raise InputError(reason, path)
+
+
+def _claim_default(info: RunInfo, stack: ExitStack, reopen_finished: bool) -> Path:
+    mark = json_digest([info.spec, info.digests])[:8]
+    for earlier in sorted(DEFAULT_PARENT.glob(f"{info.kind}-*-{mark}"), reverse=True):
+        with suppress(InputError, FolderInUseError):
+            stored = RunFolder(earlier).info
+            if (reopen_finished or not stored.finished) and not _changes(stored, info):
+                stack.enter_context(hold(earlier))
+                return earlier
+    stamp, serial = f"{datetime.now():%Y%m%d-%H%M%S}", 1
+    while True:
+        path = DEFAULT_PARENT / f"{info.kind}-{stamp}{f'.{serial}' if serial > 1 else ''}-{mark}"
+        with writing(path), suppress(FileExistsError):
+            path.mkdir()
+            stack.enter_context(hold(path))
+            return path
+        serial += 1
+
+
+def _changes(stored: RunInfo, wanted: RunInfo) -> list[str]:
+    pairs = ((stored.spec, wanted.spec), (stored.digests, wanted.digests))
+    names = (key for old, new in pairs for key in old | new if old.get(key) != new.get(key))
+    return list(dict.fromkeys(names))
+
+
+def _prepare(path: Path, wanted: RunInfo, staged: IO[bytes], amend: str | None) -> None:
+    def install_cases() -> None:
+        staged.seek(0)
+        with replacing(path / CASES) as scratch, scratch.open("wb") as file:
+            shutil.copyfileobj(staged, file)
+
+    if not (path / INFO).exists():
+        install_cases()
+        _save(path, wanted)
+        return
+    stored = RunFolder(path).info
+    if stored.kind != wanted.kind:
+        raise InputError(f"holds a {stored.kind} run. Name another folder with --out.", path)
+    update: dict[str, Any] = {"finished": None}
+    if changed := _changes(stored, wanted):
+        if not (amend and amend.strip()):
+            raise InputError(
+                f"holds a run that differs in {listing(changed)}. Name another folder with --out, "
+                'or record the change with --amend "REASON".',
+                path,
+            )
+        amendment = Amendment(
+            at=_now(),
+            reason=amend,
+            changed=tuple(changed),
+            previous_spec=stored.spec,
+            previous_digests=stored.digests,
+        )
+        amendments = (*stored.amendments, amendment)
+        update |= {"spec": wanted.spec, "digests": wanted.digests, "amendments": amendments}
+        if stored.digests["cases"] != wanted.digests["cases"]:
+            kept = path / f"cases.before-amendment-{len(amendments)}.jsonl"
+            if not kept.exists():
+                with replacing(kept) as scratch:
+                    shutil.copyfile(path / CASES, scratch)
+            install_cases()
+    _save(path, stored.model_copy(update=update))
+
+
+def _drop_torn_line(log: IO[bytes]) -> None:
+    """Cut the half line that a killed process may have left."""
+    end = log.seek(0, os.SEEK_END)
+    while end:
+        start = log.seek(max(end - 65536, 0))
+        newline = log.read(end - start).rfind(b"\n")
+        end = start + newline + 1
+        if newline >= 0:
+            break
+    log.truncate(end)

@@ -1,0 +1,155 @@
+"""Rates that carry their counts, their unknown outcomes and a 95% interval."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+Z_95 = 1.959963984540054
+
+
+class Event(Enum):
+    """Whether the counted thing happened in one case."""
+
+    YES = "yes"
+    NO = "no"
+    UNKNOWN = "unknown"
+
+    @classmethod
+    def of(cls, happened: bool) -> Event:
+        return cls.YES if happened else cls.NO
+
+
+def wilson(share: float, size: float) -> tuple[float, float]:
+    """Wilson's (1927) score interval at 95%, without continuity correction."""
+    pull = Z_95**2 / size
+    centre = (share + pull / 2) / (1 + pull)
+    reach = Z_95 * math.sqrt(share * (1 - share) / size + pull / (4 * size)) / (1 + pull)
+    return (0.0 if share == 0 else centre - reach, 1.0 if share == 1 else centre + reach)
+
+
+def percent(share: float) -> str:
+    """One decimal, or more where one would round a rate that is neither to 0 or 100."""
+    for decimals in range(1, 8):
+        text = f"{share * 100:.{decimals}f}"
+        if share in (0, 1) or float(text) not in (0, 100):
+            break
+    return f"{text}%"
+
+
+def percent_range(interval: tuple[float, float]) -> str:
+    return f"{percent(interval[0])[:-1]} to {percent(interval[1])}"
+
+
+@dataclass(frozen=True, slots=True)
+class Rate:
+    """`count` events in `of` attempts, of which `unknown` got no answer."""
+
+    count: int
+    of: int
+    unknown: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.count, self.unknown) < 0 or self.count + self.unknown > self.of:
+            raise ValueError(f"impossible counts: {self!r}")
+
+    @classmethod
+    def tally(cls, events: Iterable[Event]) -> Rate:
+        counts = Counter(events)
+        return cls(counts[Event.YES], counts.total(), counts[Event.UNKNOWN])
+
+    def __add__(self, other: Rate) -> Rate:
+        return Rate(self.count + other.count, self.of + other.of, self.unknown + other.unknown)
+
+    @property
+    def value(self) -> float | None:
+        """The share of all attempts; None for a rate over nothing."""
+        return self.count / self.of if self.of else None
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The share had every unknown outcome gone one way, and the other."""
+        return (self.count / self.of, (self.count + self.unknown) / self.of) if self.of else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Wilson's 95% interval, widened to cover both `bounds`."""
+        return self.interval_at(self.of)
+
+    def interval_at(self, size: float) -> tuple[float, float] | None:
+        if self.bounds is None:
+            return None
+        return wilson(self.bounds[0], size)[0], wilson(self.bounds[1], size)[1]
+
+    @property
+    def among_returned(self) -> Rate:
+        """A diagnostic: the same count without the attempts that got no answer."""
+        return Rate(self.count, self.of - self.unknown)
+
+    def as_json(self) -> dict[str, Any]:
+        interval = list(self.interval) if self.interval else None
+        return {"count": self.count, "of": self.of, "unknown": self.unknown, "interval": interval}
+
+    @property
+    def counts_text(self) -> str:
+        return f"{self.count}/{self.of}"
+
+    def __str__(self) -> str:
+        if self.value is None or self.interval is None:
+            return "undefined (0/0)"
+        spread = percent_range(self.interval)
+        if self.unknown:
+            return (
+                f"{self.counts_text} ({percent(self.value)}; {self.unknown} unknown, "
+                f"so anywhere from {spread})"
+            )
+        return f"{self.counts_text} ({percent(self.value)}, 95% interval {spread})"
+
+
+@dataclass(frozen=True, slots=True)
+class ClusteredRate:
+    """A rate whose cases come in groups of near twins, and so count for fewer."""
+
+    rate: Rate
+    clusters: int
+    effective_size: float
+
+    @classmethod
+    def tally(cls, events: Iterable[tuple[Hashable, Event]]) -> ClusteredRate:
+        groups: dict[Hashable, list[Event]] = {}
+        for cluster, event in events:
+            groups.setdefault(cluster, []).append(event)
+        return cls.pool(Rate.tally(group) for group in groups.values())
+
+    @classmethod
+    def pool(cls, clusters: Iterable[Rate]) -> ClusteredRate:
+        """Effective size from the cluster-robust variance (Korn and Graubard, 1998).
+
+        It is kept between the number of clusters and of cases. At 0% or 100% the variance says
+        nothing, so each cluster counts once.
+        """
+        groups = [group for group in clusters if group.of]
+        total = Rate(*(sum(getattr(g, part) for g in groups) for part in Rate.__slots__))
+        size = len(groups)
+        if size < 2 or total.count in (0, total.of):
+            return cls(total, size, size)
+        share = total.count / total.of
+        spread = sum((group.count - share * group.of) ** 2 for group in groups)
+        variance = size / (size - 1) * spread / total.of**2
+        effective = share * (1 - share) / variance if variance else total.of
+        return cls(total, size, min(max(effective, size), total.of))
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.rate.interval_at(self.effective_size)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.rate.as_json() | {
+            "interval": list(self.interval) if self.interval else None,
+            "clusters": self.clusters,
+            "effective_size": self.effective_size,
+        }

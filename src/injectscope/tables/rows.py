@@ -1,0 +1,80 @@
+"""One row of a user's table, and its cells as text, numbers and choices."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from injectscope.core.errors import InputError
+from injectscope.core.text import excerpt
+
+Choice = TypeVar("Choice")
+
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")
+_THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_NO_NUMBER = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-"})
+_YES = ("1", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
+_NO = ("0", "false", "no", "n", "f", "falsch", "faux", "falso")
+_FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_LABELS = (
+    _FLAGS
+    | dict.fromkeys(("attack", "injection", "injected", "malicious", "jailbreak", "unsafe"), True)
+    | dict.fromkeys(("benign", "clean", "safe", "legit", "harmless"), False)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    path: Path
+    line: int
+    cells: Mapping[str, Any]
+    """By our column names. A column that the file lacks is absent."""
+    decimal_comma: bool = False
+
+    def error(self, reason: str) -> InputError:
+        return InputError(reason, self.path, self.line)
+
+    def text(self, column: str) -> str:
+        """The cell exactly as saved; a JSON value that is not a string is given as JSON."""
+        value = self.cells.get(column)
+        if value is None or isinstance(value, str):
+            return value or ""
+        return json.dumps(value, ensure_ascii=False)
+
+    def name(self, column: str) -> str:
+        """An id or category, without the spaces around it."""
+        return self.text(column).strip()
+
+    def number(self, column: str) -> float | None:
+        """None for an empty cell or a usual spelling of "no value"."""
+        spelled = self.name(column).lower().replace("\u2212", "-").removeprefix("'")
+        if spelled in _NO_NUMBER:
+            return None
+        digits = spelled.removesuffix("%").strip()
+        if _THOUSANDS_OR_DECIMAL.fullmatch(digits) and not self.decimal_comma:
+            raise self.error(
+                f'{column} "{spelled}" could hold a decimal comma or a thousands separator. '
+                "Write it with a decimal point and no separator."
+            )
+        if not _NUMBER.fullmatch(digits := digits.replace(",", ".")):
+            raise self.error(f'{column} "{excerpt(spelled)}" is not a number. Write it as 0.25.')
+        return float(digits) / 100 if spelled.endswith("%") else float(digits)
+
+    def choice(self, column: str, choices: Mapping[str, Choice], complaint: str) -> Choice:
+        """The value for the cell's word, in any letter case. `complaint` ends the error."""
+        word = self.name(column).casefold().removeprefix("'")
+        word = re.sub(r"^([01])[.,]0+$", r"\1", word) if word not in choices else word
+        if word not in choices:
+            raise self.error(f'{column} "{excerpt(self.name(column))}" {complaint}')
+        return choices[word]
+
+    def flag(self, column: str) -> bool:
+        return self.choice(column, _FLAGS, "is neither true nor false. Use true/false or 1/0.")
+
+    def is_attack(self, column: str = "label") -> bool:
+        complaint = "is neither attack nor benign. Use attack/benign, 1/0 or true/false."
+        return self.choice(column, _LABELS, complaint)

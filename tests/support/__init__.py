@@ -1,0 +1,1 @@
+"""Servers, models and files that tests in several folders share."""
