@@ -1,0 +1,62 @@
+"""A section's cases as compact JSON, which the page's script filters and shows a few at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from injectscope.report.section import CaseEntry, Passage, Tone
+
+MAX_CASES = 100_000
+MAX_CHARACTERS = 16_000_000
+"""Both limits hold for each of three ranks apart, so that passes never crowd out failures."""
+_RANKS = {Tone.BAD: 0, Tone.WARN: 1}
+
+
+@dataclass
+class _Rank:
+    entries: list[list[Any]] = field(default_factory=list)
+    characters: int = 0
+
+
+class CaseList:
+    def __init__(self, entries: Iterable[CaseEntry]) -> None:
+        self._strings: dict[str, int] = {}
+        self._tag_sets: dict[tuple[tuple[str, str], ...], int] = {}
+        self._ranks = [_Rank(), _Rank(), _Rank()]
+        self.total = self.left_out = self.without_text = 0
+        for entry in entries:
+            self._add(entry)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "strings": list(self._strings),
+            "tagSets": list(self._tag_sets),
+            "cases": [entry for rank in self._ranks for entry in rank.entries],
+        }
+
+    def _add(self, entry: CaseEntry) -> None:
+        self.total += 1
+        rank = self._ranks[_RANKS.get(entry.tone, 2)]
+        if len(rank.entries) == MAX_CASES:
+            self.left_out += 1
+            return
+        added = sum(len(p.text) for p in entry.passages if p.text not in self._strings)
+        passages = []
+        if rank.characters + added > MAX_CHARACTERS:
+            self.without_text += 1
+        else:
+            rank.characters += added
+            passages = [self._passage(passage) for passage in entry.passages]
+        tags = self._tag_sets.setdefault(tuple(entry.tags.items()), len(self._tag_sets))
+        rank.entries.append(
+            [entry.id, self._number(entry.headline), tags, self._number(entry.tone), passages]
+        )
+
+    def _passage(self, passage: Passage) -> list[Any]:
+        label, text = self._number(passage.label), self._number(passage.text)
+        return [label, text, sorted(passage.marks), int(passage.beside_previous)]
+
+    def _number(self, text: str) -> int:
+        return self._strings.setdefault(text, len(self._strings))
