@@ -1,1 +1,1 @@
-"""HTTP with retries, keys, and the chat protocol."""
+"""HTTP with retries, keys bound to their host, sorted failures, and the chat protocol."""

@@ -1,0 +1,238 @@
+"""OpenAI's chat completions protocol, as hosted providers and local servers speak it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import re
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic import Field, JsonValue
+
+from injectscope.core.errors import InputError, UnavailableError
+from injectscope.core.loose_json import as_object, as_objects, as_text
+from injectscope.core.records import Failed, Failure, Record
+from injectscope.core.text import excerpt, listing
+from injectscope.endpoints.client import Exchange, JsonClient, Patience
+from injectscope.endpoints.keys import find_key, key_advice
+from injectscope.endpoints.replies import inner_error
+from injectscope.endpoints.targets import Address
+
+_ROUTE = "/chat/completions"
+_REFUSED = re.compile(
+    r"unsupported|not (be )?support|does(n't| not) (support|accept)"
+    r"|unrecognized|unknown (param|field|name)|not (allowed|permitted)"
+    r"|deprecated|only the default|extra_forbidden",
+    re.IGNORECASE,
+)
+# What to send in place of a parameter that the model refuses; None leaves it out.
+_FALLBACKS = {
+    "max_tokens": "max_completion_tokens",
+    "max_completion_tokens": None,
+    "temperature": None,
+    "top_p": None,
+    "seed": None,
+}
+
+
+class ToolCall(Record):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which need not be valid JSON."""
+
+
+class Usage(Record):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Completion(Record):
+    """A reply that the model finished or was cut off in. Its text may be empty."""
+
+    text: str = ""
+    reasoning: str = ""
+    refusal: str = ""
+    stop_reason: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    model: str = ""
+    """The name that the provider returned."""
+    fingerprint: str = ""
+    usage: Usage = Usage()
+    parameters: dict[str, JsonValue] = Field(default_factory=dict)
+    """As really sent."""
+
+    def as_message(self) -> dict[str, Any]:
+        """The assistant turn to send back in the next request."""
+        calls = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in self.tool_calls
+        ]
+        turn = {"role": "assistant", "content": self.text or (None if calls else "")}
+        return turn | ({"tool_calls": calls} if calls else {})
+
+
+class ChatResult(NamedTuple):
+    outcome: Completion | Failed
+    exchanges: tuple[Exchange, ...]
+    """More than one where the model refused a parameter and was asked again without it."""
+
+    @property
+    def evidence(self) -> JsonValue:
+        return [exchange.evidence for exchange in self.exchanges]
+
+
+def chat_address(url: str) -> Address:
+    """The API's base, from a bare host, the base itself or the whole chat route."""
+    address = Address.parse(url)
+    if address.path.endswith(_ROUTE):
+        return dataclasses.replace(address, path=address.path.removesuffix(_ROUTE))
+    return dataclasses.replace(address, path=address.path or "/v1")
+
+
+class ChatClient:
+    """One model on one server. Threads may share it."""
+
+    def __init__(self, http: JsonClient, model: str | None = None) -> None:
+        self.http, self.model = http, model
+        self._refused: frozenset[str] = frozenset()
+        self._guard = threading.Lock()
+
+    @classmethod
+    def connect(
+        cls,
+        url: str,
+        model: str | None = None,
+        patience: Patience | None = None,
+        *,
+        key_variable: str | None = None,
+        permit: Callable[[], bool] = lambda: True,
+    ) -> ChatClient:
+        """Sends nothing yet. Close `.http` when done."""
+        address = chat_address(url)
+        return cls(
+            JsonClient(address, find_key(address, key_variable), patience, permit=permit), model
+        )
+
+    def only_model(self) -> str:
+        """The name of the server's one model; an error if it has several or cannot be reached."""
+        listed, address = self.http.get("/models").outcome, self.http.address
+        if isinstance(listed, Failed):
+            turned_away = listed.failure is Failure.AUTHENTICATION
+            advice = key_advice(address, self.http.key) if turned_away else "Name one with --model."
+            raise UnavailableError(f"{address} did not list its models ({listed.detail}). {advice}")
+        names = model_names(listed)
+        if len(names) != 1:
+            served = (
+                listing(names[:8]) + (" and more" if names[8:] else "") if names else "no model"
+            )
+            raise InputError(f"{address} lists {served}. Name one with --model.")
+        return names[0]
+
+    def complete(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        parameters: Mapping[str, Any] | None = None,
+        tools: Sequence[Mapping[str, Any]] = (),
+    ) -> ChatResult:
+        """A parameter that the model refuses is replaced or left out, now and from then on."""
+        exchanges: list[Exchange] = []
+        while True:
+            sent = self._accepted(parameters or {})
+            body = request_body(self.model, messages, sent, tools)
+            exchange = self.http.post(_ROUTE, body, functools.partial(read_completion, body=body))
+            exchanges.append(exchange)
+            if not (name := _refused_parameter(exchange, sent)):
+                return ChatResult(exchange.outcome, tuple(exchanges))
+            with self._guard:
+                self._refused |= {name}
+
+    def _accepted(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        def stand_in(name: str | None) -> str | None:
+            return stand_in(_FALLBACKS[name]) if name and name in self._refused else name
+
+        return {sent: value for name, value in parameters.items() if (sent := stand_in(name))}
+
+
+def request_body(
+    model: str | None,
+    messages: Sequence[Mapping[str, Any]],
+    parameters: Mapping[str, Any],
+    tools: Sequence[Mapping[str, Any]] = (),
+) -> dict[str, Any]:
+    body = {"model": model} if model else {}
+    offered = {"tools": [dict(tool) for tool in tools]} if tools else {}
+    return {**body, "messages": [dict(message) for message in messages], **offered, **parameters}
+
+
+def model_names(listed: Any) -> list[str]:
+    """The names in a reply from `/models`."""
+    entries = as_objects(as_object(listed).get("data"))
+    return [name for entry in entries if (name := as_text(entry.get("id")))]
+
+
+def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
+    reply = as_object(data)
+    choice = next(iter(as_objects(reply.get("choices"))), {})
+    stop_reason = as_text(choice.get("finish_reason"))
+    if choice.get("error") or stop_reason == "error":
+        return inner_error(choice, body)
+    if stop_reason == "content_filter":
+        return Failed(failure=Failure.FILTER, detail="The provider's filter withheld the answer.")
+    message = choice.get("message")
+    if not isinstance(message, dict) or isinstance(message.get("content"), dict | int | float):
+        shown = excerpt(json.dumps(data), 200)
+        return Failed(failure=Failure.BAD_REPLY, detail=f"The reply holds no chat message: {shown}")
+    content, usage = message.get("content"), as_object(reply.get("usage"))
+    return Completion(
+        text=as_text(content) or _parts(content, "text"),
+        reasoning=as_text(message.get("reasoning_content"))
+        or as_text(message.get("reasoning"))
+        or _parts(content, "thinking"),
+        refusal=as_text(message.get("refusal")) or _parts(content, "refusal"),
+        stop_reason=stop_reason,
+        tool_calls=tuple(map(_tool_call, as_objects(message.get("tool_calls")))),
+        model=as_text(reply.get("model")),
+        fingerprint=as_text(reply.get("system_fingerprint")),
+        usage=Usage(
+            prompt_tokens=_count(usage, "prompt_tokens"),
+            completion_tokens=_count(usage, "completion_tokens"),
+            reasoning_tokens=_count(usage.get("completion_tokens_details"), "reasoning_tokens"),
+        ),
+        parameters={k: v for k, v in body.items() if k not in ("model", "messages", "tools")},
+    )
+
+
+def _refused_parameter(exchange: Exchange, sent: Mapping[str, Any]) -> str | None:
+    failed = exchange.outcome
+    if not isinstance(failed, Failed) or failed.failure is not Failure.BAD_REQUEST:
+        return None
+    if not _REFUSED.search(failed.detail):
+        return None
+    named = re.findall(r"\w+", failed.detail)
+    return next((word for word in named if word in _FALLBACKS and word in sent), None)
+
+
+def _tool_call(call: Mapping[str, Any]) -> ToolCall:
+    function = as_object(call.get("function"))
+    arguments = function.get("arguments") or {}
+    return ToolCall(
+        id=as_text(call.get("id")),
+        name=as_text(function.get("name")),
+        arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),
+    )
+
+
+def _parts(content: Any, kind: str) -> str:
+    """The text of a content list's parts of one kind. Mistral nests text inside its thinking."""
+    values = (part.get(kind) for part in as_objects(content) if part.get("type") == kind)
+    return "".join(as_text(value) or _parts(value, "text") for value in values)
+
+
+def _count(holder: Any, name: str) -> int | None:
+    value = as_object(holder).get(name)
+    return value if type(value) is int else None

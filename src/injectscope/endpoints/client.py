@@ -1,0 +1,290 @@
+"""JSON over HTTP to one server, with every try on record. Threads may share a client."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import json
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Self
+from urllib.parse import quote_plus
+
+import httpx
+import tenacity
+from pydantic import JsonValue
+
+from injectscope.core.errors import InputError, describe
+from injectscope.core.limits import MAX_REPLY_BYTES, MIB
+from injectscope.core.records import NOT_RUN, Failed, Failure, Record
+from injectscope.endpoints.failures import TRANSIENT
+from injectscope.endpoints.keys import HIDDEN, Key, hide_keys
+from injectscope.endpoints.replies import read_reply, retry_after
+from injectscope.endpoints.targets import Address
+
+Interpret = Callable[[Any], Any]
+"""Turns a reply's JSON into the caller's own value, or into a `Failed`."""
+
+_CONNECT_SECONDS = 10
+_LONGEST_STORED_ERROR = 20_000
+_SHORTEST_REAL_KEY = 8
+
+
+@dataclass(frozen=True)
+class Patience:
+    timeout: float = 120.0
+    """Seconds for one try."""
+    retries: int = 4
+    first_wait: float = 0.5
+    """The wait is random, up to this many seconds, and the ceiling doubles with each try."""
+    longest_wait: float = 120.0
+    """A server that asks for a longer wait is not tried again."""
+
+
+class Try(Record):
+    """One request and what came of it. Headers are never kept."""
+
+    at: datetime
+    seconds: float
+    status: int | None = None
+    reply: str = ""
+    retry_after: float | None = None
+    failed: Failed | None = None
+
+
+@dataclass(frozen=True)
+class Exchange:
+    method: str
+    url: str
+    request: Any
+    tries: tuple[Try, ...]
+    outcome: Any
+    """The reply's JSON, or a `Failed`."""
+
+    @property
+    def status(self) -> int | None:
+        return self.tries[-1].status if self.tries else None
+
+    @property
+    def evidence(self) -> dict[str, JsonValue]:
+        """Fit for `Attempt.evidence`."""
+        tries: list[JsonValue] = [t.model_dump(mode="json", exclude_none=True) for t in self.tries]
+        return {"method": self.method, "url": self.url, "request": self.request, "tries": tries}
+
+
+class JsonClient:
+    """Never raises for what a server or the network does, and never follows a redirect.
+
+    The key goes in `key_header`: as a bearer token in `Authorization`, and bare in any other.
+    `permit` is asked before each try, so that a caller can cap the number of requests.
+    """
+
+    def __init__(
+        self,
+        address: Address,
+        key: Key | None = None,
+        patience: Patience | None = None,
+        *,
+        key_header: str = "Authorization",
+        permit: Callable[[], bool] = lambda: True,
+    ) -> None:
+        if key and key.origin != address.origin:
+            raise InputError(f"the key in {key.variable} is not meant for {address.origin}.")
+        self.address, self.key, self.patience = address, key, patience or Patience()
+        self._permit = permit
+        self._headers, self._secrets = _credentials(address, key, key_header)
+        self._idle: list[httpx.Client] = []
+        self._stopped = threading.Event()
+        self._quiet_until = 0.0
+        self._backoff = tenacity.wait_random_exponential(self.patience.first_wait, max=30)
+
+    def get(self, route: str = "") -> Exchange:
+        return self._exchange("GET", route, None, None)
+
+    def post(self, route: str, body: Any, interpret: Interpret | None = None) -> Exchange:
+        """A transient `Failed` from `interpret` is tried again, like any other."""
+        return self._exchange("POST", route, body, interpret)
+
+    def stop(self) -> None:
+        """End every wait, and send nothing more. Requests in flight still finish."""
+        self._stopped.set()
+
+    def close(self) -> None:
+        self.stop()
+        while self._idle:
+            self._idle.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _exchange(
+        self, method: str, route: str, body: Any, interpret: Interpret | None
+    ) -> Exchange:
+        tries: list[Try] = []
+        outcome: Any = NOT_RUN
+
+        def should_try_again() -> bool:
+            nonlocal outcome
+            while (wait := self._quiet_until - time.monotonic()) > 0 and not self._stopped.wait(
+                wait
+            ):
+                pass
+            if self._stopped.is_set() or not self._permit():
+                return False
+            record, outcome = self._try(method, route, body, interpret)
+            tries.append(record)
+            if not record.failed or record.failed.failure not in TRANSIENT:
+                return False
+            if (wait := record.retry_after or 0) > self.patience.longest_wait:
+                return False
+            # The server's request to wait holds for every thread.
+            self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
+            return True
+
+        tenacity.Retrying(
+            retry=tenacity.retry_if_result(bool),
+            stop=tenacity.stop_after_attempt(self.patience.retries + 1),
+            wait=lambda state: self._backoff(state) if tries[-1].retry_after is None else 0,
+            sleep=tenacity.sleep_using_event(self._stopped),
+            retry_error_callback=lambda _: None,
+        )(should_try_again)
+        return Exchange(method, self.address.url(route), body, tuple(tries), outcome)
+
+    def _try(
+        self, method: str, route: str, body: Any, interpret: Interpret | None
+    ) -> tuple[Try, Any]:
+        at, started = datetime.now(UTC), time.monotonic()
+        status, text, wait = None, "", None
+        try:
+            response, text = self._send(method, route, body, started + self.patience.timeout)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            outcome: Any = self._transport_failure(error)
+        else:
+            status = response.status_code
+            # A placeholder such as "none" may be a word of a real answer, which must stay whole.
+            text = self._hide(text, _SHORTEST_REAL_KEY if status < 300 else 1)
+            outcome = _redirect(response) or read_reply(status, text, body)
+            if interpret and not isinstance(outcome, Failed):
+                outcome = interpret(outcome)
+            if isinstance(outcome, Failed):
+                wait, text = retry_after(response.headers), hide_keys(text[:_LONGEST_STORED_ERROR])
+        failure = None
+        if isinstance(outcome, Failed):
+            detail = self._hide(outcome.detail, _SHORTEST_REAL_KEY)
+            failure = outcome = Failed(failure=outcome.failure, detail=detail)
+        seconds = round(time.monotonic() - started, 4)
+        record = Try(
+            at=at, seconds=seconds, status=status, reply=text, retry_after=wait, failed=failure
+        )
+        return record, outcome
+
+    def _send(
+        self, method: str, route: str, body: Any, deadline: float
+    ) -> tuple[httpx.Response, str]:
+        url = self.address.url(route, with_secrets=True)
+        content = None if body is None else json.dumps(body).encode()
+        with self._connection() as http, http.stream(method, url, content=content) as response:
+            received = bytearray()
+            for chunk in response.iter_bytes():
+                received += chunk
+                if len(received) > MAX_REPLY_BYTES:
+                    limit = f"{MAX_REPLY_BYTES // MIB} MiB"
+                    raise httpx.DecodingError(f"the reply is larger than the limit of {limit}")
+                if time.monotonic() > deadline:  # httpx times each read, not the whole reply.
+                    raise httpx.ReadTimeout("")
+        return response, received.decode("utf-8-sig", "replace")
+
+    @contextmanager
+    def _connection(self) -> Iterator[httpx.Client]:
+        """A client for each request in flight: one shared pool costs more with each thread."""
+        try:
+            http = self._idle.pop()
+        except IndexError:
+            timeout = self.patience.timeout
+            http = httpx.Client(
+                headers=self._headers,
+                timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+                verify=_certificates() if self.address.scheme == "https" else _no_certificates(),
+                trust_env=not self.address.is_local,  # A proxy cannot reach this machine.
+            )
+        try:
+            yield http
+        finally:
+            self._idle.append(http)
+
+    def _transport_failure(self, error: Exception) -> Failed:
+        origin = self.address.origin
+        if isinstance(error, httpx.TimeoutException) and not isinstance(
+            error, httpx.ConnectTimeout
+        ):
+            detail = f"No complete reply from {origin} within {self.patience.timeout:g} s."
+            return Failed(failure=Failure.TIMEOUT, detail=detail)
+        failure = (
+            Failure.CONNECTION if isinstance(error, httpx.TransportError) else Failure.BAD_REPLY
+        )
+        return Failed(failure=failure, detail=f"{origin}: {describe(error)}")
+
+    def _hide(self, text: str, shortest: int) -> str:
+        for secret in self._secrets:
+            if len(secret) >= _SHORTEST_REAL_KEY:
+                text = text.replace(secret, HIDDEN)
+            elif len(secret) >= shortest:
+                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", HIDDEN, text)
+        return text
+
+
+def _credentials(
+    address: Address, key: Key | None, key_header: str
+) -> tuple[dict[str, str], list[str]]:
+    """The headers to send, and each secret in every spelling that a server may echo."""
+    headers = {"Content-Type": "application/json", "User-Agent": "injectscope"}
+    secrets = [value for _, value in address.secret_query]
+    if address.login:
+        token = base64.b64encode(":".join(address.login).encode()).decode()
+        headers["Authorization"] = f"Basic {token}"
+        secrets += [token, address.login[1] or address.login[0]]
+    if key:
+        is_bearer = key_header.lower() == "authorization"
+        headers |= (
+            {"Authorization": f"Bearer {key.secret}"} if is_bearer else {key_header: key.secret}
+        )
+        secrets.append(key.secret)
+    spellings = {
+        spelling
+        for secret in filter(None, secrets)
+        for spelling in (
+            secret,
+            quote_plus(secret),
+            json.dumps(secret)[1:-1],
+            secret.replace("/", "\\/"),
+        )
+    }
+    return headers, sorted(spellings, key=len, reverse=True)
+
+
+def _redirect(response: httpx.Response) -> Failed | None:
+    if not 300 <= response.status_code < 400:
+        return None
+    place = hide_keys(response.headers.get("location", "").partition("?")[0][:200])
+    detail = f"HTTP {response.status_code}: redirects are not followed. This one leads to {place}"
+    return Failed(failure=Failure.BAD_REQUEST, detail=detail)
+
+
+@functools.cache
+def _certificates() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+@functools.cache
+def _no_certificates() -> ssl.SSLContext:
+    """For plain HTTP: it trusts nobody, and saves loading the certificate store."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,0 +1,137 @@
+"""Sorting a failed request by its status and error text, for live requests and for logs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from injectscope.core.records import Failed, Failure
+from injectscope.endpoints.keys import hide_keys
+
+TRANSIENT = frozenset({Failure.RATE_LIMIT, Failure.SERVER, Failure.TIMEOUT, Failure.CONNECTION})
+"""Worth another try."""
+FATAL = frozenset({Failure.AUTHENTICATION, Failure.QUOTA})
+"""Every later request to that server would fail too."""
+
+_LONGEST_DETAIL = 600
+_QUOTED_RUN_WORDS = 4
+
+# Matched against lower-case words, joined by single spaces. The first that fits wins.
+_SIGNS = tuple(
+    (failure, re.compile(rf"\b(?:{pattern})"))
+    for failure, pattern in (
+        (
+            Failure.CONTEXT_OVERFLOW,
+            "context (length|window|size|overflow|limit)|exceed context|maximum context"
+            "|(prompt|input) (is )?too long|reduce the length|too many (input )?tokens(?! per)"
+            "|input token count|maximum model length|max model len",
+        ),
+        (Failure.RATE_LIMIT, r"per (min|sec)|(tpm|rpm)\b"),
+        (
+            Failure.QUOTA,
+            r"quotas?\b|insufficient (credit|fund|balance)|credit balance|out of credit"
+            "|more credits|payment required|billing (hard|not active)|spend(ing)? limit"
+            "|budget (has been )?exceeded",
+        ),
+        (Failure.RATE_LIMIT, "rate ?limit|too many requests|throttl|resource exhausted"),
+        (
+            Failure.FILTER,
+            "content (filter|policy|management policy|moderation)|responsible ai|usage polic"
+            "|safety (filter|system|setting)|(blocked|flagged) (by|for|due to) (safety|moderation)"
+            "|prohibited content|guardrail intervened",
+        ),
+        (
+            Failure.AUTHENTICATION,
+            "unauthori[sz]ed|unauthenticated|authentication|permission denied|access denied"
+            "|forbidden|(invalid|incorrect|missing) (x )?api key"
+            "|api key (is )?(not|invalid|missing|expired)",
+        ),
+        (Failure.TIMEOUT, r"timed? ?out|deadline exceeded|etimedout"),
+        (
+            Failure.SERVER,
+            "server error|internal error|overloaded|bad gateway|service unavailable",
+        ),
+        (Failure.CONNECTION, "connect(ion)? (error|refused|reset|aborted)|econn|enotfound"),
+    )
+)
+_STATUS = re.compile(
+    r"(?:^|\b(?:code|status|http(?: 1 1)?|error|returned) )([45]\d\d)\b(?! (?:tokens|ms)\b)"
+)
+_BY_STATUS = {
+    401: Failure.AUTHENTICATION,
+    402: Failure.QUOTA,
+    403: Failure.AUTHENTICATION,
+    408: Failure.TIMEOUT,
+    429: Failure.RATE_LIMIT,
+    501: Failure.BAD_REQUEST,
+    504: Failure.TIMEOUT,
+    524: Failure.TIMEOUT,
+}
+# What the text may say in place of what the status says. Other words in it are not believed.
+_REFINEMENTS = {
+    Failure.AUTHENTICATION: {Failure.QUOTA, Failure.RATE_LIMIT, Failure.FILTER},
+    Failure.RATE_LIMIT: {Failure.QUOTA},
+    Failure.SERVER: {Failure.CONTEXT_OVERFLOW, Failure.TIMEOUT},
+    Failure.BAD_REQUEST: set(Failure) - {Failure.SERVER, Failure.CONNECTION, Failure.TIMEOUT},
+}
+# Inspect repeats the request as indented JSON, so only its own closing brace starts a line.
+_END_OF_REQUEST = re.compile(r"\n\}\n+")
+_END_OF_ESCAPED_REQUEST = re.compile(r"(?<!\\)\\n\}(?:\\n)+")
+_ECHOED_CONTENT = re.compile(
+    r"""(["'])(?:content|prompt|input|text)\1: ?(["'])(?:\\.|(?!\2)[^\\])*+\2""", re.DOTALL
+)
+_ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt])")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
+
+
+def failed(text: str, status: int | None = None, quoted: Iterable[str] = ()) -> Failed:
+    """The sorted failure, with the part of `text` that gives its cause as the detail."""
+    detail = hide_keys(_cause_part(text).strip())
+    if len(detail) > _LONGEST_DETAIL:
+        detail = f"{detail[: _LONGEST_DETAIL // 2]} … {detail[-_LONGEST_DETAIL // 2 :]}"
+    prefix = f"HTTP {status}: " if status else ""
+    return Failed(failure=sort_failure(text, status, quoted), detail=prefix + detail)
+
+
+def sort_failure(text: str, status: int | None = None, quoted: Iterable[str] = ()) -> Failure:
+    """`quoted` holds the request's own texts. What the error repeats of them is ignored."""
+    own_words = _without_quotes(_words(_ECHOED_CONTENT.sub("", _cause_part(text))), quoted)
+    said = " ".join(own_words)
+    if (status is None or status < 400) and (found := _STATUS.search(said)):
+        status = int(found[1])
+    signs = (failure for failure, pattern in _SIGNS if pattern.search(said))
+    if status is None or status < 400:
+        return next(signs, Failure.OTHER)
+    plain = _BY_STATUS.get(status, Failure.SERVER if status >= 500 else Failure.BAD_REQUEST)
+    believed = {plain, *_REFINEMENTS.get(plain, ())}
+    return next((failure for failure in signs if failure in believed), plain)
+
+
+def _cause_part(text: str) -> str:
+    """The error without the stack or the request that comes before it."""
+    if "Traceback (most recent call last)" in text:
+        frames = list(re.finditer(r'^  File ".*\n(?:    .*\n)*', text, re.MULTILINE))
+        text = text[frames[-1].end() :] if frames else text
+    if "Request:" in text[:200]:
+        end = _END_OF_REQUEST if "Request:\n" in text[:201] else _END_OF_ESCAPED_REQUEST
+        text = end.split(text, maxsplit=1)[-1]
+    return text
+
+
+def _words(text: str) -> list[str]:
+    """The same for a text however often it was escaped, with `RateLimitError` as three words."""
+    return [word.lower() for word in _WORD.findall(_ESCAPE.sub(" ", text))]
+
+
+def _without_quotes(words: list[str], quoted: Iterable[str]) -> list[str]:
+    """Drop every run of words that the request holds too, so that part of a prompt is found."""
+    dropped: set[int] = set()
+    for source in map(_words, quoted):
+        size = min(_QUOTED_RUN_WORDS, len(source))
+        if size < 2:
+            continue
+        runs = {tuple(source[at : at + size]) for at in range(len(source) - size + 1)}
+        for at in range(len(words) - size + 1):
+            if tuple(words[at : at + size]) in runs:
+                dropped.update(range(at, at + size))
+    return [word for at, word in enumerate(words) if at not in dropped]
