@@ -1,0 +1,1 @@
+"""Other tools' logs, one file a format. None of those tools is imported."""
