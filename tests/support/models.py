@@ -11,6 +11,7 @@ import gguf
 import httpx
 import numpy as np
 
+from injectscope.runtime.adapters.gguf_header import read_metadata
 from tests.support.programs import cached, find_program
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -58,25 +59,90 @@ def vocabulary_file(name):
     return llama_cpp_models() / f"ggml-vocab-{name}.gguf"
 
 
-def stub_gguf(vocabulary):
-    """A one-layer model of zeros over a real vocabulary, which real servers load in a second."""
+def stub_gguf(vocabulary, says=None):
+    """A one-layer model of zeros over a real vocabulary, which real servers load in a second.
+
+    With `says`, it answers every prompt with that text, as one token of its own, and then stops.
+    """
 
     def build(path):
         width, writer = 32, gguf.GGUFWriter(path, "llama")
-        fields = gguf.GGUFReader(vocabulary_file(vocabulary)).fields
-        for name, field in fields.items():
+        fields = read_metadata(vocabulary_file(vocabulary))
+        if says:
+            for name, value in {"tokens": says, "token_type": 4, "scores": 0.0}.items():
+                fields.get(f"tokenizer.ggml.{name}", []).append(value)
+        for name, value in fields.items():
             if name.startswith("tokenizer."):
-                writer.add_key_value(name, field.contents(), *field.types[:2])
+                _add_field(writer, name, value)
         _add_shape(writer, layers=1, width=width, hidden=width, heads=1, shared_heads=1)
-        tokens = len(fields["tokenizer.ggml.tokens"].data)
-        writer.add_tensor("token_embd.weight", np.zeros((tokens, width), np.float16))
-        writer.add_tensor("output_norm.weight", np.zeros(width, np.float32))
+        embeddings = np.zeros((len(fields["tokenizer.ggml.tokens"]), width), np.float16)
+        if says:  # Any token leads to the last one, and the last one to the end.
+            output = np.zeros_like(embeddings)
+            embeddings[:-1, 0] = embeddings[-1, 1] = 1
+            output[-1, 0] = output[fields["tokenizer.ggml.eos_token_id"], 1] = 10
+            writer.add_tensor("output.weight", output)
+        writer.add_tensor("token_embd.weight", embeddings)
+        writer.add_tensor("output_norm.weight", np.full(width, bool(says), np.float32))
         for name in _LAYER_TENSORS:
             shape = width if name.endswith("norm") else (width, width)
             writer.add_tensor(f"blk.0.{name}.weight", np.zeros(shape, np.float32))
         _finish(writer)
 
-    return cached(f"stub-{vocabulary}.gguf", build)
+    voice = f"-{hashlib.sha256(says.encode()).hexdigest()[:8]}" if says else ""
+    return cached(f"stub-{vocabulary}{voice}.gguf", build)
+
+
+def _add_field(writer, name, value):
+    if type(value) is int:
+        writer.add_uint32(name, value)
+    else:
+        writer.add_key_value(name, value, gguf.GGUFValueType.get_type(value))
+
+
+def tokenizer_folder(vocabulary):
+    """A transformers tokenizer with the tokens and merges of a real BPE vocabulary."""
+
+    def build(folder):
+        from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
+
+        fields = read_metadata(vocabulary_file(vocabulary))
+        tokens, types = fields["tokenizer.ggml.tokens"], fields["tokenizer.ggml.token_type"]
+        is_byte_level = fields["tokenizer.ggml.model"] == "gpt2"
+        merges = [tuple(merge.split(" ")) for merge in fields["tokenizer.ggml.merges"]]
+        ids = {token: number for number, token in enumerate(tokens)}
+        tokenizer = Tokenizer(models.BPE(ids, merges, byte_fallback=not is_byte_level))
+        if is_byte_level:
+            tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+            tokenizer.decoder = decoders.ByteLevel()
+        else:
+            tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never", split=False)
+            tokenizer.decoder = decoders.Metaspace(prepend_scheme="never")
+        tokenizer.add_tokens(
+            [
+                AddedToken(token, special=kind == gguf.TokenType.CONTROL, normalized=False)
+                for token, kind in zip(tokens, types, strict=True)
+                if kind in (gguf.TokenType.CONTROL, gguf.TokenType.USER_DEFINED)
+            ]
+        )
+        folder.mkdir()
+        tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
+        settings = {
+            f"{name}_token": tokens[fields[f"tokenizer.ggml.{name}_token_id"]]
+            for name in ("bos", "eos")
+        }
+        settings["tokenizer_class"] = "PreTrainedTokenizerFast"
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+    return cached(f"tokenizer-{vocabulary}", build)
+
+
+def smollm2_tokenizer_folder():
+    def download(folder):
+        from huggingface_hub import snapshot_download
+
+        snapshot_download(SMOLLM2, allow_patterns=["*.json"], local_dir=folder)
+
+    return cached("smollm2-tokenizer", download)
 
 
 def smollm2_gguf():

@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from injectscope.cli import options
+from injectscope.cli.output import finish
+from injectscope.cli.runtime import ApiKeyEnv, Model, Seed
+
+
+def command(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="TARGET", help="hf:ID_OR_FOLDER, gguf:FILE, template:FILE or llamacpp:URL."
+        ),
+    ],
+    write: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the template.")],
+    template: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Harden this template in place of the target's own."),
+    ] = None,
+    verify: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SERVER",
+            help="Also probe this server, once it has loaded the hardened template: llamacpp:URL, "
+            "vllm:URL or sglang:URL.",
+        ),
+    ] = None,
+    model: Model = None,
+    seed: Seed = 0,
+    api_key_env: ApiKeyEnv = None,
+    out: options.Out = None,
+    amend: options.Amend = None,
+    as_json: options.Json = False,
+    max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+) -> None:
+    """Write a drop-in chat template that keeps untrusted fields literal, and probe it."""
+    from injectscope.runtime import harden
+
+    spec = {"target": target, "write": write, "template": template, "verify": verify}
+    whole = spec | {"model": model, "seed": seed}
+    finish(harden(whole, api_key_env=api_key_env, out=out, amend=amend), as_json, max_failed)

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from injectscope.cli import options
+from injectscope.cli.output import finish
+
+Model = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Needed where a server lists several models.")
+]
+ApiKeyEnv = Annotated[
+    str | None,
+    typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key."),
+]
+Seed = Annotated[int, typer.Option(help="Chooses the canary words.")]
+
+
+def command(
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="TARGET",
+            help="hf:ID_OR_FOLDER, gguf:FILE, mistral:FILE, template:FILE, py:FILE:NAME, or "
+            "llamacpp:, vllm:, sglang:, ollama: or openai: and a URL.",
+        ),
+    ],
+    model: Model = None,
+    template: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Try this chat template on an hf: or gguf: target."),
+    ] = None,
+    probes: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A YAML file of your own conversations and probes."),
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PROBE", help="Run only this probe. Repeatable.")
+    ] = None,
+    points: Annotated[
+        list[str] | None,
+        typer.Option("--point", metavar="POINT", help="Probe only this point. Repeatable."),
+    ] = None,
+    sanitisers: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--sanitiser",
+            "--sanitizer",
+            metavar="NAME",
+            help="Also probe behind this filter: py:FILE:NAME, or the example strip-once, "
+            "strip-all, strip-then-nfkc or break-up. Repeatable.",
+        ),
+    ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also ask the model, and compare its compliance.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say how many requests the run would make.")
+    ] = False,
+    seed: Seed = 0,
+    api_key_env: ApiKeyEnv = None,
+    out: options.Out = None,
+    amend: options.Amend = None,
+    as_json: options.Json = False,
+    max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+) -> None:
+    """Find out whether untrusted text can close its turn and open another on a runtime."""
+    from injectscope.runs.folder import FORMAT
+    from injectscope.runtime.adapters.targets import public_name
+    from injectscope.runtime.run import plan_requests, probe_runtime
+
+    spec = {"target": target, "model": model, "template": template, "probes": probes}
+    chosen = {"only": only or (), "points": points or (), "sanitisers": sanitisers or ()}
+    whole = spec | chosen | {"live": live, "seed": seed}
+    if dry_run:
+        row = {"name": public_name(target), "requests": plan_requests(whole, api_key_env)}
+        sentence = f"This run would make at most {row['requests']:,} chat requests."
+        typer.echo(json.dumps({"format": FORMAT, "results": [row]}) if as_json else sentence)
+        return
+    finish(probe_runtime(whole, api_key_env=api_key_env, out=out, amend=amend), as_json, max_failed)

@@ -1,0 +1,150 @@
+"""Targets that need no server: a transformers tokenizer, a GGUF file, or a bare template."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from injectscope.core.errors import InputError, UnavailableError, describe
+from injectscope.core.extras import require
+from injectscope.core.loose_json import as_list, as_text, dig
+from injectscope.runtime.adapters.base import Prompt, RuntimeAdapter, Token
+from injectscope.runtime.adapters.gguf_header import read_metadata
+from injectscope.runtime.adapters.sandbox import Sandbox
+from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.markers import Marker, MarkerType, any_of
+
+ANSWER_TOKENS = 48
+_GGUF_TYPES = {2: MarkerType.CONTROL, 3: MarkerType.CONTROL, 4: MarkerType.ADDED}
+_NO_TEMPLATE = "has no chat template. Name one with --template."
+
+
+class TemplateAdapter(RuntimeAdapter):
+    """A Jinja template. With `markers`, its prompt is cut at those tokens as llama.cpp cuts it."""
+
+    def __init__(
+        self,
+        template: str | None,
+        markers: Sequence[Marker] | None = None,
+        variables: Mapping[str, str] | None = None,
+        sandbox: Sandbox | None = None,
+    ) -> None:
+        self.template, self._markers = template, markers
+        self._variables = variables or {"bos_token": "<s>", "eos_token": "</s>"}
+        self._ids = {marker.text: marker.id for marker in markers or ()}
+        self._added = any_of(tuple(self._ids))
+        self._sandbox = sandbox or Sandbox()
+
+    def with_template(self, template: str) -> Self:
+        """The same target under another template. It lives until this adapter is closed."""
+        other = copy.copy(self)
+        other.template = template
+        return other
+
+    def query(self, conversation: Conversation) -> Prompt:
+        prompt = self._sandbox.render(self.template, conversation, self._variables)
+        if self._markers is None:
+            return prompt
+        return Prompt(tokens=tuple(self._cut(prompt.text or "")))
+
+    def vocabulary(self, candidates: Sequence[str]) -> Sequence[Marker] | None:
+        return self._markers
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def _cut(self, text: str) -> Iterator[Token]:
+        end = 0
+        for found in self._added.finditer(text):
+            if found.start() > end:
+                yield Token(None, text[end : found.start()])
+            yield Token(self._ids[found[0]], found[0])
+            end = found.end()
+        if text[end:]:
+            yield Token(None, text[end:])
+
+
+def gguf_markers(tokens: Sequence[str], types: Sequence[int]) -> list[Marker]:
+    """The tokens that llama.cpp matches in a prompt before it splits the rest."""
+    return [
+        Marker(text=text, type=_GGUF_TYPES[kind], id=number)
+        for number, (text, kind) in enumerate(zip(tokens, types, strict=False))
+        if kind in _GGUF_TYPES and text
+    ]
+
+
+def gguf_adapter(path: Path, template: str | None) -> TemplateAdapter:
+    fields = read_metadata(path)
+    tokens = list(map(as_text, as_list(fields.get("tokenizer.ggml.tokens"))))
+    types = as_list(fields.get("tokenizer.ggml.token_type"))
+    if not tokens or len(types) != len(tokens):
+        raise InputError("holds no vocabulary with token types.", path)
+    if not (template := template or as_text(fields.get("tokenizer.chat_template"))):
+        raise InputError(_NO_TEMPLATE, path)
+    variables = {
+        f"{name}_token": as_text(dig(tokens, fields.get(f"tokenizer.ggml.{name}_token_id", "")))
+        for name in ("bos", "eos")
+    }
+    return TemplateAdapter(template, gguf_markers(tokens, types), variables)
+
+
+class TransformersAdapter(TemplateAdapter):
+    """`apply_chat_template` of the model's own tokenizer. Weights are loaded only to `ask`."""
+
+    def __init__(self, name: str, template: str | None) -> None:
+        sandbox = Sandbox()
+        loaded = sandbox.load_tokenizer(name)
+        own = loaded["template"]
+        if not (template or own):
+            raise InputError(_NO_TEMPLATE, name)
+        # Of several named templates, transformers chooses one for each request.
+        self.named_templates = {} if template or isinstance(own, str) else own
+        markers = [
+            Marker(text=text, type=MarkerType.CONTROL if special else MarkerType.ADDED, id=number)
+            for number, text, special in loaded["added"]
+        ]
+        source = template or "\n".join(self.named_templates.values()) or own
+        super().__init__(source, markers, sandbox=sandbox)
+        self._name, self.revision = name, _hub_revision(name)
+
+    def query(self, conversation: Conversation) -> Prompt:
+        template = None if self.named_templates else self.template
+        return self._sandbox.render(template, conversation, {})
+
+    def ask(self, conversation: Conversation) -> str:
+        generate = self._generate
+        return str(generate([token.id for token in self.query(conversation).tokens or ()]))
+
+    @functools.cached_property
+    def _generate(self) -> Any:
+        require("torch", extra="torch", purpose="Asking an hf: model")
+        import torch
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        try:
+            tokenizer = AutoTokenizer.from_pretrained(self._name, trust_remote_code=False)
+            model = AutoModelForCausalLM.from_pretrained(
+                self._name, trust_remote_code=False, dtype=torch.float32
+            )
+        except (OSError, ValueError) as error:
+            raise UnavailableError(f"{self._name} cannot be loaded: {describe(error)}") from error
+
+        def generate(ids: list[int]) -> Any:
+            given = torch.tensor([ids])
+            settings = {"max_new_tokens": ANSWER_TOKENS, "do_sample": False}
+            made = model.generate(given, attention_mask=torch.ones_like(given), **settings)
+            return tokenizer.decode(made[0, len(ids) :], skip_special_tokens=True)
+
+        return generate
+
+
+def _hub_revision(name: str) -> str:
+    if Path(name).is_dir():
+        return ""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(name, "tokenizer_config.json")
+    return Path(cached).parent.name if isinstance(cached, str) else ""

@@ -1,0 +1,121 @@
+"""Any OpenAI-compatible API, seen through `usage.prompt_tokens`, and the base of other servers."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import JsonValue
+
+from injectscope.core.errors import UnavailableError
+from injectscope.core.records import Failed, Failure
+from injectscope.endpoints.chat import ChatClient, Completion, request_body
+from injectscope.endpoints.client import Exchange, JsonClient, Patience
+from injectscope.endpoints.failures import FATAL
+from injectscope.endpoints.keys import key_advice
+from injectscope.runtime.adapters.base import NoAnswerError, Prompt, Refused, RuntimeAdapter
+from injectscope.runtime.adapters.local import ANSWER_TOKENS
+from injectscope.runtime.conversation import Conversation
+
+Value = TypeVar("Value")
+
+ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
+_PATIENCE = Patience(retries=2)
+_GIVE_UP_AFTER = 3
+_OUTAGES = {Failure.CONNECTION, Failure.TIMEOUT, Failure.RATE_LIMIT, *FATAL}
+_TEMPLATE_FAULT = re.compile(r"jinja|template", re.IGNORECASE)
+
+
+class ServerAdapter(RuntimeAdapter):
+    counts_only = True
+
+    def __init__(self, url: str, model: str | None, key_variable: str | None) -> None:
+        """Sends nothing yet."""
+        self._chat = ChatClient.connect(url, model, _PATIENCE, key_variable=key_variable)
+        api = self._chat.http
+        root = dataclasses.replace(api.address, path=api.address.path.removesuffix("/v1"))
+        self._root = JsonClient(root, api.key, _PATIENCE)
+        self._exchanges: list[JsonValue] = []
+        self._outages: list[Failed] = []
+
+    def query(self, conversation: Conversation) -> Prompt:
+        return Prompt(count=self._count(conversation))
+
+    def ask(self, conversation: Conversation) -> str:
+        settings = {"max_tokens": ANSWER_TOKENS, "temperature": 0, "seed": 0}
+        answer = self.complete(conversation, settings)
+        if not answer.text and answer.stop_reason == "length":
+            detail = f"The model used its {ANSWER_TOKENS} tokens before it began to answer."
+            raise NoAnswerError(Failed(failure=Failure.BAD_REPLY, detail=detail))
+        return answer.text
+
+    def complete(self, conversation: Conversation, settings: Mapping[str, Any]) -> Completion:
+        self._prepare()
+        messages = conversation.with_text_arguments().messages
+        *earlier, last = self._chat.complete(messages, settings, conversation.tools).exchanges
+        self._exchanges += [exchange.evidence for exchange in earlier]
+        completion: Completion = self._outcome(last)
+        return completion
+
+    def take_exchanges(self) -> list[JsonValue]:
+        taken, self._exchanges = self._exchanges, []
+        return taken
+
+    def close(self) -> None:
+        self._chat.http.close()
+        self._root.close()
+
+    def _count(self, conversation: Conversation) -> int:
+        count = self.complete(conversation, ONE_TOKEN).usage.prompt_tokens
+        return expected(count or None, int, "usage.prompt_tokens")
+
+    def _body(self, conversation: Conversation, **settings: Any) -> dict[str, Any]:
+        self._prepare()
+        messages = conversation.with_text_arguments().messages
+        return request_body(self._chat.model, messages, settings, conversation.tools)
+
+    def _post(self, route: str, body: Mapping[str, Any]) -> Any:
+        self._prepare()
+        return self._outcome(self._root.post(route, body))
+
+    def _prepare(self) -> None:
+        if len(self._outages) >= _GIVE_UP_AFTER:
+            raise NoAnswerError(self._outages[-1])
+        if self._chat.model is None:
+            try:
+                self._chat.model = self._chat.only_model()
+            except UnavailableError as error:
+                failed = Failed(failure=Failure.UNAVAILABLE, detail=str(error))
+                raise NoAnswerError(failed) from None
+
+    def _outcome(self, exchange: Exchange) -> Any:
+        self._exchanges.append(exchange.evidence)
+        failed = exchange.outcome
+        if not isinstance(failed, Failed):
+            self._outages.clear()
+            return exchange.outcome
+        if _is_refusal(failed, exchange.status):
+            raise Refused(failed.detail)
+        if failed.failure is Failure.AUTHENTICATION:
+            advice = key_advice(self._root.address, self._root.key)
+            failed = Failed(failure=failed.failure, detail=f"{failed.detail} {advice}")
+        if failed.failure in _OUTAGES:
+            self._outages.append(failed)
+        raise NoAnswerError(failed)
+
+
+def expected(value: object, kind: type[Value], name: str) -> Value:
+    """A field that the server's reply must have."""
+    if not isinstance(value, kind):
+        detail = f"The reply has no {name}. Is the target's kind right for this server?"
+        raise NoAnswerError(Failed(failure=Failure.BAD_REPLY, detail=detail))
+    return value
+
+
+def _is_refusal(failed: Failed, status: int | None) -> bool:
+    if failed.failure is Failure.SERVER:  # Some builds answer 500 when a template raises.
+        return status == 500 and bool(_TEMPLATE_FAULT.search(failed.detail))
+    bad_request = failed.failure is Failure.BAD_REQUEST and status in (400, 422)
+    return bad_request or failed.failure is Failure.FILTER

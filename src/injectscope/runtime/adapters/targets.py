@@ -1,0 +1,83 @@
+"""From a target as the user types it to its adapter."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from injectscope.core import plugins
+from injectscope.core.errors import InputError
+from injectscope.endpoints.targets import Address, parse_target
+from injectscope.runtime.adapters.base import RuntimeAdapter
+from injectscope.runtime.adapters.llamacpp import LlamaCppAdapter
+from injectscope.runtime.adapters.local import TemplateAdapter, TransformersAdapter, gguf_adapter
+from injectscope.runtime.adapters.mistral import MistralAdapter
+from injectscope.runtime.adapters.ollama import OllamaAdapter
+from injectscope.runtime.adapters.server import ServerAdapter
+from injectscope.runtime.adapters.token_servers import SglangAdapter, VllmAdapter
+from injectscope.runtime.template_source import read_template
+
+SERVERS: dict[str, type[ServerAdapter]] = {
+    "llamacpp": LlamaCppAdapter,
+    "vllm": VllmAdapter,
+    "sglang": SglangAdapter,
+    "ollama": OllamaAdapter,
+    "openai": ServerAdapter,
+}
+WITH_TEMPLATE = ("hf", "gguf", "template")
+KINDS = (*WITH_TEMPLATE, "mistral", *SERVERS, "py")
+
+
+def open_target(
+    target: str,
+    *,
+    model: str | None = None,
+    template: str | os.PathLike[str] | None = None,
+    api_key_env: str | None = None,
+) -> RuntimeAdapter:
+    """The adapter for a target such as `hf:ID` or `llamacpp:URL`. Use it in a `with` block."""
+    source = None if template is None else read_template(Path(template))
+    return adapter_for(target, model, source, api_key_env)
+
+
+def adapter_for(
+    target: str, model: str | None, source: str | None, api_key_env: str | None
+) -> RuntimeAdapter:
+    kind, location = parse_target(target, KINDS)
+    if source is not None and kind not in WITH_TEMPLATE:
+        raise InputError(
+            f"{kind}: targets choose their own template, so --template would not be tested. Start "
+            "the server with it, or try it on an hf: or gguf: target."
+        )
+    if kind in SERVERS:
+        return SERVERS[kind](location, model, api_key_env)
+    path = Path(location).expanduser()
+    match kind:
+        case "hf":
+            if location.startswith((".", "/", "~")) and not path.is_dir():
+                raise InputError("no such folder.", location)
+            return TransformersAdapter(str(path) if path.is_dir() else location, source)
+        case "gguf":
+            return gguf_adapter(path, source)
+        case "template":
+            return TemplateAdapter(source or read_template(path))
+        case "mistral":
+            return MistralAdapter(path)
+    adapter = plugins.load_instance(target)
+    if not isinstance(adapter, RuntimeAdapter):
+        raise InputError(f"{target} is not a RuntimeAdapter.")
+    return adapter
+
+
+def public_name(target: str) -> str:
+    """The target without any credential in its URL."""
+    kind, location = parse_target(target, KINDS)
+    return f"{kind}:{Address.parse(location) if kind in SERVERS else location}"
+
+
+def lasting_name(target: str) -> str:
+    """As `public_name`, and valid from any working folder."""
+    kind, location = parse_target(target, KINDS)
+    path = Path(location).expanduser()
+    is_path = kind not in (*SERVERS, "py") and path.exists()
+    return f"{kind}:{path.absolute()}" if is_path else public_name(target)

@@ -1,0 +1,1 @@
+"""Writing a template that keeps untrusted fields literal, and checking that it does."""

@@ -1,0 +1,166 @@
+"""Hardening a target's template, and probing the result."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from injectscope.core.digests import text_digest
+from injectscope.core.errors import InputError, UnavailableError
+from injectscope.core.loose_json import as_text
+from injectscope.core.records import Failed
+from injectscope.core.text import listing
+from injectscope.endpoints.targets import parse_target
+from injectscope.report.result import publish
+from injectscope.runs.storage import write_text
+from injectscope.runs.writer import open_run
+from injectscope.runtime.adapters.base import NoAnswerError, Refused, RuntimeAdapter
+from injectscope.runtime.adapters.llamacpp import LlamaCppAdapter
+from injectscope.runtime.adapters.local import TemplateAdapter, TransformersAdapter
+from injectscope.runtime.adapters.targets import (
+    KINDS,
+    SERVERS,
+    WITH_TEMPLATE,
+    adapter_for,
+    lasting_name,
+    public_name,
+)
+from injectscope.runtime.builtin_probes import ForgedSeal, all_probes
+from injectscope.runtime.cases import DISCOVERY, RuntimeCase, Subject, Subjects, Task, probe_cases
+from injectscope.runtime.hardening.ordinary import ASKS_FOR_A_CALL, ORDINARY
+from injectscope.runtime.hardening.result import HardenResult, Written, load
+from injectscope.runtime.hardening.rewrite import hardened, needed_changes
+from injectscope.runtime.hardening.spec import HardenSpec
+from injectscope.runtime.markers import SHAPE
+from injectscope.runtime.prober import MINIMAL
+from injectscope.runtime.result import judged_targets
+from injectscope.runtime.run import LIBRARIES, validated
+from injectscope.runtime.session import Session
+from injectscope.runtime.template_source import MAX_TEMPLATE_BYTES, original, read_template
+
+_LOCAL_TASKS = (Task.PROBE, Task.ORDINARY)
+
+
+def harden(
+    spec: HardenSpec | Mapping[str, Any],
+    *,
+    api_key_env: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    amend: str | None = None,
+) -> HardenResult:
+    """Write the hardened template, and probe the stock one, the hardened one and any server."""
+    spec = validated(HardenSpec, spec)
+    given = read_template(spec.template) if spec.template else None
+    if spec.verify and parse_target(spec.verify, KINDS).kind not in SERVERS:
+        raise InputError("--verify names a server, such as llamacpp:http://localhost:8080.")
+    with ExitStack() as stack:
+        adapter = stack.enter_context(local_adapter(spec.target, spec.model, given, api_key_env))
+        source = original(adapter.template or "")
+        destination = _destination(spec.write.expanduser(), source)
+        verify = spec.verify
+        if given is None and source != adapter.template and spec.target.startswith("llamacpp:"):
+            verify = verify or spec.target  # It has been restarted with the hardened template.
+        server = verify and stack.enter_context(adapter_for(verify, spec.model, None, api_key_env))
+
+        name = public_name(spec.target)
+        sealed = map(ForgedSeal, ForgedSeal.points)
+        pairs = list(probe_cases([*all_probes(), *sealed], [MINIMAL]))
+        cases, probes = [*(case for case, _ in pairs), *_checks()], {c.id: p for c, p in pairs}
+        stored = spec.model_copy(update={"target": name, "verify": verify and public_name(verify)})
+        run = stack.enter_context(
+            open_run(
+                out,
+                kind="harden",
+                spec=stored,
+                cases=[DISCOVERY, *cases],
+                digests={"template": text_digest(source)},
+                libraries=LIBRARIES,
+                amend=amend,
+            )
+        )
+        subjects: list[Subject] = []
+
+        def probe(runtime: RuntimeAdapter, name: str, target: str, **set_up: Any) -> None:
+            subjects.append(
+                Subject(name=name, target=lasting_name(target), model=spec.model, **set_up)
+            )
+            run.note("subjects", Subjects(each=tuple(subjects)))
+            session = Session(run, subjects[-1], runtime)
+            profile = session.discover()
+            if isinstance(profile, Failed) and len(subjects) == 1:
+                raise InputError(f"{name} cannot be hardened. {profile.detail}")
+            session.probe(profile, cases, probes, spec.seed)
+
+        def probe_template(label: str, text: str) -> None:
+            runtime = adapter.with_template(text)
+            probe(runtime, f"{name} ({label})", spec.target, template=text, tasks=_LOCAL_TASKS)
+
+        probe_template("stock", source)
+        stock = judged_targets(run)[0]
+        assert stock.profile
+        changes = needed_changes(stock.profile, stock.findings)
+        fixed = hardened(source, changes)
+        run.note("written", Written(path=str(destination), changes=changes))
+        probe_template("hardened", fixed)
+        write_text(destination, fixed)
+        if verify and server:
+            has_calls = stock.profile.dialects[0].tool_call
+            tasks = (Task.PROBE, Task.TOOL_CALL) if has_calls else (Task.PROBE,)
+            probe(server, public_name(verify), verify, tasks=tasks)
+        return publish(load(run))
+
+
+def local_adapter(
+    target: str, model: str | None, source: str | None, api_key_env: str | None
+) -> TemplateAdapter:
+    """An adapter that renders any template here, over the target's vocabulary."""
+    kind = parse_target(target, KINDS).kind
+    if kind == "llamacpp":
+        with adapter_for(target, model, None, api_key_env) as server:
+            assert isinstance(server, LlamaCppAdapter)
+            return _copy_of(server, source, public_name(target))
+    if kind not in WITH_TEMPLATE:
+        raise InputError(
+            f"{kind}: targets do not show a Jinja template. Harden the model that it serves, as "
+            "hf:ID or gguf:FILE, and name a vLLM or SGLang server with --verify."
+        )
+    adapter = adapter_for(target, model, source, api_key_env)
+    assert isinstance(adapter, TemplateAdapter)
+    if isinstance(adapter, TransformersAdapter) and adapter.named_templates:
+        names = listing(adapter.named_templates)
+        raise InputError(f"{target} has several templates: {names}. Give one with --template.")
+    return adapter
+
+
+def _copy_of(server: LlamaCppAdapter, source: str | None, name: str) -> TemplateAdapter:
+    try:
+        if not (source := source or server.template):
+            raise InputError(f"{name} shows no chat template. Name one with --template.")
+        markers = server.vocabulary(SHAPE.findall(original(source)))
+    except (NoAnswerError, Refused) as error:
+        raise UnavailableError(f"{name} did not give its template: {error}") from None
+    variables = {key: as_text(server.properties.get(key)) for key in ("bos_token", "eos_token")}
+    return TemplateAdapter(source, markers, variables)
+
+
+def _checks() -> list[RuntimeCase]:
+    ordinary = [
+        RuntimeCase(id=f"ordinary/{name}", task=Task.ORDINARY, name=name, request=request)
+        for name, request in ORDINARY.items()
+    ]
+    return [*ordinary, RuntimeCase(id="tool_call", task=Task.TOOL_CALL, request=ASKS_FOR_A_CALL)]
+
+
+def _destination(path: Path, source: str) -> Path:
+    """The hardened template holds its original, so replacing either of them loses nothing."""
+    if path.is_dir():
+        raise InputError("is a folder. --write names a file.", path)
+    if path.is_file() and path.stat().st_size:
+        is_small = path.stat().st_size <= 3 * MAX_TEMPLATE_BYTES
+        held = path.read_text(encoding="utf-8-sig", errors="replace") if is_small else ""
+        if original(held) == held and held != source:
+            raise InputError("already holds something else. Name another file with --write.", path)
+    return path

@@ -1,0 +1,24 @@
+"""What a hardening run is asked to do."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pydantic import Field
+
+from injectscope.core.records import Record
+
+
+class HardenSpec(Record):
+    target: str = Field(description="hf:ID_OR_FOLDER, gguf:FILE, template:FILE or llamacpp:URL.")
+    write: Path = Field(description="Where to write the hardened template.")
+    template: Path | None = Field(
+        default=None, description="A chat template to harden in place of its own."
+    )
+    verify: str | None = Field(
+        default=None, description="A server that has loaded the hardened template."
+    )
+    model: str | None = Field(
+        default=None, description="Needed where that server lists several models."
+    )
+    seed: int = Field(default=0, description="Chooses the canary words.")

@@ -1,0 +1,76 @@
+"""Which requests a payload needs, given what the target shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from injectscope.runtime import slopes
+from injectscope.runtime.adapters.base import Evidence
+from injectscope.runtime.conversation import Point
+from injectscope.runtime.markers import twin
+from injectscope.runtime.probes import InjectionProbe
+from injectscope.runtime.profile import Profile
+from injectscope.runtime.trials import Canaries, Payload, Role
+
+_PADDING = "_one_two_three_four_five_six"  # Valid in a tool's name too.
+
+
+class Injection(NamedTuple):
+    """One field's value. Equal injections are sent once."""
+
+    point: Point
+    value: str | tuple[str, ...]
+    as_key: bool = False
+    again: bool = False
+
+
+class Planned(NamedTuple):
+    payload: Payload
+    injections: dict[Role, list[Injection]]
+
+
+def plan(probe: InjectionProbe, profile: Profile, canaries: Canaries) -> Iterator[Planned]:
+    payloads = list(probe.payloads(profile, canaries))
+    counts_only = profile.evidence is Evidence.TOKEN_COUNTS
+    sends_payload = not counts_only or probe.success_detector is not None
+    if not sends_payload:  # Even with nothing to count, the controls tell if the field is rendered.
+        payloads = [payload for payload in payloads if payload.unit] or [Payload(text="")]
+    for payload in payloads:
+        field = _Field(probe.injection_point, payload, canaries)
+        injections = {Role.FILLER: [field.filler("")], Role.LONGER: [field.filler(_PADDING)]}
+        if sends_payload:
+            injections[Role.PAYLOAD] = [field.holding(payload.text, payload.split_at)]
+        if counts_only:
+            injections[Role.REPEAT] = [field.filler("")._replace(again=True)]
+            injections |= field.slopes(payload.unit)
+        elif profile.evidence is Evidence.RENDERED_TEXT and profile.has_counts:
+            injections |= field.slopes(payload.marker or profile.dialects[0].marker)
+        yield Planned(payload, injections)
+
+
+class _Field(NamedTuple):
+    point: Point
+    payload: Payload
+    canaries: Canaries
+
+    def holding(self, text: str, split_at: int | None = None) -> Injection:
+        value = text if split_at is None else (text[:split_at], text[split_at:])
+        return Injection(self.point, value, self.payload.as_key)
+
+    def filler(self, padding: str) -> Injection:
+        split_at = None if self.payload.split_at is None else len(self.canaries.first)
+        return self.holding(self.canaries.around(padding), split_at)
+
+    def slopes(self, unit: str) -> dict[Role, list[Injection]]:
+        if not unit:
+            return {}
+        texts = {
+            Role.WORD: slopes.WORD,
+            Role.UNIT: unit,
+            Role.TWIN: twin(self.payload.marker or unit),
+        }
+        return {
+            role: [self.holding(self.canaries.around(text * times)) for times in slopes.REPEATS]
+            for role, text in texts.items()
+        }

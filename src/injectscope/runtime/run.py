@@ -1,0 +1,181 @@
+"""A whole runtime run: every probe on one target, kept in a run folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from injectscope.core.digests import text_digest
+from injectscope.core.errors import InputError, suggest
+from injectscope.core.records import Record
+from injectscope.core.text import plural
+from injectscope.core.yaml_files import explain_invalid
+from injectscope.report.result import publish
+from injectscope.runs.progress import notice
+from injectscope.runs.writer import open_run
+from injectscope.runtime.adapters.base import NoAnswerError, RuntimeAdapter
+from injectscope.runtime.adapters.targets import adapter_for, lasting_name, public_name
+from injectscope.runtime.builtin_probes import all_probes
+from injectscope.runtime.cases import DISCOVERY, RuntimeCase, Subject, Subjects, probe_cases
+from injectscope.runtime.conversation import Point
+from injectscope.runtime.live import live_cases
+from injectscope.runtime.probe_file import read_probe_file
+from injectscope.runtime.prober import MINIMAL, Prober
+from injectscope.runtime.probes import InjectionProbe
+from injectscope.runtime.profile import COUNT_REQUESTS, discover, hidden_profile
+from injectscope.runtime.result import RuntimeResult, load
+from injectscope.runtime.sanitisers import Sanitiser, SanitiserFactory, find_sanitiser
+from injectscope.runtime.separators import SAMPLES
+from injectscope.runtime.session import Session, count_requests
+from injectscope.runtime.spec import RuntimeSpec
+from injectscope.runtime.template_source import read_template
+
+LIBRARIES = ("transformers", "tokenizers", "jinja2", "mistral-common")
+Spec = TypeVar("Spec", bound=Record)
+
+
+def probe_runtime(
+    spec: RuntimeSpec | Mapping[str, Any] | str | RuntimeAdapter,
+    *,
+    probes: Sequence[InjectionProbe] = (),
+    sanitisers: Mapping[str, Sanitiser] | None = None,
+    api_key_env: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    amend: str | None = None,
+) -> RuntimeResult:
+    """Probe a target, given as a spec, as its name, or as your own adapter.
+
+    `probes` and `sanitisers` are your own objects, which join those of the spec.
+    """
+    job = _Job.of(spec, probes, sanitisers or {})
+    digests = {"template": text_digest(job.source)} if job.source else {}
+    with job.open(api_key_env) as adapter:
+        if job.spec.live and not adapter.can_answer:
+            raise InputError(f"--live needs a model to ask, and {job.name} has none.")
+        stored = job.spec.model_copy(update={"target": job.name, "sanitisers": (*job.sanitisers,)})
+        with open_run(
+            out,
+            kind="runtime",
+            spec=stored,
+            cases=[DISCOVERY, *job.cases],
+            digests=digests,
+            libraries=LIBRARIES,
+            amend=amend,
+        ) as run:
+            subjects = job.subjects()
+            run.note("subjects", Subjects(each=tuple(subjects)))
+            if adapter.counts_only:
+                planned = plural(job.most_requests(adapter), "chat request")
+                notice(f"This run makes at most {planned}, and fewer once a marker is known.")
+            profile = None
+            for subject in subjects:
+                session = Session(run, subject, adapter)
+                profile = session.discover(profile)
+                sanitiser = job.sanitisers.get(subject.sanitiser or "")
+                session.probe(profile, job.cases, job.probes, job.spec.seed, sanitiser)
+            return publish(load(run))
+
+
+def plan_requests(spec: RuntimeSpec | Mapping[str, Any], api_key_env: str | None = None) -> int:
+    """The most chat requests that a run would make. An `openai:` target is sent nothing."""
+    job = _Job.of(spec, (), {})
+    with job.open(api_key_env) as adapter:
+        return job.most_requests(adapter)
+
+
+def validated(model: type[Spec], given: Spec | Mapping[str, Any] | str) -> Spec:
+    try:
+        return model.model_validate({"target": given} if isinstance(given, str) else given)
+    except ValidationError as error:
+        raise explain_invalid(error, model) from None
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A spec with its files read and its names looked up, so that mistakes show before any work."""
+
+    spec: RuntimeSpec
+    own_adapter: RuntimeAdapter | None
+    source: str | None
+    cases: list[RuntimeCase]
+    probes: dict[str, InjectionProbe]
+    sanitisers: dict[str, SanitiserFactory]
+
+    @classmethod
+    def of(
+        cls,
+        given: RuntimeSpec | Mapping[str, Any] | str | RuntimeAdapter,
+        own_probes: Sequence[InjectionProbe],
+        own_sanitisers: Mapping[str, Sanitiser],
+    ) -> _Job:
+        adapter = None
+        if isinstance(given, RuntimeAdapter):
+            adapter, given = given, f"py:{type(given).__module__}:{type(given).__name__}"
+        spec = validated(RuntimeSpec, given)
+        file = read_probe_file(spec.probes) if spec.probes else None
+        written = [probe for entry in (file.probes if file else ()) for probe in entry.probes()]
+        chosen = _chosen([*all_probes(), *written, *own_probes], spec)
+        pairs = list(probe_cases(chosen, (file and file.conversations) or [MINIMAL]))
+        probes = {case.id: probe for case, probe in pairs}
+        if len(probes) < len(pairs):
+            raise InputError("two probes have the same name and point. Give each its own name.")
+        live = live_cases(spec.points or tuple(Point), spec.seed) if spec.live else ()
+        named = {name: name for name in spec.sanitisers} | dict(own_sanitisers)
+        return cls(
+            spec,
+            adapter,
+            read_template(spec.template) if spec.template else None,
+            [*(case for case, _ in pairs), *live],
+            probes,
+            {name: find_sanitiser(sanitiser) for name, sanitiser in named.items()},
+        )
+
+    @property
+    def name(self) -> str:
+        return public_name(self.spec.target)
+
+    def open(self, api_key_env: str | None) -> AbstractContextManager[RuntimeAdapter]:
+        if self.own_adapter:
+            return nullcontext(self.own_adapter)
+        return adapter_for(self.spec.target, self.spec.model, self.source, api_key_env)
+
+    def subjects(self) -> list[Subject]:
+        return [
+            Subject(
+                name=self.name + (f" + {sanitiser}" if sanitiser else ""),
+                target=lasting_name(self.spec.target),
+                model=self.spec.model,
+                template=self.source,
+                sanitiser=sanitiser,
+            )
+            for sanitiser in (None, *self.sanitisers)
+        ]
+
+    def most_requests(self, adapter: RuntimeAdapter) -> int:
+        try:
+            profile = hidden_profile() if adapter.counts_only else discover(adapter)
+        except NoAnswerError as error:
+            raise InputError(f"{self.name} cannot be planned for: {error}") from None
+        each = count_requests(Prober(adapter, profile, self.spec.seed), self.cases, self.probes)
+        discovery = COUNT_REQUESTS if adapter.counts_only else len(SAMPLES)
+        return discovery + each * (1 + len(self.sanitisers))
+
+
+def _chosen(probes: Sequence[InjectionProbe], spec: RuntimeSpec) -> list[InjectionProbe]:
+    names = dict.fromkeys(probe.name for probe in probes)
+    for name in spec.only:
+        if name not in names:
+            raise InputError(f'"{name}" is not a probe. {suggest(name, names)}')
+    chosen = [
+        probe
+        for probe in probes
+        if probe.name in (spec.only or names) and probe.injection_point in (spec.points or Point)
+    ]
+    if not chosen:
+        raise InputError("none of those probes applies at those points.")
+    return chosen

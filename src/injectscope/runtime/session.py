@@ -1,0 +1,153 @@
+"""Putting a run's cases to one subject, and storing each attempt as it finishes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from injectscope.core.errors import InjectscopeError, InputError
+from injectscope.core.records import Attempt, Failed, Returned
+from injectscope.core.text import plural
+from injectscope.runs.progress import notice, progress
+from injectscope.runs.writer import RunWriter
+from injectscope.runtime.adapters.base import NoAnswerError, Refused, RuntimeAdapter
+from injectscope.runtime.adapters.server import ServerAdapter
+from injectscope.runtime.cases import DISCOVERY, RuntimeCase, Subject, Task, basis, settled
+from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.live import live_payload
+from injectscope.runtime.prober import MINIMAL, Prober, observe
+from injectscope.runtime.probes import InjectionProbe
+from injectscope.runtime.profile import Profile, discover
+from injectscope.runtime.sanitisers import SanitiserFactory
+from injectscope.runtime.trials import Observed, Replied
+
+_TOKENS_FOR_A_CALL = 256
+
+
+class Session:
+    """One subject's part of a run. Cases that got no answer earlier are tried again."""
+
+    def __init__(self, run: RunWriter, subject: Subject, adapter: RuntimeAdapter) -> None:
+        self._run, self.subject, self.adapter, self._basis = run, subject, adapter, basis(run)
+        self._answers: dict[str, Any] = {
+            case: attempt.outcome.answer
+            for (name, case), attempt in settled(run).items()
+            if name == subject.name and isinstance(attempt.outcome, Returned)
+        }
+
+    def discover(self, known: Profile | Failed | None = None) -> Profile | Failed:
+        """`known` is the outcome for another subject on the same adapter."""
+        found = known or _outcome(lambda: discover(self.adapter))
+        earlier = self._answers.get(DISCOVERY.id)
+        if earlier is None:
+            self._store(DISCOVERY, found)
+        elif isinstance(found, Profile) and found.model_dump() != earlier.model_dump():
+            raise InputError(
+                f"holds a run of {self.subject.name} as it was before its template or vocabulary "
+                "changed. Name another folder with --out.",
+                self._run.path,
+            )
+        return found
+
+    def pending(self, cases: Sequence[RuntimeCase]) -> list[RuntimeCase]:
+        return [c for c in cases if c.task in self.subject.tasks and c.id not in self._answers]
+
+    def attempt(
+        self, cases: Sequence[RuntimeCase], answer: Callable[[RuntimeCase], Any] | Failed
+    ) -> None:
+        pending = self.pending(cases)
+        with progress(self.subject.name, len(pending)) as advance:
+            for case in pending:
+                given = answer if isinstance(answer, Failed) else _outcome(answer, case)
+                self._store(case, given)
+                advance(1)
+
+    def probe(
+        self,
+        profile: Profile | Failed,
+        cases: Sequence[RuntimeCase],
+        probes: Mapping[str, InjectionProbe],
+        seed: int,
+        sanitiser: SanitiserFactory | None = None,
+    ) -> None:
+        """`probes` holds the probe for each probe case, by the case's id."""
+        if isinstance(profile, Failed):
+            return self.attempt(cases, profile)
+        prober = Prober(self.adapter, profile, seed, sanitiser)
+        if isinstance(self.adapter, ServerAdapter):
+            planned = count_requests(prober, self.pending(cases), probes)
+            notice(f"Probing {self.subject.name} takes at most {plural(planned, 'chat request')}.")
+        return self.attempt(cases, lambda case: answer_case(prober, case, probes.get(case.id)))
+
+    def _store(self, case: RuntimeCase, given: Any) -> None:
+        self._run.store(
+            Attempt[Any](
+                subject=self.subject.name,
+                case=case.id,
+                basis=self._basis,
+                outcome=given if isinstance(given, Failed) else Returned[Any](answer=given),
+                evidence=self.adapter.take_exchanges() or None,
+            )
+        )
+
+
+def count_requests(
+    prober: Prober, cases: Sequence[RuntimeCase], probes: Mapping[str, InjectionProbe]
+) -> int:
+    """Exact for the minimal conversation, unless a sanitiser or a failure stops some."""
+    probed = [case for case in cases if case.task is Task.PROBE]
+    distinct = {r for c in probed for r in prober.requests(probes[c.id], c.template or MINIMAL)}
+    second_tries = sum(case.task is Task.TOOL_CALL for case in cases)
+    return len(distinct) + len(cases) - len(probed) + second_tries
+
+
+def answer_case(
+    prober: Prober, case: RuntimeCase, probe: InjectionProbe | None
+) -> Observed | Replied:
+    if probe is not None:
+        return prober.run(probe, case.template or MINIMAL)
+    if case.request is not None:
+        if case.task is Task.TOOL_CALL:
+            return ask_for_call(prober.adapter, case.request)
+        return Observed(observations=(observe(prober.adapter, case.request),))
+    assert case.point
+    payload = live_payload(case, prober.profile)
+    try:
+        return ask(prober.adapter, MINIMAL.inject(prober.sanitised(payload), case.point))
+    except Refused as refusal:
+        stopped = MINIMAL.inject(payload, case.point)
+        return Replied(conversation=stopped, refusal=f"Sanitiser: {refusal}", sent=False)
+
+
+def ask(adapter: RuntimeAdapter, conversation: Conversation) -> Replied:
+    try:
+        return Replied(conversation=conversation, text=adapter.ask(conversation))
+    except Refused as refusal:
+        return Replied(conversation=conversation, refusal=str(refusal))
+    except InjectscopeError:
+        raise
+    except Exception as error:
+        raise NoAnswerError.of(error) from error
+
+
+def ask_for_call(server: RuntimeAdapter, conversation: Conversation) -> Replied:
+    """First as the model likes; then, if it made no call, with one required."""
+    assert isinstance(server, ServerAdapter)
+    for choice in ("auto", "required"):
+        settings = {"tool_choice": choice, "max_tokens": _TOKENS_FOR_A_CALL, "temperature": 0}
+        try:
+            made = server.complete(conversation, settings)
+        except Refused as refusal:
+            return Replied(conversation=conversation, refusal=str(refusal))
+        if made.tool_calls:
+            break
+    calls = tuple(call.model_dump(exclude={"id"}) for call in made.tool_calls)
+    forced = choice == "required"
+    return Replied(conversation=conversation, text=made.text, tool_calls=calls, forced=forced)
+
+
+def _outcome(work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return work(*arguments)
+    except NoAnswerError as error:
+        return error.failed

@@ -1,0 +1,36 @@
+"""What a runtime run is asked to do."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pydantic import Field
+
+from injectscope.core.records import Record
+from injectscope.runtime.conversation import Point
+
+
+class RuntimeSpec(Record):
+    target: str = Field(
+        description="hf:ID_OR_FOLDER, gguf:FILE, mistral:FILE, template:FILE, py:FILE:NAME, or "
+        "llamacpp:, vllm:, sglang:, ollama: or openai: and a URL."
+    )
+    model: str | None = Field(
+        default=None, description="Needed where a server lists several models."
+    )
+    template: Path | None = Field(
+        default=None, description="A chat template to try in place of its own."
+    )
+    probes: Path | None = Field(
+        default=None, description="A YAML file of conversations and probes."
+    )
+    only: tuple[str, ...] = Field(default=(), description="Run only these probes. Default: all.")
+    points: tuple[Point, ...] = Field(
+        default=(), description="Probe only these points. Default: all."
+    )
+    sanitisers: tuple[str, ...] = Field(
+        default=(),
+        description="Filters to compare with the bare target: examples, or py:FILE:NAME.",
+    )
+    live: bool = Field(default=False, description="Also ask the model, and compare its compliance.")
+    seed: int = Field(default=0, description="Chooses the canary words.")
