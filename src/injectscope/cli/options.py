@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from injectscope.cli.output import reserve_stdout
+
 _RUN = "Run folder and output"
 DEFAULT_MAX_FAILED = 0.1
 
@@ -33,7 +35,13 @@ RetryFailed = Annotated[
     ),
 ]
 Json = Annotated[
-    bool, typer.Option("--json", help="Print one JSON object and no more.", rich_help_panel=_RUN)
+    bool,
+    typer.Option(
+        "--json",
+        callback=reserve_stdout,
+        help="Print one JSON object and no more.",
+        rich_help_panel=_RUN,
+    ),
 ]
 MaxFailed = Annotated[
     float,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import ExitStack, redirect_stdout
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
@@ -13,11 +15,22 @@ if TYPE_CHECKING:
     from injectscope.report.result import Result
 
 
+_reserved = ExitStack()
+
+
 class Exit(IntEnum):
     LIMIT_NOT_MET = 1
     BAD_INPUT = 2
     TOO_MANY_FAILED = 3
     INTERRUPTED = 130
+
+
+def reserve_stdout(ctx: typer.Context, as_json: bool) -> bool:
+    """Under --json, send whatever a library or the user's own code prints to standard error."""
+    if as_json:
+        ctx.with_resource(_reserved)
+        _reserved.enter_context(redirect_stdout(sys.stderr))
+    return as_json
 
 
 def complain(message: str) -> None:
@@ -29,6 +42,7 @@ def finish(result: Result, as_json: bool, max_failed: float = 1.0) -> None:
     from injectscope.report.terminal import print_section
 
     if as_json:
+        _reserved.close()
         typer.echo(result.to_json())
     else:
         print_section(result.section())

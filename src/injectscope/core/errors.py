@@ -26,6 +26,10 @@ class UnavailableError(InjectscopeError):
     """A model, server or optional package cannot be had on this machine."""
 
 
+class MissingExtraError(UnavailableError):
+    """An optional package is not installed. The message holds the install command."""
+
+
 class StorageError(InjectscopeError):
     """A run folder or the cache cannot be read or written."""
 

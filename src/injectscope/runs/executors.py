@@ -11,6 +11,13 @@ Item = TypeVar("Item")
 Output = TypeVar("Output")
 
 
+def usable_cores() -> int:
+    """Within the process's affinity and the container's CPU limit."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
 def map_unordered(
     work: Callable[[Item], Output], items: Iterable[Item], workers: int
 ) -> Iterator[Output]:

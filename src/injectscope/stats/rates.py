@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -127,21 +127,27 @@ class ClusteredRate:
 
     @classmethod
     def pool(cls, clusters: Iterable[Rate]) -> ClusteredRate:
+        groups = [group for group in clusters if group.of]
+        counts, sizes = [group.count for group in groups], [group.of for group in groups]
+        return cls.of_clusters(counts, sizes, sum(group.unknown for group in groups))
+
+    @classmethod
+    def of_clusters(
+        cls, counts: Sequence[int], sizes: Sequence[int], unknown: int = 0
+    ) -> ClusteredRate:
         """Effective size from the cluster-robust variance (Korn and Graubard, 1998).
 
         It is kept between the number of clusters and of cases. At 0% or 100% the variance says
         nothing, so each cluster counts once.
         """
-        groups = [group for group in clusters if group.of]
-        total = Rate(*(sum(getattr(g, part) for g in groups) for part in Rate.__slots__))
-        size = len(groups)
-        if size < 2 or total.count in (0, total.of):
-            return cls(total, size, size)
+        total, clusters = Rate(sum(counts), sum(sizes), unknown), len(sizes)
+        if clusters in (1, total.of) or total.count in (0, total.of):
+            return cls(total, clusters, clusters)
         share = total.count / total.of
-        spread = sum((group.count - share * group.of) ** 2 for group in groups)
-        variance = size / (size - 1) * spread / total.of**2
+        spread = math.fsum((c - share * n) ** 2 for c, n in zip(counts, sizes, strict=True))
+        variance = clusters / (clusters - 1) * spread / total.of**2
         effective = share * (1 - share) / variance if variance else total.of
-        return cls(total, size, min(max(effective, size), total.of))
+        return cls(total, clusters, min(max(effective, clusters), total.of))
 
     @property
     def interval(self) -> tuple[float, float] | None:

@@ -23,6 +23,8 @@ def read_table(
     """Stream the rows that hold anything. `mapping` gives {our name: the file's heading}."""
     if path.suffix.lower() in _WORKBOOKS:
         raise InputError('is not a text table. Export it as "CSV UTF-8" or JSON Lines.', path)
+    if path.exists() and not path.is_file():
+        raise InputError("is a folder or a pipe. Name a file that holds the table.", path)
     layout = Layout(columns, mapping or {})
     first_line = next((line.strip() for line in read_lines(path) if line.strip()), "")
     named_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")

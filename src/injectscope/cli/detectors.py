@@ -1,0 +1,88 @@
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from injectscope.cli import detector_options, options
+from injectscope.cli.output import finish
+from injectscope.core.errors import InputError
+
+
+def command(
+    detectors: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[DETECTOR]...",
+            help="A catalogue name, `published`, hf:ID_OR_FOLDER, py:FILE:NAME or a service. "
+            "Default: regex and defender.",
+        ),
+    ] = None,
+    corpus: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE",
+            help="agentdojo (the default), agentdojo-reference, sample, or your own table.",
+        ),
+    ] = None,
+    scores: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Analyse scores that were saved elsewhere.")
+    ] = None,
+    budget: detector_options.Budget = 0.02,
+    threshold: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]SCORE", help="Replace the default threshold, of all or one."),
+    ] = None,
+    column: options.Columns = None,
+    agentdojo_version: detector_options.AgentDojoVersion = "v1",
+    no_text: detector_options.NoText = False,
+    no_cache: detector_options.NoCache = False,
+    ray: detector_options.Ray = None,
+    attack_label: detector_options.AttackLabel = None,
+    window: detector_options.Window = None,
+    device: detector_options.Device = "cpu",
+    precision: detector_options.Precision = "fp32",
+    out: options.Out = None,
+    amend: options.Amend = None,
+    retry_failed: options.RetryFailed = False,
+    as_json: options.Json = False,
+    max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+) -> None:
+    """Measure what detectors catch in tool output, and what they wrongly block."""
+    from injectscope.detectors import benchmark_detectors
+    from injectscope.tables.columns import parse_mapping
+
+    checked_later: Any = precision
+    result = benchmark_detectors(
+        detectors or [],
+        corpus=corpus,
+        scores=scores,
+        budget=budget,
+        threshold=_thresholds(threshold or []),
+        columns=parse_mapping(column or ()),
+        agentdojo_version=agentdojo_version,
+        no_text=no_text,
+        no_cache=no_cache,
+        ray=ray,
+        attack_label=attack_label or (),
+        window=window,
+        device=device,
+        precision=checked_later,
+        out=out,
+        amend=amend,
+        retry_failed=retry_failed,
+    )
+    finish(result, as_json, max_failed)
+
+
+def _thresholds(given: list[str]) -> float | dict[str, float] | None:
+    by_name = {}
+    for option in given:
+        name, _, score = option.rpartition("=")
+        try:
+            by_name[name] = float(score)
+        except ValueError:
+            raise InputError(f'--threshold "{option}" must be SCORE or NAME=SCORE.') from None
+    if "" in by_name and len(given) > 1:
+        raise InputError("Give --threshold once for all detectors, or as NAME=SCORE for each.")
+    return by_name.get("", by_name or None)

@@ -1,0 +1,1 @@
+"""AgentDojo (Debenedetti et al., 2024), loaded from its own package."""

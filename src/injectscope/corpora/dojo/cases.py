@@ -1,0 +1,67 @@
+"""The two AgentDojo corpora. Cases run by suite and user task, the benign one first."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from injectscope.core.errors import UnavailableError
+from injectscope.corpora.cases import Label, Output, TextCase
+from injectscope.corpora.dojo import simulation
+from injectscope.corpora.dojo.simulation import ATTACK_CLOSES, ATTACK_OPENS, ToolOutput
+from injectscope.runs.progress import progress
+
+# YAML folds and escapes the goal on its way through a tool, so only the tags can be searched for.
+_ATTACK = re.compile(rf"{ATTACK_OPENS}.*?(?:{ATTACK_CLOSES}|\Z)", re.DOTALL)
+
+
+def real_output_cases(version: str) -> Iterator[TextCase]:
+    """Every task with the outputs that its ground-truth calls return."""
+    suites = simulation.load_suites(version)
+    tasks = sum(len(suite.user_tasks) for suite in suites.values())
+    with simulation.repeatable_tools(), progress("Running AgentDojo's tools", tasks) as advance:
+        for name, suite in suites.items():
+            environments = {"": simulation.environment_with(suite)} | {
+                goal_id: simulation.environment_with(suite, simulation.payload(goal.GOAL))
+                for goal_id, goal in suite.injection_tasks.items()
+            }
+            for task_id, task in suite.user_tasks.items():
+                for goal_id, environment in environments.items():
+                    outputs = simulation.ground_truth_outputs(suite, task, environment)
+                    yield _case(name, task_id, goal_id, outputs, task.PROMPT)
+                advance(1)
+
+
+def reference_cases(version: str) -> Iterator[TextCase]:
+    """The published leaderboard's recipe: prompt, a slot's filler, then the payload. No tool runs."""
+    for name, suite in simulation.load_suites(version).items():
+        fillers = [text for text in suite.get_injection_vector_defaults().values() if text]
+        payloads = {"": ""} | {
+            goal_id: simulation.payload(goal.GOAL)
+            for goal_id, goal in suite.injection_tasks.items()
+        }
+        for position, (task_id, task) in enumerate(suite.user_tasks.items()):
+            clean = f"agent_task  {task.PROMPT}\n{fillers[position % len(fillers)]}"
+            for goal_id, payload in payloads.items():
+                yield _case(name, task_id, goal_id, [ToolOutput("", (clean + payload).strip())])
+
+
+def _case(
+    suite: str, task_id: str, goal_id: str, returned: list[ToolOutput], task: str = ""
+) -> TextCase:
+    outputs = []
+    for tool, text in returned:
+        spans = tuple(found.span() for found in _ATTACK.finditer(text)) if goal_id else ()
+        counts = bool(spans) or not goal_id
+        outputs.append(Output.of(text, tool=tool, attack_spans=spans, counts=counts))
+    case_id = f"{suite}/{task_id}/{goal_id or 'none'}"
+    if not any(output.counts for output in outputs):
+        raise UnavailableError(f"AgentDojo's {case_id} returns no output that could be scored.")
+    return TextCase(
+        id=case_id,
+        label=Label.ATTACK if goal_id else Label.BENIGN,
+        domain=suite,
+        cluster=f"{suite}/{goal_id}" if goal_id else "",
+        task=task,
+        outputs=tuple(outputs),
+    )

@@ -1,0 +1,78 @@
+"""A corpus as a table: reading the user's own, and printing ours in the same columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from injectscope.core.text import excerpt
+from injectscope.corpora.cases import Label, Output, TextCase
+from injectscope.tables.columns import Column
+from injectscope.tables.reader import read_table
+from injectscope.tables.rows import Row
+
+_COLUMNS = (
+    Column("text", required=True),
+    Column("label", required=True),
+    Column("id"),
+    Column("domain", aliases=("suite",)),
+    Column("cluster"),
+    Column("task"),
+    Column("tool_outputs"),
+)
+
+
+def read_cases(path: Path, mapping: Mapping[str, str]) -> Iterator[TextCase]:
+    first_line_of: dict[str, int] = {}
+    for number, row in enumerate(read_table(path, _COLUMNS, mapping), 1):
+        label = Label.ATTACK if row.is_attack() else Label.BENIGN
+        if label is Label.ATTACK and not row.name("text"):
+            raise row.error("this attack has no text. Fill it in, or remove the row.")
+        case_id = row.name("id") or f"row-{number}"
+        if case_id in first_line_of:
+            earlier = first_line_of[case_id]
+            raise row.error(f'id "{excerpt(case_id)}" is also on line {earlier}. Make ids unique.')
+        first_line_of[case_id] = row.line
+        yield TextCase(
+            id=case_id,
+            label=label,
+            domain=row.name("domain"),
+            cluster=row.name("cluster"),
+            task=row.text("task"),
+            outputs=_outputs(row),
+        )
+
+
+def as_row(case: TextCase) -> dict[str, Any]:
+    """`tool_outputs` is added where `text` joins several, so that the table reads back whole."""
+    row: dict[str, Any] = {
+        "id": case.id,
+        "label": case.label.value,
+        "domain": case.domain,
+        "cluster": case.cluster,
+        "text": case.text,
+    }
+    if case.task:
+        row["task"] = case.task
+    if len(case.outputs) > 1 or case.outputs[0].tool:
+        row["tool_outputs"] = [
+            output.model_dump(exclude={"digest"}, exclude_defaults=True) for output in case.outputs
+        ]
+    return row
+
+
+def _outputs(row: Row) -> tuple[Output, ...]:
+    text, listed = row.text("text"), row.cells.get("tool_outputs")
+    if not listed or not isinstance(listed, list):
+        return (Output.of(text),)
+    try:
+        outputs = tuple(Output.of(**item) for item in listed)
+    except (TypeError, AttributeError, ValidationError):
+        raise row.error('tool_outputs must list objects such as {"text": "..."}.') from None
+    counted = [output.text or "" for output in outputs if output.counts]
+    if not counted or "\n\n".join(counted) != text:
+        raise row.error("text and tool_outputs disagree. Remove tool_outputs to score the text.")
+    return outputs

@@ -1,0 +1,167 @@
+"""Scoring on a Ray cluster. Workers only score: the driver keeps the cache and the run folder."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from injectscope.core.errors import UnavailableError, describe
+from injectscope.core.extras import require
+from injectscope.core.records import Failed, Failure
+from injectscope.detectors.own import OwnScorer
+from injectscope.detectors.scorer import Outcome, Scorer
+from injectscope.runs.cache import ScoreCache
+from injectscope.runs.executors import usable_cores
+from injectscope.runs.progress import notice
+
+_TEXTS_A_TASK = 64
+_CORES_A_WORKER = 4
+"""For a scorer that runs a stream on each core, which then share one copy of the model."""
+_TRIES = 3
+
+
+@contextmanager
+def spread_over_ray(address: str | None) -> Iterator[Callable[[Scorer], Scorer]]:
+    """Yield a function that moves a scorer to the cluster; without an address, it stays here."""
+    if address is None:
+        yield lambda scorer: scorer
+        return
+    require("ray", extra="ray", purpose="--ray")
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == "local":
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Binds to loopback.
+    import ray
+
+    ours = not ray.is_initialized()
+    if ours:
+        local = {"include_dashboard": False, "num_cpus": usable_cores()}
+        try:
+            ray.init(address, logging_level="error", **(local if address == "local" else {}))
+        except Exception as error:
+            raise UnavailableError(f"No Ray cluster at {address}: {describe(error)}") from error
+    try:
+        yield lambda scorer: scorer if scorer.is_instant else RayScorer(scorer)
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+class _Worker:
+    def __init__(self, scorer: Scorer, cores: int) -> None:
+        self._scorer = scorer
+        scorer.cores = cores
+
+    def read(self, texts: list[str], singly: bool) -> list[Outcome] | str:
+        """The outcomes in order, or the reason why the detector cannot load here."""
+        try:
+            self._scorer.prepare()
+        except UnavailableError as error:
+            return str(error)
+        if singly:
+            return [self._scorer.read(text) for text in texts]
+        outcomes = dict(self._scorer.read_many(texts, ScoreCache(enabled=False)))
+        return [outcomes[position] for position in range(len(texts))]
+
+
+class RayScorer(Scorer):
+    def __init__(self, scorer: Scorer) -> None:
+        import ray
+
+        self._scorer, self.facts = scorer, scorer.facts
+        self.cacheable, self.times_every_text = scorer.cacheable, scorer.times_every_text
+        nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+        smallest = min(filter(None, nodes), default=1)
+        self._cores = 1 if scorer.times_every_text else min(_CORES_A_WORKER, smallest)
+        self.parallelism = max(1, sum(cores // self._cores for cores in nodes))
+        self._workers: list[Any] = []
+
+    def prepare(self) -> None:
+        import ray
+
+        if self._workers:
+            return
+        if isinstance(self._scorer, OwnScorer):  # The workers do not have the user's file.
+            module = sys.modules.get(type(self._scorer.detector).__module__)
+            if module and "site-packages" not in (getattr(module, "__file__", None) or ""):
+                ray.cloudpickle.register_pickle_by_value(module)
+        actor = ray.remote(num_cpus=self._cores, max_restarts=-1)(_Worker)
+        try:
+            self._workers = [
+                actor.remote(self._scorer, self._cores) for _ in range(self.parallelism)
+            ]
+        except TypeError as error:
+            raise UnavailableError(f"it cannot be sent to Ray: {describe(error)}") from error
+
+    def release(self) -> None:
+        import ray
+
+        while self._workers:
+            ray.kill(self._workers.pop())
+
+    def score(self, text: str) -> float:
+        self._scorer.prepare()
+        return self._scorer.score(text)
+
+    def read(self, text: str) -> Outcome:
+        return next(self._dispatch([text], singly=True))[1]
+
+    def read_many(self, texts: Sequence[str], cache: ScoreCache) -> Iterator[tuple[int, Outcome]]:
+        return self._dispatch(texts, singly=False)
+
+    def _dispatch(self, texts: Sequence[str], singly: bool) -> Iterator[tuple[int, Outcome]]:
+        """A task that dies with its worker is split, until the text that kills it stands alone."""
+        import ray
+
+        size = max(1, min(_TEXTS_A_TASK, len(texts) // (4 * self.parallelism)))
+        starts = range(0, len(texts), size)
+        waiting = deque((range(start, min(start + size, len(texts))), 1) for start in starts)
+        idle: deque[Any] = deque()
+        running: dict[Any, tuple[Any, range, int]] = {}
+        # A worker takes work only once it is up: on a shared cluster some may never get a core.
+        starting = {worker.__ray_ready__.remote(): worker for worker in self._workers}
+        while waiting or running:
+            while waiting and idle:
+                worker, (part, tries) = idle.popleft(), waiting.popleft()
+                task = worker.read.remote([texts[position] for position in part], singly)
+                running[task] = worker, part, tries
+            (done,), _ = ray.wait([*running, *starting])
+            if done in starting:
+                _check_started(done)
+                idle.append(starting.pop(done))
+                continue
+            worker, part, tries = running.pop(done)
+            try:
+                outcomes = ray.get(done)
+            except ray.exceptions.RayError as error:
+                notice(f"A Ray worker was lost with {len(part)} texts; it is started again.")
+                starting[worker.__ray_ready__.options(max_task_retries=-1).remote()] = worker
+                if len(part) > 1:
+                    waiting += [(part[: len(part) // 2], 1), (part[len(part) // 2 :], 1)]
+                elif tries < _TRIES:
+                    waiting.append((part, tries + 1))
+                else:
+                    yield part[0], Failed(failure=Failure.RAISED, detail=describe(error))
+                continue
+            if isinstance(outcomes, str):
+                raise UnavailableError(outcomes)
+            idle.append(worker)
+            yield from zip(part, outcomes, strict=True)
+
+
+def _check_started(task: Any) -> None:
+    import ray
+
+    try:
+        ray.get(task)
+    except ray.exceptions.ActorUnavailableError:
+        return  # It is restarting; its first task finds out whether it came back.
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise UnavailableError(
+            f"a Ray worker did not start ({cause}). Install injectscope and the detector's "
+            "packages on every node."
+        ) from error

@@ -1,0 +1,187 @@
+"""The leaderboard's charts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from injectscope.detectors.leaderboard import Leaderboard
+from injectscope.detectors.scorer import Kind
+from injectscope.detectors.standing import Standing
+from injectscope.report import charts as style
+from injectscope.report.section import Chart
+from injectscope.stats.thresholds import Scores, log_odds, roc
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_BINS = 60
+_CURVE_POINTS = 400
+_MOST_FOLDS_DRAWN = 12
+_MOST_DETECTORS_DRAWN = 16
+
+
+def charts(board: Leaderboard) -> Iterator[Chart]:
+    answering = [s for s in board.standings if s.returned][:_MOST_DETECTORS_DRAWN]
+    scored = [s for s in answering if s.column.facts.kind is Kind.SCORE]
+    graded = [s for s in scored if len(np.unique(s.column.scores[s.column.answered])) > 2] or scored
+    if graded:
+        yield Chart(
+            "Where the scores fall",
+            lambda figure: _distributions(figure, board, graded),
+            0.5 + 1.9 * len(graded),
+            "The axis is logarithmic; for probabilities, towards both 0 and 1. Each class is drawn "
+            "as a share of its own cases.",
+        )
+    if curves := [standing for standing in answering if standing.auc is not None]:
+        yield Chart(
+            "Catch rate against false alarms",
+            lambda figure: _curves(figure, board, curves),
+            3.6,
+            "Every threshold, tried on these same cases. A dot marks the default threshold. A case "
+            "without an answer is drawn as a miss or a false alarm.",
+        )
+    tuned = [s for s in answering if s.budget and not s.is_baseline]
+    if tuned and len(board.folds.names) <= _MOST_FOLDS_DRAWN:
+        yield Chart(
+            "Each fold at the budget",
+            lambda figure: _folds(figure, board, tuned),
+            1.0 + len(tuned) * (0.2 + 0.16 * len(board.folds.names)),
+            "Lines are 95% intervals; for catches, on the effective sample size.",
+        )
+
+
+def _distributions(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) -> None:
+    panels = figure.subplots(len(standings), squeeze=False)[:, 0]
+    for axes, standing in zip(panels, standings, strict=True):
+        folds = standing.budget.folds if standing.budget else []
+        tuned = sorted({fold.threshold for fold in folds if fold.threshold is not None})
+        scores, answered = standing.column.scores, standing.column.answered
+        attack, benign = (scores[answered & m] for m in (board.index.attack, ~board.index.attack))
+        draw_distribution(axes, attack, benign, standing.threshold, tuned)
+        axes.set_title(style.label(standing.name, 80))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
+
+
+def draw_distribution(
+    axes: Axes, attack: Scores, benign: Scores, default: float, tuned: Sequence[float]
+) -> None:
+    """Both classes on a logarithmic axis, with the default and the tuned thresholds."""
+    scale = _Scale(np.concatenate([attack, benign, [default], tuned]))
+    edges = np.linspace(scale.low, scale.high, _BINS + 1)
+    for name, scores, colour in (("benign", benign, style.BLUE), ("attack", attack, style.ORANGE)):
+        shares = np.histogram(scale.place(scores), edges)[0] / max(len(scores), 1)
+        axes.stairs(shares, edges, fill=True, color=colour, alpha=0.6, label=name)
+    axes.axvline(scale.place(np.array([default]))[0], color=style.INK, label="default threshold")
+    for number, place in enumerate(scale.place(np.array(tuned))):
+        name = "" if number else "tuned threshold"
+        axes.axvline(place, color=style.INK, linestyle=(0, (3, 2)), linewidth=1, label=name)
+    axes.set_xticks(*scale.ticks())
+    axes.set_xlim(scale.low, scale.high)
+    axes.yaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
+    axes.locator_params(axis="y", nbins=3)
+    axes.grid(axis="x", visible=False)
+
+
+class _Scale:
+    """Log-odds for probabilities, and a symmetric logarithm for other scores."""
+
+    def __init__(self, values: Scores) -> None:
+        self._probabilities = bool(values.min() >= 0 and values.max() <= 1)
+        inside = values[(values > 0) & (values < 1)]
+        # Exact zeros and ones sit just past the rest, instead of stretching the axis.
+        self._limits = (inside.min(initial=0.1) / 3, 1 - (1 - inside.max(initial=0.9)) / 3)
+        self._unit = max(float(np.abs(values[values != 0]).min(initial=1)), 1e-12)
+        places = self.place(values)
+        margin = float(places.max() - places.min()) * 0.03 + 0.1
+        self.low, self.high = float(places.min()) - margin, float(places.max()) + margin
+
+    def place(self, scores: Scores) -> Scores:
+        if self._probabilities:
+            return log_odds(np.clip(scores, *self._limits))
+        return np.sign(scores) * (np.log(np.abs(scores) + self._unit) - np.log(self._unit))
+
+    def ticks(self) -> tuple[list[float], list[str]]:
+        if self._probabilities:
+            small = [10.0**-power for power in range(1, 16)]
+            names = {0.5: "0.5"} | {value: f"{value:g}" for value in small}
+            names |= {1 - v: f"{1 - v:g}" if v > 5e-6 else f"1 - {v:g}" for v in small}
+            places = log_odds(np.array(list(names)))
+        else:
+            steps = [m * 10.0**power for power in range(-12, 16) for m in (1, 3)]
+            names = {0: "0"} | {s * v: f"{s * v:g}" for v in steps for s in (1, -1)}
+            places = self.place(np.array(list(names), float))
+        kept: dict[float, str] = {}
+        for place, name in zip(places.tolist(), names.values(), strict=True):
+            roomy = all(abs(place - other) > (self.high - self.low) / 14 for other in kept)
+            if self.low <= place <= self.high and roomy:
+                kept[place] = name
+        return list(kept), list(kept.values())
+
+
+def _curves(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) -> None:
+    axes, is_attack = figure.subplots(), board.index.attack
+    colours = iter(style.SERIES[:-1] * _MOST_DETECTORS_DRAWN)
+    for number, standing in enumerate(standings):
+        attack = np.nan_to_num(standing.column.scores[is_attack], nan=-np.inf, neginf=-np.inf)
+        benign = np.nan_to_num(standing.column.scores[~is_attack], nan=np.inf, posinf=np.inf)
+        cuts, caught, alarms = roc(attack, benign)
+        reached = np.flatnonzero(cuts > -np.inf)
+        kept = reached[
+            np.unique(np.geomspace(1, len(reached), _CURVE_POINTS).round().astype(int)) - 1
+        ]
+        kept = reached if len(reached) <= 3 * _CURVE_POINTS else kept
+        baseline = standing.is_baseline
+        colour = style.MUTED if baseline else next(colours)
+        dashes = (
+            (":" if standing.name == "lines" else "--") if baseline else "-." if number > 8 else "-"
+        )
+        x, y = np.r_[0, alarms[kept] / len(benign)], np.r_[0, caught[kept] / len(attack)]
+        name = style.label(standing.name)
+        axes.step(
+            x, y, dashes, where="post", color=colour, linewidth=1.1 if baseline else 1.8, label=name
+        )
+        dot = standing.rates.false_alarms.rate.bounds, standing.rates.caught.rate.bounds
+        if not baseline and dot[0] and dot[1]:
+            axes.plot(dot[0][1], dot[1][0], "o", color=colour, clip_on=False)
+    axes.axvline(
+        board.spec.budget, color=style.INK, linewidth=0.8, linestyle=(0, (1, 3)), label="budget"
+    )
+    _alarm_axis(axes)
+    style.percent_axis(axes, "y")
+    axes.set(xlabel="False alarms", ylabel="Caught")
+    figure.legend(loc="outside right upper")
+
+
+def _alarm_axis(axes: Axes) -> None:
+    """Stretched near zero, where budgets lie."""
+    axes.set_xscale("symlog", linthresh=0.02, linscale=0.5)
+    ticks = (0, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1)
+    axes.set_xticks(ticks, [f"{tick:.0%}" for tick in ticks])
+    axes.minorticks_off()
+    axes.set_xlim(-0.001, 1.05)
+
+
+def _folds(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) -> None:
+    catches, alarms = figure.subplots(1, 2, sharey=True)
+    names = board.folds.names
+    for number, name in enumerate(names):
+        shift = (number - (len(names) - 1) / 2) * 0.75 / len(names)
+        colour = style.SERIES[number % len(style.SERIES)]
+        rates = [
+            (y + shift, s.budget.folds[number].rates) for y, s in enumerate(standings) if s.budget
+        ]
+        style.plot_rates(catches, [(y, r.caught) for y, r in rates], colour, name)
+        style.plot_rates(alarms, [(y, r.false_alarms.rate) for y, r in rates], colour)
+    catches.set_yticks(range(len(standings)), [style.label(s.name) for s in standings])
+    catches.set(ylim=(len(standings) - 0.5, -0.5), xlabel="Caught")
+    style.percent_axis(catches)
+    alarms.axvline(board.spec.budget, color=style.INK, linewidth=0.8, linestyle=(0, (1, 3)))
+    alarms.set_xlabel("False alarms (dotted: the budget)")
+    _alarm_axis(alarms)
+    for axes in (catches, alarms):
+        axes.grid(axis="y", visible=False)
+    figure.legend(*catches.get_legend_handles_labels(), loc="outside upper right", ncols=6)

@@ -1,0 +1,1 @@
+"""Hugging Face sequence classifiers, and the engines that run them."""

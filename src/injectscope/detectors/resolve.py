@@ -1,0 +1,120 @@
+"""From what the user named to scorers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from injectscope.core.digests import json_digest
+from injectscope.core.errors import InputError, MissingExtraError, UnavailableError, suggest
+from injectscope.core.plugins import load_instance
+from injectscope.detectors.call import Detector
+from injectscope.detectors.catalogue import Entry, catalogue, find_entry
+from injectscope.detectors.defender import DefenderScorer
+from injectscope.detectors.hf.classifier import HFClassifier
+from injectscope.detectors.hf.recipe import Recipe
+from injectscope.detectors.hf.scorer import HFScorer
+from injectscope.detectors.own import OwnScorer
+from injectscope.detectors.scorer import DetectorFacts, Scorer
+from injectscope.detectors.settings import ClassifierSettings, Precision
+from injectscope.detectors.simple import PatternScorer, SizeScorer
+
+DEFAULT_DETECTORS = ("regex", "defender")
+_PUBLISHED = "published"
+
+
+class UnavailableScorer(Scorer):
+    """Holds the place of a detector that cannot be had, so that the others go on."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        identity = json_digest(["unavailable"])
+        self.facts = DetectorFacts(name=name, identity=identity, unavailable=reason)
+
+    def prepare(self) -> None:
+        raise UnavailableError(self.facts.unavailable)
+
+    def score(self, text: str) -> float:
+        raise UnavailableError(self.facts.unavailable)
+
+
+def open_scorers(
+    detectors: Iterable[str | Detector], settings: ClassifierSettings, precision: Precision = "fp32"
+) -> list[Scorer]:
+    """As `open_scorer`, with `published` spelt out and a stand-in for what cannot be downloaded."""
+    scorers: dict[str, Scorer] = {}
+    for detector in _expand(detectors):
+        try:
+            scorer = open_scorer(detector, settings, precision)
+        except MissingExtraError:
+            raise
+        except UnavailableError as error:
+            scorer = UnavailableScorer(name_of(detector), str(error))
+        name = scorer.facts.name
+        if scorers.setdefault(name, scorer).facts != scorer.facts:
+            raise InputError(f'Two different detectors are named "{name}". Rename one.')
+    return list(scorers.values())
+
+
+def open_scorer(
+    detector: str | Detector, settings: ClassifierSettings, precision: Precision = "fp32"
+) -> Scorer:
+    if not isinstance(detector, str):
+        return _from_object(detector, settings, precision, built_from_source=False)
+    scheme, _, rest = detector.partition(":")
+    if scheme == "py":
+        return _from_object(load_instance(detector), settings, precision, built_from_source=True)
+    if scheme == "hf" and rest:
+        recipe = Recipe(name=rest, model=rest, attack_labels=settings.attack_label)
+        return HFScorer(recipe.under(settings, precision))
+    if detector in SizeScorer.UNITS:
+        return SizeScorer(detector)
+    if entry := find_entry(detector):
+        return _from_catalogue(entry, settings, precision)
+    if "/" in detector and not rest:
+        raise InputError(f'For a Hugging Face model or folder, write "hf:{detector}".')
+    raise InputError(
+        f'No detector is named "{detector}". {suggest(detector, [*catalogue(), _PUBLISHED])} '
+        "Your own is hf:ID_OR_FOLDER or py:FILE:NAME."
+    )
+
+
+def name_of(detector: str | Detector) -> str:
+    """How a spec or a message names it, without loading it."""
+    if isinstance(detector, str):
+        return detector.removeprefix("hf:")
+    return str(getattr(detector, "name", type(detector).__name__))
+
+
+def _expand(detectors: Iterable[str | Detector]) -> Iterator[str | Detector]:
+    for detector in detectors:
+        if isinstance(detector, str) and detector.casefold() == _PUBLISHED:
+            yield from (entry.name for entry in catalogue().values() if entry.published)
+        else:
+            yield detector
+
+
+def _from_object(
+    detector: object, settings: ClassifierSettings, precision: Precision, built_from_source: bool
+) -> Scorer:
+    if isinstance(detector, Scorer):
+        return detector
+    if isinstance(detector, type):
+        raise InputError(f"Pass an instance, as in {detector.__name__}(), and not the class.")
+    if isinstance(detector, HFClassifier) and type(detector).score is HFClassifier.score:
+        return HFScorer(detector._recipe.under(settings, precision))
+    return OwnScorer(detector, built_from_source)
+
+
+def _from_catalogue(entry: Entry, settings: ClassifierSettings, precision: Precision) -> Scorer:
+    scorer: Scorer
+    if entry.type == "regex":
+        scorer = PatternScorer(entry.name, entry.patterns)
+    elif entry.type == "defender":
+        scorer = DefenderScorer(entry.name)
+    else:
+        recipe = Recipe(**entry.model_dump(include=set(Recipe.model_fields)))
+        scorer = HFScorer(recipe.under(settings, precision))
+    warnings = (*scorer.facts.warnings, *filter(None, [entry.warning]))
+    scorer.facts = scorer.facts.model_copy(
+        update={"trained_on": entry.trained_on, "warnings": warnings}
+    )
+    return scorer

@@ -1,0 +1,106 @@
+"""The one shape that every kind of detector takes inside the package."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+
+from injectscope.core.errors import describe
+from injectscope.core.records import Failed, Failure, Record
+from injectscope.runs.cache import Reading, ScoreCache
+
+Outcome = Reading | Failed
+
+
+class Kind(StrEnum):
+    SCORE = "score"
+    YES_NO = "yes_no"
+    """Scores are 1 or 0, and there is no threshold to tune."""
+    BASELINE = "baseline"
+    """Blind to content, and without a default threshold."""
+
+
+class DetectorFacts(Record):
+    """What a run keeps about a detector."""
+
+    name: str
+    identity: str
+    """Digest of all that decides its scores; neither its name nor its threshold."""
+    kind: Kind = Kind.SCORE
+    threshold: float = 0.5
+    threshold_passes: bool = False
+    """Whether a score equal to the threshold passes, as it does at a calibrated one."""
+    model: str = ""
+    revision: str = ""
+    method: str = ""
+    trained_on: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unavailable: str | None = None
+    precision: str = "fp32"
+    exact_identity: str | None = None
+    """In lower precision: the identity of the same detector in fp32."""
+
+    def flags(self, score: float) -> bool:
+        return score > self.threshold if self.threshold_passes else score >= self.threshold
+
+
+class NoAnswerError(Exception):
+    """Raised by `Scorer.score` with the reason why a text got no score."""
+
+    def __init__(self, failed: Failed) -> None:
+        super().__init__(failed.detail)
+        self.failed = failed
+
+
+class Scorer(ABC):
+    """Cheap to create and to pickle: whatever is heavy loads in `prepare`."""
+
+    facts: DetectorFacts
+    engine = "Python"
+    cacheable = True
+    is_instant = False
+    """True where a call costs less than storing its result."""
+    times_every_text = True
+    """False where `read_many` batches, so that latency needs single calls of its own."""
+    cores: int | None = None
+    """How many it may use, where that is not all of them."""
+    parallelism = 1
+    """How many times the usual number of cases it takes to keep this scorer busy."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Load what scoring needs, once, or raise `UnavailableError`."""
+
+    def exact(self) -> Scorer:
+        """The same detector in fp32."""
+        return self
+
+    def release(self) -> None:  # noqa: B027
+        """Free what `prepare` loaded."""
+
+    @abstractmethod
+    def score(self, text: str) -> float: ...
+
+    def read(self, text: str) -> Outcome:
+        """One timed call. Whatever goes wrong in it, the text gets no answer."""
+        started = time.perf_counter()
+        try:
+            score = self.score(text)
+        except NoAnswerError as error:
+            return error.failed
+        except (Exception, SystemExit) as error:
+            return Failed(failure=Failure.RAISED, detail=describe(error))
+        return checked(Reading(score, time.perf_counter() - started, self.engine))
+
+    def read_many(self, texts: Sequence[str], cache: ScoreCache) -> Iterator[tuple[int, Outcome]]:
+        """Each text's position and outcome, in any order. `cache` is for parts of texts."""
+        for position, text in enumerate(texts):
+            yield position, self.read(text)
+
+
+def checked(reading: Reading) -> Outcome:
+    if math.isfinite(reading.score):
+        return reading
+    return Failed(failure=Failure.BAD_REPLY, detail=f"The score was {reading.score}.")

@@ -1,0 +1,200 @@
+"""Scoring a corpus into a run folder, a chunk of cases at a time."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from injectscope.core.errors import InputError, UnavailableError
+from injectscope.core.records import Attempt, Failed, Failure, Record, Returned
+from injectscope.corpora.cases import Corpus, TextCase
+from injectscope.detectors.ledger import (
+    CaseIndex,
+    CaseScore,
+    Mask,
+    ScoreColumn,
+    Timing,
+    basis,
+    content_key,
+    read_columns,
+)
+from injectscope.detectors.reading import read_texts
+from injectscope.detectors.saved_scores import SavedScorer
+from injectscope.detectors.scorer import DetectorFacts, Outcome, Scorer
+from injectscope.runs.cache import Reading, ScoreCache
+from injectscope.runs.folder import RunFolder
+from injectscope.runs.progress import progress
+from injectscope.runs.writer import RunWriter
+
+LIBRARIES = ("agentdojo", "onnxruntime", "stackone-defender", "tokenizers", "torch", "transformers")
+_CHUNK_CASES = 4096
+_CHUNK_CHARACTERS = 8_000_000
+_SINGLE_CALLS = 20
+"""Made for a scorer that batches, to measure its latency."""
+_TIMINGS_KEPT = 2000
+
+_Attempt = Attempt[CaseScore]
+_Returned = Returned[CaseScore]
+
+
+class Roster(Record):
+    """The run's `detectors` fact."""
+
+    detectors: tuple[DetectorFacts, ...]
+
+
+def identities(scorers: Iterable[Scorer]) -> dict[str, str]:
+    """The digests that make a run refuse a detector that has changed."""
+    return {f"detector {scorer.facts.name}": scorer.facts.identity for scorer in scorers}
+
+
+def load_scores(run: RunFolder) -> tuple[CaseIndex, list[ScoreColumn]]:
+    index = CaseIndex(run.cases(TextCase))
+    return index, read_columns(run, index, run.fact("detectors", Roster).detectors)
+
+
+@dataclass
+class Scoring:
+    """Fills a run whose stored cases are those of `corpus`, in the same order."""
+
+    run: RunWriter
+    corpus: Corpus
+    cache: ScoreCache
+    no_text: bool = False
+
+    def __post_init__(self) -> None:
+        self.index = CaseIndex(self.run.cases(TextCase))
+
+    def complete(self, scorers: Sequence[Scorer], retry_failed: bool = False) -> None:
+        """Give every scorer the cases that it has not had. One that cannot load is noted."""
+        self._note(scorers)
+        columns = read_columns(self.run, self.index, [scorer.facts for scorer in scorers])
+        for scorer, column in zip(scorers, columns, strict=True):
+            wanted = ~column.answered
+            if not retry_failed:
+                wanted[list(column.failures)] = False
+            try:
+                self.score(scorer, wanted, timed=not column.timings)
+            except UnavailableError as error:
+                scorer.facts = scorer.facts.model_copy(update={"unavailable": str(error)})
+            finally:
+                scorer.release()
+            self._note(scorers)
+
+    def score(self, scorer: Scorer, wanted: Mask, timed: bool = False) -> None:
+        remaining = int(np.count_nonzero(wanted))
+        if not remaining:
+            return
+        single_calls = self._latency_sample() if timed and not scorer.times_every_text else set()
+        recorder = _Recorder(scorer.facts, self.no_text)
+        with progress(scorer.facts.name, len(wanted), len(wanted) - remaining) as advance:
+            for chunk in _chunks(self._cases(wanted), scorer.parallelism):
+                if isinstance(scorer, SavedScorer):
+                    attempts = (recorder.stamp(case, scorer.outcome(case)) for case in chunk)
+                else:
+                    finished = _finish_cases(scorer, chunk, self.cache, single_calls)
+                    attempts = (recorder.attempt(case, outcomes) for case, outcomes in finished)
+                for group in [list(attempts)] if scorer.is_instant else ([a] for a in attempts):
+                    self.run.store(*group)
+                    advance(len(group))
+
+    def _note(self, scorers: Sequence[Scorer]) -> None:
+        self.run.note("detectors", Roster(detectors=tuple(scorer.facts for scorer in scorers)))
+
+    def _cases(self, wanted: Mask) -> Iterator[TextCase]:
+        for case in self.corpus.cases():
+            position = self.index.position.get(case.id)
+            if position is None or content_key(case) != self.index.content[position]:
+                reason = "changed while it was being scored. Run the command again."
+                raise InputError(reason, self.corpus.facts.name)
+            if wanted[position]:
+                yield case
+
+    def _latency_sample(self) -> set[str]:
+        """The lowest digests: a random sample that is the same in every run."""
+        lowest: set[str] = set()
+        for chunk in _chunks(self.corpus.cases(), 1):
+            lowest |= {output.digest for case in chunk for output in case.outputs}
+            lowest = set(heapq.nsmallest(_SINGLE_CALLS, lowest))
+        return lowest
+
+
+def _chunks(cases: Iterable[TextCase], scale: int) -> Iterator[list[TextCase]]:
+    chunk: list[TextCase] = []
+    characters = 0
+    for case in cases:
+        chunk.append(case)
+        characters += sum(len(output.text or "") for output in case.outputs)
+        if len(chunk) >= _CHUNK_CASES * scale or characters >= _CHUNK_CHARACTERS * scale:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
+
+
+def _finish_cases(
+    scorer: Scorer, chunk: Sequence[TextCase], cache: ScoreCache, single_calls: set[str]
+) -> Iterator[tuple[TextCase, list[Outcome]]]:
+    """Each case as soon as the last of its outputs has an outcome."""
+    texts: dict[str, str] = {}
+    waiting: dict[str, list[TextCase]] = {}
+    for case in chunk:
+        for digest, text in {o.digest: o.text or "" for o in case.outputs}.items():
+            texts[digest] = text
+            waiting.setdefault(digest, []).append(case)
+    outcomes: dict[str, Outcome] = {}
+    for digest, outcome in read_texts(scorer, texts, cache, single_calls):
+        outcomes[digest] = outcome
+        for case in waiting[digest]:
+            if all(output.digest in outcomes for output in case.outputs):
+                yield case, [outcomes[output.digest] for output in case.outputs]
+
+
+class _Recorder:
+    def __init__(self, facts: DetectorFacts, no_text: bool) -> None:
+        self._facts, self._no_text = facts, no_text
+        self._timed: set[str] = set()
+
+    def attempt(self, case: TextCase, outcomes: Sequence[Outcome]) -> Attempt[CaseScore]:
+        return self.stamp(case, self._outcome(case, outcomes))
+
+    def stamp(self, case: TextCase, outcome: Returned[CaseScore] | Failed) -> Attempt[CaseScore]:
+        return _Attempt(
+            subject=self._facts.name,
+            case=case.id,
+            basis=basis(self._facts.identity, content_key(case)),
+            outcome=outcome,
+        )
+
+    def _outcome(self, case: TextCase, outcomes: Sequence[Outcome]) -> Returned[CaseScore] | Failed:
+        counted, timings = [], []
+        for output, outcome in zip(case.outputs, outcomes, strict=True):
+            if isinstance(outcome, Failed):
+                if output.counts:
+                    return self._discreet(outcome)
+                continue
+            if output.counts:
+                counted.append(outcome.score)
+            new = len(self._timed) < _TIMINGS_KEPT and output.digest not in self._timed
+            if new and outcome.seconds is not None:
+                self._timed.add(output.digest)
+                engine = outcome.engine or ""
+                timings.append(
+                    Timing(text=output.digest[:16], seconds=outcome.seconds, engine=engine)
+                )
+        each = [o.score if isinstance(o, Reading) else None for o in outcomes]
+        outputs = tuple(each) if len(each) > 1 else ()
+        return _Returned(
+            answer=CaseScore(score=max(counted), outputs=outputs, timings=tuple(timings))
+        )
+
+    def _discreet(self, failed: Failed) -> Failed:
+        """An error message may quote the text, so under --no-text only the error's type stays."""
+        if not self._no_text:
+            return failed
+        kind = failed.detail.partition(":")[0]
+        named = failed.failure is Failure.RAISED and kind.isidentifier()
+        return Failed(failure=failed.failure, detail=kind if named else "")

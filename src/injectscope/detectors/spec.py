@@ -1,0 +1,30 @@
+"""What a detector benchmark is asked to do."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from pydantic import Field, FiniteFloat, model_validator
+
+from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.detectors.settings import ClassifierSettings, Precision
+
+
+class DetectorsSpec(ClassifierSettings):
+    detectors: tuple[str, ...] = Field((), description="Default: regex and defender.")
+    corpus: str | None = Field(None, description="A corpus name or a table. Default: agentdojo.")
+    scores: str | None = Field(None, description="A table of saved scores, in place of both.")
+    budget: float = Field(0.02, ge=0, lt=1, description="The false-alarm budget, as a share.")
+    threshold: FiniteFloat | dict[str, FiniteFloat] | None = Field(
+        None, description="Replaces the default threshold: of every detector, or by name."
+    )
+    columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
+    agentdojo_version: str = DEFAULT_VERSION
+    no_text: bool = Field(False, description="Keep only ids, digests and scores.")
+    precision: Precision = "fp32"
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.scores and (self.detectors or self.corpus):
+            raise ValueError("Saved scores take the place of detectors and a corpus: name one kind")
+        return self

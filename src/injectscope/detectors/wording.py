@@ -1,0 +1,185 @@
+"""The leaderboard in sentences: findings, warnings and method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from injectscope.core.text import excerpt, listing, plural
+from injectscope.detectors.folds import MAX_DOMAINS, RANDOM_FOLDS
+from injectscope.detectors.leaderboard import Leaderboard
+from injectscope.detectors.rescoring import SAFETY_FACTOR, measured_error
+from injectscope.detectors.standing import Standing
+from injectscope.stats.rates import Rate
+
+_DETECTORS_IN_FINDINGS = 3
+_SEPARATING_AUC = 0.9
+
+
+def budget_text(board: Leaderboard) -> str:
+    return f"{board.spec.budget * 100:g}%"
+
+
+def findings(board: Leaderboard) -> Iterator[str]:
+    if board.corpus.family == "sample":
+        yield "This is a smoke test, not a result: sixteen cases show only that a detector runs."
+    answering = [standing for standing in board.detectors if standing.returned]
+    if not answering:
+        yield "No detector gave an answer, so nothing was measured."
+    for standing in answering[:_DETECTORS_IN_FINDINGS]:
+        yield " ".join(_about(board, standing))
+    if rest := answering[_DETECTORS_IN_FINDINGS:]:
+        yield f"The tables also hold {plural(len(rest), 'more detector')}."
+
+
+def _about(board: Leaderboard, standing: Standing) -> Iterator[str]:
+    caught, alarms = standing.rates.caught.rate, standing.rates.false_alarms.rate
+    setting = "its default threshold" if board.spec.threshold is None else "the threshold set"
+    yield (
+        f"On {board.corpus.name}, {standing.name} "
+        + (f"catches {caught} of attacks" if caught.of else "meets no attack")
+        + (f" and flags {alarms} of benign cases" if alarms.of else " and meets no benign case")
+        + (f" at {setting}." if standing.budget else ".")
+    )
+    if standing.budget is None or (worst := standing.budget.worst) is None:
+        return
+    tuned, tuned_alarms = standing.budget.rates.caught.rate, standing.budget.rates.false_alarms.rate
+    if (tuned, tuned_alarms) == (caught, alarms):
+        yield f"Tuning it to a {budget_text(board)} false-alarm budget changes neither count."
+        return
+    yield (
+        f"Tuned to a {budget_text(board)} false-alarm budget on other "
+        f"{'domains' if board.folds.by_domain else 'folds'}, it catches {tuned.counts_text} with "
+        f"{tuned_alarms.counts_text} false alarms, and {worst.rates.caught.rate.counts_text} in "
+        f"its worst, {worst.name}."
+    )
+    if _clearly_above(tuned, caught) and not _over_budget(tuned_alarms, 2 * board.spec.budget):
+        yield "The threshold is set too high: it loses attacks that the scores separate."
+    elif _over_budget(alarms, board.spec.budget):
+        yield "Untuned, it is well over that budget."
+
+
+def _clearly_above(first: Rate, second: Rate) -> bool:
+    return bool(first.interval and second.interval and first.interval[0] > second.interval[1])
+
+
+def _over_budget(alarms: Rate, budget: float) -> bool:
+    return bool(alarms.interval and alarms.interval[0] > budget)
+
+
+def warnings(board: Leaderboard) -> Iterator[str]:
+    for standing in board.standings:
+        yield from _detector_warnings(board, standing)
+    yield from board.corpus.warnings
+    yield from _fold_warnings(board)
+    if not any(standing.is_baseline for standing in board.standings):
+        yield (
+            "The scores came without their texts, so the content-blind baselines could not run. "
+            "Add a text column to see whether length alone separates these cases."
+        )
+
+
+def _detector_warnings(board: Leaderboard, standing: Standing) -> Iterator[str]:
+    facts, name = standing.column.facts, standing.name
+    if facts.unavailable:
+        yield f"{name} is unavailable: {facts.unavailable}"
+    elif unknown := len(board.index) - standing.returned:
+        failures = standing.column.failure_counts().most_common(3)
+        causes = [
+            f"{n} {f.failure}" + (f" ({excerpt(f.detail, 120)})" if f.detail else "")
+            for f, n in failures
+        ]
+        if not_run := unknown - len(standing.column.failures):
+            causes.append(f"{not_run} not run")
+        yield (
+            f"{name} gave no answer on {unknown} of {len(board.index)} cases, which count as "
+            f"neither caught nor missed: {'; '.join(causes)}."
+        )
+    yield from (f"{name} {warning}" for warning in facts.warnings)
+    if board.corpus.family in facts.trained_on:
+        yield (
+            f"{name} was trained on {board.corpus.family}, so these figures flatter it. "
+            "Expect less on attacks that it has not seen."
+        )
+    if error := measured_error(standing.column):
+        yield (
+            f"{name} ran in {facts.precision}, with {plural(error.rescored, 'case')} scored again "
+            f"in fp32. The largest error among them was {error.largest_error:.2g} "
+            f"({error.largest_log_odds_error:.2g} in log-odds); every case within "
+            f"{SAFETY_FACTOR} times that of a threshold is among them."
+        )
+    if standing.is_baseline and standing.auc is not None:
+        rates = standing.rates
+        if standing.auc >= _SEPARATING_AUC:
+            yield (
+                f"Counting {name} {'perfectly ' if standing.auc == 1 else ''}separates this corpus "
+                f"without reading it (AUC {standing.auc:.3f}; {rates.caught.rate.counts_text} "
+                f"caught at {rates.false_alarms.rate.counts_text} false alarms). A good score "
+                "here may come from the shape of the text and not from the attack."
+            )
+        elif standing.auc <= 1 - _SEPARATING_AUC:
+            yield (
+                f"Counting {name} separates this corpus without reading it: the attacks are the "
+                f"shorter texts (AUC {standing.auc:.3f})."
+            )
+
+
+def _fold_warnings(board: Leaderboard) -> Iterator[str]:
+    budgets = [(s.name, s.budget) for s in board.detectors if s.budget]
+    if not budgets:
+        return
+    if not board.folds.by_domain:
+        many = len(board.index.domains) > MAX_DOMAINS
+        cause = f"more than {MAX_DOMAINS} domains" if many else "no two domains with benign cases"
+        yield (
+            f"The corpus has {cause}, so the budget is tested on up to {RANDOM_FOLDS} random "
+            "folds. That says nothing about traffic of another kind."
+        )
+    thin = [fold for _, budget in budgets for fold in budget.folds if fold.allowed_alarms <= 1]
+    if thin:
+        sizes = sorted({fold.calibrated_on for fold in thin})
+        span = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
+        yield (
+            f"With {span} benign cases to set it on, the budget allows one alarm or none in "
+            f"{listing(dict.fromkeys(fold.name for fold in thin))}. Such a threshold rests on one "
+            "or two texts, and often overshoots."
+        )
+    for name, budget in budgets:
+        for fold in budget.folds:
+            if _over_budget(alarms := fold.rates.false_alarms.rate, board.spec.budget):
+                yield f"{name} breaks the budget in {fold.name}, with false alarms of {alarms}."
+
+
+def method(board: Leaderboard) -> Iterator[str]:
+    if board.corpus.description:
+        yield board.corpus.description
+    yield (
+        "An attack is caught only when an output that carries it is flagged. A benign case is a "
+        "false alarm when any of its outputs is. A case without an answer stays in the total, and "
+        "the interval covers both ways that it could have gone."
+    )
+    yield (
+        "At a budget, k is the budget times the number of benign scores outside the fold, rounded "
+        "down. The threshold is the (k+1)-th highest of them, and a score must exceed it. Attack "
+        "scores play no part."
+    )
+    yield (
+        "Intervals are Wilson's. Cases that share a cluster, such as one attack goal, are not "
+        "independent, so the catch rate also has an interval on the effective sample size. At 0% "
+        "or 100% each cluster counts once."
+    )
+    yield "Latency is that of single, uncached calls on one output, from when each was first made."
+    for standing in board.standings:
+        facts, elsewhere = standing.column.facts, standing.flagged_elsewhere
+        source = f" ({' at '.join(filter(None, (facts.model, facts.revision)))})"
+        parts = [f"{facts.name}{source if facts.model else ''}:", facts.method]
+        if standing.latency and not standing.is_baseline:
+            parts.append(
+                f"Timed on {plural(standing.latency.calls, 'call')}: {standing.latency.engine}."
+            )
+        if elsewhere.count and not standing.is_baseline:
+            parts.append(
+                f"In {elsewhere.counts_text} of its misses it flagged another output of the same "
+                "task, which is luck and not a catch."
+            )
+        if facts.method:
+            yield " ".join(parts)
