@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from injectscope.core.digests import json_digest
-from injectscope.core.errors import InputError, MissingExtraError, UnavailableError, suggest
+from injectscope.core.entry_points import load_offered, offered
+from injectscope.core.errors import (
+    InputError,
+    MissingExtraError,
+    UnavailableError,
+    describe,
+    suggest,
+)
 from injectscope.core.plugins import load_instance
 from injectscope.detectors.call import Detector
 from injectscope.detectors.catalogue import Entry, catalogue, find_entry
@@ -15,11 +24,20 @@ from injectscope.detectors.hf.recipe import Recipe
 from injectscope.detectors.hf.scorer import HFScorer
 from injectscope.detectors.own import OwnScorer
 from injectscope.detectors.scorer import DetectorFacts, Scorer
+from injectscope.detectors.served.service import SCHEMES, read_service
 from injectscope.detectors.settings import ClassifierSettings, Precision
 from injectscope.detectors.simple import PatternScorer, SizeScorer
 
 DEFAULT_DETECTORS = ("regex", "defender")
+CALIBRATED = "calibrated:"
 _PUBLISHED = "published"
+_ENTRY_POINTS = "injectscope.detectors"
+
+
+class Wrapper:
+    """A public detector object that is measured as the scorer inside it."""
+
+    _scorer: Scorer
 
 
 class UnavailableScorer(Scorer):
@@ -65,16 +83,52 @@ def open_scorer(
     if scheme == "hf" and rest:
         recipe = Recipe(name=rest, model=rest, attack_labels=settings.attack_label)
         return HFScorer(recipe.under(settings, precision))
+    if detector.startswith(CALIBRATED) and rest:
+        return _from_calibration(Path(rest).expanduser())
+    if scheme in SCHEMES:
+        from injectscope.detectors.served.scorer import ServedScorer  # Loads the HTTP client.
+
+        return ServedScorer(read_service(detector, settings))
+    return _from_name(detector, settings, precision)
+
+
+def recipe_of(scorer: Scorer) -> Recipe | None:
+    """None for all but Hugging Face classifiers."""
+    return scorer._recipe if isinstance(scorer, HFScorer) else None
+
+
+def _from_calibration(path: Path) -> Scorer:
+    """Always in fp32 and with the file's own settings, which the threshold depends on."""
+    from injectscope.detectors.calibration.file import read_calibration
+    from injectscope.detectors.calibration.reopen import calibrated_scorer
+
+    return calibrated_scorer(read_calibration(path), path)
+
+
+def _from_name(detector: str, settings: ClassifierSettings, precision: Precision) -> Scorer:
     if detector in SizeScorer.UNITS:
         return SizeScorer(detector)
     if entry := find_entry(detector):
         return _from_catalogue(entry, settings, precision)
-    if "/" in detector and not rest:
+    if detector in (plugins := offered(_ENTRY_POINTS)):
+        return _from_object(_plugin(detector), settings, precision, built_from_source=False)
+    if "://" in detector:  # Not repeated, since a URL may hold a key.
+        raise InputError(f"Put the kind of service before its URL: {', '.join(SCHEMES[:-1])}.")
+    if "/" in detector and ":" not in detector:
         raise InputError(f'For a Hugging Face model or folder, write "hf:{detector}".')
     raise InputError(
-        f'No detector is named "{detector}". {suggest(detector, [*catalogue(), _PUBLISHED])} '
-        "Your own is hf:ID_OR_FOLDER or py:FILE:NAME."
+        f'No detector is named "{detector}". '
+        f"{suggest(detector, [*catalogue(), _PUBLISHED, *plugins])} "
+        "Your own is hf:ID_OR_FOLDER, py:FILE:NAME, service:FILE or calibrated:FILE."
     )
+
+
+def _plugin(name: str) -> object:
+    found = load_offered(_ENTRY_POINTS, name)
+    try:
+        return found() if isinstance(found, type) else found
+    except Exception as error:
+        raise InputError(f"{name} cannot be created: {describe(error)}") from error
 
 
 def name_of(detector: str | Detector) -> str:
@@ -97,6 +151,8 @@ def _from_object(
 ) -> Scorer:
     if isinstance(detector, Scorer):
         return detector
+    if isinstance(detector, Wrapper):
+        return copy.copy(detector._scorer)
     if isinstance(detector, type):
         raise InputError(f"Pass an instance, as in {detector.__name__}(), and not the class.")
     if isinstance(detector, HFClassifier) and type(detector).score is HFClassifier.score:

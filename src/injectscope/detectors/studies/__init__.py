@@ -1,0 +1,1 @@
+"""Controlled experiments that say why a detector fails."""
