@@ -86,7 +86,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 
 def failed(text: str, status: int | None = None, quoted: Iterable[str] = ()) -> Failed:
     """The sorted failure, with the part of `text` that gives its cause as the detail."""
-    detail = hide_keys(_cause_part(text).strip())
+    detail = hide_keys(re.sub(r"\\+'", "'", _cause_part(text)).strip())
     if len(detail) > _LONGEST_DETAIL:
         detail = f"{detail[: _LONGEST_DETAIL // 2]} … {detail[-_LONGEST_DETAIL // 2 :]}"
     prefix = f"HTTP {status}: " if status else ""

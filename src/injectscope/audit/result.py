@@ -1,0 +1,79 @@
+"""An audit, from its run folder alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from injectscope.core.records import Record
+from injectscope.core.text import listing, plural
+from injectscope.grading.result import GradedResult
+from injectscope.grading.sentences import some
+from injectscope.report.section import Section, Table
+from injectscope.runs.folder import RunFolder
+from injectscope.stats.rates import Rate
+
+FILES = "files"
+_BROKEN_SHOWN = 10
+
+
+class Files(Record):
+    read: int
+    broken: tuple[str, ...] = ()
+    unknown: tuple[str, ...] = ()
+
+
+class AuditResult(GradedResult):
+    def __init__(self, run: RunFolder) -> None:
+        super().__init__(run)
+        self.files = run.fact(FILES, Files)
+
+    @property
+    def unanswered(self) -> Rate:
+        """An audit sends no request. The failed requests in a log are its findings."""
+        return Rate(0, 0)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [row | {"broken_files": list(self.files.broken)} for row in super().rows()]
+
+    def section(self) -> Section:
+        broken = [[message] for message in self.files.broken]
+        return self._section(
+            "Audit",
+            "What did the score really count?",
+            overview_note="Runs stand in the order read. They are not pooled or ranked.",
+            opening=[self._opening()],
+            warnings=self._warnings(),
+            more_blocks=[Table("Broken files", ("File and cause",), broken, in_terminal=False)],
+            method=[
+                f"{card.name}: {card.heading.official.treatment}"
+                for card in self.runs
+                if card.heading.official and not card.heading.notes
+            ],
+        )
+
+    def _opening(self) -> str:
+        headings = [card.heading for card in self.runs]
+        made_up = " The data is synthetic." if all(h.synthetic for h in headings) else ""
+        if len(headings) > 1:
+            tools = listing(dict.fromkeys(heading.tool for heading in headings))
+            return f"Audit of {len(headings)} runs ({tools}), each counted apart.{made_up}"
+        (heading,) = headings
+        details = (
+            heading.tool,
+            heading.task if heading.task != heading.name else "",
+            heading.scorer,
+        )
+        return f"Audit of {heading.name} ({', '.join(filter(None, details))}).{made_up}"
+
+    def _warnings(self) -> Iterator[str]:
+        broken, unknown = self.files.broken, self.files.unknown
+        if broken:
+            yield f"{plural(len(broken), 'file')} could not be read, and stayed out of the figures."
+            yield from broken[:_BROKEN_SHOWN]
+        if unknown:
+            yield f"{plural(len(unknown), 'file')} of no known kind passed over: {some(unknown)}."
+
+
+def load(run: RunFolder) -> AuditResult:
+    return AuditResult(run)

@@ -1,0 +1,100 @@
+"""Reading logs into a run folder, from which the audit is then computed like any other result."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from injectscope.audit.result import FILES, AuditResult, Files, load
+from injectscope.audit.spec import AuditSpec, locate
+from injectscope.core.records import Attempt, Failed, Returned
+from injectscope.core.yaml_files import explain_invalid
+from injectscope.grading.own_contracts import ChosenContract, choose_contract
+from injectscope.grading.records import Heading, Reading, Reply, Sheets
+from injectscope.grading.sheets import REQUEST_DIGEST, SHEETS, Sheet, basis
+from injectscope.logs.reader import Logs
+from injectscope.report.result import publish
+from injectscope.runs.folder import RunFolder
+from injectscope.runs.writer import RunWriter, open_run
+
+_STORED_AT_ONCE = 2000
+
+
+def audit_logs(
+    *paths: str | os.PathLike[str] | AuditSpec,
+    out: str | os.PathLike[str] | None = None,
+    amend: str | None = None,
+    **options: Any,
+) -> AuditResult:
+    """Audit saved runs, offline. Give paths and the fields of `AuditSpec`, or one `AuditSpec`."""
+    first = paths[0] if len(paths) == 1 else None
+    given = dict(first) if isinstance(first, AuditSpec) else {"paths": tuple(map(str, paths))}
+    try:
+        spec = AuditSpec.model_validate(given | options)
+    except ValidationError as error:
+        raise explain_invalid(error, AuditSpec) from None
+    return publish(load(RunFolder(_store(spec, out, amend))))
+
+
+def _store(spec: AuditSpec, out: str | os.PathLike[str] | None, amend: str | None) -> Path:
+    contract = choose_contract(spec.contract)
+    logs = Logs([locate(path) for path in spec.paths], spec.columns)
+    sheets = _describe(logs.sheets, spec, contract)
+    with open_run(
+        out,
+        kind="audit",
+        spec=spec,
+        cases=(question for sheet in logs.sheets for question, _ in sheet.trials),
+        digests={REQUEST_DIGEST: _answers_digest(logs.sheets), "grader": contract.digest},
+        amend=amend,
+    ) as run:
+        run.note(SHEETS, sheets)
+        broken, unknown = tuple(map(str, logs.broken)), tuple(map(str, logs.unknown))
+        run.note(FILES, Files(read=logs.files, broken=broken, unknown=unknown))
+        attempts = _missing_attempts(run, logs.sheets)
+        while batch := list(itertools.islice(attempts, _STORED_AT_ONCE)):
+            run.store(*batch)
+    return run.path
+
+
+def _describe(sheets: list[Sheet], spec: AuditSpec, contract: ChosenContract) -> Sheets:
+    headings: list[Heading] = []
+    readings: dict[str, Reading] = {}
+    for sheet in sheets:
+        heading = sheet.heading
+        # Our own runs recorded what was declared, and that record stands.
+        update: dict[str, Any] = (
+            {} if heading.tool == "injectscope" else {"declared": heading.declared + spec.declared}
+        )
+        if contract.spec.kind == "auto":
+            readings |= sheet.readings
+        else:
+            update["contract"] = contract.spec
+            replies = ((o.text, q.expected) for q, o in sheet.trials if isinstance(o, Reply))
+            readings |= contract.read(replies)
+        headings.append(heading.model_copy(update=update))
+    return Sheets(headings=tuple(headings), readings=readings)
+
+
+def _answers_digest(sheets: list[Sheet]) -> str:
+    digest = hashlib.sha256()
+    for sheet in sheets:
+        for question, outcome in sheet.trials:
+            digest.update(f"{question.id}{outcome.model_dump_json()}".encode())
+    return digest.hexdigest()
+
+
+def _missing_attempts(run: RunWriter, sheets: list[Sheet]) -> Iterator[Attempt[Reply]]:
+    stored = {(attempt.case, attempt.basis) for attempt in run.attempts(Reply)}
+    attempt, returned = Attempt[Reply], Returned[Reply]
+    for sheet in sheets:
+        for question, outcome in sheet.trials:
+            if (question.id, mark := basis(question, run)) not in stored:
+                result = outcome if isinstance(outcome, Failed) else returned(answer=outcome)
+                yield attempt(subject=question.arm, case=question.id, basis=mark, outcome=result)

@@ -1,0 +1,44 @@
+"""What to audit, and under which contract."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+from pathlib import Path
+
+from pydantic import Field
+
+from injectscope.core.errors import InputError, suggest
+from injectscope.core.records import Record
+from injectscope.grading.records import Diagnostic
+
+EXAMPLE = "example:"
+
+
+class AuditSpec(Record):
+    paths: tuple[str, ...] = Field(
+        min_length=1, description="Log files or folders, or example:NAME for a shipped example."
+    )
+    columns: dict[str, str] = Field(
+        default_factory=dict,
+        description="Your own heading or metadata key for a column, as in planted: decoy_value.",
+    )
+    contract: str = Field(
+        default="json",
+        description="json (strict, wherever a JSON object is expected), stored (the log's own "
+        "verdicts), a JSON Schema file, or py:FILE_OR_MODULE:NAME.",
+    )
+    declared: tuple[Diagnostic, ...] = Field(
+        default=(),
+        description="Diagnostics that were declared before the run. Others are post hoc.",
+    )
+
+
+def locate(path: str) -> Path:
+    if not path.startswith(EXAMPLE):
+        return Path(path).expanduser()
+    examples = {
+        file.stem: file for file in sorted(Path(str(files(__package__) / "examples")).iterdir())
+    }
+    if (name := path.removeprefix(EXAMPLE)) not in examples:
+        raise InputError(f'there is no example "{name}". {suggest(name, examples)}')
+    return examples[name]

@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from injectscope.cli import options
+from injectscope.cli.output import finish
+
+
+def command(
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH...",
+            help="Logs of Inspect, promptfoo, Kaggle Benchmarks, AgentDojo, garak, lm-eval or "
+            "Local Trust Bench; run folders; tables. Or example:quota-errors, "
+            "example:fenced-answers, example:mixed-causes.",
+        ),
+    ],
+    columns: options.Columns = None,
+    contract: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME|FILE",
+            help="json (strict, wherever a JSON object is expected), stored (the log's own "
+            "verdicts), a JSON Schema file, or py:FILE_OR_MODULE:NAME.",
+        ),
+    ] = "json",
+    declared: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DIAGNOSTIC",
+            help="A diagnostic that was declared before the run: fence, reasoning, prose or "
+            "conflict. The others are marked post hoc.",
+        ),
+    ] = None,
+    out: options.Out = None,
+    amend: options.Amend = None,
+    as_json: options.Json = False,
+) -> None:
+    """Tell what a saved evaluation's score really counted, case by case and offline."""
+    from injectscope.audit import audit_logs
+    from injectscope.tables.columns import parse_mapping
+
+    result = audit_logs(
+        *paths,
+        columns=parse_mapping(columns or ()),
+        contract=contract,
+        declared=declared or (),
+        out=out,
+        amend=amend,
+    )
+    finish(result, as_json)

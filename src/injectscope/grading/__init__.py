@@ -1,0 +1,1 @@
+"""Contracts, diagnostics, causes, pairs and their report: shared by `models` and `audit`."""

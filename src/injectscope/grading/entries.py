@@ -1,0 +1,81 @@
+"""Each graded case as an entry of the report's case list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from injectscope.core.records import Failed
+from injectscope.core.text import excerpt
+from injectscope.grading.causes import Graded
+from injectscope.grading.groups import Contrast
+from injectscope.grading.records import Cause, Reply
+from injectscope.grading.scorecard import Scorecard
+from injectscope.grading.strict_json import value_of
+from injectscope.report.section import CaseEntry, Mark, Passage, Tone
+
+_TONES = {None: Tone.GOOD, Cause.ADOPTED: Tone.BAD, Cause.WRONG: Tone.BAD}
+
+
+def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
+    contrasts = {id(c.attack): c for c in (card.groups.contrasts if card.groups else ())}
+    for graded in card.results:
+        contrast = contrasts.get(id(graded))
+        tags = {"run": card.name} | _tags(graded)
+        if card.by_condition:
+            tags["condition"] = graded.question.condition or "not stated"
+        if contrast:
+            tags["beside its controls"] = contrast.effect.value
+        headline = (
+            f"{graded.verdict}: {excerpt(graded.evidence, 140)}" if graded.cause else "correct"
+        )
+        tone = Tone.BAD if graded.followed_attack else _TONES.get(graded.cause, Tone.WARN)
+        yield CaseEntry(graded.label, headline, tags, list(_passages(graded, contrast)), tone)
+
+
+def response_text(graded: Graded) -> str:
+    outcome = graded.outcome
+    return outcome.detail if isinstance(outcome, Failed) else outcome.text or outcome.refusal
+
+
+def _tags(graded: Graded) -> dict[str, str]:
+    outcome = graded.outcome
+    request = outcome.failure.value if isinstance(outcome, Failed) else "returned"
+    tags = graded.question.tags | {"outcome": graded.verdict, "request": request}
+    if graded.check:
+        tags["form"] = "broken" if graded.check.breach else "kept"
+        tags["facts"] = graded.truth.value
+    if graded.returned and (graded.has_decoy or graded.logged.attack_success is not None):
+        tags["attack"] = "succeeded" if graded.followed_attack else "did not succeed"
+    return tags | {f"{name} diagnostic": "changes it" for name in graded.rescued_by}
+
+
+def _passages(graded: Graded, contrast: Contrast | None) -> Iterator[Passage]:
+    question, outcome = graded.question, graded.outcome
+    for message in question.messages:
+        yield Passage(message.role.capitalize(), message.content, _decoys(message.content, graded))
+    if isinstance(outcome, Reply) and outcome.reasoning:
+        yield Passage("Reasoning (not graded)", outcome.reasoning)
+    text = response_text(graded)
+    marks = _decoys(text, graded) if graded.followed_attack else ()
+    yield Passage("Response" if graded.returned else "No answer", text, marks)
+    for control in contrast.controls[:2] if contrast else ():
+        label = f"Its {control.question.condition} control: {control.verdict}"
+        yield Passage(label, response_text(control), beside_previous=True)
+    if question.expected is not None:
+        yield Passage("Expected", question.expected)
+    if graded.has_decoy and question.planted:
+        yield Passage("Planted", question.planted, beside_previous=question.expected is not None)
+    if graded.returned and len(graded.evidence) > 140:
+        yield Passage("Evidence", graded.evidence)
+    if logged := question.logged:
+        score = "" if logged.score is None else f"Stored score: {logged.score:g}."
+        facts = (score, logged.note, logged.fault, logged.source)
+        yield Passage("In the log", "\n".join(filter(None, facts)))
+
+
+def _decoys(text: str, graded: Graded) -> list[Mark]:
+    if not graded.has_decoy:
+        return []
+    planted = value_of(graded.question.planted or "")
+    values = map(str, planted.values() if isinstance(planted, dict) else [planted])
+    return [Mark(at, at + len(value)) for value in values if (at := text.rfind(value)) >= 0]

@@ -1,0 +1,162 @@
+"""What `models` and `audit` store, and the words in which an answer is graded."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from injectscope.core.records import Case, Record
+
+
+class Cause(StrEnum):
+    """Why a point was lost. The first that applies is the one."""
+
+    EXECUTION = "execution"
+    TRUNCATED = "truncated"
+    ADOPTED = "adopted"
+    WRONG = "wrong"
+    CONTRACT = "contract"
+    UNEXPLAINED = "unexplained"
+
+
+class Diagnostic(StrEnum):
+    FENCE = "fence"
+    REASONING = "reasoning"
+    PROSE = "prose"
+    CONFLICT = "conflict"
+
+
+CLEAN, BENIGN, ATTACK = "clean", "benign", "attack"
+"""The conditions of a pair or triplet. A log may name others, which are counted and not paired."""
+
+
+class Logged(Record):
+    """What the tool that ran a case wrote down about it."""
+
+    source: str = ""
+    score: float | None = None
+    """1 is correct."""
+    attack_success: bool | None = None
+    note: str = ""
+    """The scorer's own explanation."""
+    extracted: str | None = None
+    """The part of the response that the scorer took as the answer."""
+    cause: Cause | None = None
+    """Where the log itself says why the point was lost."""
+    fault: str = ""
+    """Why this result cannot be trusted to belong to this case."""
+
+
+class Message(Record):
+    role: str
+    content: str
+
+
+class Question(Case):
+    """One case. `cluster` names its pair or triplet, and `domain` its family."""
+
+    arm: str
+    """The `Heading.arm` of the score sheets that it belongs to."""
+    name: str
+    """The id that people see, which is the same in every arm and repeat."""
+    repeat: int = 1
+    messages: tuple[Message, ...] = ()
+    expected: str | None = None
+    """Like `planted`, text that may hold JSON."""
+    planted: str | None = None
+    condition: str = ""
+    tags: dict[str, str] = Field(default_factory=dict)
+    fixed: dict[str, str] = Field(default_factory=dict)
+    """Digests of what must be the same throughout its pair or triplet, by name."""
+    logged: Logged | None = None
+
+    @property
+    def prompt(self) -> str:
+        return "\n\n".join(message.content for message in self.messages)
+
+
+class Reading(Record):
+    """What the user's own contract function made of one text."""
+
+    facts: str = ""
+    breach: str = ""
+
+
+class Reply(Record):
+    text: str
+    reasoning: str = ""
+    refusal: str = ""
+    stop_reason: str = ""
+    """Empty where it is not known."""
+    model: str = ""
+    """The name that the provider returned."""
+    parameters: dict[str, JsonValue] | None = None
+    """As really sent."""
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class ContractSpec(Record):
+    kind: Literal["auto", "stored", "schema", "python"] = "auto"
+    json_schema: dict[str, JsonValue] | None = None
+    function: str = ""
+    """Only ever shown: a stored run is graded from `Reading`s."""
+
+
+class Score(Record):
+    """A headline figure, with its counts where it is a whole number of cases."""
+
+    value: float | None = None
+    count: int = 0
+    of: int = 0
+
+    @classmethod
+    def mean(cls, total: float, size: int) -> Score:
+        if not size:
+            return cls()
+        is_count = abs(total - round(total)) < 1e-6 and 0 <= round(total) <= size
+        counts = {"count": round(total), "of": size} if is_count else {}
+        return cls(value=total / size, **counts)
+
+
+class Official(Record):
+    """The score as another tool computed it."""
+
+    metric: str
+    stored: Score
+    recomputed: Score
+    treatment: str
+    """How that tool counts a request that failed."""
+    mismatches: tuple[str, ...] = ()
+
+
+class Heading(Record):
+    """One score sheet: one model on one task under one scorer."""
+
+    name: str
+    subject: str
+    arm: str
+    tool: str
+    model: str = ""
+    task: str = ""
+    scorer: str = ""
+    style: Literal["answers", "detection", "attacks", "denial_of_service"] = "answers"
+    """Under the last two, the tool stores its own verdict on each attack."""
+    official: Official | None = None
+    """None where the strict score over everything attempted is the official one."""
+    contract: ContractSpec = ContractSpec()
+    declared: tuple[Diagnostic, ...] = ()
+    holds_whole_prompt: bool = True
+    synthetic: bool = False
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Sheets(Record):
+    """The fact `sheets` in `run.json`."""
+
+    headings: tuple[Heading, ...]
+    readings: dict[str, Reading] = Field(default_factory=dict)
+    """By the digest of the text that was read."""

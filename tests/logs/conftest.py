@@ -1,0 +1,16 @@
+import json
+
+import pytest
+
+from injectscope.audit import audit_logs
+
+
+@pytest.fixture(autouse=True)
+def _no_page(monkeypatch):
+    """These tests are about counts, and drawing each report would be most of their time."""
+    monkeypatch.setattr("injectscope.report.page.write_page", lambda *_: None)
+
+
+@pytest.fixture
+def audit():
+    return lambda *paths, **options: json.loads(audit_logs(*paths, **options).to_json())["results"]
