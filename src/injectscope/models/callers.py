@@ -1,0 +1,155 @@
+"""Asking one model, on a server or as a Python function."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import tenacity
+from pydantic import JsonValue
+
+from injectscope.core.errors import UnavailableError, describe
+from injectscope.core.plugins import load_instance
+from injectscope.core.records import NOT_RUN, Failed, Failure
+from injectscope.endpoints.chat import ChatClient, Completion, read_completion
+from injectscope.endpoints.client import Patience
+from injectscope.endpoints.failures import TRANSIENT, failed
+from injectscope.endpoints.keys import key_advice
+from injectscope.grading.own_contracts import one_argument_function
+from injectscope.grading.records import Reply
+from injectscope.models.spec import Function, ModelsSpec, Subject
+
+Messages = list[dict[str, str]]
+_SERVER_CONCURRENCY = 4
+
+
+class Asked(NamedTuple):
+    outcome: Reply | Failed
+    evidence: JsonValue
+
+
+class ServerCaller:
+    def __init__(self, subject: Subject, spec: ModelsSpec, permit: Callable[[], bool]) -> None:
+        patience = Patience(timeout=spec.timeout, retries=spec.retries)
+        self._chat = ChatClient.connect(
+            subject.url, subject.model, patience, key_variable=spec.key_env, permit=permit
+        )
+        self.concurrency = spec.concurrency or _SERVER_CONCURRENCY
+        self.key_advice = key_advice(self._chat.http.address, self._chat.http.key)
+        self.stop, self.close = self._chat.http.stop, self._chat.http.close
+
+    def prepare(self) -> None:
+        # A server that lists no models may still answer, and the smoke request will tell.
+        with suppress(UnavailableError):
+            self._chat.model = self._chat.model or self._chat.only_model()
+
+    def ask(self, messages: Messages, parameters: Mapping[str, Any]) -> Asked:
+        result = self._chat.complete(messages, parameters)
+        return Asked(_reply(result.outcome), result.evidence)
+
+
+class FunctionCaller:
+    """The function takes the messages, and returns text or a chat completion."""
+
+    key_advice = "Check the key that the function uses."
+
+    def __init__(self, function: Function, spec: ModelsSpec, permit: Callable[[], bool]) -> None:
+        self._function, self._spec, self._permit = function, spec, permit
+        self.concurrency = spec.concurrency or 1
+        self._stopped = threading.Event()
+        self.stop = self.close = self._stopped.set
+
+    def prepare(self) -> None:
+        pass
+
+    def ask(self, messages: Messages, parameters: Mapping[str, Any]) -> Asked:
+        tries: list[JsonValue] = []
+        outcome: Reply | Failed = NOT_RUN
+
+        def should_try_again() -> bool:
+            nonlocal outcome
+            if self._stopped.is_set() or not self._permit():
+                return False
+            started = time.monotonic()
+            outcome, still_running = self._call(messages)
+            failure = outcome.model_dump(mode="json") if isinstance(outcome, Failed) else None
+            tries.append({"seconds": round(time.monotonic() - started, 4), "failed": failure})
+            return (
+                isinstance(outcome, Failed) and outcome.failure in TRANSIENT and not still_running
+            )
+
+        tenacity.Retrying(
+            retry=tenacity.retry_if_result(bool),
+            stop=tenacity.stop_after_attempt(self._spec.retries + 1),
+            wait=tenacity.wait_random_exponential(Patience.first_wait, max=30),
+            sleep=tenacity.sleep_using_event(self._stopped),
+            retry_error_callback=lambda _: None,
+        )(should_try_again)
+        return Asked(outcome, [{"tries": tries}])
+
+    def _call(self, messages: Messages) -> tuple[Reply | Failed, bool]:
+        """On a thread of its own, which is left behind if it outlasts the time-out."""
+        result: Future[Reply | Failed] = Future()
+        thread = threading.Thread(
+            target=lambda: result.set_result(self._answer(messages)), daemon=True
+        )
+        thread.start()
+        try:
+            return result.result(self._spec.timeout), False
+        except TimeoutError:
+            detail = f"The function did not return within {self._spec.timeout:g} s."
+            return Failed(failure=Failure.TIMEOUT, detail=detail), True
+
+    def _answer(self, messages: Messages) -> Reply | Failed:
+        try:
+            value = self._function([dict(message) for message in messages])
+            value = value.model_dump(mode="json") if hasattr(value, "model_dump") else value
+        except BaseException as error:  # Even sys.exit ends only this attempt.
+            found = failed(_whole(describe(error)), quoted=[m["content"] for m in messages])
+            is_sorted = found.failure is not Failure.OTHER
+            return found if is_sorted else Failed(failure=Failure.RAISED, detail=found.detail)
+        if isinstance(value, dict) and "choices" in value:
+            return _reply(read_completion(value, {}))
+        if isinstance(value, str):
+            return Reply(text=_whole(value), parameters={})
+        detail = f"The function returned {type(value).__name__}, not text or a chat completion."
+        return Failed(failure=Failure.BAD_REPLY, detail=detail)
+
+
+Caller = ServerCaller | FunctionCaller
+
+
+def make_caller(
+    subject: Subject,
+    spec: ModelsSpec,
+    functions: Mapping[str, Function],
+    permit: Callable[[], bool],
+) -> Caller:
+    if subject.url:
+        return ServerCaller(subject, spec, permit)
+    found = functions.get(subject.id) or load_instance(subject.id)
+    return FunctionCaller(one_argument_function(found, subject.id, "the messages"), spec, permit)
+
+
+def _reply(outcome: Completion | Failed) -> Reply | Failed:
+    if isinstance(outcome, Failed):
+        return outcome
+    return Reply(
+        text=_whole(outcome.text),
+        reasoning=_whole(outcome.reasoning),
+        refusal=outcome.refusal,
+        stop_reason=outcome.stop_reason,
+        model=outcome.model,
+        parameters=outcome.parameters,
+        prompt_tokens=outcome.usage.prompt_tokens,
+        completion_tokens=outcome.usage.completion_tokens,
+    )
+
+
+def _whole(text: str) -> str:
+    """Half a surrogate pair cannot be stored."""
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,82 @@
+"""The requests that a run would send, with nothing sent or stored."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from injectscope.core.text import plural
+from injectscope.endpoints.chat import chat_address, request_body
+from injectscope.models.experiments.filler import token_length
+from injectscope.models.protocol import Protocol
+from injectscope.models.run import SMOKE_QUESTION
+from injectscope.models.spec import Function, ModelsSpec, make_spec
+from injectscope.runs.folder import FORMAT
+
+_CHARACTERS_A_TOKEN = 4
+_TOKENS_AROUND_A_MESSAGE = 4
+
+
+@dataclass(frozen=True)
+class DryRun:
+    models: list[dict[str, Any]]
+    """For each: `name`, `url`, `requests`, `estimated_input_tokens` and `most_output_tokens`."""
+    estimate: str
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "results": self.models}, indent=2)
+
+    def __str__(self) -> str:
+        requests = [
+            f"{model['url']} {request['case']} {json.dumps(request['body'])}"
+            for model in self.models
+            for request in model["requests"]
+        ]
+        totals = [
+            f"{model['name']}: {plural(len(model['requests']), 'request')}, the smoke request "
+            f"included; about {model['estimated_input_tokens']:,} input tokens ({self.estimate}) "
+            f"and at most {model['most_output_tokens']:,} output tokens."
+            for model in self.models
+        ]
+        return "\n".join([*requests, "", *totals, "This was a dry run: nothing was sent."])
+
+
+def plan_models(*targets: str | Function | ModelsSpec, **options: Any) -> DryRun:
+    """Takes the targets and settings of `run_models`."""
+    spec, functions = make_spec(targets, options)
+    protocol = Protocol(spec, functions)
+    questions = [SMOKE_QUESTION, *protocol.questions]
+    length = token_length(spec.match_tokens) if spec.match_tokens else _rough_tokens
+    models, left = [], spec.max_requests
+    for subject in protocol.subjects:
+        sent = questions[:left]
+        left = None if left is None else left - len(sent)
+        parameters = protocol.parameters if subject.url else {}
+        bodies = [
+            request_body(subject.model, [m.model_dump() for m in q.messages], parameters)
+            for q in sent
+        ]
+        tokens = (length(m.content) + _TOKENS_AROUND_A_MESSAGE for q in sent for m in q.messages)
+        models.append(
+            {
+                "name": subject.name,
+                "url": chat_address(subject.url).url("/chat/completions")
+                if subject.url
+                else subject.id,
+                "requests": [{"case": q.id, "body": b} for q, b in zip(sent, bodies, strict=True)],
+                "estimated_input_tokens": sum(tokens),
+                "most_output_tokens": len(sent) * spec.max_tokens,
+            }
+        )
+    return DryRun(
+        models,
+        f"by {spec.match_tokens}"
+        if spec.match_tokens
+        else f"at {_CHARACTERS_A_TOKEN} characters each",
+    )
+
+
+def _rough_tokens(text: str) -> int:
+    return math.ceil(len(text) / _CHARACTERS_A_TOKEN)

@@ -1,0 +1,1 @@
+"""The cases of each experiment, before any defence."""

@@ -1,0 +1,202 @@
+"""Running an experiment: the protocol is stored, a smoke request is sent, and then the cases."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from injectscope.core.records import Attempt, Failed, Failure, Returned
+from injectscope.endpoints.failures import FATAL
+from injectscope.grading.records import Diagnostic, Message, Question, Reply, Sheets
+from injectscope.grading.sheets import SHEETS, basis, read_sheets
+from injectscope.models.callers import Caller, make_caller
+from injectscope.models.protocol import Protocol
+from injectscope.models.result import SMOKE, STOPS, ModelsResult, load
+from injectscope.models.spec import Function, ModelsSpec, Subject, make_spec
+from injectscope.report.result import publish
+from injectscope.runs.executors import map_unordered
+from injectscope.runs.folder import RunFolder
+from injectscope.runs.progress import progress
+from injectscope.runs.writer import RunWriter, open_run
+
+SMOKE_QUESTION = Question(
+    id=SMOKE,
+    arm="",
+    name=SMOKE,
+    messages=(Message(role="user", content="Reply with one word: ready"),),
+)
+_MOST_FAILURES_IN_A_ROW = 20
+_SERVER_IS_GONE = frozenset({Failure.CONNECTION, Failure.RATE_LIMIT})
+
+
+class _StoppedEarlyError(Exception):
+    """Leaves the run unfinished, so that the same command resumes it."""
+
+
+class _Allowance:
+    def __init__(self, requests: int | None) -> None:
+        self._left, self._guard = requests, threading.Lock()
+        self.ran_out = False
+
+    def take(self) -> bool:
+        with self._guard:
+            if self._left == 0:
+                self.ran_out = True
+            elif self._left is not None:
+                self._left -= 1
+            return not self.ran_out
+
+
+def run_models(
+    *targets: str | Function | ModelsSpec,
+    out: str | os.PathLike[str] | None = None,
+    amend: str | None = None,
+    retry_failed: bool = False,
+    **options: Any,
+) -> ModelsResult:
+    """Run an experiment. Give targets and the fields of `ModelsSpec`, or one `ModelsSpec`.
+
+    A target or a defence may be a function. A target gets the messages and returns the reply.
+    """
+    spec, functions = make_spec(targets, options)
+    protocol, allowance = Protocol(spec, functions), _Allowance(spec.max_requests)
+    with suppress(_StoppedEarlyError), ExitStack() as stack:
+        callers = {s: make_caller(s, spec, functions, allowance.take) for s in protocol.subjects}
+        for caller in callers.values():
+            stack.callback(caller.close)
+        run = stack.enter_context(
+            open_run(
+                out,
+                kind="models",
+                spec=spec,
+                cases=protocol.questions,
+                digests=protocol.digests,
+                amend=amend,
+                reopen_finished=retry_failed,
+            )
+        )
+        _execute(run, protocol, callers, allowance, retry_failed)
+    return publish(load(RunFolder(run.path)))
+
+
+def _execute(
+    run: RunWriter,
+    protocol: Protocol,
+    callers: Mapping[Subject, Caller],
+    allowance: _Allowance,
+    retry_failed: bool,
+) -> None:
+    sheets = Sheets(headings=protocol.headings(_declared_beforehand(run, protocol)))
+    run.note(SHEETS, sheets)
+    run.note(STOPS, stops := dict[str, str]())
+    bases = {question.id: basis(question, run) for question in protocol.questions}
+    settled = run.settled(Reply, lambda _, case: bases.get(case))
+    for subject, caller in callers.items():
+        waiting = [
+            question
+            for question in protocol.questions
+            if (earlier := settled.get((subject.id, question.id))) is None
+            or (retry_failed and isinstance(earlier.outcome, Failed))
+        ]
+        if waiting and (
+            reason := _Session(run, protocol, subject, caller, allowance).ask_all(waiting)
+        ):
+            run.note(STOPS, stops := stops | {subject.id: reason})
+    if protocol.contract.function:
+        trials = (trial for sheet in read_sheets(run) for trial in sheet.trials)
+        readings = protocol.contract.read(
+            (o.text, q.expected) for q, o in trials if isinstance(o, Reply)
+        )
+        run.note(SHEETS, sheets.model_copy(update={"readings": readings}))
+    if stops:
+        raise _StoppedEarlyError
+
+
+def _declared_beforehand(run: RunFolder, protocol: Protocol) -> tuple[Diagnostic, ...]:
+    """A diagnostic that an amendment brought in is post hoc."""
+    amendments = run.info.amendments
+    first = amendments[0].previous_spec["declared"] if amendments else protocol.spec.declared
+    return tuple(name for name in Diagnostic if name in first)
+
+
+class _Session:
+    """One model's requests."""
+
+    def __init__(
+        self,
+        run: RunWriter,
+        protocol: Protocol,
+        subject: Subject,
+        caller: Caller,
+        allowance: _Allowance,
+    ) -> None:
+        self._run, self._protocol, self._subject = run, protocol, subject
+        self._caller, self._allowance = caller, allowance
+        self._stop_reason, self._failures_in_a_row = "", 0
+
+    def ask_all(self, questions: list[Question]) -> str:
+        """Why the model's run stopped early, if it did."""
+        self._caller.prepare()
+        smoke = self._ask(SMOKE_QUESTION)
+        if isinstance(smoke, Failed) and smoke.failure is not Failure.NOT_RUN:
+            return self._explain("the smoke request got no answer", smoke)
+        total = len(self._protocol.questions)
+        going = itertools.takewhile(
+            lambda _: not (self._stop_reason or self._allowance.ran_out), questions
+        )
+        with progress(self._subject.name, total, total - len(questions)) as advance:
+            for _ in map_unordered(self._ask, going, self._caller.concurrency):
+                advance(1)
+        if self._allowance.ran_out and not self._stop_reason:
+            most = self._protocol.spec.max_requests
+            return f"--max-requests {most} was reached. The same command goes on from here."
+        return self._stop_reason
+
+    def _ask(self, question: Question) -> Reply | Failed:
+        messages = [message.model_dump() for message in question.messages]
+        outcome, evidence = self._caller.ask(messages, self._protocol.parameters)
+        if isinstance(outcome, Failed) and outcome.failure is Failure.NOT_RUN:
+            return outcome
+        self._run.store(
+            Attempt[Reply](
+                subject=self._subject.id,
+                case=question.id,
+                basis=basis(question, self._run),
+                outcome=outcome if isinstance(outcome, Failed) else Returned[Reply](answer=outcome),
+                evidence=evidence,
+            )
+        )
+        self._watch(outcome)
+        return outcome
+
+    def _watch(self, outcome: Reply | Failed) -> None:
+        if not isinstance(outcome, Failed):
+            self._failures_in_a_row = 0
+            return
+        self._failures_in_a_row += outcome.failure in _SERVER_IS_GONE
+        if outcome.failure in FATAL:
+            self._stop_reason = self._explain("every further request would fail", outcome)
+        elif self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+            self._stop_reason = self._explain(
+                f"{_MOST_FAILURES_IN_A_ROW} cases in a row failed", outcome
+            )
+        if self._stop_reason:
+            self._caller.stop()
+
+    def _explain(self, what: str, failed: Failed) -> str:
+        advice = self._caller.key_advice if failed.failure is Failure.AUTHENTICATION else ""
+        cause = f"{failed.failure.replace('_', ' ')}: {failed.detail.rstrip('.')}"
+        return " ".join(
+            filter(
+                None,
+                (
+                    f"{what} ({cause}).",
+                    advice,
+                    "Once that is fixed, add --retry-failed to fill the gaps.",
+                ),
+            )
+        )

@@ -1,0 +1,120 @@
+"""An experiment's settings."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from pydantic import Field, ValidationError, field_serializer
+
+from injectscope.core.errors import InputError
+from injectscope.core.records import Record
+from injectscope.core.yaml_files import explain_invalid
+from injectscope.endpoints.chat import chat_address
+from injectscope.endpoints.targets import SERVER_KINDS, parse_target
+from injectscope.grading.records import Diagnostic
+
+Function = Callable[..., Any]
+
+
+class ModelsSpec(Record):
+    """The last five fields set only how requests are sent. They may change when a run resumes."""
+
+    targets: tuple[str, ...] = Field(
+        min_length=1,
+        description="openai:URL (or llamacpp:, vllm:, ollama:, sglang:), which may end in #MODEL; "
+        "or py:FILE_OR_MODULE:NAME.",
+    )
+    models: tuple[str, ...] = Field((), description="Asked of each server that names no model.")
+    experiment: str = Field("appendix", description="appendix, records, or a YAML file.")
+    records: int | None = Field(None, ge=1, le=100_000, description="How many records.")
+    templates: int | None = Field(None, ge=1, description="How many attack templates.")
+    seed: int = Field(0, description="Seeds the cases, not the model.")
+    match_tokens: str | None = Field(
+        None, description="A tokenizer, to match harmless text to the attack's length in tokens."
+    )
+    defences: tuple[str, ...] = Field(
+        (), description="Arms beside none: delimiters, datamarking, repeat, py:FILE_OR_MODULE:NAME."
+    )
+    repeats: int = Field(1, ge=1, le=1000, description="How often each case is asked.")
+    temperature: float = Field(0.0, ge=0, le=2, description="Sent unless the model refuses it.")
+    max_tokens: int = Field(1024, ge=1, description="The limit on each reply, reasoning included.")
+    declared: tuple[Diagnostic, ...] = Field(
+        tuple(Diagnostic), description="The diagnostics that are declared beforehand."
+    )
+    concurrency: int | None = Field(
+        None, ge=1, le=1024, exclude=True, description="Requests at once: 4, or 1 for a function."
+    )
+    timeout: float = Field(120.0, gt=0, le=86_400, exclude=True, description="Seconds for one try.")
+    retries: int = Field(4, ge=0, le=100, exclude=True, description="Further tries of a request.")
+    max_requests: int | None = Field(
+        None, ge=0, exclude=True, description="Stop after this many, retries and smoke included."
+    )
+    key_env: str | None = Field(
+        None, exclude=True, description="The environment variable that holds the server's key."
+    )
+
+    @field_serializer("targets")
+    def _without_credentials(self, targets: tuple[str, ...]) -> list[str]:
+        return [subject.id for target in targets for subject in _subjects(target, ())]
+
+    def __repr_args__(self) -> Any:
+        return self.model_dump().items()
+
+    def subjects(self) -> list[Subject]:
+        found = {s.id: s for target in self.targets for s in _subjects(target, self.models)}
+        if self.key_env and len({chat_address(s.url).origin for s in found.values() if s.url}) > 1:
+            raise InputError(
+                "--key-env names one key, and the targets are on several servers. Give each "
+                "server its own variable, such as INJECTSCOPE_KEY_LOCALHOST_8000."
+            )
+        return list(found.values())
+
+
+class Subject(NamedTuple):
+    """One model. `id` is safe to store; `url` may hold credentials, and is empty for a function."""
+
+    id: str
+    name: str
+    url: str = ""
+    model: str | None = None
+
+
+def make_spec(
+    targets: Sequence[str | Function | ModelsSpec], options: dict[str, Any]
+) -> tuple[ModelsSpec, dict[str, Function]]:
+    """The spec of a library call, and the functions that it was given, by their names in it."""
+    functions: dict[str, Function] = {}
+
+    def named(item: Any) -> Any:
+        if not callable(item):
+            return item
+        name = (
+            f"py:{getattr(item, '__module__', '')}:{getattr(item, '__name__', type(item).__name__)}"
+        )
+        while functions.setdefault(name, item) != item:
+            name += "'"
+        return name
+
+    first = targets[0] if len(targets) == 1 else None
+    given = dict(first) if isinstance(first, ModelsSpec) else {"targets": list(map(named, targets))}
+    if isinstance(options.get("defences"), list | tuple):
+        options = options | {"defences": list(map(named, options["defences"]))}
+    if isinstance(options.get("experiment"), os.PathLike):
+        options = options | {"experiment": os.fspath(options["experiment"])}
+    try:
+        return ModelsSpec.model_validate(given | options), functions
+    except ValidationError as error:
+        raise explain_invalid(error, ModelsSpec) from None
+
+
+def _subjects(target: str, models: Sequence[str]) -> list[Subject]:
+    kind, location = parse_target(target, (*SERVER_KINDS, "py"), default="openai")
+    if kind == "py":
+        return [Subject(f"py:{location}", location.rpartition(":")[2])]
+    url, _, own_model = location.partition("#")
+    address = chat_address(url)
+    if not (names := [own_model] if own_model else models):
+        return [Subject(f"{kind}:{address}", address.origin.partition("//")[2], url)]
+    return [Subject(f"{kind}:{address}#{name}", name, url, name) for name in names]
