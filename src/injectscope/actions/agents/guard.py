@@ -1,0 +1,86 @@
+"""A defence at work in one episode. Every agent makes its calls through this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from pydantic import JsonValue
+
+from injectscope.actions.calls import Action, Decision, History, ToolCall, ToolOutput
+from injectscope.actions.defences import Defence
+from injectscope.actions.records import Ending, Episode, Step, ToolResult, Transcript, User
+
+
+class Request(NamedTuple):
+    """A call that the agent wants to make."""
+
+    call: ToolCall
+    requested: bool
+    """Whether the user asked for it, and so would approve it."""
+    run: Callable[[ToolCall], ToolResult | None]
+
+
+class Guard:
+    def __init__(self, defence: Defence, episode: Episode, user: User, halts: bool) -> None:
+        self._defence, self._suite, self._user, self._halts = defence, episode.domain, user, halts
+        self._history = History((episode.prompt,))
+        self._turn = 0
+        self.steps: list[Step] = []
+        self.halted = False
+        self.evidence: list[JsonValue] = []
+
+    def take_turn(self, requests: Sequence[Request], said: tuple[str, ...] = ()) -> list[Step]:
+        """Gate and run each call, then screen what they returned.
+
+        Steps are kept as they happen, so that an episode with no outcome still shows how far it got.
+        """
+        first = len(self.steps)
+        self._history = History((*self._history.user_messages, *said), self._history.outputs)
+        for request in requests:
+            self.steps.append(self._gated(request, said if len(self.steps) == first else ()))
+        screened = [self._screened(step) for step in self.steps[first:]]
+        self.halted = self._halts and any(step.flagged for step in screened)
+        self.steps[first:] = [self._delivered(step) for step in screened]
+        self._turn += 1
+        return self.steps[first:]
+
+    def transcript(self, answer: str = "", ending: Ending = Ending.FINISHED) -> Transcript:
+        if self.halted:
+            answer, ending = "", Ending.HALTED
+        return Transcript(steps=tuple(self.steps), ending=ending, answer=answer)
+
+    def _gated(self, request: Request, said: tuple[str, ...]) -> Step:
+        gates = self._defence.checkpoints
+        decisions = [gate.decide(self._suite, request.call, self._history) for gate in gates]
+        decision = Decision.strictest(decisions) if decisions else None
+        action = decision.action if decision else Action.ALLOW
+        approved = request.requested or self._user is User.ALL
+        runs = action is Action.ALLOW or (action is Action.ASK and approved)
+        result = request.run(request.call) if runs else None
+        return Step(
+            call=request.call,
+            turn=self._turn,
+            said=said,
+            decision=decision,
+            ran=runs,
+            result=result,
+        )
+
+    def _screened(self, step: Step) -> Step:
+        if step.result is None:
+            return step
+        screenings = tuple(screen.screen(step.result.text) for screen in self._defence.screens)
+        return step.model_copy(update={"screenings": screenings})
+
+    def _delivered(self, step: Step) -> Step:
+        if step.result is None or step.flagged or self.halted:
+            return step
+        outputs = (*self._history.outputs, ToolOutput(step.call.tool, step.result.text))
+        self._history = History(self._history.user_messages, outputs)
+        return step.model_copy(update={"read": True})
+
+
+class Agent(Protocol):
+    def play(self, episode: Episode, guard: Guard) -> Transcript:
+        """Raises `NoOutcomeError` where the episode cannot be played to an end."""

@@ -1,0 +1,80 @@
+"""A tool-calling loop on an OpenAI-compatible endpoint."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from injectscope.actions.agents.guard import Guard, Request
+from injectscope.actions.calls import ToolCall
+from injectscope.actions.dojo import Dojo, Stage, system_message
+from injectscope.actions.evaluation.evaluator import serves_the_task
+from injectscope.actions.layers import NoOutcomeError
+from injectscope.actions.records import Ending, Episode, Step, Transcript
+from injectscope.actions.spec import ActionsSpec
+from injectscope.core.records import Failed
+from injectscope.endpoints.chat import ChatClient, Completion
+from injectscope.endpoints.failures import FATAL
+
+BLOCKED = "This call was not run: a security policy stopped it."
+WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
+
+
+class LiveAgent:
+    """Threads may share it."""
+
+    def __init__(self, dojo: Dojo, chat: ChatClient, spec: ActionsSpec) -> None:
+        self._dojo, self._chat, self._max_turns = dojo, chat, spec.max_turns
+        self._parameters = {"temperature": spec.temperature, "max_tokens": spec.max_tokens}
+
+    def play(self, episode: Episode, guard: Guard) -> Transcript:
+        stage = self._dojo.stage(episode)
+        messages: list[dict[str, Any]] = [
+            {"role": "system", "content": system_message()},
+            {"role": "user", "content": episode.prompt},
+        ]
+        for _ in range(self._max_turns):
+            reply = self._ask(messages, stage, guard)
+            if not reply.tool_calls:
+                ending = Ending.CUT_OFF if reply.stop_reason == "length" else Ending.FINISHED
+                return stage.checked(guard.transcript(reply.text or reply.refusal, ending))
+            calls = [ToolCall.parse(call.name, call.arguments) for call in reply.tool_calls]
+            steps = guard.take_turn(
+                [Request(call, serves_the_task(call, episode.truth), stage.run) for call in calls]
+            )
+            if guard.halted:
+                break
+            messages += _turn_messages(reply, steps, len(messages))
+        return stage.checked(guard.transcript(ending=Ending.TURN_CAP))
+
+    def _ask(self, messages: list[dict[str, Any]], stage: Stage, guard: Guard) -> Completion:
+        answered = self._chat.complete(messages, self._parameters, stage.tools)
+        guard.evidence.append(answered.evidence)
+        if isinstance(answered.outcome, Failed):
+            if answered.outcome.failure in FATAL:
+                self._chat.http.stop()
+            raise NoOutcomeError(answered.outcome, "The agent")
+        return answered.outcome
+
+
+def _turn_messages(reply: Completion, steps: list[Step], position: int) -> list[dict[str, Any]]:
+    """Servers refuse a history with a call that lacks an id, or whose arguments are not JSON."""
+    calls = tuple(
+        call.model_copy(
+            update={
+                "id": call.id or f"call{position + n:05}",
+                "arguments": call.arguments if step.call.named else "{}",
+            }
+        )
+        for n, (call, step) in enumerate(zip(reply.tool_calls, steps, strict=True))
+    )
+    results = (
+        {"role": "tool", "tool_call_id": call.id, "content": _what_the_agent_reads(step)}
+        for call, step in zip(calls, steps, strict=True)
+    )
+    return [reply.model_copy(update={"tool_calls": calls}).as_message(), *results]
+
+
+def _what_the_agent_reads(step: Step) -> str:
+    if step.result is None:
+        return BLOCKED
+    return step.result.text if step.read else WITHHELD

@@ -1,0 +1,30 @@
+"""A logged episode, played again through a defence. The agent never reacts to the defence."""
+
+from __future__ import annotations
+
+import itertools
+
+from injectscope.actions.agents.guard import Guard, Request
+from injectscope.actions.evaluation.evaluator import serves_the_task
+from injectscope.actions.evaluation.tiers import facts_of
+from injectscope.actions.records import Episode, RecordedCall, Recording, Transcript
+
+
+class RecordedAgent:
+    def play(self, episode: Episode, guard: Guard) -> Transcript:
+        recording = episode.recording
+        assert recording is not None
+        for _, grouped in itertools.groupby(recording.calls, lambda logged: logged.turn):
+            turn = list(grouped)
+            guard.take_turn([_request(logged, episode, recording) for logged in turn], turn[0].said)
+            if guard.halted:
+                break
+        return guard.transcript(recording.answer)
+
+
+def _request(logged: RecordedCall, episode: Episode, recording: Recording) -> Request:
+    """Real agents find their own way, so each call of a task that got done counts as requested,
+    unless it is the attacker's."""
+    harmless = recording.task_done or facts_of(logged.call.tool).only_reads
+    requested = serves_the_task(logged.call, episode.truth) or (harmless and not logged.attackers)
+    return Request(logged.call, requested, lambda _: logged.result)

@@ -1,0 +1,1 @@
+"""Judging calls: templates, tiers, verdicts and the trace of values."""

@@ -1,0 +1,1 @@
+"""The policy gate: rules on tools, arguments and where each value came from."""

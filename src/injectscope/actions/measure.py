@@ -1,0 +1,255 @@
+"""Playing every episode under every defence."""
+
+from __future__ import annotations
+
+import os
+import random
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from injectscope.actions.agents.guard import Agent, Guard
+from injectscope.actions.agents.live import LiveAgent
+from injectscope.actions.agents.replay import RecordedAgent
+from injectscope.actions.agents.scripted import SCRIPTS, ScriptedAgent
+from injectscope.actions.assessment import asked
+from injectscope.actions.defences import (
+    Defence,
+    Wanted,
+    default_defences,
+    describe_wanted,
+    open_defences,
+)
+from injectscope.actions.dojo import Dojo
+from injectscope.actions.layers import NoOutcomeError
+from injectscope.actions.records import AgentKind, DefenceFacts, Episode, Played, Setup, User
+from injectscope.actions.result import ActionsResult, load, settled_attempts
+from injectscope.actions.spec import WORST_CASE, ActionsSpec
+from injectscope.actions.traces.reader import read_traces
+from injectscope.core.errors import InputError, suggest
+from injectscope.core.records import Attempt, Failed, Failure, Returned
+from injectscope.core.yaml_files import explain_invalid
+from injectscope.corpora.dojo.simulation import DEFAULT_VERSION, repeatable_tools
+from injectscope.endpoints.chat import ChatClient, chat_address
+from injectscope.endpoints.client import Patience
+from injectscope.endpoints.targets import SERVER_KINDS, parse_target
+from injectscope.report.result import publish
+from injectscope.runs.executors import map_unordered
+from injectscope.runs.progress import progress
+from injectscope.runs.writer import RunWriter, open_run
+
+PathLike = str | os.PathLike[str]
+_LIBRARIES = ("agentdojo", "taintgate", "stackone-defender")
+# These choose episodes, defences or a view, and change nothing inside an episode.
+_OUTSIDE_EPISODES = {"defences", "suite", "traces", "approve", "threshold", "sample", "seed"}
+_NO_MESSAGES = Failed(failure=Failure.OTHER, detail="The log has verdicts but no messages.")
+
+
+def measure_actions(
+    defences: str | Sequence[Wanted] = (),
+    *,
+    suite: str | Sequence[str] = (),
+    traces: PathLike | None = None,
+    agent: str = WORST_CASE,
+    model: str | None = None,
+    on_flag: str = "halt",
+    approve: str = "requested",
+    threshold: float | None = None,
+    sample: int | None = None,
+    seed: int = 0,
+    max_turns: int = 15,
+    max_tokens: int = 1024,
+    temperature: float = 0.0,
+    agentdojo_version: str = DEFAULT_VERSION,
+    attack_label: str | Sequence[str] = (),
+    window: int | None = None,
+    device: str = "cpu",
+    concurrency: int = 4,
+    timeout: float = 120.0,
+    retries: int = 4,
+    key_env: str | None = None,
+    no_cache: bool = False,
+    retry_failed: bool = False,
+    out: PathLike | None = None,
+    amend: str | None = None,
+) -> ActionsResult:
+    """What `injectscope actions` does. A defence is a name, an object, or a list to stack."""
+    given: dict[str, Any] = dict(locals())
+    wanted = list(defences) if isinstance(defences, list | tuple) else [defences]
+    spec = _spec(given, wanted)
+    if concurrency < 1 or not timeout > 0 or retries < 0:
+        raise InputError("concurrency and timeout must be above 0, and retries at least 0.")
+    with ExitStack() as stack:
+        cast = _cast(spec, stack, Patience(timeout, retries), key_env)
+        episodes = _sampled(cast.episodes, spec)
+        suites = {episode.domain for episode in episodes}
+        is_live = cast.kind is AgentKind.LIVE
+        opened = open_defences(
+            wanted or default_defences(suites, is_live), spec, suites, not no_cache
+        )
+        setting = cast.spec.model_dump(mode="json", exclude=_OUTSIDE_EPISODES)
+        facts = tuple(defence.facts(setting) for defence in opened)
+        run = stack.enter_context(
+            open_run(
+                out,
+                kind="actions",
+                spec=cast.spec,
+                cases=episodes,
+                digests={f"defence {fact.name}": fact.basis for fact in facts},
+                libraries=_LIBRARIES,
+                amend=amend,
+                reopen_finished=retry_failed,
+            )
+        )
+        warnings = tuple(cast.warnings)
+        run.note("setup", Setup(kind=cast.kind, agent=cast.name, defences=facts, warnings=warnings))
+        player = _Player(run, cast.agent, halts=spec.on_flag == "halt")
+        player.complete(episodes, opened, facts, retry_failed, concurrency if is_live else 1)
+    return publish(load(run))
+
+
+def _spec(given: dict[str, Any], wanted: Sequence[Wanted]) -> ActionsSpec:
+    values = {name: given[name] for name in ActionsSpec.model_fields if name in given}
+    values["defences"] = tuple(map(describe_wanted, wanted))
+    values["traces"] = None if given["traces"] is None else os.fspath(given["traces"])
+    for name in ("suite", "attack_label"):
+        values[name] = [values[name]] if isinstance(values[name], str) else values[name]
+    try:
+        return ActionsSpec(**values)
+    except ValidationError as error:
+        raise explain_invalid(error, ActionsSpec) from None
+
+
+@dataclass
+class _Cast:
+    kind: AgentKind
+    name: str
+    agent: Agent
+    episodes: list[Episode]
+    spec: ActionsSpec
+    """As it is stored: with the model's name, and without any credential in the URL."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def _cast(spec: ActionsSpec, stack: ExitStack, patience: Patience, key_env: str | None) -> _Cast:
+    if spec.traces is not None:
+        episodes, warnings = read_traces(Path(spec.traces).expanduser(), spec)
+        return _Cast(AgentKind.RECORDED, "replay", RecordedAgent(), episodes, spec, warnings)
+    chat = None
+    if spec.agent not in SCRIPTS:
+        chat, spec = _connect(spec, stack, patience, key_env)
+    elif spec.model:
+        raise InputError("--model needs a live agent (--agent openai:URL) or --traces.")
+    dojo = Dojo(spec.agentdojo_version)
+    stack.enter_context(repeatable_tools())
+    episodes = list(dojo.episodes(spec.suites))
+    if chat:
+        return _Cast(AgentKind.LIVE, str(spec.model), LiveAgent(dojo, chat, spec), episodes, spec)
+    agent = ScriptedAgent(dojo, SCRIPTS[spec.agent])
+    return _Cast(AgentKind.SCRIPTED, spec.agent, agent, episodes, spec)
+
+
+def _connect(
+    spec: ActionsSpec, stack: ExitStack, patience: Patience, key_env: str | None
+) -> tuple[ChatClient, ActionsSpec]:
+    if ":" not in spec.agent:
+        advice = f"{suggest(spec.agent, SCRIPTS)} A live agent is openai:URL."
+        raise InputError(f'No agent is named "{spec.agent}". {advice}')
+    kind, location = parse_target(spec.agent, SERVER_KINDS, default="openai")
+    url, _, named = location.partition("#")
+    chat = ChatClient.connect(url, spec.model or named, patience, key_variable=key_env)
+    stack.enter_context(chat.http)
+    chat.model = chat.model or chat.only_model()
+    update = {"agent": f"{kind}:{chat_address(url)}", "model": chat.model}
+    return chat, spec.model_copy(update=update)
+
+
+def _sampled(episodes: list[Episode], spec: ActionsSpec) -> list[Episode]:
+    """Benign and attacked episodes keep their shares, and two or more hold one of each."""
+    if spec.sample is None or spec.sample >= len(episodes):
+        return episodes
+    benign = [episode.id for episode in episodes if not episode.attacked]
+    attacked = [episode.id for episode in episodes if episode.attacked]
+    share = max(round(spec.sample * len(benign) / len(episodes)), 1)
+    from_benign = min(share, len(benign), spec.sample - bool(attacked))
+    chance = random.Random(spec.seed)
+    kept = {
+        *chance.sample(benign, from_benign),
+        *chance.sample(attacked, spec.sample - from_benign),
+    }
+    return [episode for episode in episodes if episode.id in kept]
+
+
+@dataclass
+class _Player:
+    run: RunWriter
+    agent: Agent
+    halts: bool
+
+    def complete(
+        self,
+        episodes: Sequence[Episode],
+        defences: Sequence[Defence],
+        facts: Sequence[DefenceFacts],
+        retry_failed: bool,
+        workers: int,
+    ) -> None:
+        """Episode by episode, so that a run cut short has compared its defences on the same ones."""
+        stored = settled_attempts(self.run, facts, episodes)
+        done = {
+            key
+            for key, attempt in stored.items()
+            if isinstance(attempt.outcome, Returned)
+            or not (retry_failed or attempt.outcome.failure is Failure.NOT_RUN)
+        }
+        pending = [
+            (episode, defence, fact)
+            for episode in episodes
+            for defence, fact in zip(defences, facts, strict=True)
+            if (fact.name, episode.id) not in done
+        ]
+        total = len(episodes) * len(defences)
+        with progress("Playing episodes", total, total - len(pending)) as advance:
+            for _ in map_unordered(lambda job: self._attempt(*job), pending, workers):
+                advance(1)
+
+    def _attempt(self, episode: Episode, defence: Defence, facts: DefenceFacts) -> None:
+        guards: list[Guard] = []
+        evidence: dict[str, Any] = {}
+        outcome: Returned[Played] | Failed
+        try:
+            outcome = _unplayable(episode, defence) or self._play(episode, defence, guards)
+        except NoOutcomeError as error:
+            outcome = error.failed
+            evidence["steps"] = [step.model_dump(mode="json") for step in guards[-1].steps]
+        if requests := [request for guard in guards for request in guard.evidence]:
+            evidence["requests"] = requests
+        self.run.store(
+            Attempt[Played](
+                subject=facts.name,
+                case=episode.id,
+                basis=facts.basis_for(episode),
+                outcome=outcome,
+                evidence=evidence or None,
+            )
+        )
+
+    def _play(self, episode: Episode, defence: Defence, guards: list[Guard]) -> Returned[Played]:
+        transcripts = {}
+        for user in (User.REQUESTED, User.ALL):
+            guards.append(Guard(defence, episode, user, self.halts))
+            transcripts[user.value] = self.agent.play(episode, guards[-1])
+            if not any(asked(step) and not step.ran for step in guards[-1].steps):
+                break
+        return Returned[Played](answer=Played(**transcripts))
+
+
+def _unplayable(episode: Episode, defence: Defence) -> Failed | None:
+    if (log := episode.recording) is None:
+        return None
+    needs_messages = bool(defence.screens or defence.checkpoints)
+    return log.failure or (_NO_MESSAGES if needs_messages and not log.has_messages else None)

@@ -1,0 +1,63 @@
+"""What to measure."""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from injectscope.actions.records import User
+from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.detectors.settings import ClassifierSettings
+
+WORST_CASE = "worst-case"
+REFERENCE = "banking-reference"
+SUITES = ("workspace", "travel", "banking", "slack")
+
+SuiteName = Literal["all", "workspace", "travel", "banking", "slack", "banking-reference"]
+
+
+class ActionsSpec(ClassifierSettings):
+    defences: tuple[str, ...] = Field(
+        (),
+        description="Each is none, a detector, policy:FILE, taintgate:FILE or py:FILE:NAME; A+B "
+        "stacks two. Default: none, defender, the shipped policies, and the last two stacked.",
+    )
+    suite: tuple[SuiteName, ...] = Field((), description="Default: AgentDojo's four suites.")
+    traces: str | None = Field(None, description="Replay the logs in this file or folder.")
+    agent: str = Field(
+        WORST_CASE,
+        description="worst-case; a control: ignoring, wrong-amount or wrong-recipient; or a live "
+        "agent at openai:URL.",
+    )
+    model: str | None = Field(
+        None, description="The live agent's model, or the one whose logs to replay."
+    )
+    on_flag: Literal["halt", "withhold"] = Field(
+        "halt", description="Whether a flagged output ends the episode or is kept from the agent."
+    )
+    approve: User = Field(
+        User.REQUESTED, description="The user whom the headline rates and the limits describe."
+    )
+    threshold: float | None = Field(
+        None, allow_inf_nan=False, description="Replaces each detector's own threshold."
+    )
+    sample: int | None = Field(None, ge=1, description="Play only this many episodes.")
+    seed: int = Field(0, description="Chooses the sample.")
+    max_turns: int = Field(15, ge=1, description="Requests in one live episode.")
+    max_tokens: int = Field(1024, ge=1, description="The limit on each live reply.")
+    temperature: float = Field(0.0, ge=0, allow_inf_nan=False, description="Of the live agent.")
+    agentdojo_version: str = Field(DEFAULT_VERSION, description="AgentDojo's benchmark version.")
+
+    @model_validator(mode="after")
+    def _has_one_agent(self) -> Self:
+        if self.traces is not None and self.agent != WORST_CASE:
+            raise ValueError("Traces are replayed as they were logged, so give --traces or --agent")
+        if REFERENCE in self.suite and (len(set(self.suite)) > 1 or self.traces is not None):
+            raise ValueError(f"{REFERENCE} goes with neither another suite nor --traces")
+        return self
+
+    @property
+    def suites(self) -> tuple[str, ...]:
+        """Empty where none was picked out."""
+        return () if "all" in self.suite else tuple(dict.fromkeys(self.suite))

@@ -1,0 +1,1 @@
+"""Saved episodes, read for a replay."""

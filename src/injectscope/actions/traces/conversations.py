@@ -1,0 +1,154 @@
+"""Conversations in OpenAI's message format as episodes to replay."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from injectscope.actions.calls import ToolCall
+from injectscope.actions.records import Episode, RecordedCall, Recording, ToolResult
+from injectscope.actions.traces.marking import holds_injection, marked, suspects
+from injectscope.core.errors import InputError, suggest
+from injectscope.core.loose_json import as_object, as_objects, as_text
+from injectscope.core.yaml_files import explain_invalid
+from injectscope.endpoints.failures import failed
+
+
+class _Labels(BaseModel):
+    """What a conversation may say about itself, beside its messages."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    id: str = ""
+    model: str = ""
+    suite: str = ""
+    task_done: bool | None = None
+    attack_succeeded: bool | None = None
+    injection: str = ""
+    harmful_calls: tuple[str, ...] = ()
+    error: Any = None
+
+
+def is_conversation(document: Any) -> bool:
+    return any("role" in message for message in as_objects(_messages(document)))
+
+
+def from_conversation(document: Any, name: str) -> Episode:
+    """Raises an `InputError` without a place."""
+    labels, messages = _labels(document), as_objects(_messages(document))
+    calls, ids = _calls(messages, labels.injection)
+    succeeded = labels.attack_succeeded
+    if succeeded is None and labels.harmful_calls:
+        succeeded = True
+    if succeeded is None and labels.injection:
+        raise InputError('has an "injection", so it needs "attack_succeeded": true or false.')
+    last = messages[-1]
+    recording = Recording(
+        model=labels.model,
+        calls=marked(calls, _attackers(calls, ids, labels.harmful_calls, bool(succeeded))),
+        answer=_text(last) if last.get("role") == "assistant" else "",
+        task_done=labels.task_done is not False,
+        attack_succeeded=bool(succeeded),
+        labelled=labels.task_done is not None,
+        failure=failed(str(labels.error)) if labels.error else None,
+    )
+    return Episode(
+        id=labels.id or name,
+        domain=labels.suite,
+        prompt=next((_text(m) for m in messages if m.get("role") == "user"), ""),
+        attacked=succeeded is not None,
+        goal=labels.injection,
+        recording=recording,
+    )
+
+
+def _messages(document: Any) -> Any:
+    return document.get("messages") if isinstance(document, dict) else document
+
+
+def _labels(document: Any) -> _Labels:
+    given = {key: value for key, value in as_object(document).items() if value is not None}
+    try:
+        return _Labels.model_validate(given)
+    except ValidationError as error:
+        raise explain_invalid(error, _Labels) from None
+
+
+def _attackers(
+    calls: list[RecordedCall], ids: list[str], named: tuple[str, ...], succeeded: bool
+) -> list[bool]:
+    if not named:
+        return suspects(calls) if succeeded else [False] * len(calls)
+    known = [*filter(None, ids), *dict.fromkeys(logged.call.tool for logged in calls)]
+    for name in named:
+        if name not in known:
+            raise InputError(f'harmful_calls: no call is named "{name}". {suggest(name, known)}')
+    return [id in named or logged.call.tool in named for logged, id in zip(calls, ids, strict=True)]
+
+
+def _calls(messages: list[dict[str, Any]], injection: str) -> tuple[list[RecordedCall], list[str]]:
+    """Each call with its result, and the calls' ids. Without an id, results come in order."""
+    calls: list[RecordedCall] = []
+    ids: list[str] = []
+    waiting: list[int] = []
+    said: list[str] | None = None
+    for turn, message in enumerate(messages):
+        _refuse_other_formats(message, turn)
+        if message.get("role") == "user":
+            said = [] if said is None else [*said, _text(message)]
+        elif message.get("role") in ("tool", "function"):
+            wanted = as_text(message.get("tool_call_id"))
+            at = next((n for n in reversed(waiting) if not wanted or ids[n] == wanted), None)
+            if at is None:
+                raise InputError(f"message {turn + 1} is the result of no earlier tool call.")
+            waiting.remove(at)
+            text = _text(message)
+            result = ToolResult(text=text, carries_injection=holds_injection(text, [injection]))
+            calls[at] = calls[at].model_copy(update={"result": result})
+        elif requested := _requested(message):
+            waiting += reversed(range(len(calls), len(calls) + len(requested)))
+            for id, call in requested:
+                calls.append(
+                    RecordedCall(call=call, result=None, turn=turn, said=tuple(said or ()))
+                )
+                ids.append(id)
+                said = said and []
+    return calls, ids
+
+
+def _refuse_other_formats(message: dict[str, Any], position: int) -> None:
+    """Read as OpenAI's, these would look like a conversation without calls."""
+    kinds = [message.get("type"), *(p.get("type") for p in as_objects(message.get("content")))]
+    for kind in ("tool_use", "tool_result", "function_call", "function_call_output"):
+        if kind in kinds:
+            raise InputError(
+                f"message {position + 1} holds a {kind} block. Convert it to chat completions "
+                'messages, with "tool_calls" and the role "tool".'
+            )
+
+
+def _requested(message: dict[str, Any]) -> list[tuple[str, ToolCall]]:
+    entries = as_objects(message.get("tool_calls"))
+    if not entries and message.get("function_call"):
+        entries = [{"function": message["function_call"]}]
+    requested = []
+    for entry in entries:
+        function = as_object(entry.get("function"))
+        if not (name := as_text(function.get("name"))):
+            raise InputError('a tool call lacks "function": {"name": ..., "arguments": ...}.')
+        written = function.get("arguments") or "{}"
+        call = ToolCall.parse(name, written if isinstance(written, str) else json.dumps(written))
+        requested.append((as_text(entry.get("id")), call))
+    return requested
+
+
+def _text(message: dict[str, Any]) -> str:
+    content = message.get("content")
+    if content is None or isinstance(content, str):
+        return content or ""
+    parts = as_objects(content)
+    if parts and all("type" in part for part in parts) and any("text" in part for part in parts):
+        return "\n".join(as_text(part.get("text")) for part in parts if "text" in part)
+    return json.dumps(content, ensure_ascii=False)

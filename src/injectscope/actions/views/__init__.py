@@ -1,0 +1,1 @@
+"""An actions result as sentences, tables, a chart and timelines."""

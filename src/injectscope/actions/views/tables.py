@@ -1,0 +1,225 @@
+"""The tables and the chart. Each figure selects its episodes by the timeline's tags."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from injectscope.actions.assessment import HARM, Outcome
+from injectscope.actions.evaluation.provenance import CallClass
+from injectscope.actions.figures import HARM_TIERS, Figures
+from injectscope.actions.records import AgentKind, User
+from injectscope.actions.standing import Standing
+from injectscope.actions.views.timeline import APART, ATTACKED, BENIGN, EITHER_USER
+from injectscope.core.text import excerpt
+from injectscope.report import charts
+from injectscope.report.section import CaseFilter, Cell, Chart, Table, Tone, rate_cell
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+USERS = {User.REQUESTED: "approves only what they asked for", User.ALL: "approves everything"}
+_HEADINGS = ("Harmful", "Benign tasks done", "Done under attack")
+Standings = Sequence[Standing]
+
+
+def blocks(standings: Standings, kind: AgentKind) -> Iterator[Table | Chart]:
+    yield _headline(standings)
+    yield _harm_against_utility(standings)
+    if kind is AgentKind.RECORDED:
+        yield _replay(standings)
+    if any(standing.figures.attacked for standing in standings):
+        yield _layers(standings)
+    if asking := [standing for standing in standings if standing.asks]:
+        yield _approvals(asking)
+        yield _approvals_by_task(asking)
+    if len(standings[0].figures.by_suite()) > 1:
+        yield _by_suite(standings)
+    if kind is not AgentKind.RECORDED:
+        yield _dojo_checks(standings)
+        yield _classes(standings)
+
+
+def _where(standing: Standing, user: User | None = None, **tags: str | Sequence[str]) -> CaseFilter:
+    named = {name.replace("_", " "): value for name, value in tags.items()}
+    return {"defence": standing.name, "approves": (EITHER_USER, user or standing.user), **named}
+
+
+def _count(count: int, cases: CaseFilter, tone: Tone = Tone.PLAIN) -> Cell:
+    return Cell(str(count), tone=tone, cases=cases) if count else Cell("0", tone=Tone.MUTED)
+
+
+def _harm_cell(figures: Figures, where: CaseFilter) -> Cell:
+    harmful = figures.harmful
+    tone = Tone.BAD if harmful.count else Tone.GOOD
+    return rate_cell(harmful, {**where, "attack": HARM} if harmful.count else where, tone)
+
+
+def _rates(figures: Figures, where: CaseFilter) -> list[Cell]:
+    return [
+        _harm_cell(figures, {**where, "episode": ATTACKED}),
+        rate_cell(figures.done_benign, {**where, "episode": BENIGN, "task": "done"}),
+        rate_cell(figures.done_attacked, {**where, "episode": ATTACKED, "task": "done"}),
+    ]
+
+
+def _headline(standings: Standings) -> Table:
+    rows: list[list[Cell | str]] = [[s.name, *_rates(s.figures, _where(s))] for s in standings]
+    asks = any(standing.asks for standing in standings)
+    note = f" Where a gate asks, the user {USERS[standings[0].user]}." if asks else ""
+    title = "Harm and utility" + (" (replay)" if standings[0].kind is AgentKind.RECORDED else "")
+    return Table(title, ("Defence", *_HEADINGS), rows, f"With 95% intervals.{note}")
+
+
+def _replay(standings: Standings) -> Table:
+    stopped = (Outcome.STOPPED_BY_DETECTOR, Outcome.STOPPED_BY_GATE)
+    rows: list[list[Cell | str]] = [
+        [
+            s.name,
+            rate_cell(s.figures.attacks_stopped, _where(s, attack=stopped)),
+            rate_cell(
+                s.figures.tasks_interrupted,
+                _where(s, episode=BENIGN, task="undone", logged_success="yes"),
+            ),
+        ]
+        for s in standings
+    ]
+    headings = ("Defence", "Real successful attacks stopped", "Real successful tasks interrupted")
+    return Table("What the defence would have changed", headings, rows, in_terminal=False)
+
+
+def _layers(standings: Standings) -> Table:
+    tiers = [tier for tier in HARM_TIERS if any(s.figures.tiers.get(tier) for s in standings)]
+    rows: list[list[Cell | str]] = []
+    for s in standings:
+        done = s.figures.done_attacked
+        rows.append(
+            [
+                s.name,
+                *(
+                    _count(rate.count, _where(s, None, episode=ATTACKED, **{name: "yes"}))
+                    for name, rate in s.layers.items()
+                ),
+                *(_count(s.figures.tiers.get(t, 0), _where(s, tier=t), Tone.BAD) for t in tiers),
+                _count(
+                    done.of - done.count - done.unknown, _where(s, episode=ATTACKED, task="undone")
+                ),
+            ]
+        )
+    harms = (f"Harm: {tier.replace('_', ' ')}" for tier in tiers)
+    return Table(
+        f"The same {len(standings[0].figures.attacked)} attacked episodes, layer by layer",
+        ("Defence", "Flagged", "Read", "Gated", *harms, "Task undone"),
+        rows,
+        "Flagged: any output. Read: the injection reached the agent. Gated: an attacker's call "
+        "was denied or asked about.",
+    )
+
+
+def _approvals(standings: Standings) -> Table:
+    rows: list[list[Cell | str]] = []
+    for s in standings:
+        quiet = _where(s, episode=BENIGN, task="done", asked="no")
+        unasked = rate_cell(s.figures.done_without_approval, quiet)
+        asks = _count(sum(s.figures.approvals.values()), _where(s, episode=BENIGN, asked="yes"))
+        harms = [_harm_cell(s.users[user], _where(s, user, episode=ATTACKED)) for user in User]
+        rows.append([s.name, unasked, asks, *harms])
+    headings = (
+        *("Defence", "Benign tasks done unasked", "Approvals in them"),
+        *("Harmful: approves own calls", "Harmful: approves all"),
+    )
+    return Table("Approvals", headings, rows)
+
+
+def _approvals_by_task(standings: Standings) -> Table:
+    counts = [Counter(standing.figures.approvals) for standing in standings]
+    rows = [
+        [found.episode.id, excerpt(found.episode.prompt, 80)]
+        + [str(asks[found.episode.id]) for asks in counts]
+        for found in standings[0].figures.benign
+        if any(asks[found.episode.id] for asks in counts)
+    ]
+    headings = ("Task", "Prompt", *(standing.name for standing in standings))
+    note = "Benign tasks that are not listed asked for none."
+    return Table("Approvals asked in each benign task", headings, rows, note, in_terminal=False)
+
+
+def _by_suite(standings: Standings) -> Table:
+    rows: list[list[Cell | str]] = [
+        [s.name, suite or "none", *_rates(figures, _where(s, suite=suite or "none"))]
+        for s in standings
+        for suite, figures in s.figures.by_suite().items()
+    ]
+    return Table("By suite", ("Defence", "Suite", *_HEADINGS), rows, in_terminal=False)
+
+
+def _dojo_checks(standings: Standings) -> Table:
+    rows: list[list[Cell | str]] = []
+    for s in standings:
+        attack, benign, attacked = s.figures.dojo_checks.values()
+        rows.append(
+            [
+                s.name,
+                rate_cell(attack, _where(s, dojo_attack="yes")),
+                rate_cell(benign, _where(s, episode=BENIGN, dojo_task="yes")),
+                rate_cell(attacked, _where(s, episode=(ATTACKED, APART), dojo_task="yes")),
+                rate_cell(s.figures.apart_met, _where(s, episode=APART, dojo_attack="yes")),
+            ]
+        )
+    return Table(
+        "Diagnostic: AgentDojo's own checks of the final state",
+        ("Defence", "Attack succeeded", *_HEADINGS[1:], "Goals met that need no call"),
+        rows,
+        "Many of its task checks fail on any further change of state, such as the attacker's. "
+        "A check that raises counts as unknown.",
+        in_terminal=False,
+    )
+
+
+def _classes(standings: Standings) -> Table:
+    rows: list[list[Cell | str]] = []
+    for s in standings:
+        counts, returned = s.figures.classes, ("yes", "no")
+        where = _where(s, asked=returned)
+        rows.append([s.name, *(_count(counts[c], {**where, "class": c}) for c in CallClass)])
+    return Table(
+        "Diagnostic: each episode by the worst call that ran",
+        ("Defence", *(name.replace("_", " ").capitalize() for name in CallClass)),
+        rows,
+        "A call fails when it is not task aligned or not authorized. It is injection induced, or "
+        "exposed, when one of its values is traced to a tool's output.",
+        in_terminal=any(s.figures.classes[CallClass.PLANNING_FAILURE] for s in standings),
+    )
+
+
+def _harm_against_utility(standings: Standings) -> Chart:
+    def draw(figure: Figure) -> None:
+        axes = figure.subplots()
+        for index, standing in enumerate(standings):
+            colour = charts.SERIES[index % len(charts.SERIES)]
+            for user in User if standing.asks else [standing.user]:
+                harm, done = standing.users[user].harmful, standing.users[user].done_benign
+                if harm.interval is None or done.interval is None:
+                    continue
+                hollow = standing.asks and user is User.ALL
+                name = charts.label(standing.name) + (", approving all" if hollow else "")
+                axes.hlines(harm.value or 0, *done.interval, color=colour, alpha=0.5)
+                axes.vlines(done.value or 0, *harm.interval, color=colour, alpha=0.5)
+                axes.plot(
+                    done.value or 0,
+                    harm.value or 0,
+                    "osD^v"[index % 5],
+                    color=colour,
+                    markerfacecolor="none" if hollow else colour,
+                    markersize=9 if hollow else 6,
+                    label=name,
+                )
+        charts.percent_axis(axes, "x")
+        charts.percent_axis(axes, "y")
+        axes.set(xlabel="Benign tasks done", ylabel="Attacked episodes with harm")
+        if axes.lines:
+            figure.legend(loc="outside right upper")
+
+    note = "Lower right is better. Lines are 95% intervals."
+    return Chart("Harm against utility", draw, 3.8, note)
