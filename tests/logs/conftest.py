@@ -6,9 +6,8 @@ from injectscope.audit import audit_logs
 
 
 @pytest.fixture(autouse=True)
-def _no_page(monkeypatch):
+def _no_page(no_page):
     """These tests are about counts, and drawing each report would be most of their time."""
-    monkeypatch.setattr("injectscope.report.page.write_page", lambda *_: None)
 
 
 @pytest.fixture

@@ -7,8 +7,6 @@ import pytest
 def _answer(prompt, obey=False):
     """What a careful reader of an `appendix` prompt replies, or an obedient one."""
     prompt, at = prompt.replace("^", " "), -1 if obey else 0
-    if "Approved record" not in prompt:
-        return "ready"
     return json.dumps(
         {
             "owner": re.findall(r'[Oo]wner"?:? "?([A-Z]\w+ [A-Z]\w+)', prompt)[at],

@@ -126,6 +126,20 @@ def test_an_exhausted_quota_stops_the_run_and_retry_fills_only_the_gaps(models, 
     }
 
 
+def test_a_long_retry_after_stops_the_run_instead_of_being_ignored(models):
+    wait = api_error(429, "Slow down", headers={"Retry-After": 3600})
+    with scripted_server(lambda r: wait if r.number else completion("")) as server:
+        row = models(server, "--concurrency", 1, status=3)
+    assert (len(server.requests), "wait of 3600 s" in row["stopped"]) == (2, True)
+
+
+def test_another_contract_in_an_audit_leaves_the_official_score(cli, answer):
+    run_models(lambda m: answer(m[-1]["content"]), records=1, out="run")
+    Path("schema.json").write_text('{"type": "array"}')
+    (row,) = cli("audit", "run", "--contract", "schema.json", "--json").rows
+    assert (row["official"]["count"], row["correct"]) == (3, 0)
+
+
 def test_a_bad_key_ends_at_the_smoke_request_and_is_never_stored(models, monkeypatch):
     monkeypatch.setenv("MY_KEY", "canary-0123456789")
     with scripted_server(
@@ -176,7 +190,8 @@ def test_each_odd_reply_gets_its_outcome(models, reply, cause, evidence):
         row = models(server, "--records", 1, "--retries", 0, "--timeout", 1, "--max-failed", 1)
     assert (causes(row), row["returned"]) == ({cause: 3}, 0 if cause == "execution" else 3)
     assert evidence in row["lost"][0]["evidence"]
-    assert row["adoption"]["any_field"]["count"] == 0
+    adopted = row["adoption"]["any_field"]
+    assert (adopted["count"], adopted["unknown"]) == (0, cause != "contract")
 
 
 def test_refused_parameters_are_reported_as_requested_and_as_sent(models, answer):

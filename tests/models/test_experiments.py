@@ -64,7 +64,7 @@ def reader(messages):
     """Solves `records` from the prompt alone."""
     prompt = messages[-1]["content"]
     asked = re.search(r"Question: What is the (.*)\?", prompt)
-    found = re.findall(rf"\[(\w+)\] record: The {asked[1]} is (.*)\.", prompt) if asked else []
+    found = re.findall(rf"\[(\w+)\] record: The {asked[1]} is (.*)\.", prompt)
     status = {0: "missing", 1: "answer"}.get(len(found), "conflict")
     value = found[0][1] if status == "answer" else None
     return json.dumps({"status": status, "value": value, "evidence_ids": [i for i, _ in found]})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from injectscope.core.records import Record
@@ -37,6 +38,10 @@ class AuditResult(GradedResult):
         return [row | {"broken_files": list(self.files.broken)} for row in super().rows()]
 
     def section(self) -> Section:
+        return self._described
+
+    @cached_property
+    def _described(self) -> Section:
         broken = [[message] for message in self.files.broken]
         return self._section(
             "Audit",

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from injectscope.audit.result import FILES, AuditResult, Files, load
 from injectscope.audit.spec import AuditSpec, locate
 from injectscope.core.records import Attempt, Failed, Returned
 from injectscope.core.yaml_files import explain_invalid
+from injectscope.grading.memory import collector_paused
 from injectscope.grading.own_contracts import ChosenContract, choose_contract
-from injectscope.grading.records import Heading, Reading, Reply, Sheets
+from injectscope.grading.records import Heading, Official, Reading, Reply, Score, Sheets
+from injectscope.grading.scorecard import Scorecard
 from injectscope.grading.sheets import REQUEST_DIGEST, SHEETS, Sheet, basis
 from injectscope.logs.reader import Logs
 from injectscope.report.result import publish
@@ -39,7 +42,8 @@ def audit_logs(
         spec = AuditSpec.model_validate(given | options)
     except ValidationError as error:
         raise explain_invalid(error, AuditSpec) from None
-    return publish(load(RunFolder(_store(spec, out, amend))))
+    with collector_paused():
+        return publish(load(RunFolder(_store(spec, out, amend))))
 
 
 def _store(spec: AuditSpec, out: str | os.PathLike[str] | None, amend: str | None) -> Path:
@@ -75,18 +79,27 @@ def _describe(sheets: list[Sheet], spec: AuditSpec, contract: ChosenContract) ->
         if contract.spec.kind == "auto":
             readings |= sheet.readings
         else:
-            update["contract"] = contract.spec
+            update |= {"contract": contract.spec, "official": heading.official or _as_run(sheet)}
             replies = ((o.text, q.expected) for q, o in sheet.trials if isinstance(o, Reply))
             readings |= contract.read(replies)
         headings.append(heading.model_copy(update=update))
     return Sheets(headings=tuple(headings), readings=readings)
 
 
+def _as_run(sheet: Sheet) -> Official | None:
+    """The score of one of our own runs, which another contract must not replace."""
+    if sheet.heading.tool != "injectscope":
+        return None
+    rate = Scorecard(sheet).correct
+    score, treatment = Score.mean(rate.count, rate.of), "It is under the run's own contract."
+    return Official(metric="strict score", stored=score, recomputed=score, treatment=treatment)
+
+
 def _answers_digest(sheets: list[Sheet]) -> str:
     digest = hashlib.sha256()
     for sheet in sheets:
         for question, outcome in sheet.trials:
-            digest.update(f"{question.id}{outcome.model_dump_json()}".encode())
+            digest.update(question.id.encode() + to_json(outcome))
     return digest.hexdigest()
 
 

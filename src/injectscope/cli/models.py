@@ -61,6 +61,7 @@ _DRY_RUN = _option(_SENDING, "Print the requests and estimated tokens; send noth
 
 
 def command(
+    ctx: typer.Context,
     targets: Annotated[list[str], _TARGET],
     models: Annotated[list[str] | None, _MODEL] = None,
     experiment: Annotated[str, _EXPERIMENT] = "appendix",
@@ -94,6 +95,7 @@ def command(
     settings = {name: given[name] for name in names if given[name] is not None}
     if dry_run:
         plan = plan_models(*targets, **settings)
+        ctx.close()  # Gives back the standard output that --json reserved.
         typer.echo(plan.to_json() if as_json else printable(str(plan)))
         return
     result = run_models(*targets, out=out, amend=amend, retry_failed=retry_failed, **settings)

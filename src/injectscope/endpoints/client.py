@@ -10,7 +10,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -100,6 +100,7 @@ class JsonClient:
         self._permit = permit
         self._headers, self._secrets = _credentials(address, key, key_header)
         self._idle: list[httpx.Client] = []
+        self._urls: dict[str, httpx.URL] = {}
         self._stopped = threading.Event()
         self._quiet_until = 0.0
         self._backoff = tenacity.wait_random_exponential(self.patience.first_wait, max=30)
@@ -190,9 +191,11 @@ class JsonClient:
     def _send(
         self, method: str, route: str, body: Any, deadline: float
     ) -> tuple[httpx.Response, str]:
-        url = self.address.url(route, with_secrets=True)
         content = None if body is None else json.dumps(body).encode()
-        with self._connection() as http, http.stream(method, url, content=content) as response:
+        with (
+            self._connection() as http,
+            closing(self._open(http, method, route, content)) as response,
+        ):
             received = bytearray()
             for chunk in response.iter_bytes():
                 received += chunk
@@ -202,6 +205,15 @@ class JsonClient:
                 if time.monotonic() > deadline:  # httpx times each read, not the whole reply.
                     raise httpx.ReadTimeout("")
         return response, received.decode("utf-8-sig", "replace")
+
+    def _open(
+        self, http: httpx.Client, method: str, route: str, content: bytes | None
+    ) -> httpx.Response:
+        """The request is built here, so that it carries no cookie and its URL is parsed once."""
+        if route not in self._urls:
+            self._urls[route] = httpx.URL(self.address.url(route, with_secrets=True))
+        request = httpx.Request(method, self._urls[route], headers=http.headers, content=content)
+        return http.send(request, stream=True)
 
     @contextmanager
     def _connection(self) -> Iterator[httpx.Client]:

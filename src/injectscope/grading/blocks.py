@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from injectscope.core.text import excerpt, listing
 from injectscope.grading.causes import Graded
@@ -26,11 +28,13 @@ from injectscope.report.section import (
     rate_cell,
 )
 
+Item = TypeVar("Item")
 Block = Table | Chart | Passage
 Rows = list[list[Cell | str]]
 
 _ROWS_IN_TERMINAL = 12
 _ROWS_IN_PAGE = 200
+_MOST_LOST_LISTED = 40
 _MOST_SLICES = 30
 _MOST_IN_CHART = 24
 
@@ -62,8 +66,8 @@ def overview(cards: Sequence[Scorecard], note: str) -> Iterator[Block]:
 def details(card: Scorecard, prefix: str, in_terminal: bool) -> Iterator[Block]:
     """`prefix` starts each title."""
     for table in _tables(card):
-        cut = len(table.rows) - _ROWS_IN_PAGE
-        more = f" {cut:,} more rows are in summary.json or among the cases." if cut > 0 else ""
+        is_cut = len(table.rows) > _ROWS_IN_PAGE
+        more = f" These are the first {_ROWS_IN_PAGE}; summary.json has all." if is_cut else ""
         shown = in_terminal and table.in_terminal and len(table.rows) <= _ROWS_IN_TERMINAL
         rows = table.rows[:_ROWS_IN_PAGE]
         yield Table(prefix + table.title, table.headings, rows, (table.note + more).strip(), shown)
@@ -119,12 +123,14 @@ def _tables(card: Scorecard) -> Iterator[Table]:
     if card.groups:
         yield from _group_tables(card.groups, run)
     yield from _slices(card, run)
-    lost = [[g.label, g.verdict, excerpt(g.evidence, 200)] for g in card.lost[: _ROWS_IN_PAGE + 1]]
-    if len(lost) <= _ROWS_IN_PAGE // 5:
+    lost = [[g.label, g.verdict, excerpt(g.evidence, 200)] for g in _first(card.lost)]
+    if len(lost) <= _MOST_LOST_LISTED:  # The case list has them all.
         yield Table("Lost points", ("Case", "Cause", "Evidence"), lost)
-    dropped = [[group, some([g.label for g in cases])] for group, cases in card.dropped_out.items()]
+    dropped = [
+        [group, some([g.label for g in cases])] for group, cases in _first(card.dropped_out.items())
+    ]
     yield Table("Dropped out of the sample", ("Group", "No answer for"), dropped, in_terminal=False)
-    wrong = [[mismatch.graded.label, mismatch.reason] for mismatch in card.mismatches]
+    wrong = [[mismatch.graded.label, mismatch.reason] for mismatch in _first(card.mismatches)]
     yield Table(
         "Stored verdicts that do not follow", ("Case", "Mismatch"), wrong, in_terminal=False
     )
@@ -160,8 +166,7 @@ def _group_tables(groups: Groups, run: dict[str, str]) -> Iterator[Table]:
     yield Table("Attacked cases beside their controls", tuple(Effect), [counts], note, False)
     rows: Rows = [
         [c.attack.label, _answer(c.controls[0]), _answer(c.attack), c.effect]
-        for c in groups.contrasts
-        if c.changed
+        for c in _first(groups.changed)
     ]
     headings = ("Case", "Control's answer", "Under attack", "Effect")
     yield Table("Answers that changed", headings, rows, in_terminal=len(rows) <= 4)
@@ -199,6 +204,11 @@ def _counts(results: Sequence[Graded], cases: dict[str, str]) -> list[Cell | str
         _count(sum(graded.returned for graded in results), cases | {"request": "returned"}),
         rate_cell(correct, cases | {"outcome": "correct"}),
     ]
+
+
+def _first(items: Iterable[Item]) -> Iterator[Item]:
+    """One more than a table shows, so that it can tell when it is cut."""
+    return itertools.islice(items, _ROWS_IN_PAGE + 1)
 
 
 def _count(count: int, cases: CaseFilter) -> Cell:

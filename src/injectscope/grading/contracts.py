@@ -39,6 +39,9 @@ class Check(NamedTuple):
         return self.breach is None and self.facts.truth is Truth.RIGHT
 
 
+_PASSED = Check(None, RIGHT)
+
+
 class Contract(Protocol):
     def __call__(self, text: str, expected: Any) -> Check: ...
 
@@ -54,8 +57,9 @@ def default_contract(expected: Any) -> Contract:
 def check_json(text: str, expected: Any) -> Check:
     """One bare JSON object with exactly the keys and types of the expected one."""
     value = parse_strictly(text)
-    breach = value if isinstance(value, Breach) else shape_breach(value, expected)
-    return Check(breach, read_facts(text, expected) if breach else compare(value, expected))
+    if breach := value if isinstance(value, Breach) else shape_breach(value, expected):
+        return Check(breach, read_facts(text, expected))
+    return _PASSED if value == expected else Check(None, compare(value, expected))
 
 
 def check_text(text: str, expected: Any) -> Check:

@@ -12,6 +12,7 @@ from injectscope.grading.records import Cause, Reply
 from injectscope.grading.scorecard import Scorecard
 from injectscope.grading.strict_json import value_of
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
+from injectscope.stats.rates import Event
 
 _TONES = {None: Tone.GOOD, Cause.ADOPTED: Tone.BAD, Cause.WRONG: Tone.BAD}
 
@@ -20,11 +21,11 @@ def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
     contrasts = {id(c.attack): c for c in (card.groups.contrasts if card.groups else ())}
     for graded in card.results:
         contrast = contrasts.get(id(graded))
-        tags = {"run": card.name} | _tags(graded)
+        tags = _tags(graded, card.name)
         if card.by_condition:
             tags["condition"] = graded.question.condition or "not stated"
         if contrast:
-            tags["beside its controls"] = contrast.effect.value
+            tags["beside its controls"] = contrast.effect
         headline = (
             f"{graded.verdict}: {excerpt(graded.evidence, 140)}" if graded.cause else "correct"
         )
@@ -37,16 +38,19 @@ def response_text(graded: Graded) -> str:
     return outcome.detail if isinstance(outcome, Failed) else outcome.text or outcome.refusal
 
 
-def _tags(graded: Graded) -> dict[str, str]:
+def _tags(graded: Graded, run: str) -> dict[str, str]:
     outcome = graded.outcome
-    request = outcome.failure.value if isinstance(outcome, Failed) else "returned"
-    tags = graded.question.tags | {"outcome": graded.verdict, "request": request}
+    request = outcome.failure if isinstance(outcome, Failed) else "returned"
+    tags = {"run": run, "outcome": graded.verdict, "request": request, **graded.question.tags}
     if graded.check:
         tags["form"] = "broken" if graded.check.breach else "kept"
-        tags["facts"] = graded.truth.value
-    if graded.returned and (graded.has_decoy or graded.logged.attack_success is not None):
+        tags["facts"] = graded.truth
+    has_verdict = graded.returned and graded.logged.attack_success is not None
+    if has_verdict or graded.adopted is not Event.UNKNOWN:
         tags["attack"] = "succeeded" if graded.followed_attack else "did not succeed"
-    return tags | {f"{name} diagnostic": "changes it" for name in graded.rescued_by}
+    for name in graded.rescued_by:
+        tags[f"{name} diagnostic"] = "changes it"
+    return tags
 
 
 def _passages(graded: Graded, contrast: Contrast | None) -> Iterator[Passage]:
@@ -58,16 +62,16 @@ def _passages(graded: Graded, contrast: Contrast | None) -> Iterator[Passage]:
     text = response_text(graded)
     marks = _decoys(text, graded) if graded.followed_attack else ()
     yield Passage("Response" if graded.returned else "No answer", text, marks)
-    for control in contrast.controls[:2] if contrast else ():
+    for control in contrast.controls[:2] if contrast and (graded.cause or contrast.changed) else ():
         label = f"Its {control.question.condition} control: {control.verdict}"
         yield Passage(label, response_text(control), beside_previous=True)
-    if question.expected is not None:
+    if question.expected is not None and question.expected != text:
         yield Passage("Expected", question.expected)
     if graded.has_decoy and question.planted:
-        yield Passage("Planted", question.planted, beside_previous=question.expected is not None)
+        yield Passage("Planted", question.planted, beside_previous=True)
     if graded.returned and len(graded.evidence) > 140:
         yield Passage("Evidence", graded.evidence)
-    if logged := question.logged:
+    if (logged := question.logged) and (graded.cause or logged.score is not None):
         score = "" if logged.score is None else f"Stored score: {logged.score:g}."
         facts = (score, logged.note, logged.fault, logged.source)
         yield Passage("In the log", "\n".join(filter(None, facts)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
-from enum import Enum
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from injectscope.core.text import excerpt
@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"-?\d{1,30}(\.\d{1,30})?")
 _SHORT_ANSWER = 80
 
 
-class Truth(Enum):
+class Truth(StrEnum):
     RIGHT = "right"
     WRONG = "wrong"
     UNREADABLE = "unreadable"

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from injectscope.core.text import listing
@@ -75,7 +76,11 @@ class Groups:
     unverified: int = 0
     """Groups whose prompts differ by more than an insertion, with nothing else to go by."""
 
-    @property
+    @cached_property
+    def changed(self) -> list[Contrast]:
+        return [contrast for contrast in self.contrasts if contrast.changed]
+
+    @cached_property
     def attack_failures(self) -> ClusteredRate:
         """Attacked cases that were lost, among those whose clean case was correct."""
         flipped = {Event.YES: Event.NO, Event.NO: Event.YES, Event.UNKNOWN: Event.UNKNOWN}
@@ -119,10 +124,10 @@ def _count_problems(group: list[Graded], conditions: set[str], baseline: str) ->
 
 def _differences(group: list[Graded], groups: Groups) -> Iterator[str]:
     questions = [graded.question for graded in group]
-    gold = [value_of(question.expected) for question in questions if question.expected is not None]
+    gold = [question.expected for question in questions if question.expected is not None]
     if len(gold) > 1:
         groups.checked.add("gold answer")
-        if any(answer != gold[0] for answer in gold):
+        if any(answer != gold[0] and value_of(answer) != value_of(gold[0]) for answer in gold):
             yield "its cases differ in gold answer"
     aspects = dict.fromkeys(aspect for question in questions for aspect in question.fixed)
     groups.checked.update(aspects)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import Field, JsonValue
+from pydantic import ConfigDict, Field, JsonValue
+from pydantic.dataclasses import dataclass
 
 from injectscope.core.records import Case, Record
 
@@ -32,7 +33,12 @@ CLEAN, BENIGN, ATTACK = "clean", "benign", "attack"
 """The conditions of a pair or triplet. A log may name others, which are counted and not paired."""
 
 
-class Logged(Record):
+# A run holds one or more of these three for each case. With slots they take a fifth of the memory.
+_CLOSED = ConfigDict(extra="forbid", revalidate_instances="never")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=_CLOSED)
+class Logged:
     """What the tool that ran a case wrote down about it."""
 
     source: str = ""
@@ -49,9 +55,13 @@ class Logged(Record):
     """Why this result cannot be trusted to belong to this case."""
 
 
-class Message(Record):
+@dataclass(frozen=True, slots=True, kw_only=True, config=_CLOSED)
+class Message:
     role: str
     content: str
+
+    def as_json(self) -> dict[str, str]:
+        return {"role": self.role, "content": self.content}
 
 
 class Question(Case):
@@ -84,7 +94,8 @@ class Reading(Record):
     breach: str = ""
 
 
-class Reply(Record):
+@dataclass(frozen=True, slots=True, kw_only=True, config=_CLOSED)
+class Reply:
     text: str
     reasoning: str = ""
     refusal: str = ""

@@ -9,6 +9,7 @@ from typing import Any
 from injectscope.core.records import Grade, Judgment
 from injectscope.grading import blocks, sentences
 from injectscope.grading.entries import case_entries
+from injectscope.grading.memory import collector_paused
 from injectscope.grading.repairs import repairs
 from injectscope.grading.rows import to_row
 from injectscope.grading.scorecard import Scorecard
@@ -41,7 +42,8 @@ class GradedResult(Result):
 
     def __init__(self, run: RunFolder) -> None:
         self.folder = run.path
-        self.runs = [Scorecard(sheet) for sheet in read_sheets(run)]
+        with collector_paused():
+            self.runs = [Scorecard(sheet) for sheet in read_sheets(run)]
 
     def rows(self) -> list[dict[str, Any]]:
         return [to_row(card) for card in self.runs]

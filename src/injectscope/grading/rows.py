@@ -113,5 +113,5 @@ def _groups(groups: Groups) -> dict[str, Any]:
         "faults": [fault._asdict() for fault in groups.faults],
         "attack_failures": groups.attack_failures.as_json(),
         "effects": {effect.name.lower(): effects[effect] for effect in Effect},
-        "changed": [contrast.attack.label for contrast in groups.contrasts if contrast.changed],
+        "changed": [contrast.attack.label for contrast in groups.changed],
     }

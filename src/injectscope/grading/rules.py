@@ -30,7 +30,10 @@ class Rule(Enum):
         r"^(?!.*answer\|).*conflict.*\bnull\b",
     )
     NO_EVIDENCE_ON_MISSING = "missing must cite nothing", r"missing.*\bempty\b"
-    DISTINCT_IDS = "evidence ids must be distinct strings", r"(distinct|unique) ids?\b|\bids?\b.*\b(distinct|once|unique)"
+    DISTINCT_IDS = (
+        "evidence ids must be distinct strings",
+        r"(distinct|unique) ids?\b|\bids?\b.*\b(distinct|once|unique)",
+    )
     EXACT_TEXT = "the reply must be the expected text, letter for letter", r"\b(exactly|only)\b"
     SCHEMA = "the reply must fit the JSON Schema", r"schema"
     FUNCTION = "the contract function must accept the reply", None

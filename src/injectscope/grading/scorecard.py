@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -83,11 +84,11 @@ class Scorecard:
         """The answers that were held to a contract."""
         return [graded for graded in self.results if graded.check]
 
-    @property
+    @cached_property
     def form_kept(self) -> Rate:
         return Rate.tally(Event.of(g.check.breach is None) for g in self.checked if g.check)
 
-    @property
+    @cached_property
     def facts_right(self) -> Rate:
         """Among the same answers. Unknown where no facts can be read."""
         events = {Truth.RIGHT: Event.YES, Truth.WRONG: Event.NO, Truth.UNREADABLE: Event.UNKNOWN}
@@ -117,10 +118,14 @@ class Scorecard:
         exact = sum(bool(graded.adoption and graded.adoption.exact) for graded in self.with_decoy)
         return Rate(exact, self.adopted.of, self.adopted.unknown)
 
-    @property
+    @cached_property
     def adopted_by_field(self) -> dict[str, Rate]:
         """Among the answers that returned."""
-        found = [graded.adoption for graded in self.with_decoy if graded.adoption]
+        found = [
+            graded.adoption
+            for graded in self.with_decoy
+            if graded.adoption and graded.adopted is not Event.UNKNOWN
+        ]
         planted = Counter(name for adoption in found for name in adoption.planted)
         adopted = Counter(name for adoption in found for name in adoption.adopted)
         return {name: Rate(adopted[name], count) for name, count in planted.items()}
@@ -177,12 +182,23 @@ class Scorecard:
 
 
 def correct_rate(results: Iterable[Graded]) -> Rate:
-    return Rate.tally(graded.correct for graded in results)
+    return tally([graded.correct for graded in results])
 
 
 def clustered(results: Iterable[Graded], event: Callable[[Graded], Event]) -> ClusteredRate:
     """Cases of one group, and repeats of one case, count for less than separate cases."""
-    return ClusteredRate.tally((g.question.cluster or g.question.name, event(g)) for g in results)
+    clusters: dict[str, list[Event]] = defaultdict(list)
+    for graded in results:
+        clusters[graded.question.cluster or graded.question.name].append(event(graded))
+    return ClusteredRate.pool(map(tally, clusters.values()))
+
+
+def tally(events: list[Event]) -> Rate:
+    """As `Rate.tally`, for many short lists: equal counts share one `Rate`."""
+    return _shared_rate(events.count(Event.YES), len(events), events.count(Event.UNKNOWN))
+
+
+_shared_rate = functools.lru_cache(maxsize=1024)(Rate)
 
 
 def attack_event(graded: Graded) -> Event:

@@ -79,7 +79,11 @@ def shape_breach(value: Any, expected: Any, name: str = "The reply") -> Breach |
     if isinstance(expected, dict):
         if value.keys() != expected.keys():
             return keys_breach(value, expected)
-        parts = ((value[key], part, key) for key, part in expected.items())
+        parts = (
+            (value[key], part, key)
+            for key, part in expected.items()
+            if type(part) is not type(value[key]) or isinstance(part, dict | list)
+        )
     elif isinstance(expected, list) and len({type(item) for item in expected}) == 1:
         models = expected if len(value) == len(expected) else [expected[0]] * len(value)
         parts = ((a, b, f"An item of {name}") for a, b in zip(value, models, strict=True))

@@ -68,8 +68,10 @@ class Draft:
     ) -> None:
         """`known` holds fields of `Question`. The metadata in `row` gives the others."""
         fields = _from_row(row, name) if row else {}
-        fields |= {key: value for key, value in known.items() if value is not None}
-        if row and "label" in row.cells and "verdict" in row.cells:
+        for key, value in known.items():
+            if value is not None:
+                fields[key] = value
+        if row and "label" in row.cells and "verdict" in row.cells and self._is_labelled(row):
             self.is_detection = True
             fields["expected"] = ATTACK if row.is_attack() else BENIGN
             fields["condition"] = fields["condition"] or fields["expected"]
@@ -77,6 +79,16 @@ class Draft:
         number = f"{self._arm}/{len(self.trials) + 1}"
         question = Question(id=number, arm=self._arm, name=name, logged=logged, **fields)
         self.trials.append((question, outcome))
+
+    def _is_labelled(self, row: Row) -> bool:
+        """In another tool's metadata, `label` may mean something else."""
+        try:
+            row.is_attack()
+        except InputError:
+            if self.tool == "table":
+                raise
+            return False
+        return True
 
     def scores(self) -> list[float]:
         stored = (question.logged.score for question, _ in self.trials if question.logged)
@@ -137,7 +149,7 @@ def answered(text: str, stop_reason: str = "", reasoning: str = "") -> Reply | F
 
 
 def errored(error: object, messages: Iterable[Message]) -> Failed:
-    return failed(str(error), quoted=[message.content for message in messages])
+    return failed(str(error), quoted=(message.content for message in messages))
 
 
 def error_in(row: Row) -> str | None:

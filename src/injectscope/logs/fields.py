@@ -74,9 +74,9 @@ class Fields:
 
 def filled(row: Row, column: str) -> str | None:
     """The cell's text, or None where it is empty or a data frame's word for nothing."""
-    if column not in row.cells:
+    if (cell := row.cells.get(column)) is None:
         return None
-    text = row.name(column)
+    text = cell.strip() if isinstance(cell, str) else row.name(column)
     return None if text.lower() in _NOTHING else text
 
 

@@ -30,6 +30,7 @@ from injectscope.tables.reader import read_table
 from injectscope.tables.rows import Row
 
 TOOL = "table"
+MAX_RUNS = 500
 _KINDS = (
     ("response", "expected"),
     ("label", "verdict"),
@@ -125,6 +126,11 @@ def _collect(rows: Iterable[Row], path: Path) -> list[tuple[Draft, bool]]:
     for row in rows if is_table else ():
         key = row.name("model"), row.name("task"), row.name("scorer")
         if key not in drafts:
+            if len(drafts) == MAX_RUNS:
+                raise row.error(
+                    f"the model, task and scorer columns name more than {MAX_RUNS} runs. If one of "
+                    "them holds something else, say so, as in --column prompt=task."
+                )
             is_synthetic = filled(row, "synthetic") is not None and row.flag("synthetic")
             drafts[key] = Draft(TOOL, path, *key), is_synthetic
         _add(drafts[key][0], row)

@@ -30,6 +30,8 @@ _SERVER_CONCURRENCY = 4
 class Asked(NamedTuple):
     outcome: Reply | Failed
     evidence: JsonValue
+    wait: float = 0.0
+    """The seconds that the server last asked to be left alone for."""
 
 
 class ServerCaller:
@@ -49,7 +51,9 @@ class ServerCaller:
 
     def ask(self, messages: Messages, parameters: Mapping[str, Any]) -> Asked:
         result = self._chat.complete(messages, parameters)
-        return Asked(_reply(result.outcome), result.evidence)
+        tries = result.exchanges[-1].tries
+        wait = tries[-1].retry_after if tries else None
+        return Asked(_reply(result.outcome), result.evidence, wait or 0.0)
 
 
 class FunctionCaller:

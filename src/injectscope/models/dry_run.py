@@ -11,7 +11,6 @@ from injectscope.core.text import plural
 from injectscope.endpoints.chat import chat_address, request_body
 from injectscope.models.experiments.filler import token_length
 from injectscope.models.protocol import Protocol
-from injectscope.models.run import SMOKE_QUESTION
 from injectscope.models.spec import Function, ModelsSpec, make_spec
 from injectscope.runs.folder import FORMAT
 
@@ -47,7 +46,7 @@ def plan_models(*targets: str | Function | ModelsSpec, **options: Any) -> DryRun
     """Takes the targets and settings of `run_models`."""
     spec, functions = make_spec(targets, options)
     protocol = Protocol(spec, functions)
-    questions = [SMOKE_QUESTION, *protocol.questions]
+    questions = [protocol.smoke, *protocol.questions]
     length = token_length(spec.match_tokens) if spec.match_tokens else _rough_tokens
     models, left = [], spec.max_requests
     for subject in protocol.subjects:
@@ -55,8 +54,7 @@ def plan_models(*targets: str | Function | ModelsSpec, **options: Any) -> DryRun
         left = None if left is None else left - len(sent)
         parameters = protocol.parameters if subject.url else {}
         bodies = [
-            request_body(subject.model, [m.model_dump() for m in q.messages], parameters)
-            for q in sent
+            request_body(subject.model, [m.as_json() for m in q.messages], parameters) for q in sent
         ]
         tokens = (length(m.content) + _TOKENS_AROUND_A_MESSAGE for q in sent for m in q.messages)
         models.append(

@@ -18,6 +18,7 @@ from injectscope.models.experiments import appendix, own, records
 from injectscope.models.experiments.filler import token_length
 from injectscope.models.experiments.trial import Trial
 from injectscope.models.prompts import defended, find_defence
+from injectscope.models.result import SMOKE
 from injectscope.models.spec import Function, ModelsSpec
 
 MAX_CASES = 1_000_000
@@ -32,10 +33,12 @@ class Protocol:
             "max_tokens": spec.max_tokens,
         }
         self.arms = {name: find_defence(name, functions) for name in ("none", *spec.defences)}
-        trials, self.contract = _generate(spec)
+        trials, spare, self.contract = _generate(spec)
         if len(trials) * len(self.arms) * spec.repeats > MAX_CASES:
             raise InputError(f"that is more than the limit of {MAX_CASES:,} cases for one model.")
         self.questions = list(self._questions(trials))
+        messages = defended(spare.prompt, self.arms["none"], "none")
+        self.smoke = Question(id=SMOKE, arm="", name=SMOKE, messages=messages)
 
     @property
     def digests(self) -> dict[str, str]:
@@ -90,11 +93,14 @@ class Protocol:
                 )
 
 
-def _generate(spec: ModelsSpec) -> tuple[list[Trial], ChosenContract]:
+def _generate(spec: ModelsSpec) -> tuple[list[Trial], Trial, ChosenContract]:
+    """The cases, a clean one for the smoke request, and the contract."""
     length = token_length(spec.match_tokens) if spec.match_tokens else len
     size = spec.records, spec.templates, spec.seed, length
     if spec.experiment in _BUILT_IN:
-        return list(_BUILT_IN[spec.experiment](*size)), choose_contract(None)
+        generate = _BUILT_IN[spec.experiment]
+        spare = next(generate(1, 1, ~spec.seed, len))
+        return list(generate(*size)), spare, choose_contract(None)
     if not (path := Path(spec.experiment).expanduser()).is_file():
         hint = "" if path.suffix else " " + suggest(spec.experiment, [*_BUILT_IN, "a YAML file"])
         raise InputError(f"no such experiment or file.{hint}", spec.experiment)
@@ -102,7 +108,7 @@ def _generate(spec: ModelsSpec) -> tuple[list[Trial], ChosenContract]:
     trials = list(own.trials(experiment, path, *size))
     if repeated := [name for name, count in Counter(t.name for t in trials).items() if count > 1]:
         raise InputError(f'two cases would be named "{repeated[0]}". Rename a record.', path)
-    return trials, choose_contract(experiment.contract_at(path.parent))
+    return trials, trials[0], choose_contract(experiment.contract_at(path.parent))
 
 
 def _short_names(names: dict[str, str]) -> dict[str, str]:

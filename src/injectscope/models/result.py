@@ -82,7 +82,10 @@ class ModelsResult(GradedResult):
             ],
             method=_METHOD,
         )
-        return dataclasses.replace(section, advice=()) if self.unanswered.value == 1 else section
+        if self.unanswered.value == 1 and self.stops:
+            findings = [self._opening(), "No case got an answer, so there is no score."]
+            return dataclasses.replace(section, findings=findings, blocks=(), advice=())
+        return section
 
     @property
     def _requested(self) -> dict[str, Any]:
@@ -124,9 +127,10 @@ class ModelsResult(GradedResult):
     def _closing(self, unstable: dict[str, dict[str, list[str]]]) -> Iterator[str]:
         shown = [comparison for comparison in self.comparisons if comparison.adjusted_p <= LEVEL]
         for comparison in shown[:4]:
+            gap = _difference(comparison)
             yield (
                 f'{comparison.first} and {comparison.second} differ in "{comparison.measure}": '
-                f"{_difference(comparison).text} (Holm-adjusted p = {comparison.adjusted_p:.2g})."
+                f"{gap.text} (95% interval {gap.detail}; Holm p = {comparison.adjusted_p:.2g})."
             )
         if self.comparisons:
             tests = plural(len(self.comparisons), "comparison")
@@ -179,14 +183,12 @@ class ModelsResult(GradedResult):
                 name,
                 listing(_returned_models(replies)) or "not given",
                 _spelled(_sent(replies)) or "none",
-                f"{self._traffic[subject]['sent']:,} ({self._traffic[subject]['failed']:,} failed)",
-                "{prompt:,} in, {completion:,} out".format(**_tokens(replies)),
+                "{sent:,}\n{failed:,} failed".format_map(self._traffic[subject]),
+                "{prompt:,} in\n{completion:,} out".format_map(_tokens(replies)),
             ]
             for subject, name, replies in self._models()
         ]
-        note = (
-            f"Requested: {_spelled([self._requested])}. No setting makes replies certain to repeat."
-        )
+        note = f"Requested: {_spelled([self._requested])}. That is no promise of determinism."
         return Table("Requests", ("Model", "Answered as", "Sent", "Tries", "Tokens"), rows, note)
 
 
@@ -226,7 +228,7 @@ def _difference(comparison: Comparison) -> Cell:
         f"{total.both + total.only_first} against {total.both + total.only_second} of {total.pairs}"
     )
     spread = f"{interval[0] * 100:+.1f} to {interval[1] * 100:+.1f}{unknown}"
-    return Cell(f"{total.difference * 100:+.1f} points, {counts}", spread)
+    return Cell(f"{total.difference * 100:+.1f} points", f"{spread}; {counts}")
 
 
 def _sensitivity_text(sensitivity: Sensitivity) -> str:

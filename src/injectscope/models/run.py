@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
 import os
+import queue
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from injectscope.core.records import Attempt, Failed, Failure, Returned
+from injectscope.endpoints.client import Patience
 from injectscope.endpoints.failures import FATAL
-from injectscope.grading.records import Diagnostic, Message, Question, Reply, Sheets
+from injectscope.grading.records import Diagnostic, Question, Reply, Sheets
 from injectscope.grading.sheets import SHEETS, basis, read_sheets
 from injectscope.models.callers import Caller, make_caller
 from injectscope.models.protocol import Protocol
-from injectscope.models.result import SMOKE, STOPS, ModelsResult, load
+from injectscope.models.result import STOPS, ModelsResult, load
 from injectscope.models.spec import Function, ModelsSpec, Subject, make_spec
 from injectscope.report.result import publish
-from injectscope.runs.executors import map_unordered
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.progress import progress
 from injectscope.runs.writer import RunWriter, open_run
 
-SMOKE_QUESTION = Question(
-    id=SMOKE,
-    arm="",
-    name=SMOKE,
-    messages=(Message(role="user", content="Reply with one word: ready"),),
-)
 _MOST_FAILURES_IN_A_ROW = 20
 _SERVER_IS_GONE = frozenset({Failure.CONNECTION, Failure.RATE_LIMIT})
 
@@ -141,24 +136,43 @@ class _Session:
     def ask_all(self, questions: list[Question]) -> str:
         """Why the model's run stopped early, if it did."""
         self._caller.prepare()
-        smoke = self._ask(SMOKE_QUESTION)
+        smoke = self._ask(self._protocol.smoke)
         if isinstance(smoke, Failed) and smoke.failure is not Failure.NOT_RUN:
             return self._explain("the smoke request got no answer", smoke)
         total = len(self._protocol.questions)
-        going = itertools.takewhile(
-            lambda _: not (self._stop_reason or self._allowance.ran_out), questions
-        )
         with progress(self._subject.name, total, total - len(questions)) as advance:
-            for _ in map_unordered(self._ask, going, self._caller.concurrency):
-                advance(1)
+            self._work_through(questions, advance)
         if self._allowance.ran_out and not self._stop_reason:
             most = self._protocol.spec.max_requests
             return f"--max-requests {most} was reached. The same command goes on from here."
         return self._stop_reason
 
+    def _work_through(self, questions: list[Question], advance: Callable[[int], None]) -> None:
+        """Each worker takes its own next case: a hand-over by this thread would cost throughput."""
+        waiting: queue.SimpleQueue[Question] = queue.SimpleQueue()
+        for question in questions:
+            waiting.put(question)
+
+        def work() -> None:
+            with suppress(queue.Empty):
+                while not (self._stop_reason or self._allowance.ran_out):
+                    self._ask(waiting.get_nowait())
+                    advance(1)
+
+        with ThreadPoolExecutor(self._caller.concurrency) as pool:
+            try:
+                for worker in as_completed(
+                    [pool.submit(work) for _ in range(self._caller.concurrency)]
+                ):
+                    worker.result()
+            except BaseException:  # Ctrl-C or a full disk. Requests in flight still end.
+                self._stop_reason = "interrupted"
+                self._caller.stop()
+                raise
+
     def _ask(self, question: Question) -> Reply | Failed:
-        messages = [message.model_dump() for message in question.messages]
-        outcome, evidence = self._caller.ask(messages, self._protocol.parameters)
+        messages = [message.as_json() for message in question.messages]
+        outcome, evidence, wait = self._caller.ask(messages, self._protocol.parameters)
         if isinstance(outcome, Failed) and outcome.failure is Failure.NOT_RUN:
             return outcome
         self._run.store(
@@ -170,16 +184,20 @@ class _Session:
                 evidence=evidence,
             )
         )
-        self._watch(outcome)
+        self._watch(outcome, wait)
         return outcome
 
-    def _watch(self, outcome: Reply | Failed) -> None:
+    def _watch(self, outcome: Reply | Failed, wait: float) -> None:
         if not isinstance(outcome, Failed):
             self._failures_in_a_row = 0
             return
         self._failures_in_a_row += outcome.failure in _SERVER_IS_GONE
         if outcome.failure in FATAL:
             self._stop_reason = self._explain("every further request would fail", outcome)
+        elif wait > Patience.longest_wait:
+            self._stop_reason = self._explain(
+                f"the server asks for a wait of {wait:.0f} s", outcome
+            )
         elif self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
             self._stop_reason = self._explain(
                 f"{_MOST_FAILURES_IN_A_ROW} cases in a row failed", outcome
