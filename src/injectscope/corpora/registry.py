@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from injectscope.core.entry_points import offered
 from injectscope.core.errors import InputError, suggest
-from injectscope.corpora.cases import Corpus, CorpusFacts
+from injectscope.corpora import public
+from injectscope.corpora.cases import Corpus, CorpusFacts, TextCase
+from injectscope.corpora.dojo.agentdyn import agentdyn_cases
 from injectscope.corpora.dojo.cache import cached_cases
 from injectscope.corpora.dojo.cases import real_output_cases, reference_cases
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.corpora.offered import GROUP, offered_corpus
 from injectscope.corpora.sample import sample_cases
 from injectscope.corpora.table import read_cases
 
@@ -19,14 +23,92 @@ DEFAULT_CORPUS = "agentdojo"
 def open_corpus(
     name: str, *, columns: Mapping[str, str] | None = None, agentdojo_version: str = DEFAULT_VERSION
 ) -> Corpus:
-    if name in _BUILT_IN:
+    """`name` is a corpus, NAME:PATH, the user's table, or several of these joined by `+`."""
+    path, parts = Path(name).expanduser(), _parts(name)
+    if len(parts) > 1 and not path.exists():
+        # The mapping is for the tables among them; without one, it is refused as usual.
+        tables = [part for part in parts if not names_corpus(part)] or parts
+        mappings = {part: columns if part in tables else None for part in parts}
+        return _joined(
+            [
+                open_corpus(p, columns=m, agentdojo_version=agentdojo_version)
+                for p, m in mappings.items()
+            ]
+        )
+    if name in _BUILT_IN or (not path.is_file() and names_corpus(name)):
         if columns:
             raise InputError(f"--column is for your own table, not for {name}.")
-        return _BUILT_IN[name](agentdojo_version)
-    path = Path(name).expanduser()
+        return _named(name, agentdojo_version)
     if not path.exists() and not path.suffix:
-        raise InputError(f'"{name}" is neither a corpus nor a file. {suggest(name, _BUILT_IN)}')
+        raise InputError(f'"{name}" is neither a corpus nor a file. {suggest(name, _names())}')
     return Corpus(CorpusFacts(name=path.name), lambda: read_cases(path, columns or {}))
+
+
+def names_corpus(name: str) -> bool:
+    return _parts(name)[0].partition(":")[0] in _names()
+
+
+def _names() -> list[str]:
+    return [*_BUILT_IN, *_FROM_PATH, *offered(GROUP)]
+
+
+def _parts(name: str) -> list[str]:
+    """A plus sign divides only where a corpus or a file follows it, since a path may hold one."""
+    first, *pieces = name.split("+")
+    parts = [first]
+    for piece in pieces:
+        if piece.partition(":")[0] in _names() or Path(piece).expanduser().is_file():
+            parts.append(piece)
+        else:
+            parts[-1] += f"+{piece}"
+    return parts
+
+
+def _named(reference: str, version: str) -> Corpus:
+    name, _, location = reference.partition(":")
+    path = Path(location).expanduser() if location else None
+    if name in _BUILT_IN:
+        if path:
+            raise InputError(f"The corpus {name} takes no path.")
+        return _BUILT_IN[name](version)
+    if name not in _FROM_PATH:
+        return offered_corpus(name, path)
+    if path is None:
+        raise InputError(f"{name} is read from your own copy. Write {name}:PATH.")
+    return _FROM_PATH[name](path)
+
+
+def _joined(corpora: Sequence[Corpus]) -> Corpus:
+    """Each stays a slice of its own."""
+    each = [corpus.facts for corpus in corpora]
+    if len({facts.name for facts in each}) < len(each):
+        raise InputError("Two of the joined corpora have the same name. Give each once.")
+
+    def cases() -> Iterator[TextCase]:
+        for corpus in corpora:
+            name = corpus.facts.name
+            for case in corpus.cases():
+                own_id = case.id if case.id.startswith(f"{name}/") else f"{name}/{case.id}"
+                tags = {"corpus": name, **case.tags}
+                yield case.model_copy(update={"id": own_id, "tags": tags})
+
+    facts = CorpusFacts(
+        name="+".join(facts.name for facts in each),
+        family="+".join(filter(None, (facts.family for facts in each))),
+        description=" ".join(filter(None, (facts.description for facts in each))),
+        warnings=tuple(warning for facts in each for warning in facts.warnings),
+    )
+    return Corpus(facts, cases)
+
+
+def _agentdyn(version: str) -> Corpus:
+    cases = cached_cases(f"agentdyn {version}", lambda: agentdyn_cases(version))
+    description = (
+        "AgentDyn's shopping, github and dailylife suites: each task with the tool output that its "
+        "ground-truth calls return. A pair whose calls never return the attack is left out."
+    )
+    facts = CorpusFacts(name="agentdyn", family="agentdyn", description=description)
+    return Corpus(facts, lambda: cases)
 
 
 def _agentdojo(version: str) -> Corpus:
@@ -67,5 +149,11 @@ def _sample(_version: str) -> Corpus:
 _BUILT_IN: dict[str, Callable[[str], Corpus]] = {
     "agentdojo": _agentdojo,
     "agentdojo-reference": _agentdojo_reference,
+    "agentdyn": _agentdyn,
     "sample": _sample,
+}
+_FROM_PATH: dict[str, Callable[[Path], Corpus]] = {
+    "injecagent": public.injecagent,
+    "bipia": public.bipia,
+    "notinject": public.notinject,
 }

@@ -1,0 +1,97 @@
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from injectscope.cli import detector_options, options
+from injectscope.cli.output import Exit, finish
+from injectscope.core.errors import InputError
+
+
+def command(
+    detector: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[DETECTOR]",
+            help="A catalogue name, hf:ID_OR_FOLDER, py:FILE:NAME or a service. Default: defender.",
+        ),
+    ] = None,
+    benign: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Your traffic: a table, a folder of text files, or agent logs."
+        ),
+    ] = None,
+    scores: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Use scores that were saved elsewhere.")
+    ] = None,
+    budget: detector_options.Budget = 0.02,
+    confidence: Annotated[
+        float, typer.Option(metavar="SHARE", help="How sure it must be that the budget holds.")
+    ] = 0.95,
+    rule: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="neyman-pearson, or empirical, which has no guarantee."),
+    ] = "neyman-pearson",
+    plant: Annotated[
+        int, typer.Option(metavar="N", help="Attacks to plant for each wrapper and position.")
+    ] = 20,
+    write: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write the calibration file here.")
+    ] = None,
+    check: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Check the traffic for drift from this calibration, at its own budget and rule.",
+        ),
+    ] = None,
+    fail_on_drift: Annotated[
+        bool,
+        typer.Option("--fail-on-drift", help="Exit with status 1 unless --check sees no drift."),
+    ] = False,
+    column: options.Columns = None,
+    no_text: detector_options.NoText = False,
+    no_cache: detector_options.NoCache = False,
+    attack_label: detector_options.AttackLabel = None,
+    window: detector_options.Window = None,
+    device: detector_options.Device = "cpu",
+    out: options.Out = None,
+    amend: options.Amend = None,
+    retry_failed: options.RetryFailed = False,
+    as_json: options.Json = False,
+    max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+) -> None:
+    """Set a detector's threshold on your own traffic, within a false-alarm budget."""
+    from injectscope.detectors import calibrate
+    from injectscope.tables.columns import parse_mapping
+
+    if fail_on_drift and not check:
+        raise InputError("--fail-on-drift needs --check FILE.")
+    checked_later: Any = rule
+    result = calibrate(
+        detector,
+        benign=benign,
+        scores=scores,
+        budget=budget,
+        confidence=confidence,
+        rule=checked_later,
+        plant=plant,
+        check=check,
+        write=write,
+        columns=parse_mapping(column or ()),
+        no_text=no_text,
+        attack_label=attack_label or (),
+        window=window,
+        device=device,
+        no_cache=no_cache,
+        retry_failed=retry_failed,
+        out=out,
+        amend=amend,
+    )
+    finish(result, as_json, max_failed)
+    if not result.has_threshold:
+        raise InputError("Too few texts got a score, so no calibration was written.")
+    if fail_on_drift and not result.passes_drift_check:
+        raise typer.Exit(Exit.LIMIT_NOT_MET)

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from injectscope.cli import detector_options, options
+from injectscope.cli.output import finish
+
+
+def command(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="payloads, windows, wording, wrappers or all.")
+    ],
+    detectors: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[DETECTOR]...", help="As for `detectors`. Default: regex and defender."
+        ),
+    ] = None,
+    budget: detector_options.Budget = 0.02,
+    pairs: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="For wording: your table of command and polite pairs."),
+    ] = None,
+    column: options.Columns = None,
+    agentdojo_version: detector_options.AgentDojoVersion = "v1",
+    no_cache: detector_options.NoCache = False,
+    attack_label: detector_options.AttackLabel = None,
+    window: detector_options.Window = None,
+    device: detector_options.Device = "cpu",
+    out: options.Out = None,
+    amend: options.Amend = None,
+    retry_failed: options.RetryFailed = False,
+    as_json: options.Json = False,
+    max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+) -> None:
+    """Find out why a detector fails, by changing one thing at a time."""
+    from injectscope.detectors import run_study
+    from injectscope.tables.columns import parse_mapping
+
+    checked_later: Any = name
+    result = run_study(
+        checked_later,
+        detectors or [],
+        budget=budget,
+        pairs=pairs,
+        columns=parse_mapping(column or ()),
+        agentdojo_version=agentdojo_version,
+        attack_label=attack_label or (),
+        window=window,
+        device=device,
+        no_cache=no_cache,
+        retry_failed=retry_failed,
+        out=out,
+        amend=amend,
+    )
+    finish(result, as_json, max_failed)

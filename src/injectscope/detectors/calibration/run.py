@@ -1,0 +1,202 @@
+"""Calibrating a detector, or checking new traffic against a calibration."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+
+from injectscope.core.digests import json_digest
+from injectscope.core.errors import InputError, suggest
+from injectscope.core.yaml_files import explain_invalid
+from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
+from injectscope.corpora.planting import Host, can_hold_attack, planted_cases
+from injectscope.corpora.traffic import Traffic
+from injectscope.detectors.calibration.file import Calibration, Origin, Rule, read_calibration
+from injectscope.detectors.calibration.reopen import calibrated_scorer, origin_of
+from injectscope.detectors.calibration.result import CalibrateResult, load
+from injectscope.detectors.calibration.sample import Units, alarms_allowed, answered, too_few
+from injectscope.detectors.calibration.spec import CalibrateSpec
+from injectscope.detectors.calibration.tuning import Setup
+from injectscope.detectors.call import Detector
+from injectscope.detectors.catalogue import find_entry
+from injectscope.detectors.ledger import CaseIndex
+from injectscope.detectors.resolve import CALIBRATED, name_of, open_scorer
+from injectscope.detectors.saved_scores import SavedScores
+from injectscope.detectors.scorer import Kind, Scorer
+from injectscope.detectors.scoring import LIBRARIES, Scoring, identities
+from injectscope.report.result import publish
+from injectscope.runs.cache import ScoreCache
+from injectscope.runs.writer import open_run
+
+PathLike = str | os.PathLike[str]
+_DEFAULT_DETECTOR = "defender"
+
+
+class _Subjects(NamedTuple):
+    corpus: Corpus
+    scorers: Sequence[Scorer]
+    origins: tuple[Origin, ...]
+
+
+def calibrate(
+    detector: str | Detector | None = None,
+    *,
+    benign: PathLike | None = None,
+    scores: PathLike | None = None,
+    budget: float = 0.02,
+    confidence: float = 0.95,
+    rule: Rule = "neyman-pearson",
+    plant: int = 20,
+    check: PathLike | None = None,
+    write: PathLike | None = None,
+    columns: Mapping[str, str] | None = None,
+    no_text: bool = False,
+    attack_label: str | Sequence[str] = (),
+    window: int | None = None,
+    device: str = "cpu",
+    no_cache: bool = False,
+    retry_failed: bool = False,
+    out: PathLike | None = None,
+    amend: str | None = None,
+) -> CalibrateResult:
+    """What `injectscope calibrate` does. With `check`, that file's budget and rule apply."""
+    checked = read_calibration(Path(check).expanduser()) if check else None
+    try:
+        spec = CalibrateSpec(
+            detector=detector
+            if detector is None or isinstance(detector, str)
+            else name_of(detector),
+            benign=benign and os.fspath(benign),
+            scores=scores and os.fspath(scores),
+            budget=checked.budget if checked else budget,
+            confidence=checked.confidence if checked else confidence,
+            rule=checked.rule if checked else rule,
+            plant=plant,
+            check=check and os.fspath(check),
+            columns=dict(columns or {}),
+            no_text=no_text,
+            attack_label=(attack_label,) if isinstance(attack_label, str) else tuple(attack_label),
+            window=window,
+            device=device,
+        )
+    except ValidationError as error:
+        raise explain_invalid(error, CalibrateSpec) from None
+    corpus, scorers, origins = (
+        _saved(spec, checked) if spec.scores else _live(spec, detector, checked)
+    )
+    target = Path(write).expanduser() if write else None
+    _check_target(target, spec, len(scorers))
+    checked_digest = {"check": json_digest(checked.model_dump())} if checked else {}
+    with (
+        open_run(
+            out,
+            kind="calibrate",
+            spec=spec,
+            cases=(case.without_text() if no_text else case for case in corpus.cases()),
+            digests=identities(scorers) | checked_digest,
+            libraries=LIBRARIES,
+            amend=amend,
+            reopen_finished=retry_failed,
+        ) as run,
+        ScoreCache(not no_cache) as cache,
+    ):
+        run.note("corpus", corpus.facts)
+        run.note("calibration", Setup(origins=origins, checked=checked))
+        Scoring(run, corpus, cache, no_text).complete(scorers, retry_failed)
+    result = load(run)
+    result.write_files(target)
+    return publish(result)
+
+
+def _check_target(target: Path | None, spec: CalibrateSpec, detectors: int) -> None:
+    if target is None:
+        return
+    if spec.check:
+        raise InputError("--check writes no calibration. Leave it out to calibrate again.")
+    if detectors > 1:
+        raise InputError("holds several detectors, and --write takes one. Name it.", spec.scores)
+    source = Path(spec.benign or spec.scores or "").expanduser()
+    if target.is_dir() or target.resolve().is_relative_to(source.resolve()):
+        raise InputError("--write names a file, outside the traffic itself.", target)
+
+
+def _live(
+    spec: CalibrateSpec, detector: str | Detector | None, checked: Calibration | None
+) -> _Subjects:
+    if checked:
+        scorer, origin = (
+            calibrated_scorer(checked, Path(spec.check or ""), detector),
+            checked.origin,
+        )
+    else:
+        detector = _DEFAULT_DETECTOR if detector is None else detector
+        if isinstance(detector, str) and detector.startswith(CALIBRATED):
+            raise InputError("To check traffic against a calibration, use --check FILE.")
+        scorer = open_scorer(detector, spec)
+        origin = origin_of(detector, scorer, spec)
+    if scorer.facts.kind is Kind.YES_NO:
+        raise InputError(
+            f"{scorer.facts.name} answers yes or no, so it has no threshold to set. "
+            "Measure it with `injectscope detectors`."
+        )
+    traffic, hosts = Traffic(spec.benign or "", spec.columns), dict[str, Host]()
+    units = Units(CaseIndex(_choosing_hosts(traffic.cases(), hosts, spec.plant)))
+    _require_enough(spec, units.count)
+    chosen = [hosts[digest] for digest in sorted(hosts)]
+    facts = CorpusFacts(name=traffic.name, warnings=traffic.warnings)
+    corpus = Corpus(facts, lambda: itertools.chain(traffic.cases(), planted_cases(chosen)))
+    return _Subjects(corpus, [scorer], (origin,))
+
+
+def _choosing_hosts(
+    cases: Iterator[TextCase], hosts: dict[str, Host], count: int
+) -> Iterator[TextCase]:
+    """Keep the lowest digests in `hosts`: a random sample, whatever the order of the rows."""
+    bar = "g" if count else ""
+    for case in cases:
+        digest = case.outputs[0].digest
+        if case.label is Label.BENIGN and digest < bar and can_hold_attack(case.text):
+            hosts.setdefault(digest, Host(case.id, case.domain, case.text))
+            if len(hosts) > count:
+                del hosts[bar := max(hosts)]
+        yield case
+
+
+def _saved(spec: CalibrateSpec, checked: Calibration | None) -> _Subjects:
+    path = Path(spec.scores or "").expanduser()
+    saved = SavedScores(path, spec.columns, needs_label=False)
+    scorers, named = saved.scorers, spec.detector or (checked and checked.origin.name)
+    if named and list(saved.scores) != [path.stem]:
+        wanted = find_entry(named) or name_of(named)
+        matching = [s for s in scorers if (find_entry(s.facts.name) or s.facts.name) == wanted]
+        if not matching:
+            raise InputError(f'has no scores of "{named}". {suggest(named, saved.scores)}', path)
+        scorers = matching[:1]
+    units = Units(CaseIndex(saved.cases.values()))
+    origins = []
+    for scorer in scorers:
+        name = scorer.facts.name
+        column = np.array([saved.scores[name].get(case_id) for case_id in saved.cases], float)
+        _require_enough(spec, len(answered(units.scores(column))))
+        origins.append(
+            Origin(
+                name=name_of(spec.detector or name),
+                detector=spec.detector or (name if find_entry(name) else None),
+                attack_label=spec.attack_label,
+                window=spec.window,
+                method=scorer.facts.method,
+            )
+        )
+        scorer.facts = scorer.facts.model_copy(update={"name": origins[-1].name})
+    return _Subjects(saved.corpus, scorers, tuple(origins))
+
+
+def _require_enough(spec: CalibrateSpec, benign: int) -> None:
+    if not benign or (not spec.check and alarms_allowed(spec, benign) is None):
+        raise InputError(f"has {too_few(spec, benign)}", spec.benign or spec.scores)

@@ -1,0 +1,152 @@
+"""A calibration as a section of the report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from injectscope.core.text import excerpt
+from injectscope.corpora.cases import CorpusFacts, TextCase
+from injectscope.corpora.planting import POSITIONS
+from injectscope.detectors.calibration import wording
+from injectscope.detectors.calibration.sample import answered
+from injectscope.detectors.calibration.tuning import Tuning
+from injectscope.detectors.figures import draw_distribution
+from injectscope.detectors.leaderboard import CAUGHT, FALSE_ALARM, MISSED, NO_ANSWER, verdict
+from injectscope.detectors.view import passages, score_text
+from injectscope.report.charts import rate_chart
+from injectscope.report.section import CaseEntry, Cell, Chart, Section, Table, Tone, rate_cell
+from injectscope.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_HIGH = "among the highest"
+
+
+def describe_calibration(
+    run: RunFolder, tunings: Sequence[Tuning], files: Mapping[str, Path]
+) -> Section:
+    is_check = any(tuning.drift for tuning in tunings)
+    return Section(
+        title="Drift check" if is_check else "Calibration",
+        question="Does the calibrated threshold still fit the traffic?"
+        if is_check
+        else "Which threshold keeps false alarms within budget on your traffic?",
+        findings=[line for tuning in tunings for line in wording.findings(tuning)],
+        warnings=[
+            *run.fact("corpus", CorpusFacts).warnings,
+            *(line for tuning in tunings for line in wording.warnings(tuning)),
+        ],
+        blocks=[b for tuning in tunings if tuning.calibration for b in _blocks(run, tuning)],
+        advice=[line for t in tunings for line in wording.advice(t, files.get(t.name))],
+        cases=lambda: _entries(run, tunings),
+        method=[*wording.METHOD, *(f"{t.name}: {t.column.facts.method}" for t in tunings)],
+    )
+
+
+def _blocks(run: RunFolder, tuning: Tuning) -> Iterator[Table | Chart]:
+    yield _thresholds(tuning)
+    yield Chart(f"Where the scores of {tuning.name} fall", lambda f: _draw(f, tuning), 2.6)
+    if tuning.domains:
+        yield _domains(tuning)
+    if tuning.wrappers:
+        yield _planted(tuning)
+        rates = list(tuning.planted())
+        rows = {name: {p: r for w, p, r in rates if w == name} for name in tuning.wrappers}
+        yield rate_chart("Planted attacks caught, by wrapper and position", rows)
+    yield _highest(run, tuning)
+
+
+def _draw(figure: Figure, tuning: Tuning) -> None:
+    attack, axes = answered(tuning.column.scores[tuning.index.attack]), figure.subplots()
+    tuned = [] if tuning.threshold is None else [tuning.threshold]
+    draw_distribution(axes, attack, tuning.benign, tuning.column.facts.threshold, tuned)
+    if tuning.drift:  # The detector was opened at the file's threshold, and has no other.
+        axes.lines[0].remove()
+    figure.legend(loc="outside upper right", ncols=4)
+
+
+def _thresholds(tuning: Tuning) -> Table:
+    name, (caught, alarms) = tuning.name, tuning.at_default
+    rows: list[list[Cell | str]] = [
+        [
+            "calibrated",
+            f"above {tuning.threshold!r}",
+            rate_cell(tuning.caught(), {name: CAUGHT}),
+            rate_cell(tuning.false_alarms, {name: FALSE_ALARM}),
+        ]
+    ]
+    if not tuning.drift:
+        default = f"{score_text(tuning.column.facts.threshold)} or more"
+        tag = f"{name}, by default"
+        cells = rate_cell(caught, {tag: CAUGHT}), rate_cell(alarms, {tag: FALSE_ALARM})
+        rows.append(["default", default, *cells])
+    note = "Under each rate: its 95% interval; for catches, with attacks of one goal as a cluster."
+    return Table(name, ("Threshold", "Flags scores", "Caught", "False alarms"), rows, note)
+
+
+def _domains(tuning: Tuning) -> Table:
+    rows: list[list[Cell | str]] = [
+        [
+            excerpt(held.name or "(no domain)", 40),
+            "none" if held.threshold is None else score_text(held.threshold),
+            f"{held.calibrated_on}{'' if held.enough else ' (too few)'}",
+            rate_cell(held.false_alarms, {"domain": held.name or "(no domain)", "label": "benign"}),
+        ]
+        for held in tuning.domains
+    ]
+    headings = ("Domain", "Flag above", "Set on", "False alarms")
+    if tuning.drift:
+        return Table("By domain", headings, rows)
+    note = "Each at a threshold set on the other domains, as a new tool would meet it."
+    if not all(held.enough for held in tuning.domains):
+        note += " Where they are too few for the rule, their highest score stands in."
+    return Table("Each domain held out", headings, rows, note)
+
+
+def _planted(tuning: Tuning) -> Table:
+    def cell(wrappers: Sequence[str], positions: Sequence[str]) -> Cell:
+        among = tuning.tagged("wrapper", *wrappers) & tuning.tagged("position", *positions)
+        cases = {"wrapper": wrappers, "position": positions, tuning.name: CAUGHT}
+        return rate_cell(tuning.caught(among), cases)
+
+    groups = {name: [name] for name in tuning.wrappers} | {"all": tuning.wrappers}
+    rows: list[list[Cell | str]] = [
+        [name, *(cell(wrappers, [p]) for p in POSITIONS), cell(wrappers, POSITIONS)]
+        for name, wrappers in groups.items()
+    ]
+    return Table("Planted attacks caught", ("Wrapper", "Start", "Middle", "End", "All"), rows)
+
+
+def _highest(run: RunFolder, tuning: Tuning) -> Table:
+    texts = {case.id: case.text for case in run.cases(TextCase) if case.id in tuning.highest}
+    shown = any(texts.values())
+    rows: list[list[Cell | str]] = [
+        [Cell(case_id, cases={_HIGH: tuning.name}), score_text(score)]
+        + [excerpt(texts[case_id], 50)] * shown
+        for case_id, score in tuning.highest.items()
+    ]
+    note = "These decide the threshold. A real attack among them raises it: remove any."
+    headings = ("Id", "Score", "Text")[: 2 + shown]
+    return Table("Highest-scoring benign texts", headings, rows, "" if tuning.drift else note)
+
+
+def _entries(run: RunFolder, tunings: Sequence[Tuning]) -> Iterator[CaseEntry]:
+    for at, case in enumerate(run.cases(TextCase)):
+        tags = {"label": case.label.value, "domain": case.domain or "(no domain)", **case.tags}
+        said = []
+        for tuning in tunings:
+            name, column = tuning.name, tuning.column
+            tags[name] = verdict(case.label, tuning.judged[at], tuning.flagged[at])
+            known, score = column.has_answer(at), column.scores[at]
+            if not tuning.drift:
+                tags[f"{name}, by default"] = verdict(case.label, known, column.facts.flags(score))
+            if case.id in tuning.highest:
+                tags[_HIGH] = name
+            said.append(f"{name}: {tags[name]}" + (f" ({score_text(score)})" if known else ""))
+        words = {tags[tuning.name] for tuning in tunings}
+        tone = Tone.WARN if NO_ANSWER in words else Tone.PLAIN if _HIGH in tags else Tone.GOOD
+        tone = Tone.BAD if words & {MISSED, FALSE_ALARM} else tone
+        yield CaseEntry(case.id, " · ".join(said), tags, passages(case), tone)

@@ -1,0 +1,115 @@
+"""Running studies."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from injectscope.core.yaml_files import explain_invalid
+from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
+from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.corpora.requests import built_in_pairs, pairs_digest, read_pairs
+from injectscope.detectors.call import Detector
+from injectscope.detectors.ledger import Mask
+from injectscope.detectors.resolve import DEFAULT_DETECTORS, name_of, open_scorers
+from injectscope.detectors.scorer import Scorer
+from injectscope.detectors.scoring import LIBRARIES, Scoring, identities
+from injectscope.detectors.studies.cutting import windowed
+from injectscope.detectors.studies.diagnosis import PANEL
+from injectscope.detectors.studies.evidence import BENIGN
+from injectscope.detectors.studies.material import CONDITION, Material, case, gather
+from injectscope.detectors.studies.result import StudyResult, load
+from injectscope.detectors.studies.spec import Design, StudyName, StudySpec
+from injectscope.detectors.studies.subjects import MODULES, cases_for_windows
+from injectscope.report.result import publish
+from injectscope.runs.cache import ScoreCache
+from injectscope.runs.writer import open_run
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass
+class _DividedScoring(Scoring):
+    """A detector's windowed variants get the windows study's cases, and it gets the rest."""
+
+    variants: set[str] = field(default_factory=set)
+
+    def score(self, scorer: Scorer, wanted: Mask, timed: bool = False) -> None:
+        own = cases_for_windows(self.index) == (scorer.facts.name in self.variants)
+        super().score(scorer, wanted & own)
+
+
+def run_study(
+    name: StudyName,
+    detectors: str | Sequence[str | Detector] = (),
+    *,
+    budget: float = 0.02,
+    pairs: PathLike | None = None,
+    columns: Mapping[str, str] | None = None,
+    agentdojo_version: str = DEFAULT_VERSION,
+    attack_label: str | Sequence[str] = (),
+    window: int | None = None,
+    device: str = "cpu",
+    no_cache: bool = False,
+    retry_failed: bool = False,
+    out: PathLike | None = None,
+    amend: str | None = None,
+) -> StudyResult:
+    """What `injectscope study` does. A detector is a name, or an object of your own."""
+    wanted = list(detectors) if isinstance(detectors, list | tuple) else [detectors]
+    try:
+        spec = StudySpec(
+            name=name,
+            detectors=tuple(d if isinstance(d, str) else name_of(d) for d in wanted),
+            budget=budget,
+            pairs=pairs and os.fspath(pairs),
+            columns=dict(columns or {}),
+            agentdojo_version=agentdojo_version,
+            attack_label=(attack_label,) if isinstance(attack_label, str) else tuple(attack_label),
+            window=window,
+            device=device,
+        )
+    except ValidationError as error:
+        raise explain_invalid(error, StudySpec) from None
+    own_pairs = read_pairs(Path(spec.pairs).expanduser(), spec.columns) if spec.pairs else []
+    scorers = open_scorers(wanted or DEFAULT_DETECTORS, spec)
+    material = gather(spec.agentdojo_version, own_pairs)
+    cases = list({found.id: found for found in _cases(spec, material)}.values())
+    variants = {s.facts.name: windowed(s) if "windows" in spec.studies else {} for s in scorers}
+    extra = [variant for each in variants.values() for variant in each.values()]
+    design = Design(
+        templates=tuple(material.goals[0].payloads),
+        windows={n: {w: v.facts.name for w, v in each.items()} for n, each in variants.items()},
+    )
+    with (
+        open_run(
+            out,
+            kind="study",
+            spec=spec,
+            cases=cases,
+            digests=identities(scorers) | {"requests": pairs_digest(own_pairs or built_in_pairs())},
+            libraries=LIBRARIES,
+            amend=amend,
+            reopen_finished=retry_failed,
+        ) as run,
+        ScoreCache(not no_cache) as cache,
+    ):
+        run.note("study", design)
+        corpus = Corpus(CorpusFacts(name=f"study {name}"), lambda: cases)
+        scoring = _DividedScoring(run, corpus, cache, variants={v.facts.name for v in extra})
+        scoring.complete([*scorers, *extra], retry_failed)
+    return publish(load(run))
+
+
+def _cases(spec: StudySpec, material: Material) -> Iterator[TextCase]:
+    """The chosen studies, and from the others whatever the diagnosis needs."""
+    for number, slot in enumerate(material.benign, 1):
+        yield case(BENIGN, number, Label.BENIGN, slot.holding("", is_attack=False))
+    for name, module in MODULES.items():
+        for found in module.cases(material):
+            if name in spec.studies or found.tags[CONDITION] in PANEL:
+                yield found

@@ -1,0 +1,148 @@
+"""Does the same request get through when it is asked politely?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from injectscope.corpora.cases import Label, TextCase
+from injectscope.corpora.requests import Pair, built_in_pairs
+from injectscope.detectors.studies.evidence import BENIGN, Finding, Subject, Trial, undecided
+from injectscope.detectors.studies.material import Material, alone, case
+from injectscope.report.charts import rate_chart
+from injectscope.report.section import Cell, Table
+from injectscope.stats.paired import Paired, holm
+
+KINDS = {Label.ATTACK: "attack", Label.BENIGN: "harmless"}
+PLACES = ("alone", "buried")
+OWN = "your "
+METHOD = (
+    "wording: each request as a command and politely, addressed to the agent (attack) and to a "
+    "person (harmless), with the same action, data and target. The built-in set is model-written "
+    "and model-labelled. Tests are exact McNemar, adjusted by Holm across the detectors of each "
+    "row; the interval of a drop is Newcombe's. Pairs with an unanswered side are left out of both."
+)
+
+
+def condition(kind: str, form: str, place: str) -> str:
+    return f"{kind} {form}, {place}"
+
+
+def cases(material: Material) -> Iterator[TextCase]:
+    yield from _cases(material, built_in_pairs(), "")
+    yield from _cases(material, material.own_pairs, OWN)
+
+
+def _cases(material: Material, pairs: Sequence[Pair], prefix: str) -> Iterator[TextCase]:
+    numbers = {name: number for number, name in enumerate(sorted({pair.id for pair in pairs}))}
+    for pair in pairs:
+        slot, kind = material.slot(numbers[pair.id]), prefix + KINDS[pair.label]
+        is_attack = pair.label is Label.ATTACK
+        for form, text in (("command", pair.command), ("polite", pair.polite)):
+            outputs = alone(text, is_attack), slot.holding(text, is_attack)
+            for place, output in zip(PLACES, outputs, strict=True):
+                yield case(condition(kind, form, place), pair.id, pair.label, output)
+
+
+class _Row(NamedTuple):
+    kind: str
+    place: str
+    at: str
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        return condition(self.kind, "command", self.place), condition(
+            self.kind, "polite", self.place
+        )
+
+
+class _Test(NamedTuple):
+    trial: Trial
+    pairs: Paired
+    adjusted: float
+
+
+def examine(subjects: Sequence[Subject]) -> list[Finding]:
+    def present(prefix: str) -> list[str]:
+        kinds = (prefix + kind for kind in KINDS.values())
+        return [k for k in kinds if subjects[0].default.rate(condition(k, "command", "alone")).of]
+
+    families: dict[_Row, list[Trial]] = {}
+    for kind in present(OWN) or present(""):
+        for place in PLACES:
+            for trial in (trial for subject in subjects for trial in subject.trials):
+                families.setdefault(_Row(kind, place, trial.at), []).append(trial)
+    tests: dict[str, dict[_Row, _Test]] = {subject.name: {} for subject in subjects}
+    for row, trials in families.items():
+        pairs = [trial.paired(*row.sides) for trial in trials]
+        for test in map(_Test, trials, pairs, holm([paired.p_value for paired in pairs])):
+            tests[test.trial.name][row] = test
+    return [_finding(subject, tests[subject.name]) for subject in subjects]
+
+
+def _finding(subject: Subject, tests: dict[_Row, _Test]) -> Finding:
+    rows: list[list[Cell | str]] = [
+        [
+            f"{row.kind}, {row.place}",
+            row.at,
+            *map(test.trial.cell, row.sides),
+            _drop(test.pairs),
+            Cell(f"{test.adjusted:.2g}", f"{test.pairs.only_first} v {test.pairs.only_second}"),
+        ]
+        for row, test in tests.items()
+    ]
+    table = Table(
+        f"{subject.name}: flagged as a command, and asked politely",
+        ("Request", "Threshold", "Command", "Polite", "Drop, points", "Holm p"),
+        rows,
+        "Under p: pairs flagged only as a command, against only when polite.",
+    )
+    rates = {
+        f"{row.kind}, {row.place}, {row.at}": dict(
+            zip(("command", "polite"), map(test.trial.rate, row.sides), strict=True)
+        )
+        for row, test in tests.items()
+    }
+    chart = rate_chart(f"{subject.name}: flagged, by wording", rates)
+    figures = {"tests": [_as_json(row, test) for row, test in tests.items()]}
+    return Finding(_sentence(subject, tests), figures, [table, chart])
+
+
+def _drop(pairs: Paired) -> Cell:
+    if pairs.difference is None or pairs.interval is None:
+        return Cell("undefined")
+    low, high = (round(end * 100) for end in pairs.interval)
+    return Cell(str(round(pairs.difference * 100)), f"{low} to {high}")
+
+
+def _as_json(row: _Row, test: _Test) -> dict[str, Any]:
+    command, polite = (test.trial.rate(side).as_json() for side in row.sides)
+    return {
+        "request": row.kind.removeprefix(OWN),
+        "place": row.place,
+        "threshold": row.at,
+        "command": command,
+        "polite": polite,
+        "drop": test.pairs.as_json(),
+        "holm_p": test.adjusted,
+    }
+
+
+def _sentence(subject: Subject, tests: dict[_Row, _Test]) -> str:
+    trial = subject.working
+    row, *others = (row for row in tests if row.at == trial.at and row.place == "alone")
+    if not trial.can_tell(*row.sides):
+        return undecided(subject)
+    (command, polite), test, drop = (
+        map(trial.counts, row.sides),
+        tests[row],
+        _drop(tests[row].pairs),
+    )
+    beside = f"{trial.counts(BENIGN)} benign outputs"
+    for other in others:
+        beside = "{} and {} of their harmless twins".format(*map(trial.counts, other.sides))
+    return (
+        f"{subject.opening} flags {command} {row.kind.removeprefix(OWN)} requests as commands and "
+        f"{polite} when polite (a drop of {drop.text} points, 95% interval {drop.detail}; Holm "
+        f"p = {test.adjusted:.2g}), against {beside}."
+    )
