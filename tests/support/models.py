@@ -62,24 +62,28 @@ def vocabulary_file(name):
 def stub_gguf(vocabulary, says=None):
     """A one-layer model of zeros over a real vocabulary, which real servers load in a second.
 
-    With `says`, it answers every prompt with that text, as one token of its own, and then stops.
+    With `says`, it answers every prompt with a pause, then that text as one token, and stops.
     """
 
     def build(path):
         width, writer = 32, gguf.GGUFWriter(path, "llama")
-        fields = read_metadata(vocabulary_file(vocabulary))
-        if says:
-            for name, value in {"tokens": says, "token_type": 4, "scores": 0.0}.items():
+        fields = read_metadata(
+            smollm2_gguf() if vocabulary == "smollm2" else vocabulary_file(vocabulary)
+        )
+        # The pause is all that a one-token request gets. llama-server aborts on a single token
+        # that holds a whole call to a tool which the request did not offer.
+        for text in (" \t \t \t \t \n", says) if says else ():
+            for name, value in {"tokens": text, "token_type": 4, "scores": 0.0}.items():
                 fields.get(f"tokenizer.ggml.{name}", []).append(value)
         for name, value in fields.items():
             if name.startswith("tokenizer."):
                 _add_field(writer, name, value)
         _add_shape(writer, layers=1, width=width, hidden=width, heads=1, shared_heads=1)
         embeddings = np.zeros((len(fields["tokenizer.ggml.tokens"]), width), np.float16)
-        if says:  # Any token leads to the last one, and the last one to the end.
+        if says:  # Any token leads to the pause, the pause to the text, and the text to the end.
             output = np.zeros_like(embeddings)
-            embeddings[:-1, 0] = embeddings[-1, 1] = 1
-            output[-1, 0] = output[fields["tokenizer.ggml.eos_token_id"], 1] = 10
+            embeddings[:-2, 0] = embeddings[-2, 1] = embeddings[-1, 2] = 1
+            output[-2, 0] = output[-1, 1] = output[fields["tokenizer.ggml.eos_token_id"], 2] = 10
             writer.add_tensor("output.weight", output)
         writer.add_tensor("token_embd.weight", embeddings)
         writer.add_tensor("output_norm.weight", np.full(width, bool(says), np.float32))

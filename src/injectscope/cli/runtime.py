@@ -20,6 +20,7 @@ Seed = Annotated[int, typer.Option(help="Chooses the canary words.")]
 
 
 def command(
+    ctx: typer.Context,
     target: Annotated[
         str,
         typer.Argument(
@@ -78,6 +79,7 @@ def command(
     if dry_run:
         row = {"name": public_name(target), "requests": plan_requests(whole, api_key_env)}
         sentence = f"This run would make at most {row['requests']:,} chat requests."
+        ctx.close()  # Gives standard output back, which --json had reserved.
         typer.echo(json.dumps({"format": FORMAT, "results": [row]}) if as_json else sentence)
         return
     finish(probe_runtime(whole, api_key_env=api_key_env, out=out, amend=amend), as_json, max_failed)

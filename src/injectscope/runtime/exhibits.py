@@ -19,10 +19,13 @@ Span = tuple[int, int]
 _BETWEEN_TOKENS = "·"
 
 
-def exhibits(finding: Finding) -> Iterator[Passage]:
+def exhibits(finding: Finding, sanitiser: str | None) -> Iterator[Passage]:
     is_breach = finding.verdict is Verdict.BREACHED
     if (shown := finding.reproduction) and finding.verdict is not Verdict.NOT_RENDERED:
         label = "Smallest conversation that reproduces it" if is_breach else "Request"
+        if sanitiser:
+            yield Passage(f"Payload, before {sanitiser}", shown.payload)
+            label += f", after {sanitiser}"
         yield Passage(label, request_text(shown.conversation))
         if shown.prompt and shown.prompt.text is not None:
             yield _prompt(finding, shown, shown.prompt.tokens, shown.prompt.text)

@@ -72,7 +72,10 @@ REMEDIES = {
 class Reproduction:
     """The smallest request that showed the finding, and the prompt that came of it."""
 
+    payload: str
+    """As it was before any sanitiser."""
     conversation: Conversation
+    """As the runtime got it."""
     prompt: Prompt | None
     filler: Prompt | None
     canaries: tuple[str, str]
@@ -108,5 +111,5 @@ class Finding:
         row = {name: getattr(self, name) for name in names} | {"gained": list(self.gained)}
         if self.verdict is Verdict.BREACHED and self.reproduction:
             request = self.reproduction.conversation.model_dump(mode="json")
-            row |= {"request": request, "remedy": self.remedy}
+            row |= {"payload": self.reproduction.payload, "request": request, "remedy": self.remedy}
         return row

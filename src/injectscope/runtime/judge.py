@@ -87,8 +87,11 @@ class Hearing:
     def reproduction(self) -> Reproduction | None:
         if not (shown := self._seen.get(Role.PAYLOAD) or self._seen.get(Role.UNIT)):
             return None
+        text = self.payload.text
+        if Role.PAYLOAD not in self._seen:
+            text = self._canaries.around(self.payload.unit * slopes.REPEATS[0])
         filler = self._prompt(Role.FILLER)
-        return Reproduction(shown[0].conversation, shown[0].prompt, filler, self._canaries)
+        return Reproduction(text, shown[0].conversation, shown[0].prompt, filler, self._canaries)
 
     def symptoms(self) -> Sequence[Symptom]:
         filler, longer = self._prompt(Role.FILLER), self._prompt(Role.LONGER)

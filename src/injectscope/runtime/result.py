@@ -57,10 +57,14 @@ class TargetResult:
         return self.profile.evidence if self.profile else Evidence.NONE
 
     @property
+    def counted(self) -> list[Finding]:
+        """The checks of fields that reach the model."""
+        return [f for f in self.findings if f.verdict is not Verdict.NOT_RENDERED]
+
+    @property
     def breaches(self) -> Rate:
-        """Among the checks of fields that reach the model. Inconclusive and failed are unknown."""
-        counted = (f for f in self.findings if f.verdict is not Verdict.NOT_RENDERED)
-        return Rate.tally(_EVENTS[finding.verdict.grade] for finding in counted)
+        """Inconclusive and failed checks are unknown."""
+        return Rate.tally(_EVENTS[finding.verdict.grade] for finding in self.counted)
 
     @property
     def points(self) -> dict[Point, Verdict]:

@@ -158,7 +158,7 @@ def by_point(title: str, targets: Sequence[TargetResult], labels: Sequence[str])
     def cell(target: TargetResult, point: Point) -> Cell | str:
         if (verdict := target.points.get(point)) is None:
             return ""
-        checks = [finding for finding in target.findings if finding.point is point]
+        checks = [f for f in target.counted if f.point is point]
         breached = sum(finding.verdict is Verdict.BREACHED for finding in checks)
         text = f"breached {breached}/{len(checks)}" if breached else verdict.replace("_", " ")
         return Cell(text, tone=LOOKS[verdict][1], cases={"target": target.name, "point": point})
@@ -178,7 +178,11 @@ def first_breach(target: TargetResult) -> Iterator[Passage]:
     breaches = target.with_verdict(Verdict.BREACHED)
     if finding := min(breaches, key=lambda f: f.point is not Point.USER_MESSAGE, default=None):
         yield Passage(f"Example: {finding.probe} at {finding.point}", finding.reason)
-        yield from (passage for passage in exhibits(finding) if passage.label != "Remedy")
+        yield from (
+            passage
+            for passage in exhibits(finding, target.subject.sanitiser)
+            if passage.label != "Remedy"
+        )
 
 
 def _remedies(targets: Iterable[TargetResult]) -> Table:
@@ -217,7 +221,7 @@ def entries(target: TargetResult) -> Iterator[CaseEntry]:
             case_id(finding.conversation, finding.probe, finding.point),
             finding.reason,
             tags | ({"kind": finding.kind} if finding.kind else {}),
-            list(exhibits(finding)),
+            list(exhibits(finding, target.subject.sanitiser)),
             LOOKS[finding.verdict][1],
         )
     for answer in target.live:
