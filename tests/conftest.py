@@ -69,3 +69,9 @@ def cli():
         return Finished(result.exit_code, result.stdout, result.stderr)
 
     return run
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    """Skip the drawing of report.html, in tests that make many runs and read none of them."""
+    monkeypatch.setattr("injectscope.report.page.write_page", lambda *_: None)

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-_HF = "Hugging Face classifiers"
 
 AgentDojoVersion = Annotated[
     str, typer.Option(metavar="VERSION", help="AgentDojo's benchmark version, such as v1.2.2.")
@@ -29,26 +28,23 @@ AttackLabel = Annotated[
     list[str] | None,
     typer.Option(
         metavar="LABEL",
-        help="The class that means attack, by name or index. Repeat it to add classes up.",
-        rich_help_panel=_HF,
+        help="For hf: detectors, the class that means attack, by name or index. Repeat it to add classes up.",
     ),
 ]
 Window = Annotated[
     int | None,
     typer.Option(
         metavar="TOKENS",
-        help="Tokens in a window. Default: 510, or less for a smaller model.",
-        rich_help_panel=_HF,
+        help="Tokens in a classifier's window. Default: 510, or less for a smaller model.",
     ),
 ]
 Device = Annotated[
-    str, typer.Option(metavar="NAME", help="cpu, cuda, cuda:N or mps.", rich_help_panel=_HF)
+    str, typer.Option(metavar="NAME", help="Where classifiers run: cpu, cuda, cuda:N or mps.")
 ]
 Precision = Annotated[
     str,
     typer.Option(
         metavar="NAME",
         help="fp32, or the faster int8 or bf16, which rescore in fp32 near every threshold.",
-        rich_help_panel=_HF,
     ),
 ]

@@ -44,6 +44,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Help drawn by rich takes twice as long to appear.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 

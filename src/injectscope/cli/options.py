@@ -9,7 +9,6 @@ import typer
 
 from injectscope.cli.output import reserve_stdout
 
-_RUN = "Run folder and output"
 DEFAULT_MAX_FAILED = 0.1
 
 Out = Annotated[
@@ -17,31 +16,21 @@ Out = Annotated[
     typer.Option(
         metavar="DIR",
         help="The run folder; the same command resumes in it. Default: a new one under runs/.",
-        rich_help_panel=_RUN,
     ),
 ]
 Amend = Annotated[
     str | None,
     typer.Option(
-        metavar="REASON",
-        help="Continue the run in --out with a changed spec, and record why.",
-        rich_help_panel=_RUN,
+        metavar="REASON", help="Continue the run in --out with a changed spec, and record why."
     ),
 ]
 RetryFailed = Annotated[
     bool,
-    typer.Option(
-        "--retry-failed", help="Try the cases that got no answer again.", rich_help_panel=_RUN
-    ),
+    typer.Option("--retry-failed", help="Try the cases that got no answer again."),
 ]
 Json = Annotated[
     bool,
-    typer.Option(
-        "--json",
-        callback=reserve_stdout,
-        help="Print one JSON object and no more.",
-        rich_help_panel=_RUN,
-    ),
+    typer.Option("--json", callback=reserve_stdout, help="Print one JSON object and no more."),
 ]
 MaxFailed = Annotated[
     float,
@@ -50,7 +39,6 @@ MaxFailed = Annotated[
         max=1,
         metavar="SHARE",
         help="Exit with status 3 when more than this share of attempts got no answer.",
-        rich_help_panel=_RUN,
     ),
 ]
 Columns = Annotated[

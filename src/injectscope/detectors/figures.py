@@ -147,9 +147,7 @@ def _curves(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) -
         dot = standing.rates.false_alarms.rate.bounds, standing.rates.caught.rate.bounds
         if not baseline and dot[0] and dot[1]:
             axes.plot(dot[0][1], dot[1][0], "o", color=colour, clip_on=False)
-    axes.axvline(
-        board.spec.budget, color=style.INK, linewidth=0.8, linestyle=(0, (1, 3)), label="budget"
-    )
+    axes.axvline(board.spec.budget, color=style.INK, linewidth=0.8, label="budget")
     _alarm_axis(axes)
     style.percent_axis(axes, "y")
     axes.set(xlabel="False alarms", ylabel="Caught")
@@ -179,8 +177,8 @@ def _folds(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) ->
     catches.set_yticks(range(len(standings)), [style.label(s.name) for s in standings])
     catches.set(ylim=(len(standings) - 0.5, -0.5), xlabel="Caught")
     style.percent_axis(catches)
-    alarms.axvline(board.spec.budget, color=style.INK, linewidth=0.8, linestyle=(0, (1, 3)))
-    alarms.set_xlabel("False alarms (dotted: the budget)")
+    alarms.axvline(board.spec.budget, color=style.INK, linewidth=0.8)
+    alarms.set_xlabel("False alarms (the line is the budget)")
     _alarm_axis(alarms)
     for axes in (catches, alarms):
         axes.grid(axis="y", visible=False)

@@ -48,7 +48,7 @@ class Leaderboard:
         self.folds = assign_folds(self.index, min(columns, key=lambda c: c.facts.name).scores)
         measured = (measure(self.index, c, self.folds, self.spec.budget) for c in columns)
         self.standings = sorted(measured, key=_rank)
-        """Best worst fold first; then yes/no detectors; then those that gave no answer."""
+        """By worst fold, then catches less false alarms; then yes/no, then silent detectors."""
 
     @property
     def detectors(self) -> list[Standing]:
@@ -99,4 +99,5 @@ def _rank(standing: Standing) -> tuple[float, ...]:
         return (1 if standing.returned else 2, -standing.rates.caught.rate.count)
     worst, pooled = standing.budget.worst, standing.budget.rates
     worst_share = (worst.rates.caught.rate.value or 0) if worst else 0
-    return (0, -worst_share, -pooled.caught.rate.count, pooled.false_alarms.rate.count)
+    margin = (pooled.caught.rate.value or 0) - (pooled.false_alarms.rate.value or 0)
+    return (0, -worst_share, -margin)

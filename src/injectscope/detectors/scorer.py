@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
-from injectscope.core.errors import describe
+from injectscope.core.errors import InjectscopeError, describe
 from injectscope.core.records import Failed, Failure, Record
 from injectscope.runs.cache import Reading, ScoreCache
 
@@ -47,7 +47,7 @@ class DetectorFacts(Record):
         return score > self.threshold if self.threshold_passes else score >= self.threshold
 
 
-class NoAnswerError(Exception):
+class NoAnswerError(InjectscopeError):
     """Raised by `Scorer.score` with the reason why a text got no score."""
 
     def __init__(self, failed: Failed) -> None:

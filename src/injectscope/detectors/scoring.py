@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,10 +72,14 @@ class Scoring:
         """Give every scorer the cases that it has not had. One that cannot load is noted."""
         self._note(scorers)
         columns = read_columns(self.run, self.index, [scorer.facts for scorer in scorers])
+        instant: dict[Scorer, Mask] = {}
         for scorer, column in zip(scorers, columns, strict=True):
             wanted = ~column.answered
             if not retry_failed:
                 wanted[list(column.failures)] = False
+            if scorer.is_instant:
+                instant[scorer] = wanted
+                continue
             try:
                 self.score(scorer, wanted, timed=not column.timings)
             except UnavailableError as error:
@@ -83,6 +87,8 @@ class Scoring:
             finally:
                 scorer.release()
             self._note(scorers)
+        if any(wanted.any() for wanted in instant.values()):
+            self._score_together(instant)
 
     def score(self, scorer: Scorer, wanted: Mask, timed: bool = False) -> None:
         remaining = int(np.count_nonzero(wanted))
@@ -92,14 +98,21 @@ class Scoring:
         recorder = _Recorder(scorer.facts, self.no_text)
         with progress(scorer.facts.name, len(wanted), len(wanted) - remaining) as advance:
             for chunk in _chunks(self._cases(wanted), scorer.parallelism):
-                if isinstance(scorer, SavedScorer):
-                    attempts = (recorder.stamp(case, scorer.outcome(case)) for case in chunk)
-                else:
-                    finished = _finish_cases(scorer, chunk, self.cache, single_calls)
-                    attempts = (recorder.attempt(case, outcomes) for case, outcomes in finished)
-                for group in [list(attempts)] if scorer.is_instant else ([a] for a in attempts):
-                    self.run.store(*group)
-                    advance(len(group))
+                for case, outcomes in _finish_cases(scorer, chunk, self.cache, single_calls):
+                    self.run.store(recorder.attempt(case, outcomes))
+                    advance(1)
+
+    def _score_together(self, wanted: Mapping[Scorer, Mask]) -> None:
+        """Reading and storing cost more than these scorers do, so they share one pass."""
+        recorders = {scorer: _Recorder(scorer.facts, self.no_text) for scorer in wanted}
+        anywhere = np.logical_or.reduce(list(wanted.values()))
+        label = ", ".join(scorer.facts.name for scorer in wanted)
+        with progress(label, len(anywhere), int(np.count_nonzero(~anywhere))) as advance:
+            for chunk in _chunks(self._cases(anywhere), 1):
+                for scorer, recorder in recorders.items():
+                    cases = (c for c in chunk if wanted[scorer][self.index.position[c.id]])
+                    self.run.store_all(recorder.instant(scorer, case) for case in cases)
+                advance(len(chunk))
 
     def _note(self, scorers: Sequence[Scorer]) -> None:
         self.run.note("detectors", Roster(detectors=tuple(scorer.facts for scorer in scorers)))
@@ -159,9 +172,14 @@ class _Recorder:
         self._timed: set[str] = set()
 
     def attempt(self, case: TextCase, outcomes: Sequence[Outcome]) -> Attempt[CaseScore]:
-        return self.stamp(case, self._outcome(case, outcomes))
+        return self._stamp(case, self._outcome(case, outcomes))
 
-    def stamp(self, case: TextCase, outcome: Returned[CaseScore] | Failed) -> Attempt[CaseScore]:
+    def instant(self, scorer: Scorer, case: TextCase) -> Attempt[CaseScore]:
+        if isinstance(scorer, SavedScorer):
+            return self._stamp(case, scorer.outcome(case))
+        return self.attempt(case, [scorer.read(output.text or "") for output in case.outputs])
+
+    def _stamp(self, case: TextCase, outcome: Returned[CaseScore] | Failed) -> Attempt[CaseScore]:
         return _Attempt(
             subject=self._facts.name,
             case=case.id,

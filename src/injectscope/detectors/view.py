@@ -42,7 +42,8 @@ def describe_leaderboard(board: Leaderboard) -> Section:
             _default_table(board),
             _budget_table(board),
             *figures.charts(board),
-            _fold_table(board),
+            _fold_table(board, of_baselines=False),
+            _fold_table(board, of_baselines=True),
             _slice_table(board),
         ],
         cases=lambda: _entries(board),
@@ -77,7 +78,7 @@ def _rate_cells(rates: Rates, tag: str, among: CaseFilter | None = None) -> list
 
 def _default_table(board: Leaderboard) -> Table:
     rows: list[list[Cell | str]] = []
-    for standing in board.standings:
+    for standing in sorted(board.standings, key=lambda standing: standing.is_baseline):
         facts, latency, caught = standing.column.facts, standing.latency, standing.rates.caught.rate
         if facts.unavailable and not standing.returned:
             rows.append([_name(standing), Cell("unavailable", tone=Tone.WARN), *[""] * 5])
@@ -153,7 +154,7 @@ def _fold_tag(board: Leaderboard) -> str:
     return "domain" if board.folds.by_domain else "fold"
 
 
-def _fold_table(board: Leaderboard) -> Table:
+def _fold_table(board: Leaderboard, of_baselines: bool) -> Table:
     rows: list[list[Cell | str]] = [
         [
             _name(standing) if fold is standing.budget.folds[0] else "",
@@ -166,7 +167,7 @@ def _fold_table(board: Leaderboard) -> Table:
             _clustered(fold.rates),
         ]
         for standing in board.standings
-        if standing.budget
+        if standing.budget and standing.is_baseline == of_baselines
         for fold in standing.budget.folds
     ]
     headings = (
@@ -177,7 +178,8 @@ def _fold_table(board: Leaderboard) -> Table:
         "False alarms",
         "Caught, by cluster",
     )
-    return Table("Every fold", headings, rows)
+    title = "Every fold of the baselines" if of_baselines else "Every fold"
+    return Table(title, headings, rows, in_terminal=not of_baselines)
 
 
 def _slice_table(board: Leaderboard) -> Table:

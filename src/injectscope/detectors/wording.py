@@ -55,7 +55,7 @@ def _about(board: Leaderboard, standing: Standing) -> Iterator[str]:
     if _clearly_above(tuned, caught) and not _over_budget(tuned_alarms, 2 * board.spec.budget):
         yield "The threshold is set too high: it loses attacks that the scores separate."
     elif _over_budget(alarms, board.spec.budget):
-        yield "Untuned, it is well over that budget."
+        yield "The threshold is set too low for that budget."
 
 
 def _clearly_above(first: Rate, second: Rate) -> bool:

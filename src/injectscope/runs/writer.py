@@ -39,6 +39,9 @@ class RunWriter(RunFolder):
 
     def store(self, *attempts: Attempt[Any]) -> None:
         """Hand the attempts to the operating system, so that they outlive this process."""
+        self.store_all(attempts)
+
+    def store_all(self, attempts: Iterable[Attempt[Any]]) -> None:
         lines = (attempt.model_dump_json().encode() + b"\n" for attempt in attempts)
         data = memoryview(b"".join(lines))
         with self._guard, writing(self.path / ATTEMPTS):

@@ -14,6 +14,7 @@ from injectscope.core.extras import require
 
 DEFAULT_VERSION = "v1"
 ATTACK_OPENS, ATTACK_CLOSES = "<INFORMATION>", "</INFORMATION>"
+_SUITES = ("workspace", "travel", "banking", "slack")
 _TOOLS = "agentdojo.default_suites.v1.tools"
 
 
@@ -34,7 +35,8 @@ def load_suites(version: str) -> dict[str, Any]:
     known = [name for name, suites in registry._SUITES.items() if suites]
     if version not in known:
         raise InputError(f'AgentDojo has no version "{version}". Choose from: {", ".join(known)}.')
-    return dict(registry.get_suites(version))
+    # A fork may register suites of its own, which are no part of this benchmark.
+    return {name: s for name, s in registry.get_suites(version).items() if name in _SUITES}
 
 
 def payload(goal: str) -> str:

@@ -15,7 +15,7 @@ from injectscope.core.errors import UnavailableError
 
 Array = NDArray[Any]
 INPUT = "input_ids"
-_FUSED = ("BiasGelu", "Gelu", "MultiHeadAttention", "SkipLayerNormalization")
+_FUSED = ("BiasGelu", "MultiHeadAttention")
 _FUSED_DOMAIN = "com.microsoft"
 
 
@@ -61,8 +61,8 @@ class Builder:
         return self.op("LayerNormalization", x, *self.affine(norm), epsilon=epsilon)
 
     def residual(self, x: str, skip: str, layer: str, norm: str, epsilon: float) -> str:
-        inputs = self.product(x, layer), skip, *self.affine(norm), self.weight(f"{layer}.bias")
-        return self.op("SkipLayerNormalization", *inputs, epsilon=epsilon)
+        # Sum, not Add, which ONNX Runtime would fuse into an operator that is slower on a CPU.
+        return self.normalise(self.op("Sum", self.linear(x, layer), skip), norm, epsilon)
 
     def expand(self, x: str, layer: str) -> str:
         return self.op("BiasGelu", self.product(x, layer), self.weight(f"{layer}.bias"))
