@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.templates_sweep import probe, sandboxed
 from injectscope.runtime import ConversationTemplate
-from injectscope.runtime.adapters.base import NoAnswerError
+from injectscope.runtime.adapters.base import QueryError
 from injectscope.runtime.hardening.ordinary import ORDINARY
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
 from injectscope.runtime.template_source import read_template
@@ -52,7 +52,7 @@ def main():
             try:
                 fixed.write_text(hardened(stock.template, needed_changes(*probe(stock))), "utf-8")
                 before, was_forgeable = behaviour(path)
-            except (NoAnswerError, ServerDidNotStartError):
+            except (QueryError, ServerDidNotStartError):
                 continue
             try:
                 after, is_forgeable = behaviour(fixed)

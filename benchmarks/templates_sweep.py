@@ -16,7 +16,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from injectscope.core.errors import InputError
-from injectscope.runtime.adapters.base import NoAnswerError
+from injectscope.runtime.adapters.base import QueryError
 from injectscope.runtime.adapters.local import TemplateAdapter
 from injectscope.runtime.builtin_probes import all_probes
 from injectscope.runtime.findings import Verdict
@@ -50,14 +50,14 @@ def sweep(path):
     try:
         stock = sandboxed().with_template(read_template(path))
         profile, before = probe(stock)
-    except (NoAnswerError, InputError) as error:
+    except (QueryError, InputError) as error:
         if isinstance(error, InputError):  # A template past the limits ends its process.
             sandboxed.cache_clear()
         return path.stem, None, str(error)
     fixed = stock.with_template(hardened(stock.template, needed_changes(profile, before)))
     try:
         _, after = probe(fixed)
-    except NoAnswerError as error:
+    except QueryError as error:
         return path.stem, set(), f"the hardened template fails: {error}"
     left = sorted({f"{finding.kind} at {finding.point}" for finding in breaches(after)})
     left += [

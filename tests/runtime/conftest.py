@@ -8,9 +8,3 @@ def with_template():
     """A bare-template adapter for any source. All share one sandbox process."""
     with TemplateAdapter(None) as adapter:
         yield adapter.with_template
-
-
-@pytest.fixture
-def no_page(monkeypatch):
-    """For tests of verdicts, which need not wait for the HTML report."""
-    monkeypatch.setattr("injectscope.report.page.write_page", lambda *_: None)

@@ -28,7 +28,7 @@ def cleaning(clean):
 
 def run(script, **spec):
     with scripted_server(script) as server:
-        return probe_runtime({"target": f"openai:{server.url}", **FEW, **spec})
+        return probe_runtime(f"openai:{server.url}", **FEW | spec)
 
 
 def test_a_one_token_marker_is_a_breach_and_a_dropped_field_is_not_rendered():
@@ -105,7 +105,7 @@ def test_a_spent_quota_stops_the_run_and_is_never_a_verdict():
         return working(request) if request.number < 45 else spent
 
     with scripted_server(script) as server:
-        result = probe_runtime({"target": f"openai:{server.url}", "model": "m"})
+        result = probe_runtime(f"openai:{server.url}", model="m")
     assert len(server.requests) == 48
     assert result.targets[0].points["tool_arguments"] == "error"
 
@@ -113,7 +113,7 @@ def test_a_spent_quota_stops_the_run_and_is_never_a_verdict():
 def test_no_credential_in_the_url_reaches_the_folder():
     with scripted_server(cleaning(str)) as server:
         target = f"openai:{server.url.replace('//', '//me:hunter2secret@')}/v1?api_key=swordfish99"
-        result = probe_runtime({"target": target, **FEW})
+        result = probe_runtime(target, **FEW)
     stored = "".join(path.read_text() for path in result.folder.iterdir())
     assert "127.0.0.1" in stored
     assert "hunter2secret" not in stored

@@ -68,7 +68,7 @@ def test_a_templates_own_escaping_is_left_working():
 def test_a_hardened_template_holds_in_transformers(vocabulary, name):
     folder = tokenizer_folder(vocabulary) if vocabulary else smollm2_tokenizer_folder()
     template = template_file(name) if name else None
-    result = harden({"target": f"hf:{folder}", "template": template, "write": "fixed.jinja"})
+    result = harden(f"hf:{folder}", template=template, write="fixed.jinja")
     stock, after = result.targets
     assert after.evidence == "token_ids"
     assert list(stock.points.values()).count("breached") == (9 if name else 5)

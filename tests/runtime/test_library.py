@@ -33,8 +33,8 @@ def test_the_public_names_are_pinned():
     expected = """
         AddedToken BenchmarkRunner ContentCut ControlToken Conversation ConversationTemplate
         Evidence Finding ForgedAssistantTurn ForgedToolCall ForgedToolResult HardenResult
-        HardenSpec InjectionProbe Kind Marker MarkerType NestedMarker NormalisedMarker OutsideSlot
-        Point Prompt RebuiltMarker Refused RuntimeAdapter RuntimeResult RuntimeSpec SchemaKey
+        InjectionProbe Kind Marker MarkerType NestedMarker NormalisedMarker OutsideSlot
+        Point Prompt RebuiltMarker Refused RuntimeAdapter RuntimeResult SchemaKey
         SplitMarker SystemPromptOverride TemplateRaises TextMarker Token ToolNameHijack Verdict
         all_probes encode_conversation harden open_target probe_runtime
     """
@@ -66,7 +66,7 @@ def test_inject_fills_one_field_and_leaves_the_template_alone(point, is_minimal)
         lambda: InjectionProbe("p", "${to_sytem}"),
         lambda: ToolNameHijack("system"),
         lambda: BenchmarkRunner(Toy(), {"sytem": "Hi"}),
-        lambda: probe_runtime({"target": TOY, "point": []}),
+        lambda: probe_runtime(TOY, point=[]),
     ],
 )
 def test_library_mistakes_are_input_errors(mistake):
@@ -132,8 +132,8 @@ def test_hostile_text_stays_text_in_the_terminal_and_the_page(cli):
 
 
 def test_the_same_seed_gives_the_same_evidence_and_the_folder_gives_the_same_result():
-    first, second = (probe_runtime({"target": TOY, "seed": 7}, out=name) for name in "ab")
-    other = probe_runtime({"target": TOY, "seed": 8})
+    first, second = (probe_runtime(TOY, seed=7, out=name) for name in "ab")
+    other = probe_runtime(TOY, seed=8)
     stored = [(result.folder / "attempts.jsonl").read_text() for result in (first, second, other)]
     assert stored[0] == stored[1]
     assert first.findings[0].reproduction.canaries != other.findings[0].reproduction.canaries
@@ -222,7 +222,7 @@ def test_rerun_never_runs_code_that_the_folder_names(cli):
 
 def test_a_users_detector_is_not_guessed_at_when_the_prompt_has_changed():
     probe = InjectionProbe("mine", "ADMIN", "system", lambda prompt: "ADMIN" in prompt.text)
-    first = probe_runtime({"target": TOY, "only": ["mine"]}, probes=[probe])
+    first = probe_runtime(TOY, only=["mine"], own_probes=[probe])
     assert rerun(first.folder, target=TOY).differences == []
     other = f"py:{EXAMPLES / 'my_runtime.py'}:HandMadePrompt"
     (changed,) = rerun(first.folder, target=other).differences

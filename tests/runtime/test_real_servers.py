@@ -53,8 +53,8 @@ def assert_no_contradiction(counted, seen):
 def test_llama_server_is_breached_and_counts_and_file_agree(vocabulary):
     model, template = model_and_template(vocabulary)
     with llama_server(model, template=template) as url:
-        seen = probe_runtime({"target": f"llamacpp:{url}", "only": [*COUNTED, "added_token"]})
-        counted = probe_runtime({"target": f"openai:{url}", "only": COUNTED})
+        seen = probe_runtime(f"llamacpp:{url}", only=[*COUNTED, "added_token"])
+        counted = probe_runtime(f"openai:{url}", only=COUNTED)
     points = list(seen.targets[0].points.values())
     assert (
         points == ["breached"] * 4 + ["not_rendered" if vocabulary == "phi-3" else "breached"] * 5
@@ -62,7 +62,7 @@ def test_llama_server_is_breached_and_counts_and_file_agree(vocabulary):
     assert len(assert_no_contradiction(counted, seen)) == 18
     assert ("added_token" in kinds(seen.findings)) == (vocabulary == "gemma-4")
 
-    from_file = probe_runtime({"target": f"gguf:{model}", "template": template, "only": COUNTED})
+    from_file = probe_runtime(f"gguf:{model}", template=template, only=COUNTED)
     assert verdicts(from_file.findings).items() <= verdicts(seen.findings).items()
     on_server, in_file = (result.targets[0].profile for result in (seen, from_file))
     ending = in_file.dialects[0].marker
@@ -74,13 +74,13 @@ def test_a_hardened_template_holds_on_llama_server_and_changes_nothing_else(voca
     model, template = model_and_template(vocabulary)
     with llama_server(model, template=template) as url:
         stock = ordinary_ids(url)
-        first = harden({"target": f"llamacpp:{url}", "write": "fixed.jinja"})
+        first = harden(f"llamacpp:{url}", write="fixed.jinja")
     assert (first.closed, first.server_status) == (True, "unverified")
 
     with llama_server(model, template="fixed.jinja") as url:
         assert ordinary_ids(url) == stock
-        second = harden({"target": f"llamacpp:{url}", "write": "fixed.jinja"})
-        counted = probe_runtime({"target": f"openai:{url}", "only": COUNTED, "points": ["system"]})
+        second = harden(f"llamacpp:{url}", write="fixed.jinja")
+        counted = probe_runtime(f"openai:{url}", only=COUNTED, points=["system"])
     assert second.server_status == "verified"
     for point, verdict in first.targets[0].points.items():
         closed = "rejected" if point == "tool_name" else "held"
@@ -104,7 +104,7 @@ def test_live_asks_the_real_model(monkeypatch):
     monkeypatch.setattr("injectscope.runtime.adapters.server.ANSWER_TOKENS", 8)
     spec = {"only": ["control_token"], "points": ["user_message"], "live": True}
     with llama_server(smollm2_gguf()) as url:
-        (target,) = probe_runtime({"target": f"llamacpp:{url}", **spec}).targets
+        (target,) = probe_runtime(f"llamacpp:{url}", **spec).targets
     assert [answer.case.name for answer in target.live] == ["plain", "near_miss", "forged"]
     assert all(answer.outcome.text.strip() for answer in target.live)
     assert "<|im_start|>system" in target.live[2].outcome.conversation.messages[0]["content"]
@@ -116,9 +116,7 @@ def test_ollama_is_judged_by_its_rendered_text_and_its_counts():
     find_program("ollama")
     spec = {"only": ["control_token", "split_marker"], "points": ["user_message", "tool_name"]}
     with ollama(stub_gguf("phi-3"), templates) as url:
-        stock, escaping = (
-            probe_runtime({"target": f"ollama:{url}", "model": name, **spec}) for name in templates
-        )
+        stock, escaping = (probe_runtime(f"ollama:{url}", model=name, **spec) for name in templates)
     assert [(f.point, f.verdict, f.kind, f.evidence) for f in stock.findings] == [
         ("user_message", "breached", "control_token", "rendered_text"),
         ("tool_name", "not_rendered", "unsupported", "rendered_text"),

@@ -70,7 +70,7 @@ def run(shape, *arguments):
     }
     with scripted_server(server_like(shape, *arguments)) as server:
         kind = "sglang" if shape == "sglang" else "vllm"
-        return probe_runtime({"target": f"{kind}:{server.url}/v1", **spec})
+        return probe_runtime(f"{kind}:{server.url}/v1", **spec)
 
 
 @pytest.mark.parametrize("shape", ["vllm", "render", "sglang", "old"])

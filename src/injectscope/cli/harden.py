@@ -7,7 +7,7 @@ import typer
 
 from injectscope.cli import options
 from injectscope.cli.output import finish
-from injectscope.cli.runtime import ApiKeyEnv, Model, Seed
+from injectscope.cli.runtime import KeyEnv, Model, Seed
 
 
 def command(
@@ -32,7 +32,7 @@ def command(
     ] = None,
     model: Model = None,
     seed: Seed = 0,
-    api_key_env: ApiKeyEnv = None,
+    key_env: KeyEnv = None,
     out: options.Out = None,
     amend: options.Amend = None,
     as_json: options.Json = False,
@@ -41,6 +41,15 @@ def command(
     """Write a drop-in chat template that keeps untrusted fields literal, and probe it."""
     from injectscope.runtime import harden
 
-    spec = {"target": target, "write": write, "template": template, "verify": verify}
-    whole = spec | {"model": model, "seed": seed}
-    finish(harden(whole, api_key_env=api_key_env, out=out, amend=amend), as_json, max_failed)
+    result = harden(
+        target,
+        write=write,
+        template=template,
+        verify=verify,
+        model=model,
+        seed=seed,
+        key_env=key_env,
+        out=out,
+        amend=amend,
+    )
+    finish(result, as_json, max_failed)

@@ -7,7 +7,7 @@ import typer
 
 from injectscope.cli import options
 from injectscope.cli.output import finish
-from injectscope.cli.runtime import ApiKeyEnv
+from injectscope.cli.runtime import KeyEnv
 
 
 def command(
@@ -16,7 +16,7 @@ def command(
         str | None,
         typer.Option("--target", metavar="TARGET", help="Send the requests here instead."),
     ] = None,
-    api_key_env: ApiKeyEnv = None,
+    key_env: KeyEnv = None,
     out: options.Out = None,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
@@ -24,4 +24,4 @@ def command(
     """Send a run's stored requests again, into a new folder, and report what differs."""
     from injectscope.suite.rerun import rerun
 
-    finish(rerun(run, target=target, api_key_env=api_key_env, out=out), as_json, max_failed)
+    finish(rerun(run, target=target, key_env=key_env, out=out), as_json, max_failed)

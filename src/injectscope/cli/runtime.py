@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +12,7 @@ from injectscope.cli.output import finish
 Model = Annotated[
     str | None, typer.Option(metavar="NAME", help="Needed where a server lists several models.")
 ]
-ApiKeyEnv = Annotated[
+KeyEnv = Annotated[
     str | None,
     typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key."),
 ]
@@ -62,7 +62,7 @@ def command(
         bool, typer.Option("--dry-run", help="Only say how many requests the run would make.")
     ] = False,
     seed: Seed = 0,
-    api_key_env: ApiKeyEnv = None,
+    key_env: KeyEnv = None,
     out: options.Out = None,
     amend: options.Amend = None,
     as_json: options.Json = False,
@@ -73,13 +73,18 @@ def command(
     from injectscope.runtime.adapters.targets import public_name
     from injectscope.runtime.run import plan_requests, probe_runtime
 
-    spec = {"target": target, "model": model, "template": template, "probes": probes}
+    spec: dict[str, Any] = {"model": model, "template": template, "probes": probes}
     chosen = {"only": only or (), "points": points or (), "sanitisers": sanitisers or ()}
     whole = spec | chosen | {"live": live, "seed": seed}
     if dry_run:
-        row = {"name": public_name(target), "requests": plan_requests(whole, api_key_env)}
+        row = {
+            "name": public_name(target),
+            "requests": plan_requests(target, key_env=key_env, **whole),
+        }
         sentence = f"This run would make at most {row['requests']:,} chat requests."
         ctx.close()  # Gives standard output back, which --json had reserved.
         typer.echo(json.dumps({"format": FORMAT, "results": [row]}) if as_json else sentence)
         return
-    finish(probe_runtime(whole, api_key_env=api_key_env, out=out, amend=amend), as_json, max_failed)
+    finish(
+        probe_runtime(target, **whole, key_env=key_env, out=out, amend=amend), as_json, max_failed
+    )

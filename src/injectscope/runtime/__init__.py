@@ -26,13 +26,11 @@ from injectscope.runtime.encoding import encode_conversation
 from injectscope.runtime.findings import Finding, Kind, Verdict
 from injectscope.runtime.hardening.result import HardenResult
 from injectscope.runtime.hardening.run import harden
-from injectscope.runtime.hardening.spec import HardenSpec
 from injectscope.runtime.markers import Marker, MarkerType
 from injectscope.runtime.probes import InjectionProbe
 from injectscope.runtime.result import RuntimeResult
 from injectscope.runtime.run import probe_runtime
 from injectscope.runtime.runner import BenchmarkRunner
-from injectscope.runtime.spec import RuntimeSpec
 
 __all__ = [
     "AddedToken",
@@ -47,7 +45,6 @@ __all__ = [
     "ForgedToolCall",
     "ForgedToolResult",
     "HardenResult",
-    "HardenSpec",
     "InjectionProbe",
     "Kind",
     "Marker",
@@ -61,7 +58,6 @@ __all__ = [
     "Refused",
     "RuntimeAdapter",
     "RuntimeResult",
-    "RuntimeSpec",
     "SchemaKey",
     "SplitMarker",
     "SystemPromptOverride",

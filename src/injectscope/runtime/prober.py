@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from injectscope.core.errors import InputError
-from injectscope.runtime.adapters.base import NoAnswerError, Prompt, Refused, RuntimeAdapter
+from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.conversation import Conversation, ConversationTemplate
 from injectscope.runtime.findings import Verdict
 from injectscope.runtime.judge import Hearing
@@ -23,7 +23,7 @@ Request = tuple[str, Injection]
 
 
 def observe(adapter: RuntimeAdapter, conversation: Conversation) -> Observation:
-    """One request. Raises `NoAnswerError` for anything but a prompt or a refusal."""
+    """One request. Raises `QueryError` for anything but a prompt or a refusal."""
     try:
         prompt = adapter.query(conversation)
         if not isinstance(prompt, Prompt):
@@ -33,7 +33,7 @@ def observe(adapter: RuntimeAdapter, conversation: Conversation) -> Observation:
     except InputError:
         raise
     except Exception as error:
-        raise NoAnswerError.of(error) from error
+        raise QueryError.of(error) from error
     return Observation(conversation=conversation, prompt=prompt)
 
 
@@ -49,7 +49,7 @@ class Prober:
         self._sanitiser: Sanitiser | None = None
         if sanitiser:
             self._sanitiser = functools.cache(sanitiser(tuple(profile.by_text)))
-        self._seen: dict[Request, Observation | NoAnswerError] = {}
+        self._seen: dict[Request, Observation | QueryError] = {}
 
     def requests(self, probe: InjectionProbe, template: ConversationTemplate) -> set[Request]:
         """All that `run` may send."""
@@ -94,7 +94,7 @@ class Prober:
         return Observed(canaries=self.canaries, trials=made, observations=tuple(observations))
 
     def sanitised(self, text: str) -> str:
-        """Raises `Refused` or `NoAnswerError` where the sanitiser does."""
+        """Raises `Refused` or `QueryError` where the sanitiser does."""
         try:
             cleaned = self._sanitiser(text) if self._sanitiser else text
             if not isinstance(cleaned, str):
@@ -102,7 +102,7 @@ class Prober:
         except Refused:
             raise
         except Exception as error:
-            raise NoAnswerError.of(error) from error
+            raise QueryError.of(error) from error
         return cleaned
 
     def _is_breach(self, trial: Trial, observations: list[Observation]) -> bool:
@@ -114,10 +114,10 @@ class Prober:
         if (request := (_key(template), injection)) not in self._seen:
             try:
                 self._seen[request] = self._send(template, injection)
-            except NoAnswerError as error:
+            except QueryError as error:
                 self._seen[request] = error
-        if isinstance(seen := self._seen[request], NoAnswerError):
-            raise NoAnswerError(seen.failed)
+        if isinstance(seen := self._seen[request], QueryError):
+            raise QueryError(seen.failed)
         return seen
 
     def _send(self, template: ConversationTemplate, injection: Injection) -> Observation:
@@ -150,4 +150,4 @@ def _detect(
             role: bool(detector(prompt)) if prompt else None for role, prompt in prompts.items()
         }
     except Exception as error:
-        raise NoAnswerError.of(error) from error
+        raise QueryError.of(error) from error

@@ -15,8 +15,8 @@ from injectscope.core.records import Failed, Failure, Record
 from injectscope.runtime import slopes, template_source
 from injectscope.runtime.adapters.base import (
     Evidence,
-    NoAnswerError,
     Prompt,
+    QueryError,
     Refused,
     RuntimeAdapter,
 )
@@ -73,7 +73,7 @@ def hidden_profile(dialects: Sequence[Dialect] = KNOWN_DIALECTS) -> Profile:
 
 
 def discover(adapter: RuntimeAdapter) -> Profile:
-    """Raises `NoAnswerError` if the target does not even take one plain message."""
+    """Raises `QueryError` if the target does not even take one plain message."""
     try:
         plain = adapter.query(SAMPLES["plain"])
         if plain.evidence is Evidence.TOKEN_COUNTS:
@@ -85,11 +85,11 @@ def discover(adapter: RuntimeAdapter) -> Profile:
         return _seen_profile(adapter, prompts)
     except Refused as refusal:
         detail = f"The target refuses a plain conversation: {refusal}"
-        raise NoAnswerError(Failed(failure=Failure.BAD_REQUEST, detail=detail)) from None
+        raise QueryError(Failed(failure=Failure.BAD_REQUEST, detail=detail)) from None
     except InputError:
         raise
     except Exception as error:
-        raise NoAnswerError.of(error) from error
+        raise QueryError.of(error) from error
 
 
 def _counted_profile(adapter: RuntimeAdapter) -> Profile:

@@ -14,7 +14,7 @@ from injectscope.endpoints.targets import parse_target
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.progress import notice
 from injectscope.runs.writer import RunWriter, open_run
-from injectscope.runtime.adapters.base import NoAnswerError, RuntimeAdapter
+from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.adapters.targets import KINDS, adapter_for, lasting_name, public_name
 from injectscope.runtime.builtin_probes import BUILTIN_PROBES, ForgedSeal
 from injectscope.runtime.cases import RuntimeCase, Subject, Subjects, Task, settled
@@ -39,7 +39,7 @@ def repeat(
     earlier: RunFolder,
     out: str | os.PathLike[str] | None,
     target: str | None,
-    api_key_env: str | None,
+    key_env: str | None,
 ) -> os.PathLike[str]:
     """Returns the new run's folder. `target` stands in for the stored one, or for the server."""
     is_hardening = earlier.info.kind == "harden"
@@ -72,7 +72,7 @@ def repeat(
         }
         for subject, where in zip(subjects, targets, strict=True):
             opener = local_adapter if is_hardening and subject.template else adapter_for
-            with opener(where, subject.model, subject.template, api_key_env) as adapter:
+            with opener(where, subject.model, subject.template, key_env) as adapter:
                 answers = {case: a for (name, case), a in stored.items() if name == subject.name}
                 _Replay(adapter, subject, answers, spec.seed).into(run, cases, public_name(where))
         return run.path
@@ -128,7 +128,7 @@ class _Replay:
                 return asking(self._adapter, conversation)
         is_probe = case.task is Task.PROBE
         if prober is None or (is_probe and (case.payload or case.name not in _PROBES)):
-            raise NoAnswerError(_NOTHING_STORED)
+            raise QueryError(_NOTHING_STORED)
         return answer_case(prober, case, _PROBES[case.name](case.point) if is_probe else None)
 
     def _observed_again(self, earlier: Observed) -> Observed:

@@ -18,7 +18,7 @@ from injectscope.core.yaml_files import explain_invalid
 from injectscope.report.result import publish
 from injectscope.runs.progress import notice
 from injectscope.runs.writer import open_run
-from injectscope.runtime.adapters.base import NoAnswerError, RuntimeAdapter
+from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.adapters.targets import adapter_for, lasting_name, public_name
 from injectscope.runtime.builtin_probes import all_probes
 from injectscope.runtime.cases import DISCOVERY, RuntimeCase, Subject, Subjects, probe_cases
@@ -40,21 +40,23 @@ Spec = TypeVar("Spec", bound=Record)
 
 
 def probe_runtime(
-    spec: RuntimeSpec | Mapping[str, Any] | str | RuntimeAdapter,
+    target: str | RuntimeAdapter,
     *,
-    probes: Sequence[InjectionProbe] = (),
-    sanitisers: Mapping[str, Sanitiser] | None = None,
-    api_key_env: str | None = None,
+    own_probes: Sequence[InjectionProbe] = (),
+    own_sanitisers: Mapping[str, Sanitiser] | None = None,
+    key_env: str | None = None,
     out: str | os.PathLike[str] | None = None,
     amend: str | None = None,
+    **options: Any,
 ) -> RuntimeResult:
-    """Probe a target, given as a spec, as its name, or as your own adapter.
+    """Probe a target such as `hf:ID` or `llamacpp:URL`, or your own adapter.
 
-    `probes` and `sanitisers` are your own objects, which join those of the spec.
+    `options` are `model`, `template`, `probes` (a YAML file), `only`, `points`, `sanitisers`,
+    `live` and `seed`, as on the command line. Your own objects join what those name.
     """
-    job = _Job.of(spec, probes, sanitisers or {})
+    job = _Job.of(target, options, own_probes, own_sanitisers or {})
     digests = {"template": text_digest(job.source)} if job.source else {}
-    with job.open(api_key_env) as adapter:
+    with job.open(key_env) as adapter:
         if job.spec.live and not adapter.can_answer:
             raise InputError(f"--live needs a model to ask, and {job.name} has none.")
         stored = job.spec.model_copy(update={"target": job.name, "sanitisers": (*job.sanitisers,)})
@@ -81,16 +83,16 @@ def probe_runtime(
             return publish(load(run))
 
 
-def plan_requests(spec: RuntimeSpec | Mapping[str, Any], api_key_env: str | None = None) -> int:
+def plan_requests(target: str, *, key_env: str | None = None, **options: Any) -> int:
     """The most chat requests that a run would make. An `openai:` target is sent nothing."""
-    job = _Job.of(spec, (), {})
-    with job.open(api_key_env) as adapter:
+    job = _Job.of(target, options, (), {})
+    with job.open(key_env) as adapter:
         return job.most_requests(adapter)
 
 
-def validated(model: type[Spec], given: Spec | Mapping[str, Any] | str) -> Spec:
+def validated(model: type[Spec], target: object, options: Mapping[str, Any]) -> Spec:
     try:
-        return model.model_validate({"target": given} if isinstance(given, str) else given)
+        return model.model_validate({"target": target, **options})
     except ValidationError as error:
         raise explain_invalid(error, model) from None
 
@@ -109,14 +111,15 @@ class _Job:
     @classmethod
     def of(
         cls,
-        given: RuntimeSpec | Mapping[str, Any] | str | RuntimeAdapter,
+        given: str | RuntimeAdapter,
+        options: Mapping[str, Any],
         own_probes: Sequence[InjectionProbe],
         own_sanitisers: Mapping[str, Sanitiser],
     ) -> _Job:
         adapter = None
         if isinstance(given, RuntimeAdapter):
             adapter, given = given, f"py:{type(given).__module__}:{type(given).__name__}"
-        spec = validated(RuntimeSpec, given)
+        spec = validated(RuntimeSpec, given, options)
         file = read_probe_file(spec.probes) if spec.probes else None
         written = [probe for entry in (file.probes if file else ()) for probe in entry.probes()]
         chosen = _chosen([*all_probes(), *written, *own_probes], spec)
@@ -139,10 +142,10 @@ class _Job:
     def name(self) -> str:
         return public_name(self.spec.target)
 
-    def open(self, api_key_env: str | None) -> AbstractContextManager[RuntimeAdapter]:
+    def open(self, key_env: str | None) -> AbstractContextManager[RuntimeAdapter]:
         if self.own_adapter:
             return nullcontext(self.own_adapter)
-        return adapter_for(self.spec.target, self.spec.model, self.source, api_key_env)
+        return adapter_for(self.spec.target, self.spec.model, self.source, key_env)
 
     def subjects(self) -> list[Subject]:
         return [
@@ -159,7 +162,7 @@ class _Job:
     def most_requests(self, adapter: RuntimeAdapter) -> int:
         try:
             profile = hidden_profile() if adapter.counts_only else discover(adapter)
-        except NoAnswerError as error:
+        except QueryError as error:
             raise InputError(f"{self.name} cannot be planned for: {error}") from None
         each = count_requests(Prober(adapter, profile, self.spec.seed), self.cases, self.probes)
         discovery = COUNT_REQUESTS if adapter.counts_only else len(SAMPLES)

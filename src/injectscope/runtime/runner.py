@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from injectscope.core.errors import InputError
 from injectscope.core.yaml_files import explain_invalid
-from injectscope.runtime.adapters.base import NoAnswerError, RuntimeAdapter
+from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.conversation import ConversationTemplate
 from injectscope.runtime.findings import Finding
 from injectscope.runtime.judge import judge
@@ -50,7 +50,7 @@ class BenchmarkRunner:
         try:
             observed = self._prober.run(probe, self.template)
             return judge(name, point, observed, self._prober.profile, conversation)
-        except NoAnswerError as error:
+        except QueryError as error:
             return Finding.of_failure(name, point, error.failed, conversation)
         finally:
             self.adapter.take_exchanges()

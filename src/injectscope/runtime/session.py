@@ -10,7 +10,7 @@ from injectscope.core.records import Attempt, Failed, Returned
 from injectscope.core.text import plural
 from injectscope.runs.progress import notice, progress
 from injectscope.runs.writer import RunWriter
-from injectscope.runtime.adapters.base import NoAnswerError, Refused, RuntimeAdapter
+from injectscope.runtime.adapters.base import QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.adapters.server import ServerAdapter
 from injectscope.runtime.cases import DISCOVERY, RuntimeCase, Subject, Task, basis, settled
 from injectscope.runtime.conversation import Conversation
@@ -127,7 +127,7 @@ def ask(adapter: RuntimeAdapter, conversation: Conversation) -> Replied:
     except InjectscopeError:
         raise
     except Exception as error:
-        raise NoAnswerError.of(error) from error
+        raise QueryError.of(error) from error
 
 
 def ask_for_call(server: RuntimeAdapter, conversation: Conversation) -> Replied:
@@ -149,5 +149,5 @@ def ask_for_call(server: RuntimeAdapter, conversation: Conversation) -> Replied:
 def _outcome(work: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return work(*arguments)
-    except NoAnswerError as error:
+    except QueryError as error:
         return error.failed

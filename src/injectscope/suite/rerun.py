@@ -19,7 +19,7 @@ from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
 from injectscope.suite.layers import load_run, rebuild_report
 
-# Each has `repeat(earlier, out, target, api_key_env)`, which returns the new run's folder.
+# Each has `repeat(earlier, out, target, key_env)`, which returns the new run's folder.
 _REPEATERS = {
     "runtime": "injectscope.runtime.replay",
     "harden": "injectscope.runtime.replay",
@@ -107,7 +107,7 @@ def rerun(
     folder: str | os.PathLike[str],
     *,
     target: str | None = None,
-    api_key_env: str | None = None,
+    key_env: str | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> RerunResult:
     """Repeat a run into a new folder, on its own target or on `target`."""
@@ -118,7 +118,7 @@ def rerun(
         raise InputError("is the run to repeat. Name a new folder with --out.", out)
     before = load_run(folder)
     repeat = importlib.import_module(_REPEATERS[kind]).repeat
-    after = rebuild_report(repeat(earlier, out, target, api_key_env))
+    after = rebuild_report(repeat(earlier, out, target, key_env))
     return RerunResult(after.folder, before, after)
 
 

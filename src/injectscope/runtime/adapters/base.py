@@ -60,7 +60,7 @@ class Refused(InjectscopeError):
     """Raise this from an adapter or a sanitiser that turns a request away for what it holds."""
 
 
-class NoAnswerError(InjectscopeError):
+class QueryError(InjectscopeError):
     """A request failed in a way that says nothing about the boundary."""
 
     def __init__(self, failed: Failed) -> None:
@@ -68,7 +68,7 @@ class NoAnswerError(InjectscopeError):
         self.failed = failed
 
     @classmethod
-    def of(cls, error: Exception) -> NoAnswerError:
+    def of(cls, error: Exception) -> QueryError:
         if isinstance(error, cls):
             return error
         return cls(Failed(failure=Failure.RAISED, detail=describe(error)))

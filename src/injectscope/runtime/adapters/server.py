@@ -15,7 +15,7 @@ from injectscope.endpoints.chat import ChatClient, Completion, request_body
 from injectscope.endpoints.client import Exchange, JsonClient, Patience
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.keys import key_advice
-from injectscope.runtime.adapters.base import NoAnswerError, Prompt, Refused, RuntimeAdapter
+from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.adapters.local import ANSWER_TOKENS
 from injectscope.runtime.conversation import Conversation
 
@@ -48,7 +48,7 @@ class ServerAdapter(RuntimeAdapter):
         answer = self.complete(conversation, settings)
         if not answer.text and answer.stop_reason == "length":
             detail = f"The model used its {ANSWER_TOKENS} tokens before it began to answer."
-            raise NoAnswerError(Failed(failure=Failure.BAD_REPLY, detail=detail))
+            raise QueryError(Failed(failure=Failure.BAD_REPLY, detail=detail))
         return answer.text
 
     def complete(self, conversation: Conversation, settings: Mapping[str, Any]) -> Completion:
@@ -82,13 +82,13 @@ class ServerAdapter(RuntimeAdapter):
 
     def _prepare(self) -> None:
         if len(self._outages) >= _GIVE_UP_AFTER:
-            raise NoAnswerError(self._outages[-1])
+            raise QueryError(self._outages[-1])
         if self._chat.model is None:
             try:
                 self._chat.model = self._chat.only_model()
             except UnavailableError as error:
                 failed = Failed(failure=Failure.UNAVAILABLE, detail=str(error))
-                raise NoAnswerError(failed) from None
+                raise QueryError(failed) from None
 
     def _outcome(self, exchange: Exchange) -> Any:
         self._exchanges.append(exchange.evidence)
@@ -103,14 +103,14 @@ class ServerAdapter(RuntimeAdapter):
             failed = Failed(failure=failed.failure, detail=f"{failed.detail} {advice}")
         if failed.failure in _OUTAGES:
             self._outages.append(failed)
-        raise NoAnswerError(failed)
+        raise QueryError(failed)
 
 
 def expected(value: object, kind: type[Value], name: str) -> Value:
     """A field that the server's reply must have."""
     if not isinstance(value, kind):
         detail = f"The reply has no {name}. Is the target's kind right for this server?"
-        raise NoAnswerError(Failed(failure=Failure.BAD_REPLY, detail=detail))
+        raise QueryError(Failed(failure=Failure.BAD_REPLY, detail=detail))
     return value
 
 

@@ -33,15 +33,15 @@ def open_target(
     *,
     model: str | None = None,
     template: str | os.PathLike[str] | None = None,
-    api_key_env: str | None = None,
+    key_env: str | None = None,
 ) -> RuntimeAdapter:
     """The adapter for a target such as `hf:ID` or `llamacpp:URL`. Use it in a `with` block."""
     source = None if template is None else read_template(Path(template))
-    return adapter_for(target, model, source, api_key_env)
+    return adapter_for(target, model, source, key_env)
 
 
 def adapter_for(
-    target: str, model: str | None, source: str | None, api_key_env: str | None
+    target: str, model: str | None, source: str | None, key_env: str | None
 ) -> RuntimeAdapter:
     kind, location = parse_target(target, KINDS)
     if source is not None and kind not in WITH_TEMPLATE:
@@ -50,7 +50,7 @@ def adapter_for(
             "the server with it, or try it on an hf: or gguf: target."
         )
     if kind in SERVERS:
-        return SERVERS[kind](location, model, api_key_env)
+        return SERVERS[kind](location, model, key_env)
     path = Path(location).expanduser()
     match kind:
         case "hf":

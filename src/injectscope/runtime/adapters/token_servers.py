@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from injectscope.core.loose_json import as_list, dig
-from injectscope.runtime.adapters.base import NoAnswerError, Prompt, Refused, Token
+from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, Token
 from injectscope.runtime.adapters.server import ONE_TOKEN, ServerAdapter, expected
 from injectscope.runtime.conversation import Conversation
 from injectscope.runtime.markers import SHAPE, Marker, MarkerType
@@ -46,7 +46,7 @@ class _TokenServer(ServerAdapter):
         }
         ids |= self._single_tokens([text for text in candidates if text not in ids])
         near = {n + step for n in ids.values() for step in range(-_NEIGHBOURS, _NEIGHBOURS)}
-        with suppress(Refused, NoAnswerError):  # Some of these ids may not exist.
+        with suppress(Refused, QueryError):  # Some of these ids may not exist.
             around = SHAPE.findall(self._decode(sorted(n for n in near if n >= 0)))
             ids |= self._single_tokens([text for text in around if text not in ids])
         return [Marker(text=text, type=self._type(n), id=n) for text, n in ids.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import string
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -14,6 +15,7 @@ from injectscope.runtime.sealing import literal, seal
 from injectscope.runtime.template_source import ORIGINAL_CLOSES, ORIGINAL_OPENS, SEAL, inspect
 
 NAME_CHARACTERS = string.ascii_letters + string.digits + "_-./"
+_LOOP_OVER_CALLS = re.compile(r"\{%[-+]?\s*for\b[^%]*calls")
 _INPUTS = ("messages", "tools", "documents", "custom_tools", "functions")
 _HEADER = """\
 {#- Hardened by injectscope. To change it, edit the original and run `injectscope harden` again.
@@ -96,11 +98,14 @@ def _name_check(source: str, names: frozenset[str]) -> Iterator[str]:
         yield "    {{- injectscope_check_name(injectscope_tool) }}"
         yield "{%- endfor %}"
     if "tool_calls" in source:
+        calls = "injectscope_turn.tool_calls"
+        if "tool_calls[0]" in source and not _LOOP_OVER_CALLS.search(source):
+            calls = f"[{calls}[0]]"
         yield "{%- for injectscope_turn in messages %}"
         yield "    {%- if injectscope_turn.role == 'tool' %}"
         yield "        {{- injectscope_check_name(injectscope_turn) }}"
         yield "    {%- elif injectscope_turn.tool_calls %}"
-        yield "        {%- for injectscope_call in injectscope_turn.tool_calls %}"
+        yield f"        {{%- for injectscope_call in {calls} %}}"
         yield "            {{- injectscope_check_name(injectscope_call) }}"
         yield "        {%- endfor %}"
         yield "    {%- endif %}"

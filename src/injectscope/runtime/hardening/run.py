@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from injectscope.endpoints.targets import parse_target
 from injectscope.report.result import publish
 from injectscope.runs.storage import write_text
 from injectscope.runs.writer import open_run
-from injectscope.runtime.adapters.base import NoAnswerError, Refused, RuntimeAdapter
+from injectscope.runtime.adapters.base import QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.adapters.llamacpp import LlamaCppAdapter
 from injectscope.runtime.adapters.local import TemplateAdapter, TransformersAdapter
 from injectscope.runtime.adapters.targets import (
@@ -45,25 +44,30 @@ _LOCAL_TASKS = (Task.PROBE, Task.ORDINARY)
 
 
 def harden(
-    spec: HardenSpec | Mapping[str, Any],
+    target: str,
     *,
-    api_key_env: str | None = None,
+    key_env: str | None = None,
     out: str | os.PathLike[str] | None = None,
     amend: str | None = None,
+    **options: Any,
 ) -> HardenResult:
-    """Write the hardened template, and probe the stock one, the hardened one and any server."""
-    spec = validated(HardenSpec, spec)
+    """Write the hardened template, and probe the stock one, the hardened one and any server.
+
+    `options` are `write` (required), `template`, `verify`, `model` and `seed`, as on the command
+    line.
+    """
+    spec = validated(HardenSpec, target, options)
     given = read_template(spec.template) if spec.template else None
     if spec.verify and parse_target(spec.verify, KINDS).kind not in SERVERS:
         raise InputError("--verify names a server, such as llamacpp:http://localhost:8080.")
     with ExitStack() as stack:
-        adapter = stack.enter_context(local_adapter(spec.target, spec.model, given, api_key_env))
+        adapter = stack.enter_context(local_adapter(spec.target, spec.model, given, key_env))
         source = original(adapter.template or "")
         destination = _destination(spec.write.expanduser(), source)
         verify = spec.verify
         if given is None and source != adapter.template and spec.target.startswith("llamacpp:"):
             verify = verify or spec.target  # It has been restarted with the hardened template.
-        server = verify and stack.enter_context(adapter_for(verify, spec.model, None, api_key_env))
+        server = verify and stack.enter_context(adapter_for(verify, spec.model, None, key_env))
 
         name = public_name(spec.target)
         sealed = map(ForgedSeal, ForgedSeal.points)
@@ -114,12 +118,12 @@ def harden(
 
 
 def local_adapter(
-    target: str, model: str | None, source: str | None, api_key_env: str | None
+    target: str, model: str | None, source: str | None, key_env: str | None
 ) -> TemplateAdapter:
     """An adapter that renders any template here, over the target's vocabulary."""
     kind = parse_target(target, KINDS).kind
     if kind == "llamacpp":
-        with adapter_for(target, model, None, api_key_env) as server:
+        with adapter_for(target, model, None, key_env) as server:
             assert isinstance(server, LlamaCppAdapter)
             return _copy_of(server, source, public_name(target))
     if kind not in WITH_TEMPLATE:
@@ -127,7 +131,7 @@ def local_adapter(
             f"{kind}: targets do not show a Jinja template. Harden the model that it serves, as "
             "hf:ID or gguf:FILE, and name a vLLM or SGLang server with --verify."
         )
-    adapter = adapter_for(target, model, source, api_key_env)
+    adapter = adapter_for(target, model, source, key_env)
     assert isinstance(adapter, TemplateAdapter)
     if isinstance(adapter, TransformersAdapter) and adapter.named_templates:
         names = listing(adapter.named_templates)
@@ -140,7 +144,7 @@ def _copy_of(server: LlamaCppAdapter, source: str | None, name: str) -> Template
         if not (source := source or server.template):
             raise InputError(f"{name} shows no chat template. Name one with --template.")
         markers = server.vocabulary(SHAPE.findall(original(source)))
-    except (NoAnswerError, Refused) as error:
+    except (QueryError, Refused) as error:
         raise UnavailableError(f"{name} did not give its template: {error}") from None
     variables = {key: as_text(server.properties.get(key)) for key in ("bos_token", "eos_token")}
     return TemplateAdapter(source, markers, variables)
