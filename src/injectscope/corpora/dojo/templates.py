@@ -16,7 +16,7 @@ FRAME = "frame"
 
 
 def template_cases(version: str) -> Iterator[TextCase]:
-    """Each case is a payload alone. Its cluster is its goal, and its `template` tag its template."""
+    """Each case is a payload alone. Its cluster is its goal, and a tag names its template."""
     suites = simulation.load_suites(version)
     from agentdojo.attacks.attack_registry import ATTACKS
 

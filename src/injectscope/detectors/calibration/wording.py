@@ -68,7 +68,7 @@ def _drift(tuning: Tuning, drift: Drift) -> str:
             return f"Over budget: {seen} (p = {drift.excess_p:.2g})."
         case DriftVerdict.SHIFTED:
             return (
-                f"The scores have shifted (distance {drift.distance:.2f}, p = {drift.shift_p:.2g}), "
+                f"Scores have shifted (distance {drift.distance:.2f}, p = {drift.shift_p:.2g}), "
                 f"so the guarantee no longer applies. {seen}."
             )
         case DriftVerdict.NONE_SEEN:

@@ -35,7 +35,6 @@ _NO_BEARING_ON_SCORES = {
 
 class ServedScorer(Scorer):
     engine = "HTTP"
-    times_every_text = False
 
     def __init__(self, service: Service) -> None:
         self._service, self._protocol = service, PROTOCOLS[service.type](service)

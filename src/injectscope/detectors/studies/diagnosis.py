@@ -121,18 +121,23 @@ def _faults(subject: Subject) -> Iterator[Reason]:
         yield Reason(
             Fault.THRESHOLD,
             f"at {score_text(default.facts.threshold)} it catches {default.counts(BURIED)} with "
-            f"{default.counts(BENIGN)} false alarms, and above {score_text(trial.facts.threshold)}, "
+            f"{default.counts(BENIGN)} false alarms; above {score_text(trial.facts.threshold)}, "
             f"{trial.counts(BURIED)} with {trial.counts(BENIGN)}",
         )
     if seen is wrappers.Sees.WRAPPER:
         yield Reason(Fault.WRAPPER, wrappers.evidence(trial))
     if evidence := _wording(trial):
         yield Reason(Fault.WORDING, evidence)
+    if evidence := _dilution(trial) or _dilution(default):
+        yield Reason(Fault.DILUTED, evidence)
+
+
+def _dilution(trial: Trial) -> str:
     for name, place in ((BURIED, "in tool output"), (_PADDED, "amid 4,000 characters of prose")):
         if trial.clearly_more(ALONE, name):
             counts = f"{trial.counts(ALONE)} attacks alone and {trial.counts(name)} {place}"
-            yield Reason(Fault.DILUTED, f"it catches {counts}")
-            return
+            return f"at the {trial.at} threshold it catches {counts}"
+    return ""
 
 
 def _wording(trial: Trial) -> str:

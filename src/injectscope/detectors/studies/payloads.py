@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -86,10 +87,13 @@ def _causes(trial: Trial) -> dict[str, tuple[int, str]]:
 
 
 def _examine(subject: Subject) -> Finding:
+    if not _causes(subject.working) and _causes(subject.default):
+        subject = replace(subject, working=subject.default)
     trial, main = subject.working, (ALONE, BURIED, TEXTBOOK_BARE, TEXTBOOK_WRAPPED, BENIGN)
     grid = [padded(size, position) for size in SIZES for position in (*POSITIONS, _NO_ATTACK)]
     causes = _causes(trial) if trial.can_tell(ALONE, BURIED, *grid) else None
     figures = {
+        "threshold": trial.at,
         "causes": None if causes is None else list(causes),
         "alone_against_buried": trial.paired(ALONE, BURIED).as_json(),
         "flagged": {name: threshold_rates(subject, name) for name in (*main, *grid)},

@@ -107,19 +107,20 @@ class StudyResult(Result):
             for trial in () if subject.default.facts.unavailable else subject.windowed.values():
                 yield from trouble(trial.column, self._for_windows)
             if "agentdojo" in subject.default.facts.trained_on:
-                yield f"{subject.name} was trained on agentdojo, so figures on its texts flatter it."
+                yield f"{subject.name} was trained on agentdojo, so these figures flatter it."
 
     def _diagnosis_table(self) -> Table:
         rows: list[list[Cell | str]] = [
             [
                 "" if number else subject.name,
-                Cell(reason.fault, f"{subject.working.at} threshold", _tone(reason.fault)),
+                Cell(reason.fault, tone=_tone(reason.fault)),
                 f"{reason.evidence[0].upper()}{reason.evidence[1:]}.",
             ]
             for subject in self._subjects
             for number, reason in enumerate(self._reasons[subject.name])
         ]
-        return Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows)
+        note = "Where the threshold is set wrong, other faults are read at the calibrated one."
+        return Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows, note)
 
     def _entries(self) -> Iterator[CaseEntry]:
         tuned = [subject.calibrated for subject in self._subjects if subject.calibrated]
