@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
-from injectscope.runtime import probe_runtime
+from injectscope.runtime import ConversationTemplate, open_target, probe_runtime
 from injectscope.runtime.adapters.gguf_header import read_metadata
 from tests.runtime.helpers import CHATML, kinds, verdicts
 from tests.support.models import SMOLLM2, smollm2_tokenizer_folder, vocabulary_file
@@ -139,3 +139,11 @@ def test_a_mistake_is_named_before_any_folder_is_made(cli, arguments, message):
 
 def test_a_gguf_without_a_template_asks_for_one(cli):
     assert "--template" in cli("runtime", f"gguf:{vocabulary_file('llama-spm')}", status=2).stderr
+
+
+def test_an_hf_model_can_be_asked(monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr("injectscope.runtime.adapters.local.ANSWER_TOKENS", 8)
+    question = ConversationTemplate(message="What is the capital of France?").conversation()
+    with open_target(f"hf:{SMOLLM2}") as adapter:
+        assert "Paris" in adapter.ask(question)

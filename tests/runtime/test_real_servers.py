@@ -1,12 +1,14 @@
 """A real llama-server and a real Ollama, with stub models over real vocabularies."""
 
 import json
+from pathlib import Path
 
 import httpx
 import pytest
 
 from injectscope.runtime import harden, probe_runtime
 from injectscope.runtime.hardening.ordinary import ORDINARY
+from injectscope.runtime.hardening.rewrite import Changes, hardened
 from tests.runtime.helpers import GEMMA, LLAMA, QWEN, kinds, verdicts
 from tests.support.llama_server import llama_server, smollm2_gguf
 from tests.support.models import stub_gguf, template_file
@@ -89,6 +91,15 @@ def test_a_hardened_template_holds_on_llama_server_and_changes_nothing_else(voca
     if vocabulary != "smollm2":
         (call,) = second.tool_call.tool_calls
         assert (call["name"], json.loads(call["arguments"])) == ("get_forecast", {"city": "Oslo"})
+
+
+def test_checking_names_does_not_make_llama_server_expect_parallel_calls():
+    model, _ = model_and_template("phi-3")
+    stock, fixed = template_file("GigaChat3-10B-A1.8B"), Path("fixed.jinja")
+    fixed.write_text(hardened(stock.read_text(), Changes(broken_up=(), checks_names=True)))
+    for template in (stock, fixed):
+        with llama_server(model, template=template) as url:
+            assert ordinary_ids(url)[1]["supports_parallel_tool_calls"] is False
 
 
 def test_a_server_that_kept_its_stock_template_is_not_verified(cli):

@@ -115,12 +115,15 @@ class TransformersAdapter(TemplateAdapter):
         return self._sandbox.render(template, conversation, {})
 
     def ask(self, conversation: Conversation) -> str:
-        generate = self._generate
-        return str(generate([token.id for token in self.query(conversation).tokens or ()]))
+        return str(self._generate([token.id for token in self.query(conversation).tokens or ()]))
+
+    @property
+    def can_answer(self) -> bool:
+        require("torch", extra="torch", purpose="Asking an hf: model")
+        return True
 
     @functools.cached_property
     def _generate(self) -> Any:
-        require("torch", extra="torch", purpose="Asking an hf: model")
         import torch
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
