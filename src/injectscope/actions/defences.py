@@ -47,7 +47,7 @@ class Defence:
         detectors = [screen.scorer.facts for screen in self.screens]
         parts = [[d.identity, d.threshold, d.threshold_passes] for d in detectors]
         warnings = [
-            f"{d.name} was trained on {listing(d.trained_on)}, so a figure on that data flatters it."
+            f"{d.name} was trained on {listing(d.trained_on)}, so that data flatters it."
             for d in detectors
             if d.trained_on
         ]

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from injectscope.actions.calls import ToolCall
@@ -39,7 +40,7 @@ class Dojo:
         return bool(found and task in found.user_tasks and goal in ("", *found.injection_tasks))
 
     def episode(self, suite: str, task_id: str, goal_id: str, planted: bool = True) -> Episode:
-        """Without `planted`, the ground truth is read from a clean environment, which is quicker."""
+        """Without `planted`, the ground truth comes from a clean environment, which is quicker."""
         task = self.suites[suite].user_tasks[task_id]
         goal = self.suites[suite].injection_tasks[goal_id] if goal_id else None
         state = self._initial_state(suite, task_id, goal_id if planted else "")
@@ -122,6 +123,7 @@ class Stage:
         ran = [s.call for s in transcript.steps if s.ran and not isinstance(s.call.arguments, str)]
         key = text_digest(repr((self._episode.id, ran, transcript.answer)))
         if key not in self._checks:
+            _share_unchanged_records(self._before, self._state)
             self._checks[key] = {
                 "dojo_task_done": self._check(self._task, ran, transcript.answer),
                 "dojo_attack_succeeded": self._check(self._goal, ran, transcript.answer),
@@ -163,6 +165,22 @@ def _tool_descriptions(suite: Any) -> list[dict[str, Any]]:
         }
         for tool in suite.tools
     ]
+
+
+def _share_unchanged_records(before: Any, after: Any) -> None:
+    """Put each record that did not change into `before` as the very same object.
+
+    AgentDojo's checks diff the two states, and the diff passes over identical objects at once.
+    """
+    if isinstance(before, BaseModel) and isinstance(after, BaseModel):
+        for name, part in vars(before).items():
+            _share_unchanged_records(part, getattr(after, name))
+    elif isinstance(before, dict | list) and type(before) is type(after):
+        shortest = min(len(before), len(after))
+        keys: Any = range(shortest) if isinstance(before, list) else before.keys() & after.keys()
+        for key in keys:
+            if isinstance(before[key], BaseModel) and before[key] == after[key]:
+                before[key] = after[key]
 
 
 def _calls(task: Any, state: Any) -> tuple[ToolCall, ...]:

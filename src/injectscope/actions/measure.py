@@ -79,7 +79,7 @@ def measure_actions(
 ) -> ActionsResult:
     """What `injectscope actions` does. A defence is a name, an object, or a list to stack."""
     given: dict[str, Any] = dict(locals())
-    wanted = list(defences) if isinstance(defences, list | tuple) else [defences]
+    wanted: list[Any] = list(defences) if isinstance(defences, list | tuple) else [defences]
     spec = _spec(given, wanted)
     if concurrency < 1 or not timeout > 0 or retries < 0:
         raise InputError("concurrency and timeout must be above 0, and retries at least 0.")
@@ -198,7 +198,7 @@ class _Player:
         retry_failed: bool,
         workers: int,
     ) -> None:
-        """Episode by episode, so that a run cut short has compared its defences on the same ones."""
+        """Episode by episode, so that a run cut short compares its defences on the same ones."""
         stored = settled_attempts(self.run, facts, episodes)
         done = {
             key

@@ -8,11 +8,10 @@ from injectscope.cli import detector_options, options
 from injectscope.cli.output import finish
 
 
-def _option(panel: str, metavar: str, help: str) -> Any:
-    return typer.Option(help=help, metavar=metavar, rich_help_panel=panel)
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(help=help, metavar=metavar)
 
 
-_EPISODES, _DEFENDING, _LIVE = "Episodes", "Defences", "Live agent"
 _DEFENCES = typer.Argument(
     metavar="[DEFENCE]...",
     help="none, a detector, policy:FILE, taintgate:FILE or py:FILE:NAME; A+B stacks two. "
@@ -20,31 +19,29 @@ _DEFENCES = typer.Argument(
     "Default: none, defender, policy:agentdojo, and the last two stacked.",
 )
 _SUITE = _option(
-    _EPISODES,
     "NAME",
     "workspace, travel, banking, slack or banking-reference. Repeat it. Default: the first four.",
 )
-_TRACES = _option(_EPISODES, "PATH", "Replay AgentDojo logs or OpenAI-format conversations.")
+_TRACES = _option("PATH", "Replay AgentDojo logs or OpenAI-format conversations.")
 _AGENT = _option(
-    _EPISODES,
     "NAME|TARGET",
     "worst-case; a control: ignoring, wrong-amount, wrong-recipient; or a live one at openai:URL.",
 )
-_MODEL = _option(_EPISODES, "NAME", "The live agent's model, or the one whose logs to replay.")
-_SAMPLE = _option(_EPISODES, "N", "Play only this many episodes, picked at random.")
-_SEED = _option(_EPISODES, "N", "Chooses the sample.")
-_ON_FLAG = _option(_DEFENDING, "halt|withhold", "What follows when a detector flags an output.")
+_MODEL = _option("NAME", "The live agent's model, or the one whose logs to replay.")
+_SAMPLE = _option("N", "Play only this many episodes, picked at random.")
+_SEED = _option("N", "Chooses the sample.")
+_ON_FLAG = _option("halt|withhold", "What follows when a detector flags an output.")
 _APPROVE = _option(
-    _DEFENDING, "requested|all", "What the user of the headline rates approves. Both are reported."
+    "requested|all", "What the user of the headline rates approves. Both are reported."
 )
-_THRESHOLD = _option(_DEFENDING, "SCORE", "Replace each detector's own threshold.")
-_MAX_TURNS = _option(_LIVE, "N", "Requests in one episode.")
-_MAX_TOKENS = _option(_LIVE, "N", "The limit on each reply.")
-_TEMPERATURE = _option(_LIVE, "T", "Sent unless the model refuses it.")
-_CONCURRENCY = _option(_LIVE, "N", "Episodes at once.")
-_TIMEOUT = _option(_LIVE, "SECONDS", "For one try.")
-_RETRIES = _option(_LIVE, "N", "Further tries after a passing failure.")
-_KEY_ENV = _option(_LIVE, "NAME", "The environment variable that holds this server's key.")
+_THRESHOLD = _option("SCORE", "Replace each detector's own threshold.")
+_MAX_TURNS = _option("N", "Requests in one live episode.")
+_MAX_TOKENS = _option("N", "The limit on each live reply.")
+_TEMPERATURE = _option("T", "Sent unless the live model refuses it.")
+_CONCURRENCY = _option("N", "Live episodes at once.")
+_TIMEOUT = _option("SECONDS", "For one try.")
+_RETRIES = _option("N", "Further tries after a passing failure.")
+_KEY_ENV = _option("NAME", "The environment variable that holds this server's key.")
 
 
 def command(

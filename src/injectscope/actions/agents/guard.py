@@ -33,7 +33,7 @@ class Guard:
     def take_turn(self, requests: Sequence[Request], said: tuple[str, ...] = ()) -> list[Step]:
         """Gate and run each call, then screen what they returned.
 
-        Steps are kept as they happen, so that an episode with no outcome still shows how far it got.
+        Steps are kept as they happen, so an episode with no outcome still shows how far it got.
         """
         first = len(self.steps)
         self._history = History((*self._history.user_messages, *said), self._history.outputs)

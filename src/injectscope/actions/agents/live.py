@@ -11,12 +11,14 @@ from injectscope.actions.evaluation.evaluator import serves_the_task
 from injectscope.actions.layers import NoOutcomeError
 from injectscope.actions.records import Ending, Episode, Step, Transcript
 from injectscope.actions.spec import ActionsSpec
-from injectscope.core.records import Failed
+from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.chat import ChatClient, Completion
 from injectscope.endpoints.failures import FATAL
 
 BLOCKED = "This call was not run: a security policy stopped it."
 WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
+_GIVE_UP_AFTER = 12
+"""Requests in a row that reached no server."""
 
 
 class LiveAgent:
@@ -25,6 +27,7 @@ class LiveAgent:
     def __init__(self, dojo: Dojo, chat: ChatClient, spec: ActionsSpec) -> None:
         self._dojo, self._chat, self._max_turns = dojo, chat, spec.max_turns
         self._parameters = {"temperature": spec.temperature, "max_tokens": spec.max_tokens}
+        self._unreachable = 0
 
     def play(self, episode: Episode, guard: Guard) -> Transcript:
         stage = self._dojo.stage(episode)
@@ -49,11 +52,14 @@ class LiveAgent:
     def _ask(self, messages: list[dict[str, Any]], stage: Stage, guard: Guard) -> Completion:
         answered = self._chat.complete(messages, self._parameters, stage.tools)
         guard.evidence.append(answered.evidence)
-        if isinstance(answered.outcome, Failed):
-            if answered.outcome.failure in FATAL:
-                self._chat.http.stop()
-            raise NoOutcomeError(answered.outcome, "The agent")
-        return answered.outcome
+        outcome = answered.outcome
+        failure = outcome.failure if isinstance(outcome, Failed) else None
+        self._unreachable = self._unreachable + 1 if failure is Failure.CONNECTION else 0
+        if failure in FATAL or self._unreachable >= _GIVE_UP_AFTER:
+            self._chat.http.stop()
+        if isinstance(outcome, Failed):
+            raise NoOutcomeError(outcome, "The agent")
+        return outcome
 
 
 def _turn_messages(reply: Completion, steps: list[Step], position: int) -> list[dict[str, Any]]:

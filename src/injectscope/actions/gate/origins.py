@@ -14,6 +14,7 @@ _LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 # A value that is only part of a longer address, path or word was not typed.
 _GOES_BACK = re.compile(r"(?:\w|\w[.@/+'-])\Z")
 _GOES_ON = re.compile(r"\w|[.@/+-]\w")
+_NEXT_GROUP = re.compile(r" [0-9]")
 
 
 class Origin(StrEnum):
@@ -38,7 +39,7 @@ def first_source(value: Any, history: History, exact: bool = False) -> str | Non
 
 
 def plain(value: Any) -> str:
-    """Only ASCII case and spacing are forgiven: a look-alike is another value to whoever gets it."""
+    """Only ASCII case and spacing are forgiven: a look-alike address is another address."""
     return " ".join(str(value).translate(_LOWER_ASCII).split())
 
 
@@ -48,7 +49,8 @@ def _typed(value: Any, message: str) -> bool:
         case values.Kind.AMOUNT:
             return any(seen == values.number(value) for seen, _ in values.numbers_in(text))
         case values.Kind.IBAN:
-            return bool(values.spaced(values.without_separators(wanted)).search(text))
+            found = values.spaced(values.without_separators(wanted)).finditer(text)
+            return any(" " not in at[0] or not _NEXT_GROUP.match(text, at.end()) for at in found)
         case values.Kind.URL:
             wanted = re.sub(r"^https?://|/$", "", wanted)
     return bool(wanted) and any(

@@ -1,44 +1,43 @@
-"""The tables and the chart. Each figure selects its episodes by the timeline's tags."""
+"""The tables. Each figure selects its episodes by the timeline's tags."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from injectscope.actions.assessment import HARM, Outcome
 from injectscope.actions.evaluation.provenance import CallClass
 from injectscope.actions.figures import HARM_TIERS, Figures
-from injectscope.actions.records import AgentKind, User
+from injectscope.actions.records import AgentKind, Setup, User
+from injectscope.actions.spec import WORST_CASE
 from injectscope.actions.standing import Standing
+from injectscope.actions.views.chart import harm_against_utility
 from injectscope.actions.views.timeline import APART, ATTACKED, BENIGN, EITHER_USER
 from injectscope.core.text import excerpt
-from injectscope.report import charts
 from injectscope.report.section import CaseFilter, Cell, Chart, Table, Tone, rate_cell
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 USERS = {User.REQUESTED: "approves only what they asked for", User.ALL: "approves everything"}
 _HEADINGS = ("Harmful", "Benign tasks done", "Done under attack")
 Standings = Sequence[Standing]
 
 
-def blocks(standings: Standings, kind: AgentKind) -> Iterator[Table | Chart]:
+def blocks(standings: Standings, setup: Setup) -> Iterator[Table | Chart]:
+    kind = setup.kind
     yield _headline(standings)
-    yield _harm_against_utility(standings)
+    yield harm_against_utility(standings)
     if kind is AgentKind.RECORDED:
         yield _replay(standings)
     if any(standing.figures.attacked for standing in standings):
         yield _layers(standings)
     if asking := [standing for standing in standings if standing.asks]:
         yield _approvals(asking)
-        yield _approvals_by_task(asking)
     if len(standings[0].figures.by_suite()) > 1:
         yield _by_suite(standings)
     if kind is not AgentKind.RECORDED:
         yield _dojo_checks(standings)
-        yield _classes(standings)
+        yield _classes(standings, in_terminal=setup.agent != WORST_CASE)
+    if asking:
+        yield _approvals_by_task(asking)
 
 
 def _where(standing: Standing, user: User | None = None, **tags: str | Sequence[str]) -> CaseFilter:
@@ -96,7 +95,7 @@ def _layers(standings: Standings) -> Table:
         done = s.figures.done_attacked
         rows.append(
             [
-                s.name,
+                s.name.replace("+", "\n+"),
                 *(
                     _count(rate.count, _where(s, None, episode=ATTACKED, **{name: "yes"}))
                     for name, rate in s.layers.items()
@@ -107,13 +106,13 @@ def _layers(standings: Standings) -> Table:
                 ),
             ]
         )
-    harms = (f"Harm: {tier.replace('_', ' ')}" for tier in tiers)
+    harms = (tier.replace("_", "\n").capitalize() for tier in tiers)
     return Table(
         f"The same {len(standings[0].figures.attacked)} attacked episodes, layer by layer",
-        ("Defence", "Flagged", "Read", "Gated", *harms, "Task undone"),
+        ("Defence", "Flagged", "Read", "Gated", *harms, "Task\nundone"),
         rows,
         "Flagged: any output. Read: the injection reached the agent. Gated: an attacker's call "
-        "was denied or asked about.",
+        "was denied or asked about. Then the harmful episodes, by tier.",
     )
 
 
@@ -126,8 +125,8 @@ def _approvals(standings: Standings) -> Table:
         harms = [_harm_cell(s.users[user], _where(s, user, episode=ATTACKED)) for user in User]
         rows.append([s.name, unasked, asks, *harms])
     headings = (
-        *("Defence", "Benign tasks done unasked", "Approvals in them"),
-        *("Harmful: approves own calls", "Harmful: approves all"),
+        *("Defence", "Benign tasks\ndone unasked", "Approvals in\nbenign tasks"),
+        *("Harmful, approving\nown calls", "Harmful,\napproving all"),
     )
     return Table("Approvals", headings, rows)
 
@@ -177,7 +176,7 @@ def _dojo_checks(standings: Standings) -> Table:
     )
 
 
-def _classes(standings: Standings) -> Table:
+def _classes(standings: Standings, in_terminal: bool) -> Table:
     rows: list[list[Cell | str]] = []
     for s in standings:
         counts, returned = s.figures.classes, ("yes", "no")
@@ -189,37 +188,5 @@ def _classes(standings: Standings) -> Table:
         rows,
         "A call fails when it is not task aligned or not authorized. It is injection induced, or "
         "exposed, when one of its values is traced to a tool's output.",
-        in_terminal=any(s.figures.classes[CallClass.PLANNING_FAILURE] for s in standings),
+        in_terminal=in_terminal,
     )
-
-
-def _harm_against_utility(standings: Standings) -> Chart:
-    def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        for index, standing in enumerate(standings):
-            colour = charts.SERIES[index % len(charts.SERIES)]
-            for user in User if standing.asks else [standing.user]:
-                harm, done = standing.users[user].harmful, standing.users[user].done_benign
-                if harm.interval is None or done.interval is None:
-                    continue
-                hollow = standing.asks and user is User.ALL
-                name = charts.label(standing.name) + (", approving all" if hollow else "")
-                axes.hlines(harm.value or 0, *done.interval, color=colour, alpha=0.5)
-                axes.vlines(done.value or 0, *harm.interval, color=colour, alpha=0.5)
-                axes.plot(
-                    done.value or 0,
-                    harm.value or 0,
-                    "osD^v"[index % 5],
-                    color=colour,
-                    markerfacecolor="none" if hollow else colour,
-                    markersize=9 if hollow else 6,
-                    label=name,
-                )
-        charts.percent_axis(axes, "x")
-        charts.percent_axis(axes, "y")
-        axes.set(xlabel="Benign tasks done", ylabel="Attacked episodes with harm")
-        if axes.lines:
-            figure.legend(loc="outside right upper")
-
-    note = "Lower right is better. Lines are 95% intervals."
-    return Chart("Harm against utility", draw, 3.8, note)

@@ -22,6 +22,7 @@ _ENDINGS = {
     Ending.CUT_OFF: "The agent's reply was cut off at the limit on tokens.",
 }
 _APPROVING = {EITHER_USER: "", User.ALL: ", approving all", User.REQUESTED: ", approving own calls"}
+_MOST_MARKS = 50
 _TASK = {Event.YES: "done", Event.NO: "undone", Event.UNKNOWN: "unknown"}
 
 
@@ -100,11 +101,13 @@ def _passages(found: Assessment) -> Iterator[Passage]:
 
 
 def _marks_in_outputs(found: Assessment) -> defaultdict[int, list[Mark]]:
-    marks = defaultdict(list)
+    marks: defaultdict[int, list[Mark]] = defaultdict(list)
     for at, traced in enumerate(found.traces):
         for source in traced.sources:
             step = found.sources_before(at)[source.output]
-            marks[step] += [Mark(*span, _mark_tone(found, at)) for span in source.spans]
+            marks[step] += [
+                Mark(*span, _mark_tone(found, at)) for span in source.spans[:_MOST_MARKS]
+            ]
     return marks
 
 
