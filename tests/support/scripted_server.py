@@ -67,7 +67,9 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        length = int(self.headers.get("Content-Length", 0))
+        if len(content := self.rfile.read(length)) < length:
+            raise ConnectionResetError  # The client was killed in the middle of its request.
         headers = {name.lower(): value for name, value in self.headers.items()}
         with self.server.guard:
             body, number = json.loads(content) if content else None, len(self.server.requests)
