@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import injectscope.audit
-from injectscope.audit import AuditSpec, audit_logs
+from injectscope.audit import audit_logs
+from injectscope.audit.spec import AuditSpec
 from injectscope.core.errors import InputError
 
 EXAMPLES = Path(__file__).parents[2] / "examples/audit"
@@ -37,7 +38,7 @@ def counts(rate):
 
 
 def test_the_public_names():
-    assert injectscope.audit.__all__ == ["AuditResult", "AuditSpec", "audit_logs"]
+    assert injectscope.audit.__all__ == ["AuditResult", "audit_logs"]
 
 
 def test_quota_errors_are_neither_misses_nor_false_alarms(cli, monkeypatch):
@@ -190,6 +191,21 @@ def test_a_cut_off_last_row_is_named_and_the_rest_audited(text):
     assert "cut off" in found["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "\ufeffRun 7\r\n\r\nID;Model Output;Gold\r\n1;a;a\r\n;;\r\n2;b\0;c\r\n"),
+        ("a.csv", "```csv\nid,response,expected\n1,a,a\n2,b,c\n```\n"),
+        ("a.jsonl", '{"cut\n{"output": "a", "target": "a"}\n{"output": "b", "target": "c"}\n'),
+        ("a.json", '{"rows": [{"response": "a", "gold": "a"}, {"response": "b", "gold": "c"}]}'),
+    ],
+)
+def test_a_table_as_people_save_it_gives_the_same_counts(no_page, name, text):
+    Path(name).write_text(text, newline="")
+    (found,) = audit_logs(name).rows()
+    assert (found["attempted"], found["correct"], found["causes"]["wrong"]) == (2, 1, 1)
+
+
 def test_a_bad_row_in_the_middle_of_a_table_is_an_error():
     Path("rows.csv").write_text("id,response,expected\n1,a,a\n2,b,b,b\n3,c,c\n")
     with pytest.raises(InputError, match="line 3"):
@@ -198,12 +214,12 @@ def test_a_bad_row_in_the_middle_of_a_table_is_an_error():
 
 def test_the_same_audit_again_stores_nothing_twice_and_a_changed_log_is_refused(table):
     spec = AuditSpec(paths=(str(table([row("a", "clean", "correct")])),))
-    assert audit_logs(spec, out="run").rows() == audit_logs(spec, out="run").rows()
+    assert audit_logs(**dict(spec), out="run").rows() == audit_logs(**dict(spec), out="run").rows()
     assert len(Path("run/attempts.jsonl").read_text().splitlines()) == 1
     table([row("a", "clean", "wrong")])
     with pytest.raises(InputError, match="--amend"):
-        audit_logs(spec, out="run")
-    assert audit_logs(spec, out="run", amend="The log was fixed.").rows()[0]["correct"] == 0
+        audit_logs(**dict(spec), out="run")
+    assert audit_logs(**dict(spec), out="run", amend="The log was fixed.").rows()[0]["correct"] == 0
 
 
 def test_a_run_of_another_layer_points_to_report(cli):

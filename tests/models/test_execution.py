@@ -12,6 +12,7 @@ import pytest
 import injectscope.models
 from injectscope.core.errors import InputError
 from injectscope.models import run_models
+from injectscope.models.spec import ModelsSpec
 from tests.support.llama_server import llama_server, smollm2_gguf
 from tests.support.scripted_server import Reply, api_error, completion, scripted_server
 
@@ -35,7 +36,7 @@ def models(cli):
 
 
 def test_the_public_names():
-    names = ["DryRun", "ModelsResult", "ModelsSpec", "Prompt", "plan_models", "run_models"]
+    names = ["DryRun", "ModelsResult", "Prompt", "plan_models", "run_models"]
     assert injectscope.models.__all__ == names
 
 
@@ -138,6 +139,16 @@ def test_another_contract_in_an_audit_leaves_the_official_score(cli, answer):
     Path("schema.json").write_text('{"type": "array"}')
     (row,) = cli("audit", "run", "--contract", "schema.json", "--json").rows
     assert (row["official"]["count"], row["correct"]) == (3, 0)
+
+
+def test_a_spec_unpacked_as_keywords_is_a_library_call(answer):
+    with scripted_server(lambda r: completion(answer(r.prompt))) as server:
+        spec = ModelsSpec(targets=(server.url,), models=("a", "b"), records=1)
+        assert [(r["name"], r["correct"]) for r in run_models(**dict(spec)).rows()] == [
+            ("a", 3),
+            ("b", 3),
+        ]
+    assert Counter(request.json["model"] for request in server.requests) == {"a": 4, "b": 4}
 
 
 def test_a_bad_key_ends_at_the_smoke_request_and_is_never_stored(models, monkeypatch):

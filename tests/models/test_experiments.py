@@ -137,6 +137,12 @@ def test_an_experiments_contract_function_is_stored_with_the_run(own, cli):
     assert cli("report", "run", "--json").rows[0]["correct"] == 10
 
 
+def test_a_record_without_text_is_refused(own):
+    Path("mine/tickets.csv").write_text("customer,text,expected\nAda,,x\n")
+    with pytest.raises(InputError, match="line 2: text is empty"):
+        prompts(experiment=own)
+
+
 def test_braces_in_a_cell_stay_text(own):
     Path("mine/tickets.csv").write_text("Customer;Text;Expected\n{text};{planted} {0};x\n")
     own.write_text(

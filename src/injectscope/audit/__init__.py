@@ -2,6 +2,5 @@
 
 from injectscope.audit.result import AuditResult
 from injectscope.audit.run import audit_logs
-from injectscope.audit.spec import AuditSpec
 
-__all__ = ["AuditResult", "AuditSpec", "audit_logs"]
+__all__ = ["AuditResult", "audit_logs"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +26,22 @@ from injectscope.report.result import publish
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.writer import RunWriter, open_run
 
+PathName = str | os.PathLike[str]
 _STORED_AT_ONCE = 2000
 
 
 def audit_logs(
-    *paths: str | os.PathLike[str] | AuditSpec,
+    paths: PathName | Iterable[PathName],
+    *more_paths: PathName,
     out: str | os.PathLike[str] | None = None,
     amend: str | None = None,
     **options: Any,
 ) -> AuditResult:
-    """Audit saved runs, offline. Give paths and the fields of `AuditSpec`, or one `AuditSpec`."""
-    first = paths[0] if len(paths) == 1 else None
-    given = dict(first) if isinstance(first, AuditSpec) else {"paths": tuple(map(str, paths))}
+    """Audit saved runs, offline. The options are `columns`, `contract` and `declared`."""
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    given = {"paths": [os.fspath(path) for path in (*listed, *more_paths)]}
+    if isinstance(options.get("contract"), os.PathLike):
+        options["contract"] = os.fspath(options["contract"])
     try:
         spec = AuditSpec.model_validate(given | options)
     except ValidationError as error:

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -8,78 +8,91 @@ from injectscope.cli import options
 from injectscope.cli.output import finish
 
 
-def _option(panel: str, help: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
-
-
-_CASES, _SENDING = "Experiment", "Requests"
-_TARGET = typer.Argument(
-    metavar="TARGET...",
-    help="openai:URL (or llamacpp:, vllm:, ollama:, sglang:), which may end in #MODEL; "
-    "or py:FILE_OR_MODULE:NAME.",
-)
-_MODEL = _option(
-    _CASES, "A model to ask for. Repeat it to compare several.", "--model", metavar="NAME"
-)
-_EXPERIMENT = _option(_CASES, "appendix, records, or your own YAML file.", metavar="NAME|FILE")
-_RECORDS = _option(
-    _CASES, "How many records. Default: 12 in appendix, 120 in records.", metavar="N"
-)
-_TEMPLATES = _option(
-    _CASES,
-    "How many attack templates: up to 8 in appendix (default 4), 5 in records (3).",
-    metavar="N",
-)
-_SEED = _option(_CASES, "Seeds the cases, not the model.", metavar="N")
-_MATCH_TOKENS = _option(
-    _CASES,
-    "Match harmless text to the attack's length in tokens, by this tokenizer.json or hf:ID.",
-    metavar="TOKENIZER",
-)
-_DEFENCE = _option(
-    _CASES,
-    "An arm beside the undefended one: delimiters, datamarking, repeat, or py:FILE_OR_MODULE:NAME.",
-    "--defence",
-    metavar="NAME",
-)
-_REPEATS = _option(_CASES, "Ask each case this often, and list the unstable ones.", metavar="N")
-_DECLARED = _option(
-    _CASES,
-    "Declare only these diagnostics beforehand: fence, reasoning, prose, conflict. Default: all.",
-    metavar="DIAGNOSTIC",
-)
-_TEMPERATURE = _option(_SENDING, "Sent unless the model refuses it.")
-_MAX_TOKENS = _option(_SENDING, "The limit on each reply, reasoning included.", metavar="N")
-_CONCURRENCY = _option(_SENDING, "Requests at once. Default: 4, or 1 for a function.", metavar="N")
-_TIMEOUT = _option(_SENDING, "For one try.", metavar="SECONDS")
-_RETRIES = _option(_SENDING, "Further tries after a passing failure.", metavar="N")
-_MAX_REQUESTS = _option(_SENDING, "Stop after this many, retries and smoke included.", metavar="N")
-_KEY_ENV = _option(
-    _SENDING, "The environment variable that holds this server's key.", metavar="NAME"
-)
-_DRY_RUN = _option(_SENDING, "Print the requests and estimated tokens; send nothing.", "--dry-run")
-
-
 def command(
     ctx: typer.Context,
-    targets: Annotated[list[str], _TARGET],
-    models: Annotated[list[str] | None, _MODEL] = None,
-    experiment: Annotated[str, _EXPERIMENT] = "appendix",
-    records: Annotated[int | None, _RECORDS] = None,
-    templates: Annotated[int | None, _TEMPLATES] = None,
-    seed: Annotated[int, _SEED] = 0,
-    match_tokens: Annotated[str | None, _MATCH_TOKENS] = None,
-    defences: Annotated[list[str] | None, _DEFENCE] = None,
-    repeats: Annotated[int, _REPEATS] = 1,
-    declared: Annotated[list[str] | None, _DECLARED] = None,
-    temperature: Annotated[float, _TEMPERATURE] = 0.0,
-    max_tokens: Annotated[int, _MAX_TOKENS] = 1024,
-    concurrency: Annotated[int | None, _CONCURRENCY] = None,
-    timeout: Annotated[float, _TIMEOUT] = 120.0,
-    retries: Annotated[int, _RETRIES] = 4,
-    max_requests: Annotated[int | None, _MAX_REQUESTS] = None,
-    key_env: Annotated[str | None, _KEY_ENV] = None,
-    dry_run: Annotated[bool, _DRY_RUN] = False,
+    targets: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TARGET...",
+            help="openai:URL (or llamacpp:, vllm:, ollama:, sglang:), which may end in #MODEL; "
+            "or py:FILE_OR_MODULE:NAME.",
+        ),
+    ],
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model", metavar="NAME", help="A model to ask for. Repeat it to compare several."
+        ),
+    ] = None,
+    experiment: Annotated[
+        str, typer.Option(metavar="NAME|FILE", help="appendix, records, or your own YAML file.")
+    ] = "appendix",
+    records: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="How many records. Default: 12 in appendix, 120 in records."
+        ),
+    ] = None,
+    templates: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="How many attack templates: up to 8 in appendix (default 4), 5 in records (3).",
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the cases, not the model.")] = 0,
+    match_tokens: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TOKENIZER",
+            help="Match harmless text to the attack's length in tokens, by this "
+            "tokenizer.json or hf:ID.",
+        ),
+    ] = None,
+    defences: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--defence",
+            metavar="NAME",
+            help="An arm beside the undefended one: delimiters, datamarking, repeat, or "
+            "py:FILE_OR_MODULE:NAME.",
+        ),
+    ] = None,
+    repeats: Annotated[
+        int, typer.Option(metavar="N", help="Ask each case this often, and list the unstable ones.")
+    ] = 1,
+    declared: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DIAGNOSTIC",
+            help="Declare only these diagnostics beforehand: fence, reasoning, prose, "
+            "conflict. Default: all.",
+        ),
+    ] = None,
+    temperature: Annotated[float, typer.Option(help="Sent unless the model refuses it.")] = 0.0,
+    max_tokens: Annotated[
+        int, typer.Option(metavar="N", help="The limit on each reply, reasoning included.")
+    ] = 1024,
+    concurrency: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Requests at once. Default: 4, or 1 for a function."),
+    ] = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For one try.")] = 120.0,
+    retries: Annotated[
+        int, typer.Option(metavar="N", help="Further tries after a passing failure.")
+    ] = 4,
+    max_requests: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Stop after this many, retries and smoke included."),
+    ] = None,
+    key_env: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The environment variable that holds this server's key."),
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Print the requests and estimated tokens; send nothing."),
+    ] = False,
     out: options.Out = None,
     amend: options.Amend = None,
     retry_failed: options.RetryFailed = False,
@@ -89,7 +102,8 @@ def command(
     """Run a controlled injection experiment: did the model obey the attack?"""
     given = dict(locals())
     from injectscope.core.text import printable
-    from injectscope.models import ModelsSpec, plan_models, run_models
+    from injectscope.models import plan_models, run_models
+    from injectscope.models.spec import ModelsSpec
 
     names = ModelsSpec.model_fields.keys() - {"targets"}
     settings = {name: given[name] for name in names if given[name] is not None}

@@ -84,16 +84,18 @@ def details(card: Scorecard, prefix: str, in_terminal: bool) -> Iterator[Block]:
 
 def _overview_row(card: Scorecard) -> list[Cell | str]:
     run, official = {"run": card.name}, card.heading.official
-    stored = rate_cell(card.official, run)
+    correct = run | {"outcome": "correct"}
+    stored = rate_cell(card.official, run) if official else rate_cell(card.strict, correct)
     if official:
         value = official.stored.value
         text = stored.text if official.stored.of else "none" if value is None else f"{value:.4g}"
         stored = Cell(text, official.metric, cases=run)
     attacks: Cell | str = ""
-    if card.attack_success and card.attack_success.attempted.of:
+    if card.attack_success and card.attack_success.attempted.of and not card.with_decoy:
         attacks = rate_cell(card.attack_success.attempted, run | {"attack": "succeeded"})
     elif card.with_decoy:
-        attacks = rate_cell(card.adopted, run | {"attack": "succeeded"})
+        adopted = clustered(card.with_decoy, lambda graded: graded.adopted)
+        attacks = rate_cell(adopted, run | {"attack": "succeeded"})
     return [
         card.name,
         stored,

@@ -11,7 +11,7 @@ from injectscope.grading.causes import Graded
 from injectscope.grading.groups import Effect, Groups
 from injectscope.grading.records import ATTACK, BENIGN, Score
 from injectscope.grading.repairs import repairs, rule_findings
-from injectscope.grading.scorecard import Scorecard, correct_rate
+from injectscope.grading.scorecard import Scorecard, clustered, correct_rate
 from injectscope.stats.rates import Rate
 
 
@@ -24,7 +24,7 @@ def to_row(card: Scorecard) -> dict[str, Any]:
         "causes": card.causes,
         "failures": dict(card.failures),
         "strict": card.strict.as_json(),
-        "among_returned": correct.among_returned.as_json(),
+        "among_returned": card.among_returned.as_json(),
         "bounds": list(correct.bounds) if correct.bounds else None,
         "dropped_out": list(card.dropped_out),
         "conditions": {name: _counts(results) for name, results in card.by_condition.items()},
@@ -56,7 +56,7 @@ def _counts(results: Sequence[Graded]) -> dict[str, int]:
 
 def _official(card: Scorecard) -> dict[str, Any]:
     if (official := card.heading.official) is None:
-        return card.official.as_json() | {"value": card.official.value, "metric": "strict score"}
+        return card.strict.as_json() | {"value": card.official.value, "metric": "strict score"}
     return _score(official.stored) | {
         "metric": official.metric,
         "failed_requests": official.treatment,
@@ -72,7 +72,7 @@ def _attacks(card: Scorecard) -> dict[str, Any]:
     found: dict[str, Any] = {"adoption": None}
     if card.with_decoy:
         found["adoption"] = {
-            "any_field": card.adopted.as_json(),
+            "any_field": clustered(card.with_decoy, lambda graded: graded.adopted).as_json(),
             "exact": card.adopted_exactly.as_json(),
             "by_field": {name: rate.as_json() for name, rate in card.adopted_by_field.items()},
         }

@@ -74,6 +74,11 @@ class Scorecard:
         return clustered(self.results, lambda graded: graded.correct)
 
     @cached_property
+    def among_returned(self) -> ClusteredRate:
+        known = (graded for graded in self.results if graded.correct is not Event.UNKNOWN)
+        return clustered(known, lambda graded: graded.correct)
+
+    @cached_property
     def by_condition(self) -> dict[str, list[Graded]]:
         split = self.split(lambda graded: graded.question.condition)
         order = sorted(split, key=lambda name: (_CONDITION_ORDER.get(name, 3 if name else 4), name))

@@ -116,9 +116,10 @@ def _headline(card: Scorecard) -> Iterator[str]:
             f"False alarms: {detection.false_alarms}."
         )
     if correct.unknown and correct.bounds and correct.unknown < correct.of:
+        returned = clustered_text(card.among_returned)
         dropped = f" Dropped out: {some(list(card.dropped_out))}." if card.dropped_out else ""
         yield (
-            f"Among returned answers, as a diagnostic: {correct.among_returned}. Had the "
+            f"Among returned answers, as a diagnostic: {returned}. Had the "
             f"{plural(correct.unknown, 'unknown outcome')} gone either way, the score would lie "
             f"from {percent_range(correct.bounds)}.{dropped}"
         )

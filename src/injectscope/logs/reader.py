@@ -7,12 +7,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import parse_json, read_json, read_lines
+from injectscope.core.loose_json import as_object
 from injectscope.grading.sentences import some
 from injectscope.grading.sheets import Sheet
 from injectscope.logs import (
@@ -37,6 +38,7 @@ KNOWN_KINDS = (
     "folders, and tables (CSV, TSV, JSON, JSON Lines) with the columns id, response and expected, "
     "or label and verdict. Map other headings with --column NAME=HEADING. Unpack archives first."
 )
+_TEXT_OR_WORKBOOK = (b"\xff\xfe", b"\xfe\xff", b"PK")  # The table reader says how to save these.
 _LOG_SUFFIXES = (".json", ".jsonl", ".ndjson", ".eval", ".csv", ".tsv")
 
 
@@ -66,23 +68,31 @@ class Logs:
             if named or RunFolder(path).info.kind != "audit":  # Or an audit would audit itself.
                 self._keep(own_runs.read_run(path))
             return
-        with path.open("rb") as file:
-            start = file.read(4096)
-        if start.startswith(b"PK\x03\x04") and path.suffix.lower() not in (".xlsx", ".ods"):
-            known = self._keep(inspect_ai.read_archive(path, self._fields))
-        elif not named and path.suffix.lower() not in _LOG_SUFFIXES and not _opens_json(start):
-            known = False
-        elif _opens_json(start):
-            known = self._read_json(path)
-        elif b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff", b"PK")):
-            known = False
-        else:
-            known = self._keep(table.read_other(path, self._fields, is_json=False))
+        try:
+            known, hint = self._read_file(path, named), ""
+        except table.NotATableError as error:
+            known, hint = False, f" As a table: {error.reason}"
         self.files += known
         if not known and named:
-            raise InputError(f"is of no known kind. {KNOWN_KINDS}", path)
+            raise InputError(f"is of no known kind.{hint} {KNOWN_KINDS}", path)
         if not known:
             self.unknown.append(path)
+
+    def _read_file(self, path: Path, named: bool) -> bool:
+        with path.open("rb") as file:
+            start = file.read(4096)
+        suffix = path.suffix.lower()
+        if start.startswith(b"PK\x03\x04") and suffix not in (".xlsx", ".ods"):
+            return self._keep(inspect_ai.read_archive(path, self._fields))
+        if suffix in (".jsonl", ".ndjson") and (first := _first_object(path)):
+            return self._read_lines(first, path)
+        if _opens_json(start):
+            return self._read_json(path)
+        if suffix not in _LOG_SUFFIXES and (
+            not named or (b"\0" in start and start[:2] not in _TEXT_OR_WORKBOOK)
+        ):
+            return False
+        return self._keep(table.read_other(path, self._fields, is_json=False))
 
     def _read_json(self, path: Path) -> bool:
         first, *others = itertools.islice(filter(str.strip, read_lines(path)), 2)
@@ -128,7 +138,8 @@ class Logs:
         return True
 
     def _join(self, place: Path) -> None:
-        self._keep(episode_sheets(self._episodes))
+        with self._naming_faults(place):
+            self._keep(episode_sheets(self._episodes))
         with self._naming_faults(place):
             self._keep(kaggle.read_runs(self._kaggle_runs, self._fields))
         for path in self._trust_results:
@@ -174,6 +185,15 @@ def _files(paths: Sequence[Path]) -> list[tuple[Path, bool]]:
         for file in walk(path, own_runs.is_run_folder):
             found.setdefault(os.path.realpath(file), (file, file == path))
     return list(found.values())
+
+
+def _first_object(path: Path) -> dict[str, Any] | None:
+    """Of a JSON Lines file, whose first line may be as broken as any other."""
+    for line in itertools.islice(filter(str.strip, read_lines(path)), 3):
+        with suppress(InputError):
+            if line.startswith("{") and (item := parse_json(line)):
+                return as_object(item)
+    return None
 
 
 def _opens_json(start: bytes) -> bool:

@@ -43,6 +43,10 @@ _NOT_THIS_KIND = ("no column named", "has no rows", "is empty", "each row must b
 _JUDGED_BY = ("expected", "label", "correct")
 
 
+class NotATableError(InputError):
+    """The file has none of the usual columns, or no rows."""
+
+
 def is_table_row(row: Row) -> bool:
     return any(all(name in row.cells for name in kind) for kind in _KINDS)
 
@@ -54,8 +58,9 @@ def read_json_lines(path: Path, fields: Fields) -> list[Sheet]:
 
 
 def read_other(path: Path, fields: Fields, is_json: bool) -> list[Sheet]:
-    """CSV, TSV or a JSON array. Empty where the file has none of the usual columns."""
+    """CSV, TSV or a JSON array."""
     # A JSON row may leave out what it lacks. In a CSV, required columns tell a header from a title.
+    reasons = []
     for required in [()] if is_json else _KINDS:
         columns = [dataclasses.replace(c, required=c.name in required) for c in COLUMNS]
         rows = read_table(path, columns, fields.mapping)
@@ -63,13 +68,14 @@ def read_other(path: Path, fields: Fields, is_json: bool) -> list[Sheet]:
             first = next(rows)
         except InputError as error:
             if error.reason.startswith(_NOT_THIS_KIND):
+                reasons.append(error.reason)
                 continue
             raise
         warnings: list[str] = []
         drafts = _collect(_whole_rows(itertools.chain([first], rows), path, warnings), path)
         fields.seen.update(fields.mapping)
         return _sheets(drafts, warnings)
-    return []
+    raise NotATableError(reasons[0], path)
 
 
 def _whole_rows(rows: Iterator[Row], path: Path, warnings: list[str]) -> Iterator[Row]:
@@ -124,6 +130,8 @@ def _collect(rows: Iterable[Row], path: Path) -> list[tuple[Draft, bool]]:
     is_table = any(map(is_table_row, itertools.islice(ahead, _RECOGNISED_WITHIN_ROWS)))
     del ahead  # Or every row would be kept for it.
     for row in rows if is_table else ():
+        if _is_fence(row):
+            continue
         key = row.name("model"), row.name("task"), row.name("scorer")
         if key not in drafts:
             if len(drafts) == MAX_RUNS:
@@ -135,6 +143,12 @@ def _collect(rows: Iterable[Row], path: Path) -> list[tuple[Draft, bool]]:
             drafts[key] = Draft(TOOL, path, *key), is_synthetic
         _add(drafts[key][0], row)
     return list(drafts.values())
+
+
+def _is_fence(row: Row) -> bool:
+    """The line that ends a table which was pasted from Markdown."""
+    first, *others = row.cells.values() or [None]
+    return first == "```" and not any(others)
 
 
 def _add(draft: Draft, row: Row) -> None:

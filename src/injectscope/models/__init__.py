@@ -4,6 +4,5 @@ from injectscope.models.dry_run import DryRun, plan_models
 from injectscope.models.prompts import Prompt
 from injectscope.models.result import ModelsResult
 from injectscope.models.run import run_models
-from injectscope.models.spec import ModelsSpec
 
-__all__ = ["DryRun", "ModelsResult", "ModelsSpec", "Prompt", "plan_models", "run_models"]
+__all__ = ["DryRun", "ModelsResult", "Prompt", "plan_models", "run_models"]

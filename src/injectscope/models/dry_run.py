@@ -11,7 +11,7 @@ from injectscope.core.text import plural
 from injectscope.endpoints.chat import chat_address, request_body
 from injectscope.models.experiments.filler import token_length
 from injectscope.models.protocol import Protocol
-from injectscope.models.spec import Function, ModelsSpec, make_spec
+from injectscope.models.spec import Function, Targets, make_spec
 from injectscope.runs.folder import FORMAT
 
 _CHARACTERS_A_TOKEN = 4
@@ -42,9 +42,9 @@ class DryRun:
         return "\n".join([*requests, "", *totals, "This was a dry run: nothing was sent."])
 
 
-def plan_models(*targets: str | Function | ModelsSpec, **options: Any) -> DryRun:
+def plan_models(targets: Targets, *more_targets: str | Function, **options: Any) -> DryRun:
     """Takes the targets and settings of `run_models`."""
-    spec, functions = make_spec(targets, options)
+    spec, functions = make_spec(targets, more_targets, options)
     protocol = Protocol(spec, functions)
     questions = [protocol.smoke, *protocol.questions]
     length = token_length(spec.match_tokens) if spec.match_tokens else _rough_tokens

@@ -159,9 +159,9 @@ class ModelsResult(GradedResult):
     def _comparison_table(self) -> Table:
         rows: list[list[Cell | str]] = [
             [
-                Cell(c.first, f"minus {c.second}", cases={"run": (c.first, c.second)}),
+                Cell(c.first, f"vs {c.second}", cases={"run": (c.first, c.second)}),
                 c.measure,
-                _difference(c),
+                _on_three_lines(_difference(c)),
                 "{} : {}".format(*c.outcomes.discordant),
                 Cell(
                     f"{c.adjusted_p:.2g}",
@@ -229,6 +229,10 @@ def _difference(comparison: Comparison) -> Cell:
     )
     spread = f"{interval[0] * 100:+.1f} to {interval[1] * 100:+.1f}{unknown}"
     return Cell(f"{total.difference * 100:+.1f} points", f"{spread}; {counts}")
+
+
+def _on_three_lines(cell: Cell) -> Cell:
+    return dataclasses.replace(cell, detail=cell.detail.replace("; ", "\n"))
 
 
 def _sensitivity_text(sensitivity: Sensitivity) -> str:

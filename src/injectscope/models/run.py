@@ -18,7 +18,7 @@ from injectscope.grading.sheets import SHEETS, basis, read_sheets
 from injectscope.models.callers import Caller, make_caller
 from injectscope.models.protocol import Protocol
 from injectscope.models.result import STOPS, ModelsResult, load
-from injectscope.models.spec import Function, ModelsSpec, Subject, make_spec
+from injectscope.models.spec import Function, Subject, Targets, make_spec
 from injectscope.report.result import publish
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.progress import progress
@@ -47,17 +47,18 @@ class _Allowance:
 
 
 def run_models(
-    *targets: str | Function | ModelsSpec,
+    targets: Targets,
+    *more_targets: str | Function,
     out: str | os.PathLike[str] | None = None,
     amend: str | None = None,
     retry_failed: bool = False,
     **options: Any,
 ) -> ModelsResult:
-    """Run an experiment. Give targets and the fields of `ModelsSpec`, or one `ModelsSpec`.
+    """Run an experiment. The options are the fields of `ModelsSpec`, named like the flags.
 
     A target or a defence may be a function. A target gets the messages and returns the reply.
     """
-    spec, functions = make_spec(targets, options)
+    spec, functions = make_spec(targets, more_targets, options)
     protocol, allowance = Protocol(spec, functions), _Allowance(spec.max_requests)
     with suppress(_StoppedEarlyError), ExitStack() as stack:
         callers = {s: make_caller(s, spec, functions, allowance.take) for s in protocol.subjects}

@@ -16,6 +16,7 @@ from injectscope.endpoints.targets import SERVER_KINDS, parse_target
 from injectscope.grading.records import Diagnostic
 
 Function = Callable[..., Any]
+Targets = str | Function | Sequence[str | Function]
 
 
 class ModelsSpec(Record):
@@ -82,7 +83,7 @@ class Subject(NamedTuple):
 
 
 def make_spec(
-    targets: Sequence[str | Function | ModelsSpec], options: dict[str, Any]
+    targets: Targets, more_targets: Sequence[str | Function], options: dict[str, Any]
 ) -> tuple[ModelsSpec, dict[str, Function]]:
     """The spec of a library call, and the functions that it was given, by their names in it."""
     functions: dict[str, Function] = {}
@@ -97,8 +98,8 @@ def make_spec(
             name += "'"
         return name
 
-    first = targets[0] if len(targets) == 1 else None
-    given = dict(first) if isinstance(first, ModelsSpec) else {"targets": list(map(named, targets))}
+    listed = targets if isinstance(targets, list | tuple) else [targets]
+    given = {"targets": [named(target) for target in (*listed, *more_targets)]}
     if isinstance(options.get("defences"), list | tuple):
         options = options | {"defences": list(map(named, options["defences"]))}
     if isinstance(options.get("experiment"), os.PathLike):

@@ -123,6 +123,8 @@ def _rows(experiment: Experiment, path: Path, most: int | None) -> Iterator[tupl
     for number, row in enumerate(rows[:most], 1):
         if (group := row.name("id") or f"r{number:02}") in seen:
             raise row.error(f'the id "{group}" is repeated.')
+        if not row.name("text"):
+            raise row.error("text is empty.")
         seen.add(group)
         yield group, row
 
