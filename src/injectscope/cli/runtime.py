@@ -73,9 +73,9 @@ def command(
     from injectscope.runtime.adapters.targets import public_name
     from injectscope.runtime.run import plan_requests, probe_runtime
 
-    spec: dict[str, Any] = {"model": model, "template": template, "probes": probes}
+    spec = {"model": model, "template": template, "probes": probes}
     chosen = {"only": only or (), "points": points or (), "sanitisers": sanitisers or ()}
-    whole = spec | chosen | {"live": live, "seed": seed}
+    whole: dict[str, Any] = {**spec, **chosen, "live": live, "seed": seed}
     if dry_run:
         row = {
             "name": public_name(target),
