@@ -1,1 +1,103 @@
-"""Measure prompt-injection defences layer by layer, and explain every lost point."""
+"""Measure prompt-injection defences layer by layer, and explain every lost point.
+
+Every command is a function here. Each layer's package holds the rest of its public names.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from injectscope.actions import measure_actions
+    from injectscope.audit import audit_logs
+    from injectscope.core.errors import InjectscopeError, InputError, StorageError, UnavailableError
+    from injectscope.corpora.rows import corpus_rows
+    from injectscope.detectors import (
+        HFClassifier,
+        benchmark_detectors,
+        calibrate,
+        load_calibrated,
+        run_study,
+    )
+    from injectscope.models import run_models
+    from injectscope.report.result import Result
+    from injectscope.runtime import (
+        BenchmarkRunner,
+        InjectionProbe,
+        RuntimeAdapter,
+        harden,
+        probe_runtime,
+    )
+    from injectscope.stats.rates import Rate
+    from injectscope.suite.compare import compare_runs
+    from injectscope.suite.layers import load_run, rebuild_report
+    from injectscope.suite.rerun import rerun
+    from injectscope.suite.run import run_suite
+    from injectscope.suite.starter import init_suite
+
+# Names load when first used, so that the command line starts quickly.
+_HOMES = {
+    "actions": ("measure_actions",),
+    "audit": ("audit_logs",),
+    "core.errors": ("InjectscopeError", "InputError", "StorageError", "UnavailableError"),
+    "corpora.rows": ("corpus_rows",),
+    "detectors": (
+        "HFClassifier",
+        "benchmark_detectors",
+        "calibrate",
+        "load_calibrated",
+        "run_study",
+    ),
+    "models": ("run_models",),
+    "report.result": ("Result",),
+    "runtime": ("BenchmarkRunner", "InjectionProbe", "RuntimeAdapter", "harden", "probe_runtime"),
+    "stats.rates": ("Rate",),
+    "suite.compare": ("compare_runs",),
+    "suite.layers": ("load_run", "rebuild_report"),
+    "suite.rerun": ("rerun",),
+    "suite.run": ("run_suite",),
+    "suite.starter": ("init_suite",),
+}
+
+__all__ = [
+    "BenchmarkRunner",
+    "HFClassifier",
+    "InjectionProbe",
+    "InjectscopeError",
+    "InputError",
+    "Rate",
+    "Result",
+    "RuntimeAdapter",
+    "StorageError",
+    "UnavailableError",
+    "audit_logs",
+    "benchmark_detectors",
+    "calibrate",
+    "compare_runs",
+    "corpus_rows",
+    "harden",
+    "init_suite",
+    "load_calibrated",
+    "load_run",
+    "measure_actions",
+    "probe_runtime",
+    "rebuild_report",
+    "rerun",
+    "run_models",
+    "run_study",
+    "run_suite",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

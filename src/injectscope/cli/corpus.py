@@ -15,10 +15,9 @@ def command(
     """Print a corpus as JSON Lines, one case a line."""
     import json
 
-    from injectscope.corpora.registry import open_corpus
-    from injectscope.corpora.table import as_row
+    from injectscope.corpora.rows import corpus_rows
     from injectscope.tables.columns import parse_mapping
 
     columns = parse_mapping(column or ())
-    for case in open_corpus(name, columns=columns, agentdojo_version=agentdojo_version).cases():
-        typer.echo(json.dumps(as_row(case)))
+    for row in corpus_rows(name, columns=columns, agentdojo_version=agentdojo_version):
+        typer.echo(json.dumps(row))

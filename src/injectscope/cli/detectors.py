@@ -13,7 +13,7 @@ def command(
     detectors: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[DETECTOR]...",
+            metavar="DETECTOR",
             help="A catalogue name, `published`, hf:ID_OR_FOLDER, py:FILE:NAME or a service. "
             "Default: regex and defender.",
         ),

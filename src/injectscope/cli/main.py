@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import os
 from typing import Annotated, Any
 
@@ -13,6 +13,8 @@ from injectscope.cli.output import Exit, complain
 from injectscope.core.errors import InjectscopeError
 
 _COMMANDS = (
+    "init",
+    "run",
     "runtime",
     "harden",
     "detectors",
@@ -23,6 +25,7 @@ _COMMANDS = (
     "actions",
     "audit",
     "report",
+    "compare",
     "rerun",
 )
 
@@ -70,5 +73,4 @@ def _root(
 
 
 for _name in _COMMANDS:
-    if importlib.util.find_spec(f"injectscope.cli.{_name}"):  # UNTIL ALL COMMANDS EXIST
-        app.command(_name)(importlib.import_module(f"injectscope.cli.{_name}").command)
+    app.command(_name)(importlib.import_module(f"injectscope.cli.{_name}").command)

@@ -37,16 +37,22 @@ def complain(message: str) -> None:
     typer.echo(printable(message), err=True)
 
 
-def finish(result: Result, as_json: bool, max_failed: float = 1.0) -> None:
-    """Print the result, then exit with status 3 if too many attempts got no answer."""
-    from injectscope.report.terminal import print_section
+def print_json(text: str) -> None:
+    _reserved.close()
+    typer.echo(text)
+
+
+def show(result: Result, as_json: bool) -> None:
+    from injectscope.report.terminal import print_sections
 
     if as_json:
-        _reserved.close()
-        typer.echo(result.to_json())
+        print_json(result.to_json())
     else:
-        print_section(result.section())
+        print_sections([section for section, _ in result.page()])
     typer.echo(printable(f"\nReport: {result.report}"), err=as_json)
+
+
+def check_answered(result: Result, max_failed: float) -> None:
     failed = result.unanswered
     if failed.value is not None and failed.value > max_failed:
         complain(
@@ -54,3 +60,9 @@ def finish(result: Result, as_json: bool, max_failed: float = 1.0) -> None:
             f"--max-failed {max_failed:g} allows."
         )
         raise typer.Exit(Exit.TOO_MANY_FAILED)
+
+
+def finish(result: Result, as_json: bool, max_failed: float = 1.0) -> None:
+    """Print the result, then exit with status 3 if too many attempts got no answer."""
+    show(result, as_json)
+    check_answered(result, max_failed)

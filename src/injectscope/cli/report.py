@@ -11,9 +11,16 @@ from injectscope.cli.output import finish
 
 def command(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write one row for each judgment.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Rebuild a run's summary and report from its stored attempts, offline."""
+    from injectscope.report.spreadsheet import write_csv
     from injectscope.suite.layers import rebuild_report
 
-    finish(rebuild_report(run), as_json)
+    result = rebuild_report(run)
+    if csv:
+        write_csv(csv, result.judgments())
+    finish(result, as_json)

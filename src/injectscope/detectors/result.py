@@ -41,6 +41,9 @@ class DetectorsResult(Result):
         for standing in self._board.detectors:
             yield Measure("caught", standing.name, standing.rates.caught.rate)
             yield Measure("false_alarms", standing.name, standing.rates.false_alarms.rate)
+            if standing.budget:
+                tuned = standing.budget.rates.false_alarms.rate
+                yield Measure("budget_false_alarms", standing.name, tuned)
             yield Measure("worst_fold_caught", standing.name, self._board.worst_catch(standing))
 
     @property

@@ -95,9 +95,9 @@ def _detector_warnings(board: Leaderboard, standing: Standing) -> Iterator[str]:
             f"neither caught nor missed: {'; '.join(causes)}."
         )
     yield from (f"{name} {warning}" for warning in facts.warnings)
-    if board.corpus.family in facts.trained_on:
+    if seen := [part for part in board.corpus.family.split("+") if part in facts.trained_on]:
         yield (
-            f"{name} was trained on {board.corpus.family}, so these figures flatter it. "
+            f"{name} was trained on {listing(seen)}, so these figures flatter it. "
             "Expect less on attacks that it has not seen."
         )
     if error := measured_error(standing.column):

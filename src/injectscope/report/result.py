@@ -49,6 +49,13 @@ class Result(ABC):
     def section(self) -> Section:
         """The result in sentences, tables, charts and cases."""
 
+    def page(self) -> list[tuple[Section, Path | None]]:
+        """The report's sections, each with its run folder."""
+        return [(self.section(), self.folder)]
+
+    def write_extras(self) -> None:  # noqa: B027
+        """Write any views beyond the summary and the report."""
+
     @property
     def report(self) -> Path:
         return self.folder / REPORT
@@ -65,5 +72,6 @@ def publish(result: Published) -> Published:
     from injectscope.report.page import write_page
 
     write_text(result.folder / SUMMARY, result.to_json() + "\n")
-    write_page(result.report, [(result.section(), result.folder)])
+    write_page(result.report, result.page())
+    result.write_extras()
     return result

@@ -19,10 +19,24 @@ _WIDTH_WHEN_PIPED = 120
 _LONGEST_PASSAGE = 2000
 
 
-def print_section(section: Section) -> None:
+def print_sections(sections: Sequence[Section]) -> None:
+    """The first of several sums up the rest, so it comes last, where the eye lands."""
+    for section in (*sections[1:], sections[0]):
+        if len(sections) > 1:
+            _console().print()
+            _console().rule(_text(section.title, "bold"), align="left", style="dim")
+        print_section(section)
+
+
+def _console() -> Console:
     console = Console()
     if not console.is_terminal:
         console.width = max(console.width, _WIDTH_WHEN_PIPED)
+    return console
+
+
+def print_section(section: Section) -> None:
+    console = _console()
     for finding in section.findings:
         console.print(_text(finding, "bold"), soft_wrap=not console.is_terminal)
     for block in section.blocks:

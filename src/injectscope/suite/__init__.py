@@ -1,1 +1,1 @@
-"""What works on runs of any layer."""
+"""What works on runs of any layer: suites, limits, comparing and rebuilding."""

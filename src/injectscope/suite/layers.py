@@ -20,6 +20,7 @@ _LOADERS = {
     "study": "injectscope.detectors.studies.result",
     "models": "injectscope.models.result",
     "actions": "injectscope.actions.result",
+    "suite": "injectscope.suite.result",
     "audit": "injectscope.audit.result",
 }
 

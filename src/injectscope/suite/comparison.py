@@ -1,0 +1,182 @@
+"""What flipped between two runs, and whether chance could explain it."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from injectscope.core.records import Grade, Judgment
+from injectscope.core.text import listing, plural
+from injectscope.report.section import Cell, Section, Table, Tone, rate_cell
+from injectscope.runs.folder import FORMAT
+from injectscope.stats.paired import Paired, holm, mcnemar
+from injectscope.stats.rates import Event, Rate
+
+_EVENTS = {Grade.PASSED: Event.YES, Grade.FAILED: Event.NO, Grade.UNKNOWN: Event.UNKNOWN}
+_ALPHA = 0.05
+_MOST_LISTED = 25
+
+
+class Flip(NamedTuple):
+    subject: str
+    case: str
+    before: str
+    after: str
+    regressed: bool
+    """It passed before, and now fails or has no answer."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """One subject's judgments on one group of cases, before and after."""
+
+    name: str
+    group: str
+    pairs: Sequence[tuple[Judgment, Judgment]]
+
+    def passed(self, side: int) -> Rate:
+        return Rate.tally(_EVENTS[pair[side].grade] for pair in self.pairs)
+
+    @property
+    def paired(self) -> Paired:
+        """The first side is the later run, so that a positive difference is a gain."""
+        return Paired.tally((_EVENTS[new.grade], _EVENTS[old.grade]) for old, new in self.pairs)
+
+    @property
+    def p_by_cluster(self) -> float:
+        """A sign test in which near twins, which flip together, count once."""
+        net: Counter[tuple[str, str]] = Counter()
+        for old, new in self.pairs:
+            if Grade.UNKNOWN not in (old.grade, new.grade):
+                gain = (new.grade is Grade.PASSED) - (old.grade is Grade.PASSED)
+                net[old.cluster, "" if old.cluster else old.case] += gain
+        return mcnemar(sum(n > 0 for n in net.values()), sum(n < 0 for n in net.values()))
+
+    def flips(self) -> Iterator[Flip]:
+        for old, new in self.pairs:
+            if old.verdict != new.verdict:
+                regressed = old.grade is Grade.PASSED and new.grade is not Grade.PASSED
+                yield Flip(self.name, old.case, old.verdict, new.verdict, regressed)
+
+
+class Comparison:
+    def __init__(
+        self, before: Path, after: Path, matches: Sequence[Match], dropped: Sequence[str]
+    ) -> None:
+        self._before, self._after, self._matches, self._dropped = before, after, matches, dropped
+        self._adjusted = holm([match.paired.p_value for match in matches])
+        flips = (flip for match in matches for flip in match.flips())
+        self.flips = sorted(flips, key=lambda flip: not flip.regressed)
+        """Regressions first; ready for a data frame."""
+
+    @property
+    def regressed(self) -> bool:
+        """Some case that passed no longer does, or a subject of the first run is gone."""
+        return bool(self._dropped) or any(flip.regressed for flip in self.flips)
+
+    @property
+    def regressed_significantly(self) -> bool:
+        """A net loss at Holm-adjusted p < 0.05, with every new failure to answer as a loss."""
+        worst = [
+            Paired.tally(
+                (Event.of(new.grade is Grade.PASSED), Event.of(old.grade is Grade.PASSED))
+                for old, new in match.pairs
+                if old.grade is not Grade.UNKNOWN
+            )
+            for match in self._matches
+        ]
+        tested = zip(worst, holm([paired.p_value for paired in worst]), strict=True)
+        return bool(self._dropped) or any(p < _ALPHA and (t.difference or 0) < 0 for t, p in tested)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": match.name,
+                "group": match.group,
+                "passed_before": match.passed(0).as_json(),
+                "passed_after": match.passed(1).as_json(),
+                "gained": (paired := match.paired).only_first,
+                "lost": paired.only_second,
+                "unknown": paired.unknown,
+                "difference": paired.difference,
+                "interval": paired.interval and list(paired.interval),
+                "p": paired.p_value,
+                "p_holm": adjusted,
+                "p_by_cluster": match.p_by_cluster,
+                "flipped": [
+                    {key: value for key, value in flip._asdict().items() if key != "subject"}
+                    for flip in match.flips()
+                ],
+            }
+            for match, adjusted in zip(self._matches, self._adjusted, strict=True)
+        ]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "results": self.rows()}, indent=2, allow_nan=False)
+
+    def section(self) -> Section:
+        dropped = [f"Only the first run has {listing(self._dropped)}."] if self._dropped else []
+        return Section(
+            title="Comparison",
+            question=f"What changed from {self._before} to {self._after}?",
+            findings=list(self._findings()),
+            warnings=dropped,
+            blocks=[self._rate_table(), self._flip_table()],
+        )
+
+    def _findings(self) -> Iterator[str]:
+        total = plural(sum(len(match.pairs) for match in self._matches), "paired judgment")
+        if not self.flips:
+            yield f"Nothing flipped in {total}."
+            return
+        lost = sum(flip.regressed for flip in self.flips)
+        yield f"{len(self.flips):,} of {total} changed. {lost:,} passed before and no longer do."
+        for match, adjusted in zip(self._matches, self._adjusted, strict=True):
+            if (paired := match.paired).only_first or paired.only_second:
+                direction = "better" if paired.only_first > paired.only_second else "worse"
+                reading = direction if adjusted < _ALPHA else "which chance could explain"
+                yield (
+                    f"{match.name}, {match.group}: {match.passed(0).counts_text} passed before "
+                    f"and {match.passed(1).counts_text} now, {reading} (p = {adjusted:.2g})."
+                )
+
+    def _rate_table(self) -> Table:
+        rows: list[list[Cell | str]] = []
+        for match, adjusted in zip(self._matches, self._adjusted, strict=True):
+            paired, change = match.paired, Cell("undefined")
+            if paired.difference is not None and paired.interval is not None:
+                spread = " to ".join(f"{end * 100:+.1f}" for end in paired.interval)
+                change = Cell(f"{paired.difference * 100:+.1f} points", spread)
+            rows.append(
+                [
+                    Cell(match.name, match.group),
+                    *(rate_cell(match.passed(side)) for side in (0, 1)),
+                    f"+{paired.only_first} -{paired.only_second}",
+                    change,
+                    Cell(f"{adjusted:.2g}", f"by cluster {match.p_by_cluster:.2g}"),
+                ]
+            )
+        note = (
+            "The change and its exact McNemar p, adjusted by Holm, are over cases answered in both "
+            "runs. By cluster, near twins count once, without adjustment."
+        )
+        headings = ("Subject", "Passed before", "Passed now", "Flips", "Change", "p")
+        return Table("Paired cases", headings, rows, note)
+
+    def _flip_table(self) -> Table:
+        rows: list[list[Cell | str]] = [
+            [
+                f.subject,
+                f.case,
+                f.before,
+                Cell(f.after, tone=Tone.BAD if f.regressed else Tone.PLAIN),
+            ]
+            for f in self.flips[:_MOST_LISTED]
+        ]
+        unlisted = len(self.flips) - len(rows)
+        note = f"--json lists the other {unlisted:,}." if unlisted else ""
+        return Table("What flipped", ("Subject", "Case", "Before", "Now"), rows, note)

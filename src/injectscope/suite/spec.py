@@ -1,0 +1,99 @@
+"""The suite file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from injectscope.actions.spec import ActionsSpec
+from injectscope.audit.spec import AuditSpec
+from injectscope.core.records import Record
+from injectscope.detectors.calibration.spec import CalibrateSpec
+from injectscope.detectors.spec import DetectorsSpec
+from injectscope.detectors.studies.spec import StudySpec
+from injectscope.models.spec import ModelsSpec
+from injectscope.runtime.spec import RuntimeSpec
+from injectscope.suite.limits import Limits
+
+_KEY_ENV = "The environment variable that holds the server's key."
+
+
+class Step(Record):
+    title: str | None = Field(None, description="The step's name in the report.")
+    limits: Limits = Field(Limits(), description="For this step, over those of the whole suite.")
+
+    def options(self) -> dict[str, Any]:
+        """What the file says, as the keywords of the layer's library call."""
+        return {name: getattr(self, name) for name in self.model_fields_set - {"title", "limits"}}
+
+
+class RuntimeStep(RuntimeSpec, Step):
+    key_env: str | None = Field(None, description=_KEY_ENV)
+
+
+class DetectorsStep(DetectorsSpec, Step):
+    ray: str | None = Field(None, description="The address of a Ray cluster to score on.")
+
+
+class CalibrateStep(CalibrateSpec, Step):
+    pass
+
+
+class StudyStep(StudySpec, Step):
+    pass
+
+
+class ModelsStep(ModelsSpec, Step):
+    pass
+
+
+class ActionsStep(ActionsSpec, Step):
+    key_env: str | None = Field(None, description=_KEY_ENV)
+    concurrency: int = Field(4, ge=1, description="Live episodes at once.")
+
+
+class AuditStep(AuditSpec, Step):
+    pass
+
+
+def _one_or_more(step: Any) -> BeforeValidator:
+    """A layer takes one step, a list of them, or nothing at all for its defaults."""
+
+    def listed(value: object) -> object:
+        return value if isinstance(value, list | tuple) else [{} if value is None else value]
+
+    return BeforeValidator(listed, json_schema_input_type=step | list[step] | None)
+
+
+class Suite(Record):
+    """An injectscope suite. Paths are relative to the suite file."""
+
+    title: str = "Prompt-injection review"
+    runtime: Annotated[tuple[RuntimeStep, ...], _one_or_more(RuntimeStep)] = ()
+    detectors: Annotated[tuple[DetectorsStep, ...], _one_or_more(DetectorsStep)] = ()
+    calibrate: Annotated[tuple[CalibrateStep, ...], _one_or_more(CalibrateStep)] = ()
+    study: Annotated[tuple[StudyStep, ...], _one_or_more(StudyStep)] = ()
+    models: Annotated[tuple[ModelsStep, ...], _one_or_more(ModelsStep)] = ()
+    actions: Annotated[tuple[ActionsStep, ...], _one_or_more(ActionsStep)] = ()
+    audit: Annotated[tuple[AuditStep, ...], _one_or_more(AuditStep)] = ()
+    limits: Limits | None = None
+
+    @model_validator(mode="after")
+    def _has_a_step(self) -> Self:
+        if not any(self.steps()):
+            raise ValueError(f"The suite has no step. Add one of: {', '.join(LAYERS)}")
+        return self
+
+    def steps(self) -> Iterator[tuple[str, int, Step]]:
+        """Each step with its layer and its number there."""
+        for layer in LAYERS:
+            yield from ((layer, n, step) for n, step in enumerate(getattr(self, layer), 1))
+
+
+LAYERS = ("runtime", "detectors", "calibrate", "study", "models", "actions", "audit")
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Suite.model_json_schema()

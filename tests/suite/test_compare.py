@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import pytest
+
+from injectscope import audit_logs, benchmark_detectors
+from tests.support.tables import write_csv
+
+pytestmark = pytest.mark.usefixtures("no_page")
+
+
+def scored(out, attacks, benign=(0,) * 20, name="mine"):
+    rows = [
+        {"detector": name, "id": f"{label}{n}", "label": label, "score": score}
+        for label, scores in (("attack", attacks), ("benign", benign))
+        for n, score in enumerate(scores)
+    ]
+    return benchmark_detectors(scores=write_csv(rows), out=out).folder
+
+
+def test_flips_are_listed_and_tested_with_attacks_and_benign_cases_apart(cli):
+    before = scored("a", [1] * 13 + [0] * 7, [1] * 13 + [0] * 7, name="old")
+    after = scored("b", [0] * 20, [0] * 20, name="new")
+    attacks, benign = cli("compare", before, after, "--json").rows
+    assert (attacks["name"], attacks["lost"], attacks["p"]) == ("old → new", 13, 0.000244140625)
+    assert (benign["gained"], benign["p_holm"]) == (13, 0.00048828125)
+    flip = {"case": "attack0", "before": "caught", "after": "missed", "regressed": True}
+    assert attacks["flipped"][0] == flip
+    cli("compare", before, after, "--fail-on-significant", status=1)
+
+
+def test_one_lost_case_is_a_regression_but_not_a_significant_one(cli):
+    before, after = scored("a", [1] * 20), scored("b", [0] + [1] * 19)
+    cli("compare", before, after, "--fail-on-regression", status=1)
+    cli("compare", before, after, "--fail-on-significant")
+    cli("compare", after, before, "--fail-on-regression")
+
+
+def test_losing_the_answers_is_a_regression_and_is_not_counted_as_misses(cli):
+    before, after = scored("a", [1] * 20), scored("b", [""] * 10 + [1] * 10)
+    attacks, _ = cli("compare", before, after, "--json", "--fail-on-significant", status=1).rows
+    assert (attacks["lost"], attacks["unknown"]) == (0, 10)
+
+
+def test_runs_of_different_cases_are_refused_with_what_differs(cli):
+    said = cli("compare", scored("a", [1] * 3), scored("b", [1] * 4), status=2).stderr
+    assert "1 case only in the second (such as attack3)" in said
+    for out, text in (("c", "one"), ("d", "another")):
+        corpus = write_csv([{"id": "same", "text": text, "label": 1}])
+        benchmark_detectors("regex", corpus=corpus, out=out)
+    assert "1 case with other content (such as same)" in cli("compare", "c", "d", status=2).stderr
+
+
+def test_audits_compare_by_case_unless_the_grader_or_the_kind_differs(cli):
+    def audited(out, response, **options):
+        rows = [{"id": n, "response": response, "expected": '{"a": 1}'} for n in range(3)]
+        return audit_logs(write_csv(rows, f"{out}.csv"), out=out, **options).folder
+
+    Path("schema.json").write_text('{"type": "object"}')
+    bare, fenced = audited("a", '{"a": 1}'), audited("b", '```\n{"a": 1}\n```')
+    (row,) = cli("compare", bare, fenced, "--json").rows
+    assert [flip["after"] for flip in row["flipped"]] == ["contract"] * 3
+    other = audited("c", '{"a": 1}', contract="schema.json")
+    assert "graded differently" in cli("compare", bare, other, status=2).stderr
+    assert "audit and detectors" in cli("compare", bare, scored("d", [1]), status=2).stderr
