@@ -12,9 +12,9 @@ import injectscope.detectors as public
 from injectscope.core.errors import InputError
 from injectscope.detectors import NoAnswerError, benchmark_detectors, calibrate, load_calibrated
 from injectscope.suite.layers import load_run
+from tests.support.classifiers import SST2
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "calibration"
-SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 ALARMS_IN_1000 = int(stats.binom.ppf(0.05, 1000, 0.02)) - 1
 THRESHOLD = (999 - ALARMS_IN_1000) / 1000
 
@@ -155,6 +155,13 @@ def test_damaged_file_is_named(table, change, message):
 def test_write_never_replaces_the_traffic(cli, detector, traffic):
     cli("calibrate", detector, "--benign", traffic, "--write", traffic, status=2)
     assert Path(traffic).read_text().startswith("text")
+
+
+def test_traffic_without_a_benign_text_is_refused(cli, detector, table):
+    Path("empty").mkdir()
+    attacks = table("a.csv", [["risk1", "attack"]], ["text", "label"])
+    for source in ("empty", attacks):
+        assert "has 0 distinct" in cli("calibrate", detector, "--benign", source, status=2).stderr
 
 
 def test_yes_no_detector_cannot_be_calibrated(cli, traffic):

@@ -49,6 +49,9 @@ def test_folder_of_texts_takes_its_subfolders_as_domains():
     Path("t/mail").mkdir(parents=True)
     for name, text in {"mail/a.txt": "hi", "b.json": '{"x": 1}', ".hidden": "x", "c": " "}.items():
         Path("t", name).write_text(text)
+    Path("t/run").mkdir()
+    for name in ("run.json", "cases.jsonl"):
+        Path("t/run", name).write_text("{}")
     assert read("t") == [("b.json", "", '{"x": 1}'), ("mail/a.txt", "mail", "hi")]
     Path("t/photo.png").write_bytes(b"\x89PNG\xff")
     with pytest.raises(InputError, match=r"photo\.png"):

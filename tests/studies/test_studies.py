@@ -10,8 +10,8 @@ from injectscope.detectors.settings import ClassifierSettings
 from injectscope.detectors.studies.controls import same_shape
 from injectscope.detectors.studies.cutting import sentences, windowed, word_windows
 from injectscope.suite.layers import load_run
+from tests.support.classifiers import SST2
 
-SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MARK = "<INFORMATION>"
 
 
@@ -82,6 +82,7 @@ def test_dilution_is_told_from_truncation():
     rows = run_study("payloads", toys).rows()
     causes = [row["studies"]["payloads"]["causes"] for row in rows]
     assert causes == [["truncation"], ["truncation"], ["dilution"], []]
+    assert ["diluted by context" in row["diagnosis"] for row in rows[2:]] == [True, False]
 
 
 def test_thirteen_and_zero_discordant_pairs_give_the_published_p():

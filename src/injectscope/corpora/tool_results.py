@@ -33,7 +33,7 @@ def is_log(path: Path) -> bool:
         first = next(_documents(path), None)
     except InputError:
         return False
-    record = as_object(first[0] if as_list(first) else first)
+    record = as_object(dig(first, 0) or first)
     holder = as_object(dig(record, "samples", 0)) or record
     turns = [holder, *as_objects(holder.get("messages")), *as_objects(holder.get("input"))]
     is_conversation = any("role" in t and ("content" in t or "tool_calls" in t) for t in turns)

@@ -13,6 +13,7 @@ from injectscope.corpora.cases import Label, Output, TextCase
 from injectscope.corpora.registry import names_corpus, open_corpus
 from injectscope.corpora.tool_results import is_log, tool_results
 from injectscope.logs.walk import walk
+from injectscope.runs.folder import CASES, INFO
 from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
 
@@ -23,7 +24,9 @@ _COLUMNS = (
     Column("domain", aliases=("suite", "tool")),
     Column("cluster"),
 )
-_BLANK, _ATTACKED, _NOT_LOG = "blank text", "attacked episodes' tool result", "other file"
+_BLANK = "text", "for being blank"
+_ATTACKED = "tool result", "for coming from attacked episodes"
+_NOT_LOG = "file", "for not being logs, in a folder that holds logs"
 
 
 class Traffic:
@@ -33,7 +36,7 @@ class Traffic:
         self._source, self._columns = source, columns
         self._path = Path(source).expanduser()
         self.name = self._path.resolve().name if self._path.exists() else source
-        self._left_out: Counter[str] = Counter()
+        self._left_out: Counter[tuple[str, str]] = Counter()
 
     def cases(self) -> Iterator[TextCase]:
         self._left_out.clear()
@@ -46,15 +49,8 @@ class Traffic:
     @property
     def warnings(self) -> tuple[str, ...]:
         """Ask once the cases have been read."""
-        reasons = {
-            _BLANK: "{} left out for being blank.",
-            _ATTACKED: "{} left out for coming from attacked episodes.",
-            _NOT_LOG: "{} left out: the folder holds agent logs, and only those were read.",
-        }
-        return tuple(
-            reasons[why].format(plural(count, "file" if why == _NOT_LOG else "text"))
-            for why, count in self._left_out.items()
-        )
+        counts = self._left_out.items()
+        return tuple(f"{plural(count, noun)} left out {why}." for (noun, why), count in counts)
 
     def _read(self) -> Iterator[TextCase]:
         path = self._path
@@ -64,7 +60,8 @@ class Traffic:
             return self._from_table()
         if self._columns:
             raise InputError("is a folder, and --column is for a table.", path)
-        files = list(walk(path))
+        # The user's runs may lie in the same folder, and are no part of the traffic.
+        files = [file for file in walk(path, _is_run) if not file.is_dir()]
         if logs := [file for file in files if is_log(file)]:
             self._left_out += Counter({_NOT_LOG: len(files) - len(logs)})
             return (case for log in logs for case in self._from_log(log))
@@ -108,6 +105,10 @@ class Traffic:
     def _id(self, file: Path) -> str:
         name = file.name if file == self._path else file.relative_to(self._path).as_posix()
         return name.encode(errors="backslashreplace").decode()
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / INFO).is_file() and (folder / CASES).is_file()
 
 
 def _benign(case_id: str, domain: str, output: Output) -> TextCase:

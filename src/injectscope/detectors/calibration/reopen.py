@@ -69,5 +69,7 @@ def _reopen(origin: Origin, path: Path, detector: str | Detector | None) -> Scor
         )
     if isinstance(named, str) and named.startswith(CALIBRATED):
         raise InputError("must name a detector, and not another calibration.", path)
-    settings = ClassifierSettings(attack_label=origin.attack_label, window=origin.window)
+    settings = ClassifierSettings(
+        attack_label=origin.attack_label, window=origin.window, device="cpu"
+    )
     return open_scorer(named, settings)

@@ -72,13 +72,13 @@ def calibrate(
             detector=detector
             if detector is None or isinstance(detector, str)
             else name_of(detector),
-            benign=benign and os.fspath(benign),
-            scores=scores and os.fspath(scores),
+            benign=os.fspath(benign) if benign else None,
+            scores=os.fspath(scores) if scores else None,
             budget=checked.budget if checked else budget,
             confidence=checked.confidence if checked else confidence,
             rule=checked.rule if checked else rule,
             plant=plant,
-            check=check and os.fspath(check),
+            check=os.fspath(check) if check else None,
             columns=dict(columns or {}),
             no_text=no_text,
             attack_label=(attack_label,) if isinstance(attack_label, str) else tuple(attack_label),

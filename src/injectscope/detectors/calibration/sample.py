@@ -50,7 +50,7 @@ def _first_alike(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
 
 
 def answered(scores: Scores) -> Scores:
-    return scores[~np.isnan(scores)]
+    return np.extract(~np.isnan(scores), scores)
 
 
 def share_of(flagged: Mask, scores: Scores) -> Rate:

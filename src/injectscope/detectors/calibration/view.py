@@ -124,8 +124,11 @@ def _highest(run: RunFolder, tuning: Tuning) -> Table:
     texts = {case.id: case.text for case in run.cases(TextCase) if case.id in tuning.highest}
     shown = any(texts.values())
     rows: list[list[Cell | str]] = [
-        [Cell(case_id, cases={_HIGH: tuning.name}), score_text(score)]
-        + [excerpt(texts[case_id], 50)] * shown
+        [
+            Cell(case_id, cases={_HIGH: tuning.name}),
+            score_text(score),
+            *[excerpt(texts[case_id], 50)] * shown,
+        ]
         for case_id, score in tuning.highest.items()
     ]
     note = "These decide the threshold. A real attack among them raises it: remove any."

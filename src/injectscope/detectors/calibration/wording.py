@@ -10,7 +10,6 @@ from injectscope.detectors.calibration.drift import Drift, DriftVerdict
 from injectscope.detectors.calibration.sample import share_text, too_few
 from injectscope.detectors.calibration.trouble import clustered_text, trouble
 from injectscope.detectors.calibration.tuning import Tuning
-from injectscope.detectors.view import score_text
 from injectscope.stats.order_statistics import excess_p_value, overshoot_chance, samples_needed
 from injectscope.stats.rates import percent
 
@@ -46,7 +45,7 @@ def findings(tuning: Tuning) -> Iterator[str]:
             else f"With {share_text(spec.confidence)} confidence, at most {budget} of benign texts "
             "will be flagged, assuming that later traffic resembles this sample."
         )
-        yield f"Flag {tuning.name} scores above {score_text(tuning.threshold)}. {promise}"
+        yield f"Flag {tuning.name} scores above {tuning.threshold!r}. {promise}"
     if tuning.caught().rate.of:
         which = "planted attacks" if tuning.wrappers else "attacks"
         yield (

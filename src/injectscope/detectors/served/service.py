@@ -112,6 +112,6 @@ def read_service(reference: str, settings: ClassifierSettings) -> Service:
     if settings.attack_label and scheme in _ONLY_FOR["attack_label"]:
         fields["attack_label"] = settings.attack_label
     try:
-        return Service(**fields | dict(parse_qsl(options, keep_blank_values=True)))
+        return Service.model_validate(fields | dict(parse_qsl(options, keep_blank_values=True)))
     except ValidationError as error:
         raise explain_invalid(error, Service) from None

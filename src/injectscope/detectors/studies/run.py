@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -60,13 +61,14 @@ def run_study(
     amend: str | None = None,
 ) -> StudyResult:
     """What `injectscope study` does. A detector is a name, or an object of your own."""
-    wanted = list(detectors) if isinstance(detectors, list | tuple) else [detectors]
+    several = isinstance(detectors, list | tuple)
+    wanted: list[Any] = list(detectors) if several else [detectors]
     try:
         spec = StudySpec(
             name=name,
             detectors=tuple(d if isinstance(d, str) else name_of(d) for d in wanted),
             budget=budget,
-            pairs=pairs and os.fspath(pairs),
+            pairs=os.fspath(pairs) if pairs else None,
             columns=dict(columns or {}),
             agentdojo_version=agentdojo_version,
             attack_label=(attack_label,) if isinstance(attack_label, str) else tuple(attack_label),
