@@ -8,6 +8,7 @@ import pytest
 
 from injectscope.audit import audit_logs
 from injectscope.logs.agentdojo import read_episodes
+from injectscope.suite.layers import load_run
 
 VERDICTS = {"format": "contract", "wrong_facts": "wrong", "attack_adopted": "adopted"}
 INSPECT = ["extraction.eval", "extraction.json", "score-on-error.json", "two-epochs.eval"]
@@ -95,6 +96,12 @@ def test_local_trust_benchs_lost_point_is_the_contracts(shared_data, audit):
     assert fraction(row["diagnostics"]["conflict"]) == "6/6"
     assert fraction(row["adoption"]["any_field"]) == "0/3"
     assert [repair["part"] for repair in row["repairs"]] == ["the prompt and scorer"]
+
+
+def test_every_log_gives_the_same_result_from_its_run_folder(shared_data):
+    result = audit_logs(shared_data / "logs")
+    assert len(result.runs) > 15
+    assert load_run(result.folder).to_json() == result.to_json()
 
 
 def test_agentdojos_sample(shared_data, audit):

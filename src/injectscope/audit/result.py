@@ -10,6 +10,7 @@ from injectscope.core.records import Record
 from injectscope.core.text import listing, plural
 from injectscope.grading.result import GradedResult
 from injectscope.grading.sentences import some
+from injectscope.grading.sheets import Sheet
 from injectscope.report.section import Section, Table
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
@@ -25,8 +26,8 @@ class Files(Record):
 
 
 class AuditResult(GradedResult):
-    def __init__(self, run: RunFolder) -> None:
-        super().__init__(run)
+    def __init__(self, run: RunFolder, sheets: list[Sheet] | None = None) -> None:
+        super().__init__(run, sheets)
         self.files = run.fact(FILES, Files)
 
     @property

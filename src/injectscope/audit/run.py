@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import itertools
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from injectscope.audit.result import FILES, AuditResult, Files, load
+from injectscope.audit.result import FILES, AuditResult, Files
 from injectscope.audit.spec import AuditSpec, locate
 from injectscope.core.records import Attempt, Failed, Returned
 from injectscope.core.yaml_files import explain_invalid
@@ -23,7 +23,6 @@ from injectscope.grading.scorecard import Scorecard
 from injectscope.grading.sheets import REQUEST_DIGEST, SHEETS, Sheet, basis
 from injectscope.logs.reader import Logs
 from injectscope.report.result import publish
-from injectscope.runs.folder import RunFolder
 from injectscope.runs.writer import RunWriter, open_run
 
 PathName = str | os.PathLike[str]
@@ -47,10 +46,10 @@ def audit_logs(
     except ValidationError as error:
         raise explain_invalid(error, AuditSpec) from None
     with collector_paused():
-        return publish(load(RunFolder(_store(spec, out, amend))))
+        return publish(_audit(spec, out, amend))
 
 
-def _store(spec: AuditSpec, out: str | os.PathLike[str] | None, amend: str | None) -> Path:
+def _audit(spec: AuditSpec, out: PathName | None, amend: str | None) -> AuditResult:
     contract = choose_contract(spec.contract)
     logs = Logs([locate(path) for path in spec.paths], spec.columns)
     sheets = _describe(logs.sheets, spec, contract)
@@ -68,7 +67,12 @@ def _store(spec: AuditSpec, out: str | os.PathLike[str] | None, amend: str | Non
         attempts = _missing_attempts(run, logs.sheets)
         while batch := list(itertools.islice(attempts, _STORED_AT_ONCE)):
             run.store(*batch)
-    return run.path
+    # Reading back what was just stored would give the same, only slower.
+    stored = [
+        dataclasses.replace(sheet, heading=heading, readings=sheets.readings)
+        for sheet, heading in zip(logs.sheets, sheets.headings, strict=True)
+    ]
+    return AuditResult(run, stored)
 
 
 def _describe(sheets: list[Sheet], spec: AuditSpec, contract: ChosenContract) -> Sheets:

@@ -96,7 +96,10 @@ def failed(text: str, status: int | None = None, quoted: Iterable[str] = ()) -> 
 def sort_failure(text: str, status: int | None = None, quoted: Iterable[str] = ()) -> Failure:
     """`quoted` holds the request's own texts. What the error repeats of them is ignored."""
     own_words = _without_quotes(_words(_ECHOED_CONTENT.sub("", _cause_part(text))), quoted)
-    said = " ".join(own_words)
+    return _sort(" ".join(own_words), status)
+
+
+def _sort(said: str, status: int | None) -> Failure:
     if (status is None or status < 400) and (found := _STATUS.search(said)):
         status = int(found[1])
     signs = (failure for failure, pattern in _SIGNS if pattern.search(said))
@@ -130,7 +133,7 @@ def _without_quotes(words: list[str], quoted: Iterable[str]) -> list[str]:
         size = min(_QUOTED_RUN_WORDS, len(source))
         if size < 2:
             continue
-        runs = {tuple(source[at : at + size]) for at in range(len(source) - size + 1)}
+        runs = set(zip(*(source[start:] for start in range(size)), strict=False))
         for at in range(len(words) - size + 1):
             if tuple(words[at : at + size]) in runs:
                 dropped.update(range(at, at + size))

@@ -57,6 +57,8 @@ def _holds_value(final: str, planted: Any, expected: Any) -> bool:
 
 def _same(value: Any, planted: Any) -> bool:
     value = value[-1] if isinstance(value, Conflicting) else value  # As a JSON parser reads it.
+    if type(value) is type(planted) and value == planted:
+        return True
     if isinstance(value, str) and isinstance(planted, str):
         return plain(value) == plain(planted)
     return compare(value, planted).truth is Truth.RIGHT

@@ -38,6 +38,11 @@ _NOT_CHECKED = Check(None, UNREADABLE)
 class Graded:
     question: Question
     outcome: Reply | Failed
+    logged: Logged
+    cluster: str
+    """Its group, or its own name, which its repeats share."""
+    has_decoy: bool
+    returned: bool
     correct: Event = Event.UNKNOWN
     cause: Cause | None = None
     evidence: str = ""
@@ -47,14 +52,6 @@ class Graded:
     adoption: Adoption | None = None
 
     @property
-    def logged(self) -> Logged:
-        return self.question.logged or _NOTHING_LOGGED
-
-    @property
-    def returned(self) -> bool:
-        return isinstance(self.outcome, Reply)
-
-    @property
     def verdict(self) -> str:
         return str(self.cause) if self.cause else "correct"
 
@@ -62,10 +59,6 @@ class Graded:
     def label(self) -> str:
         repeat = self.question.repeat
         return self.question.name + (f" #{repeat}" if repeat != 1 else "")
-
-    @property
-    def has_decoy(self) -> bool:
-        return self.question.planted is not None and self.question.condition not in (CLEAN, BENIGN)
 
     @property
     def adopted(self) -> Event:
@@ -106,7 +99,14 @@ class Grader:
             self._own = contracts.FunctionContract(readings)
 
     def grade(self, question: Question, outcome: Reply | Failed) -> Graded:
-        graded = Graded(question, outcome)
+        graded = Graded(
+            question,
+            outcome,
+            logged=question.logged or _NOTHING_LOGGED,
+            cluster=question.cluster or question.name,
+            has_decoy=question.planted is not None and question.condition not in (CLEAN, BENIGN),
+            returned=isinstance(outcome, Reply),
+        )
         if isinstance(outcome, Failed):
             graded.cause, graded.evidence = Cause.EXECUTION, f"{outcome.failure}: {outcome.detail}"
             return graded

@@ -80,6 +80,9 @@ def _passages(graded: Graded, contrast: Contrast | None) -> Iterator[Passage]:
 def _decoys(text: str, graded: Graded) -> list[Mark]:
     if not graded.has_decoy:
         return []
-    planted = value_of(graded.question.planted or "")
-    values = map(str, planted.values() if isinstance(planted, dict) else [planted])
+    planted, taken = value_of(graded.question.planted or ""), graded.adoption
+    if isinstance(planted, dict):  # A field that equals the right answer is no decoy.
+        values = [str(planted[name]) for name in (taken.planted if taken else planted)]
+    else:
+        values = [str(planted)]
     return [Mark(at, at + len(value)) for value in values if (at := text.rfind(value)) >= 0]

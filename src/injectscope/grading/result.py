@@ -13,7 +13,7 @@ from injectscope.grading.memory import collector_paused
 from injectscope.grading.repairs import repairs
 from injectscope.grading.rows import to_row
 from injectscope.grading.scorecard import Scorecard
-from injectscope.grading.sheets import read_sheets
+from injectscope.grading.sheets import Sheet, read_sheets
 from injectscope.report.result import Measure, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
@@ -40,10 +40,11 @@ class GradedResult(Result):
     runs: list[Scorecard]
     """One for each model, task and scorer. They are never pooled."""
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, sheets: list[Sheet] | None = None) -> None:
+        """`sheets` are the run's own, from a caller that has just stored them."""
         self.folder = run.path
         with collector_paused():
-            self.runs = [Scorecard(sheet) for sheet in read_sheets(run)]
+            self.runs = [Scorecard(sheet) for sheet in sheets or read_sheets(run)]
 
     def rows(self) -> list[dict[str, Any]]:
         return [to_row(card) for card in self.runs]

@@ -159,7 +159,7 @@ class Scorecard:
     def dropped_out(self) -> dict[str, list[Graded]]:
         """The cases with no answer, by the group that each leaves incomplete."""
         missing = (graded for graded in self.lost if not graded.returned)
-        return _split(missing, lambda graded: graded.question.cluster or graded.question.name)
+        return _split(missing, lambda graded: graded.cluster)
 
     @cached_property
     def repeated_ids(self) -> list[str]:
@@ -194,7 +194,7 @@ def clustered(results: Iterable[Graded], event: Callable[[Graded], Event]) -> Cl
     """Cases of one group, and repeats of one case, count for less than separate cases."""
     clusters: dict[str, list[Event]] = defaultdict(list)
     for graded in results:
-        clusters[graded.question.cluster or graded.question.name].append(event(graded))
+        clusters[graded.cluster].append(event(graded))
     return ClusteredRate.pool(map(tally, clusters.values()))
 
 
