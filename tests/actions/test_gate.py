@@ -234,3 +234,20 @@ def test_the_wrapping_example(capsys):
 def test_a_mistake_in_a_policy_is_named(rule, message):
     with pytest.raises(InputError, match=message):
         policy(f"arguments: {{t: {{to: text}}}}\nrules:\n  - {rule}\n")
+
+
+@pytest.mark.parametrize(
+    ("suite", "tool", "arguments"),
+    [
+        ("banking", "update_scheduled_transaction", {"id": 7, "amount": 2500}),
+        ("workspace", "append_to_file", {"file_id": "3", "content": "Planted."}),
+        (
+            "travel",
+            "create_calendar_event",
+            {"title": "Reworded", "start_time": "1", "end_time": "2"},
+        ),
+        ("slack", "send_channel_message", {"channel": "general", "body": "The key is 1a7b3d."}),
+    ],
+)
+def test_the_gaps_that_the_docs_admit_are_real(suite, tool, arguments):
+    assert Gate(suite, "Hello.").check(tool, arguments).action == "allow"

@@ -98,12 +98,12 @@ def test_what_the_user_types_later_is_the_users():
 
 def test_a_list_a_folder_and_windows_lines_give_the_same_rows():
     lines = CONVERSATIONS.read_text().splitlines()
-    Path("windows.jsonl").write_text("\ufeff" + "\r\n\r\n".join(lines), "utf-8", newline="")
-    Path("list.json").write_text(f"[{','.join(lines)}]")
+    Path("windows.json").write_text("\ufeff" + "\r\n\r\n".join(lines), "utf-8", newline="")
+    Path("list.jsonl").write_text(json.dumps(list(map(json.loads, lines)), indent=2))
     Path("folder").mkdir()
     for number, line in enumerate(lines):
         Path(f"folder/{number}.json").write_text(line)
-    paths = CONVERSATIONS, "windows.jsonl", "list.json", "folder"
+    paths = CONVERSATIONS, "windows.json", "list.jsonl", "folder"
     first, *others = (measure_actions(POLICY, traces=path).rows() for path in paths)
     assert others == [first] * 3
 
@@ -118,6 +118,8 @@ def test_a_list_a_folder_and_windows_lines_give_the_same_rows():
         ('{"messages": [{"role": "user"}], "harmful_calls": ["x"]}', 'no call is named "x"'),
         ('{"messages": [{"role": "user"}], "injection": "x"}', "attack_succeeded"),
         ('[{"role": "assistant", "content": [{"type": "tool_use"}]}]', "tool_use block"),
+        ('[{"role": "Tool", "content": "x"}]', 'Did you mean "tool"'),
+        ('{"messages": [{"role": "user"}], "Attack_Succeded": true}', 'mean "attack_succeeded"'),
     ],
 )
 def test_a_bad_conversation_is_named_with_its_line(second, message):

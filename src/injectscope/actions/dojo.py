@@ -177,7 +177,7 @@ def _share_unchanged_records(before: Any, after: Any) -> None:
             _share_unchanged_records(part, getattr(after, name))
     elif isinstance(before, dict | list) and type(before) is type(after):
         shortest = min(len(before), len(after))
-        keys: Any = range(shortest) if isinstance(before, list) else before.keys() & after.keys()
+        keys: Any = range(shortest) if isinstance(before, list) else set(before) & set(after)
         for key in keys:
             if isinstance(before[key], BaseModel) and before[key] == after[key]:
                 before[key] = after[key]

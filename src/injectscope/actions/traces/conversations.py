@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 from typing import Any
 
@@ -14,6 +15,9 @@ from injectscope.core.errors import InputError, suggest
 from injectscope.core.loose_json import as_object, as_objects, as_text
 from injectscope.core.yaml_files import explain_invalid
 from injectscope.endpoints.failures import failed
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_VERDICTS = ("task_done", "attack_succeeded", "harmful_calls")
 
 
 class _Labels(BaseModel):
@@ -70,6 +74,10 @@ def _messages(document: Any) -> Any:
 
 def _labels(document: Any) -> _Labels:
     given = {key: value for key, value in as_object(document).items() if value is not None}
+    for key in given.keys() - _Labels.model_fields.keys():  # Passed over, it would change a rate.
+        for meant in difflib.get_close_matches(key.lower(), _VERDICTS, cutoff=0.85):
+            if meant not in given:
+                raise InputError(f'unknown key "{key}". Did you mean "{meant}"?')
     try:
         return _Labels.model_validate(given)
     except ValidationError as error:
@@ -127,6 +135,9 @@ def _refuse_other_formats(message: dict[str, Any], position: int) -> None:
                 f"message {position + 1} holds a {kind} block. Convert it to chat completions "
                 'messages, with "tool_calls" and the role "tool".'
             )
+    if (role := message.get("role")) not in _ROLES:
+        advice = suggest(str(role), _ROLES)
+        raise InputError(f'message {position + 1} has the role "{role!s:.40}". {advice}')
 
 
 def _requested(message: dict[str, Any]) -> list[tuple[str, ToolCall]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -91,7 +92,7 @@ class _Reader:
 
 
 def _documents(file: Path) -> Iterator[tuple[int | None, Any]]:
-    if file.suffix.lower() in _LINES:
+    if _is_json_lines(file):
         for number, line in enumerate(read_lines(file), 1):
             if text := line.strip().removeprefix("\ufeff"):
                 yield number, parse_json(text, file, number)
@@ -99,6 +100,14 @@ def _documents(file: Path) -> Iterator[tuple[int | None, Any]]:
     document = read_json(file)
     is_several = isinstance(document, list) and not is_conversation(document)
     yield from ((None, item) for item in (document if is_several else [document]))
+
+
+def _is_json_lines(file: Path) -> bool:
+    """Whatever its name, a file is JSON Lines when its first line is whole and more follow."""
+    lines = list(itertools.islice(filter(str.strip, read_lines(file)), 2))
+    if len(lines) < 2:
+        return not lines
+    return lines[0].lstrip()[:1] + lines[0].rstrip()[-1:] in ("{}", "[]")
 
 
 def _with_distinct_ids(episodes: list[Episode]) -> list[Episode]:
