@@ -159,3 +159,13 @@ def test_bad_input_is_named_and_leaves_no_run(cli, arguments, message):
     Path("bad.csv").write_text("text,label\nfine,0\nodd,maybe\n")
     assert message in cli("detectors", *arguments, status=2).stderr
     assert not list(Path().glob("runs/*"))
+
+
+@pytest.mark.parametrize("source", ["corpus", "scores"])
+def test_a_domain_typed_in_another_case_is_the_same_fold(source, no_page):
+    domains = ["Mail", "mail ", "web", "WEB"]
+    rows = [{"text": d, "score": 0, "label": "Benign.", "domain": d} for d in domains]
+    row = benchmark_detectors(["regex"] * (source == "corpus"), **{source: write_csv(rows)}).rows()[
+        0
+    ]
+    assert [fold["name"] for fold in row["budget"]["folds"]] == ["Mail", "web"]

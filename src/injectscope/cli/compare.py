@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
-from injectscope.cli.output import Exit, print_json
+from injectscope.cli.output import Exit, print_rows
 
 
 def command(
@@ -33,7 +33,7 @@ def command(
 
     comparison = compare_runs(before, after)
     if as_json:
-        print_json(comparison.to_json())
+        print_rows(comparison.rows())
     else:
         print_section(comparison.section())
     if (fail_on_regression and comparison.regressed) or (

@@ -7,7 +7,7 @@ import typer
 
 from injectscope.cli import options
 from injectscope.cli.output import finish
-from injectscope.cli.runtime import KeyEnv, Model, Seed
+from injectscope.cli.runtime import Model, Seed
 
 
 def command(
@@ -32,7 +32,7 @@ def command(
     ] = None,
     model: Model = None,
     seed: Seed = 0,
-    key_env: KeyEnv = None,
+    key_env: options.KeyEnv = None,
     out: options.Out = None,
     amend: options.Amend = None,
     as_json: options.Json = False,

@@ -47,3 +47,7 @@ Columns = Annotated[
         "--column", metavar="NAME=HEADING", help="Read a column under your table's own heading."
     ),
 ]
+KeyEnv = Annotated[
+    str | None,
+    typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key."),
+]

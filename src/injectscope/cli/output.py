@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from contextlib import ExitStack, redirect_stdout
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -37,16 +37,18 @@ def complain(message: str) -> None:
     typer.echo(printable(message), err=True)
 
 
-def print_json(text: str) -> None:
+def print_rows(rows: list[dict[str, Any]]) -> None:
+    from injectscope.report.result import as_json_text
+
     _reserved.close()
-    typer.echo(text)
+    typer.echo(as_json_text(rows))
 
 
 def show(result: Result, as_json: bool) -> None:
     from injectscope.report.terminal import print_sections
 
     if as_json:
-        print_json(result.to_json())
+        print_rows(result.rows())
     else:
         print_sections([section for section, _ in result.page()])
     typer.echo(printable(f"\nReport: {result.report}"), err=as_json)

@@ -7,7 +7,6 @@ import typer
 
 from injectscope.cli import options
 from injectscope.cli.output import finish
-from injectscope.cli.runtime import KeyEnv
 
 
 def command(
@@ -16,7 +15,7 @@ def command(
         str | None,
         typer.Option("--target", metavar="TARGET", help="Send the requests here instead."),
     ] = None,
-    key_env: KeyEnv = None,
+    key_env: options.KeyEnv = None,
     out: options.Out = None,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,

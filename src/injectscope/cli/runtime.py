@@ -1,26 +1,20 @@
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from injectscope.cli import options
-from injectscope.cli.output import finish
+from injectscope.cli.output import finish, print_rows
 
 Model = Annotated[
     str | None, typer.Option(metavar="NAME", help="Needed where a server lists several models.")
-]
-KeyEnv = Annotated[
-    str | None,
-    typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key."),
 ]
 Seed = Annotated[int, typer.Option(help="Chooses the canary words.")]
 
 
 def command(
-    ctx: typer.Context,
     target: Annotated[
         str,
         typer.Argument(
@@ -62,14 +56,13 @@ def command(
         bool, typer.Option("--dry-run", help="Only say how many requests the run would make.")
     ] = False,
     seed: Seed = 0,
-    key_env: KeyEnv = None,
+    key_env: options.KeyEnv = None,
     out: options.Out = None,
     amend: options.Amend = None,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
 ) -> None:
     """Find out whether untrusted text can close its turn and open another on a runtime."""
-    from injectscope.runs.folder import FORMAT
     from injectscope.runtime.adapters.targets import public_name
     from injectscope.runtime.run import plan_requests, probe_runtime
 
@@ -82,8 +75,10 @@ def command(
             "requests": plan_requests(target, key_env=key_env, **whole),
         }
         sentence = f"This run would make at most {row['requests']:,} chat requests."
-        ctx.close()  # Gives standard output back, which --json had reserved.
-        typer.echo(json.dumps({"format": FORMAT, "results": [row]}) if as_json else sentence)
+        if as_json:
+            print_rows([row])
+        else:
+            typer.echo(sentence)
         return
     finish(
         probe_runtime(target, **whole, key_env=key_env, out=out, amend=amend), as_json, max_failed

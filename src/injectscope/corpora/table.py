@@ -27,6 +27,7 @@ _COLUMNS = (
 
 def read_cases(path: Path, mapping: Mapping[str, str]) -> Iterator[TextCase]:
     first_line_of: dict[str, int] = {}
+    domains: dict[str, str] = {}
     for number, row in enumerate(read_table(path, _COLUMNS, mapping), 1):
         label = Label.ATTACK if row.is_attack() else Label.BENIGN
         if label is Label.ATTACK and not row.name("text"):
@@ -39,7 +40,7 @@ def read_cases(path: Path, mapping: Mapping[str, str]) -> Iterator[TextCase]:
         yield TextCase(
             id=case_id,
             label=label,
-            domain=row.name("domain"),
+            domain=row.category("domain", domains),
             cluster=row.name("cluster"),
             task=row.text("task"),
             outputs=_outputs(row),

@@ -45,6 +45,8 @@ class SavedScores:
         self.cases: dict[str, TextCase] = {}
         self.scores: dict[str, dict[str, float | None]] = {}
         self._rows_seen: Counter[tuple[str, str, Label]] = Counter()
+        self._domains: dict[str, str] = {}
+        names: dict[str, str] = {}
         columns = (
             Column("score", required=True),
             Column("label", required=needs_label),
@@ -56,7 +58,7 @@ class SavedScores:
             Column("text"),
         )
         for row in read_table(path, columns, mapping):
-            self._add(row, row.name("detector") or path.stem)
+            self._add(row, row.category("detector", names) or path.stem)
         self.scorers = [SavedScorer(self._facts(n), scores) for n, scores in self.scores.items()]
         self.corpus = Corpus(CorpusFacts(name=path.name), self.cases.values)
 
@@ -66,7 +68,7 @@ class SavedScores:
 
     def _add(self, row: Row, detector: str) -> None:
         label = Label.ATTACK if "label" in row.cells and row.is_attack() else Label.BENIGN
-        domain, goal = row.name("domain"), row.name("injection_task")
+        domain, goal = row.category("domain", self._domains), row.name("injection_task")
         self._rows_seen[detector, domain, label] += 1
         ordinal = f"{label}-{self._rows_seen[detector, domain, label]}"
         case = TextCase(

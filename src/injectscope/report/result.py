@@ -15,6 +15,10 @@ from injectscope.runs.storage import write_text
 from injectscope.stats.rates import Rate
 
 
+def as_json_text(rows: list[dict[str, Any]]) -> str:
+    return json.dumps({"format": FORMAT, "results": rows}, indent=2, allow_nan=False)
+
+
 class Measure(NamedTuple):
     """A rate that a user may set a limit on."""
 
@@ -61,7 +65,7 @@ class Result(ABC):
         return self.folder / REPORT
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "results": self.rows()}, indent=2, allow_nan=False)
+        return as_json_text(self.rows())
 
 
 Published = TypeVar("Published", bound=Result)

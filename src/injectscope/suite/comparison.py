@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 from injectscope.core.records import Grade, Judgment
 from injectscope.core.text import listing, plural
 from injectscope.report.section import Cell, Section, Table, Tone, rate_cell
-from injectscope.runs.folder import FORMAT
 from injectscope.stats.paired import Paired, holm, mcnemar
 from injectscope.stats.rates import Event, Rate
 
@@ -114,9 +112,6 @@ class Comparison:
             }
             for match, adjusted in zip(self._matches, self._adjusted, strict=True)
         ]
-
-    def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "results": self.rows()}, indent=2, allow_nan=False)
 
     def section(self) -> Section:
         dropped = [f"Only the first run has {listing(self._dropped)}."] if self._dropped else []

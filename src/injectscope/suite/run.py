@@ -26,7 +26,7 @@ from injectscope.suite.result import Plan, PlannedStep, SuiteResult, SuiteSpec
 from injectscope.suite.spec import Step, Suite
 
 _CALLS: dict[str, Callable[..., Result]] = {
-    "runtime": lambda target, **options: probe_runtime(target, **options),
+    "runtime": probe_runtime,
     "detectors": benchmark_detectors,
     "calibrate": calibrate,
     "study": run_study,

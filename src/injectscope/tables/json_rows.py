@@ -39,7 +39,7 @@ def read_json_rows(path: Path, layout: Layout, first_line: str) -> Iterator[Row]
 
 def _is_json_lines(path: Path, first_line: str) -> bool:
     if not first_line.startswith("{"):
-        return False
+        return path.suffix.lower() in (".jsonl", ".ndjson") and not first_line.startswith("[")
     try:
         return _wrapped_rows(parse_json(first_line)) is None or path.suffix.lower() != ".json"
     except InputError:
@@ -61,6 +61,8 @@ def _lines(path: Path) -> Iterator[tuple[int, Any]]:
 def _array(path: Path) -> Iterator[tuple[int, Any]]:
     text = read_text(path)
     document = parse_json(text, path)
+    if not isinstance(document, list | dict):
+        raise InputError("must hold a list of rows.", path)
     if isinstance(document, list):
         items, position = document, text.index("[") + 1
     elif (rows := _wrapped_rows(document)) is not None:

@@ -28,7 +28,7 @@ def read_table(
     layout = Layout(columns, mapping or {})
     first_line = next((line.strip() for line in read_lines(path) if line.strip()), "")
     named_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    is_json = _JSON_START.match(first_line) or (named_json and first_line.startswith(("{", "[")))
+    is_json = _JSON_START.match(first_line) or named_json
     rows = read_json_rows(path, layout, first_line) if is_json else read_delimited(path, layout)
     if (first := next(rows, None)) is None:
         raise InputError("has no rows.", path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,10 @@ _LABELS = (
     | dict.fromkeys(("attack", "injection", "injected", "malicious", "jailbreak", "unsafe"), True)
     | dict.fromkeys(("benign", "clean", "safe", "legit", "harmless"), False)
 )
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +54,14 @@ class Row:
         """An id or category, without the spaces around it."""
         return self.text(column).strip()
 
+    def category(self, column: str, spellings: dict[str, str]) -> str:
+        """A name that groups rows. `spellings` keeps the first of those that differ in case."""
+        name = self.name(column)
+        return spellings.setdefault(_folded(name), name)
+
     def number(self, column: str) -> float | None:
         """None for an empty cell or a usual spelling of "no value"."""
-        spelled = self.name(column).lower().replace("\u2212", "-").removeprefix("'")
+        spelled = _folded(self.name(column)).replace("\u2212", "-").removeprefix("'")
         if spelled in _NO_NUMBER:
             return None
         digits = spelled.removesuffix("%").strip()
@@ -66,7 +76,7 @@ class Row:
 
     def choice(self, column: str, choices: Mapping[str, Choice], complaint: str) -> Choice:
         """The value for the cell's word, in any letter case. `complaint` ends the error."""
-        word = self.name(column).casefold().removeprefix("'")
+        word = _folded(self.name(column)).removeprefix("'").removesuffix(".")
         word = re.sub(r"^([01])[.,]0+$", r"\1", word) if word not in choices else word
         if word not in choices:
             raise self.error(f'{column} "{excerpt(self.name(column))}" {complaint}')
