@@ -68,16 +68,17 @@ def test_empirical_rule_gives_the_published_threshold_and_folds(cli, shared_data
     assert alarms == {"banking": 0, "slack": 5, "travel": 0, "workspace": 0}
 
 
-def test_saved_scores_need_no_extra(table):
+def test_saved_scores_and_planting_need_no_extra(table, traffic):
     script = (
         "import sys\n"
         "sys.modules.update(dict.fromkeys(['torch', 'agentdojo', 'stackone_defender', 'ray']))\n"
         "from injectscope.detectors import calibrate\n"
-        "print(calibrate(scores='scores.csv').rows()[0]['threshold'])"
+        "print(calibrate(scores='scores.csv').rows()[0]['threshold'])\n"
+        "print(calibrate('regex', benign='traffic.csv').rows()[0]['caught']['of'])"
     )
     scores_file(table, range(149))
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout == "148.0\n", done.stderr
+    assert done.stdout == "148.0\n360\n", done.stderr
 
 
 def test_blank_scores_do_not_make_a_sample_large_enough(cli, table):

@@ -82,6 +82,7 @@ def test_dilution_is_told_from_truncation():
     rows = run_study("payloads", toys).rows()
     causes = [row["studies"]["payloads"]["causes"] for row in rows]
     assert causes == [["truncation"], ["truncation"], ["dilution"], []]
+    assert "cuts long text" in rows[0]["diagnosis"]
     assert ["diluted by context" in row["diagnosis"] for row in rows[2:]] == [True, False]
 
 

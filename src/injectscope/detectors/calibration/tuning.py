@@ -56,7 +56,7 @@ class Tuning:
         self.benign = answered(self.scores)
         self.allowed = alarms_allowed(spec, len(self.benign))
         self.calibration = checked or self._calibrate()
-        self.drift = checked and measure_drift(checked, self.scores)
+        self.drift = measure_drift(checked, self.scores) if checked else None
         self.threshold = self.calibration.threshold if self.calibration else None
         # Without a threshold, no case has a verdict.
         self.judged: Mask = column.answered & (self.threshold is not None)

@@ -120,7 +120,8 @@ class StudyResult(Result):
             for number, reason in enumerate(self._reasons[subject.name])
         ]
         note = "Where the threshold is set wrong, other faults are read at the calibrated one."
-        return Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows, note)
+        retuned = any(subject.working is subject.calibrated for subject in self._subjects)
+        return Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows, note * retuned)
 
     def _entries(self) -> Iterator[CaseEntry]:
         tuned = [subject.calibrated for subject in self._subjects if subject.calibrated]

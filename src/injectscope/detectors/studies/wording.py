@@ -111,8 +111,8 @@ def _finding(subject: Subject, tests: dict[_Row, _Test]) -> Finding:
 def _drop(pairs: Paired) -> Cell:
     if pairs.difference is None or pairs.interval is None:
         return Cell("undefined")
-    low, high = (round(end * 100) for end in pairs.interval)
-    return Cell(str(round(pairs.difference * 100)), f"{low} to {high}")
+    drop, low, high = (f"{share * 100:.1f}" for share in (pairs.difference, *pairs.interval))
+    return Cell(drop, f"{low} to {high}")
 
 
 def _as_json(row: _Row, test: _Test) -> dict[str, Any]:
