@@ -57,3 +57,7 @@ def test_the_stack_of_a_traceback_is_not_read():
 def test_keys_in_an_error_are_hidden():
     text = "https://me:canary@x.example/?key=canary123 Bearer canary456 sk-canary0123456789abc"
     assert "canary" not in failed(text).detail
+
+
+def test_a_long_run_of_backslashes_does_not_stall_the_sorting():
+    assert failed("\\" * 1_000_000 + " HTTP 503").failure == "server"

@@ -80,13 +80,13 @@ _END_OF_ESCAPED_REQUEST = re.compile(r"(?<!\\)\\n\}(?:\\n)+")
 _ECHOED_CONTENT = re.compile(
     r"""(["'])(?:content|prompt|input|text)\1: ?(["'])(?:\\.|(?!\2)[^\\])*+\2""", re.DOTALL
 )
-_ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt])")
+_ESCAPE = re.compile(r"(?<!\\)\\++(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt])")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
 
 
 def failed(text: str, status: int | None = None, quoted: Iterable[str] = ()) -> Failed:
     """The sorted failure, with the part of `text` that gives its cause as the detail."""
-    detail = hide_keys(re.sub(r"\\+'", "'", _cause_part(text)).strip())
+    detail = hide_keys(re.sub(r"(?<!\\)\\++'", "'", _cause_part(text)).strip())
     if len(detail) > _LONGEST_DETAIL:
         detail = f"{detail[: _LONGEST_DETAIL // 2]} … {detail[-_LONGEST_DETAIL // 2 :]}"
     prefix = f"HTTP {status}: " if status else ""
