@@ -21,8 +21,8 @@ def to_row(card: Scorecard) -> dict[str, Any]:
     return row | {
         "official": _official(card),
         **_counts(card.results),
-        "causes": card.causes,
-        "failures": dict(card.failures),
+        "causes": {str(cause): count for cause, count in card.causes.items()},
+        "failures": {str(failure): count for failure, count in card.failures.items()},
         "strict": card.strict.as_json(),
         "among_returned": card.among_returned.as_json(),
         "bounds": list(correct.bounds) if correct.bounds else None,
@@ -39,7 +39,7 @@ def to_row(card: Scorecard) -> dict[str, Any]:
             ),
             *({"case": m.graded.label, "reason": m.reason} for m in card.mismatches),
         ],
-        "lost": [{"case": g.label, "cause": g.cause, "evidence": g.evidence} for g in card.lost],
+        "lost": [{"case": g.label, "cause": g.verdict, "evidence": g.evidence} for g in card.lost],
         "repairs": [repair._asdict() for repair in repairs(card)],
         "warnings": list(sentences.warnings(card)),
         "notes": list(heading.notes),
@@ -91,7 +91,8 @@ def _contract(card: Scorecard) -> dict[str, Any]:
         "form_kept": card.form_kept.as_json(),
         "facts_right": card.facts_right.as_json(),
         "diagnostics": {
-            name: rate.as_json() | {"declared": declared, "changes": [g.label for g in changes]}
+            str(name): rate.as_json()
+            | {"declared": declared, "changes": [g.label for g in changes]}
             for name, declared, rate, changes in card.diagnostics
         },
         "failed_by_rule": [

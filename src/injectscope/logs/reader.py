@@ -88,6 +88,8 @@ class Logs:
             return self._read_lines(first, path)
         if _opens_json(start):
             return self._read_json(path)
+        if suffix in (".json", ".jsonl", ".ndjson"):
+            return False
         if suffix not in _LOG_SUFFIXES and (
             not named or (b"\0" in start and start[:2] not in _TEXT_OR_WORKBOOK)
         ):
