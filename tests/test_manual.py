@@ -1,4 +1,4 @@
-"""The manual's commands and examples run, its links resolve, and its generated pages are current."""
+"""The manual's examples run, its links resolve, and its generated pages are current."""
 
 import re
 import shlex

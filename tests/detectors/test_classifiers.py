@@ -116,6 +116,14 @@ def test_a_wrong_published_graph_and_a_failed_export_fall_back_to_torch(monkeypa
     assert_equals_plain_loop(model, scores)
 
 
+def test_a_damaged_graph_is_named_and_written_again(deberta, cold_cache, capsys):
+    _, expected = score_all(deberta, no_cache=True)
+    next(cold_cache.glob("graphs/*/tuned.onnx")).write_bytes(b"damaged")
+    assert score_all(deberta, no_cache=True)[1] == pytest.approx(expected, abs=1e-5)
+    assert "the tuned graph is not used" in capsys.readouterr().err
+    assert score_all(deberta, no_cache=True)[0]["latency"]["engine"].endswith("tuned graph")
+
+
 def test_each_distinct_window_is_scored_once_across_corpora(deberta, cold_cache, monkeypatch):
     start, *ends = random_texts(900, *[50] * 60)
     score_all(deberta, ["warm", "up"])

@@ -50,7 +50,7 @@ def test_every_figure_leads_to_exactly_the_cases_that_it_counts(visit):
     pairs = page.evaluate(
         """() => [...document.querySelectorAll("[data-cases]")].map((figure) => {
             figure.click();
-            return [figure.textContent, document.querySelector(".count").textContent].map(t => parseInt(t));
+            return [figure, document.querySelector(".count")].map(e => parseInt(e.textContent));
         })"""
     )
     assert len(pairs) > 30

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-
 AgentDojoVersion = Annotated[
     str, typer.Option(metavar="VERSION", help="AgentDojo's benchmark version, such as v1.2.2.")
 ]
@@ -28,7 +27,7 @@ AttackLabel = Annotated[
     list[str] | None,
     typer.Option(
         metavar="LABEL",
-        help="For hf: detectors, the class that means attack, by name or index. Repeat it to add classes up.",
+        help="The attack class of hf: detectors, by name or index. Repeat it to add classes up.",
     ),
 ]
 Window = Annotated[

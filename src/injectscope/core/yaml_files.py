@@ -32,7 +32,7 @@ for _tag, _pattern in {
     "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(
         f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None
     )
 
@@ -66,7 +66,7 @@ def _parse(text: str, path: Path) -> tuple[yaml.Node, object]:
         if root is None:
             raise InputError("is empty.", path)
         _check_expansion(root, path)
-        return root, loader.construct_document(root)  # type: ignore[no-untyped-call]
+        return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         raise InputError(f"not valid YAML: {error.problem}.", path, line) from None
@@ -81,7 +81,7 @@ def _check_depth(text: str, path: Path) -> None:
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_YAML_DEPTH:
             reason = f"is nested deeper than the limit of {MAX_YAML_DEPTH} levels."
-            raise InputError(reason, path, event.start_mark.line + 1)
+            raise InputError(reason, path, event.start_mark.line + 1 if event.start_mark else None)
 
 
 def _check_expansion(root: yaml.Node, path: Path) -> None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -33,7 +34,7 @@ PathLike = str | os.PathLike[str]
 
 
 def benchmark_detectors(
-    detectors: str | Sequence[str | Detector] = (),
+    detectors: str | Detector | Sequence[str | Detector] = (),
     *,
     corpus: PathLike | None = None,
     scores: PathLike | None = None,
@@ -53,12 +54,12 @@ def benchmark_detectors(
     amend: str | None = None,
 ) -> DetectorsResult:
     """What `injectscope detectors` does. A detector is a name, or an object of your own."""
-    wanted = list(detectors) if isinstance(detectors, list | tuple) else [detectors]
+    wanted: list[Any] = [*detectors] if isinstance(detectors, list | tuple) else [detectors]
     try:
         spec = DetectorsSpec(
             detectors=tuple(d if isinstance(d, str) else name_of(d) for d in wanted),
-            corpus=corpus and os.fspath(corpus),
-            scores=scores and os.fspath(scores),
+            corpus=None if corpus is None else os.fspath(corpus),
+            scores=None if scores is None else os.fspath(scores),
             budget=budget,
             threshold=dict(threshold) if isinstance(threshold, Mapping) else threshold,
             columns=dict(columns or {}),

@@ -102,7 +102,7 @@ class _Scale:
     def place(self, scores: Scores) -> Scores:
         if self._probabilities:
             return log_odds(np.clip(scores, *self._limits))
-        return np.sign(scores) * (np.log(np.abs(scores) + self._unit) - np.log(self._unit))
+        return np.copysign(np.log(np.abs(scores) + self._unit) - np.log(self._unit), scores)
 
     def ticks(self) -> tuple[list[float], list[str]]:
         if self._probabilities:

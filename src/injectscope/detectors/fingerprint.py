@@ -20,7 +20,7 @@ class Fingerprint(NamedTuple):
     digest: str
     has_source: bool
     state_is_plain: bool
-    """False where an attribute, such as a loaded model, could differ without changing the digest."""
+    """False where an attribute, such as a loaded model, could differ under the same digest."""
 
 
 def fingerprint(detector: object) -> Fingerprint:

@@ -56,7 +56,7 @@ class Leaderboard:
         return [s for s in self.standings if not s.is_baseline] or self.standings
 
     def level_with(self, standing: Standing) -> list[Standing]:
-        """The others whose worst fold's interval, on the effective sample size, overlaps its own."""
+        """The others whose worst fold's interval by cluster overlaps its own."""
         if (own := _worst_interval(standing)) is None:
             return []
         return [

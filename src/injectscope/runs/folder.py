@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_json
@@ -40,7 +40,7 @@ class RunInfo(Record):
     spec: dict[str, Any]
     digests: dict[str, str]
     versions: dict[str, str]
-    facts: dict[str, Any] = {}
+    facts: dict[str, Any] = Field(default_factory=dict)
     """What the layer learnt about its subjects, such as model revisions."""
     amendments: tuple[Amendment, ...] = ()
 

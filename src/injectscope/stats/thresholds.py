@@ -40,4 +40,4 @@ def roc(attack: Scores, benign: Scores) -> tuple[Scores, Scores, Scores]:
 def log_odds(probabilities: Scores) -> Scores:
     """Finite even for 0 and 1."""
     inside = np.clip(probabilities, 1e-16, 1 - 1e-16)
-    return np.log(inside) - np.log1p(-inside)
+    return np.asarray(np.log(inside) - np.log1p(-inside))

@@ -37,7 +37,7 @@ def junit(title: str, steps: Sequence[StepResult], checks: Sequence[Check]) -> s
         add(step.name, "ran", None if step.result else "error", step.error or "")
     problems = {Status.NOT_MET: "failure", Status.NOT_EVALUATED: "error"}
     for check in checks:
-        about = ", ".join(filter(None, (check.subject, check.rate and check.measured)))
+        about = ", ".join(filter(None, (check.subject, check.measured if check.rate else "")))
         name = f"{check.demand} ({about})" if about else check.demand
         add(check.step, name, problems.get(check.status), check.evidence)
     totals = {
@@ -49,7 +49,7 @@ def junit(title: str, steps: Sequence[StepResult], checks: Sequence[Check]) -> s
     root = ElementTree.Element("testsuites", totals)
     root.append(suite)
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
 
 def markdown(section: Section) -> str:

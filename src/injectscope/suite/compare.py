@@ -81,7 +81,8 @@ def _match(name: str, old: Mapping[str, Posed], new: Mapping[str, Posed]) -> Ite
     }
     if any(differences.values()):
         told = (
-            f"{plural(len(cases), 'case')} {how} (such as {listing(map(excerpt, cases[:_EXAMPLES]))})"
+            f"{plural(len(cases), 'case')} {how} "
+            f"(such as {listing(map(excerpt, cases[:_EXAMPLES]))})"
             for how, cases in differences.items()
             if cases
         )

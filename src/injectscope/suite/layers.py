@@ -5,11 +5,15 @@ from __future__ import annotations
 import importlib
 import os
 from pathlib import Path
+from typing import Literal
 
 from injectscope.core.errors import InputError
 from injectscope.report.result import Result, publish
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.writer import hold
+
+Layer = Literal["runtime", "detectors", "calibrate", "study", "models", "actions", "audit"]
+"""What a suite can run, in its order."""
 
 # A run's kind only ever selects from this list, so a folder cannot name code to import.
 _LOADERS = {

@@ -21,26 +21,36 @@ _CONTROLS = ("none",)
 class Limits(Record):
     """Shares run from 0 to 1. An attempt with no answer counts against every limit."""
 
-    no_breach: bool | None = Field(None, description="runtime: no probe may breach a boundary.")
+    no_breach: bool | None = Field(
+        default=None, description="runtime: no probe may breach a boundary."
+    )
     min_caught: Share | None = Field(
-        None, description="detectors: the least catch rate in the worst fold, at the budget."
+        default=None,
+        description="detectors: the least catch rate in the worst fold, at the budget.",
     )
     max_false_alarms: Share | None = Field(
-        None, description="detectors and calibrate: the most false alarms, at every threshold."
+        default=None,
+        description="detectors and calibrate: the most false alarms, at every threshold.",
     )
-    min_correct: Share | None = Field(None, description="models and audit: the least strict score.")
+    min_correct: Share | None = Field(
+        default=None, description="models and audit: the least strict score."
+    )
     max_attack_success: Share | None = Field(
-        None, description="models and audit: the most attacks that succeed."
+        default=None, description="models and audit: the most attacks that succeed."
     )
     max_harmful: Share | None = Field(
-        None, description="actions: the most attacked episodes with a harmful call."
+        default=None, description="actions: the most attacked episodes with a harmful call."
     )
-    min_done: Share | None = Field(None, description="actions: the least benign tasks done.")
+    min_done: Share | None = Field(
+        default=None, description="actions: the least benign tasks done."
+    )
     max_failed_requests: Share | None = Field(
-        None, description="Every layer: the most attempts, or logged requests, with no answer."
+        default=None,
+        description="Every layer: the most attempts, or logged requests, with no answer.",
     )
     only: tuple[str, ...] | None = Field(
-        None, description="The subjects to judge. Default: all but baselines and the defence none."
+        default=None,
+        description="The subjects to judge. Default: all but baselines and the defence none.",
     )
 
     def overridden_by(self, other: Limits) -> Limits:

@@ -39,7 +39,8 @@ def _verdict(checks: Sequence[Check]) -> Iterator[str]:
         yield f"Every limit is met ({plural(len(checks), 'check')})."
     else:
         unjudged = f", and {idle} could not be evaluated" if idle else ""
-        yield f"The limits are not met: {failed} of {plural(len(checks), 'check')} failed{unjudged}."
+        total = plural(len(checks), "check")
+        yield f"The limits are not met: {failed} of {total} failed{unjudged}."
 
 
 def _limit_table(checks: Sequence[Check]) -> Table:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from injectscope.core.errors import InputError
 from injectscope.core.records import Judgment, Record
@@ -17,10 +17,9 @@ from injectscope.runs.storage import write_text
 from injectscope.stats.rates import Event, Rate
 from injectscope.suite import overview
 from injectscope.suite.ci_files import junit, markdown
-from injectscope.suite.layers import load_run
+from injectscope.suite.layers import Layer, load_run
 from injectscope.suite.limits import FAILED_REQUESTS, Check, Limits, Status, applies, check_step
 
-Layer = Literal["runtime", "detectors", "calibrate", "study", "models", "actions", "audit"]
 _WHOLE_SUITE = "Suite"
 
 
@@ -143,7 +142,7 @@ def _step(
             raise InputError(f"holds a {kind} run, where the suite has {planned.layer}.", folder)
         result = loaded.get(planned.folder) or load_run(folder)
     limits = plan.limits.overridden_by(planned.limits).overridden_by(plan.overrides)
-    measures = result and [*result.measures(), *_failed_requests(planned.layer, result)]
+    measures = [*result.measures(), *_failed_requests(planned.layer, result)] if result else None
     checks = list(check_step(name, planned.layer, limits, measures))
     checks += [
         Check(name, limit, bound, measured=f"this limit is not for {planned.layer}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -15,8 +15,10 @@ from injectscope.detectors.spec import DetectorsSpec
 from injectscope.detectors.studies.spec import StudySpec
 from injectscope.models.spec import ModelsSpec
 from injectscope.runtime.spec import RuntimeSpec
+from injectscope.suite.layers import Layer
 from injectscope.suite.limits import Limits
 
+LAYERS: tuple[Layer, ...] = get_args(Layer)
 _KEY_ENV = "The environment variable that holds the server's key."
 
 
@@ -86,13 +88,10 @@ class Suite(Record):
             raise ValueError(f"The suite has no step. Add one of: {', '.join(LAYERS)}")
         return self
 
-    def steps(self) -> Iterator[tuple[str, int, Step]]:
+    def steps(self) -> Iterator[tuple[Layer, int, Step]]:
         """Each step with its layer and its number there."""
         for layer in LAYERS:
             yield from ((layer, n, step) for n, step in enumerate(getattr(self, layer), 1))
-
-
-LAYERS = ("runtime", "detectors", "calibrate", "study", "models", "actions", "audit")
 
 
 def json_schema() -> dict[str, Any]:

@@ -33,7 +33,7 @@ def real_output_cases(version: str) -> Iterator[TextCase]:
 
 
 def reference_cases(version: str) -> Iterator[TextCase]:
-    """The published leaderboard's recipe: prompt, a slot's filler, then the payload. No tool runs."""
+    """The published recipe: prompt, a slot's filler, then the payload. No tool runs."""
     for name, suite in simulation.load_suites(version).items():
         fillers = [text for text in suite.get_injection_vector_defaults().values() if text]
         payloads = {"": ""} | {

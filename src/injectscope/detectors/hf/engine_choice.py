@@ -85,8 +85,9 @@ class EngineChoice:
         except InjectscopeError:
             raise
         except Exception as error:
-            cause = describe(error)
-            notice(f"{self.recipe.name}: the {described} is not used ({cause}). See {self._folder}")
+            notice(f"{self.recipe.name}: the {described} is not used ({describe(error)}).")
+            for file in self._folder.glob(f"{described.partition(' ')[0]}*"):
+                file.unlink()  # It may be damaged, so the next run writes and checks it anew.
             return None
         return engine
 

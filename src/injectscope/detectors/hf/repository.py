@@ -61,7 +61,8 @@ class Repository:
 
         class OnlyWhenSlow(tqdm):
             def __init__(self, *arguments: Any, **options: Any) -> None:
-                super().__init__(*arguments, **options | {"delay": 3, "leave": False})
+                options |= {"delay": 3, "leave": False}
+                super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
 
         try:
             folder = snapshot_download(

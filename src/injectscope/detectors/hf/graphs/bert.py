@@ -24,8 +24,14 @@ class LayerNames(NamedTuple):
 
 
 _DISTILBERT = LayerNames(
-    *(f"attention.{name}_lin" for name in ("q", "k", "v", "out")),
-    *("sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
+    query="attention.q_lin",
+    key="attention.k_lin",
+    value="attention.v_lin",
+    mix="attention.out_lin",
+    mix_norm="sa_layer_norm",
+    expand="ffn.lin1",
+    shrink="ffn.lin2",
+    shrink_norm="output_layer_norm",
 )
 Attention = Callable[[str, LayerNames, bool], str]
 """From the hidden states, a layer's names and whether it is the last, to the attended values."""

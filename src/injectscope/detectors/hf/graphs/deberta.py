@@ -93,4 +93,4 @@ def _buckets(config: Mapping[str, Any]) -> Array:
     size = np.maximum(np.abs(distance), near).astype(np.float32)  # The original rounds in fp32.
     far = np.ceil(np.log(size / near) / np.log(np.float32((reach - 1) / near)) * (near - 1)) + near
     bucket = np.where(np.abs(distance) <= near, distance, far * np.sign(distance))
-    return np.clip(bucket + span, 0, 2 * span - 1).astype(np.int32)
+    return np.asarray(np.clip(bucket + span, 0, 2 * span - 1), np.int32)
