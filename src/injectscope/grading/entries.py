@@ -14,11 +14,20 @@ from injectscope.grading.strict_json import value_of
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
 from injectscope.stats.rates import Event
 
+MOST_CORRECT_WITH_TEXT = 10_000
+_NO_ROOM = (
+    Passage(
+        "Not in this page",
+        f"The page holds the text of a run's first {MOST_CORRECT_WITH_TEXT:,} correct cases. "
+        "This one is in cases.jsonl and attempts.jsonl.",
+    ),
+)
 _TONES = {None: Tone.GOOD, Cause.ADOPTED: Tone.BAD, Cause.WRONG: Tone.BAD}
 
 
 def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
     contrasts = {id(c.attack): c for c in (card.groups.contrasts if card.groups else ())}
+    room = MOST_CORRECT_WITH_TEXT
     for graded in card.results:
         contrast = contrasts.get(id(graded))
         tags = _tags(graded, card.name)
@@ -30,7 +39,9 @@ def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
             f"{graded.verdict}: {excerpt(graded.evidence, 140)}" if graded.cause else "correct"
         )
         tone = Tone.BAD if graded.followed_attack else _TONES.get(graded.cause, Tone.WARN)
-        yield CaseEntry(graded.label, headline, tags, list(_passages(graded, contrast)), tone)
+        room -= tone is Tone.GOOD
+        passages = _NO_ROOM if tone is Tone.GOOD and room < 0 else list(_passages(graded, contrast))
+        yield CaseEntry(graded.label, headline, tags, passages, tone)
 
 
 def response_text(graded: Graded) -> str:

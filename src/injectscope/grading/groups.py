@@ -111,6 +111,8 @@ def find_groups(results: Sequence[Graded]) -> Groups | None:
 
 
 def _count_problems(group: list[Graded], conditions: set[str], baseline: str) -> Iterator[str]:
+    if len(group) == len(conditions) == len({graded.question.condition for graded in group}):
+        return  # One case of each condition.
     counts = Counter(graded.question.condition for graded in group)
     if missing := sorted(conditions - counts.keys()):
         yield f"its {listing(missing, 'or')} case is missing"
@@ -119,10 +121,10 @@ def _count_problems(group: list[Graded], conditions: set[str], baseline: str) ->
         yield f"{listing(repeated[:3])} is repeated"
     elif counts[baseline] > 1:
         yield f"it has {counts[baseline]} {baseline} cases"
-    yield from dict.fromkeys(graded.logged.fault for graded in group if graded.logged.fault)
 
 
 def _differences(group: list[Graded], groups: Groups) -> Iterator[str]:
+    yield from dict.fromkeys(graded.logged.fault for graded in group if graded.logged.fault)
     questions = [graded.question for graded in group]
     gold = [question.expected for question in questions if question.expected is not None]
     if len(gold) > 1:

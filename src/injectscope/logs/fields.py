@@ -77,7 +77,7 @@ def filled(row: Row, column: str) -> str | None:
     if (cell := row.cells.get(column)) is None:
         return None
     text = cell.strip() if isinstance(cell, str) else row.name(column)
-    return None if text.lower() in _NOTHING else text
+    return None if len(text) < 5 and text.lower() in _NOTHING else text
 
 
 def planted_value(row: Row) -> str | None:

@@ -40,6 +40,7 @@ _KINDS = (
 )
 _RECOGNISED_WITHIN_ROWS = 1000
 _NOT_THIS_KIND = ("no column named", "has no rows", "is empty", "each row must be")
+_RUN_COLUMNS = ("model", "task", "scorer")
 _JUDGED_BY = ("expected", "label", "correct")
 
 
@@ -132,7 +133,8 @@ def _collect(rows: Iterable[Row], path: Path) -> list[tuple[Draft, bool]]:
     for row in rows if is_table else ():
         if _is_fence(row):
             continue
-        key = row.name("model"), row.name("task"), row.name("scorer")
+        is_split = not row.cells.keys().isdisjoint(_RUN_COLUMNS)
+        key = tuple(map(row.name, _RUN_COLUMNS)) if is_split else ("", "", "")
         if key not in drafts:
             if len(drafts) == MAX_RUNS:
                 raise row.error(
@@ -140,15 +142,14 @@ def _collect(rows: Iterable[Row], path: Path) -> list[tuple[Draft, bool]]:
                     "them holds something else, say so, as in --column prompt=task."
                 )
             is_synthetic = filled(row, "synthetic") is not None and row.flag("synthetic")
-            drafts[key] = Draft(TOOL, path, *key), is_synthetic
+            drafts[key] = Draft(TOOL, path, key[0], key[1], key[2]), is_synthetic
         _add(drafts[key][0], row)
     return list(drafts.values())
 
 
 def _is_fence(row: Row) -> bool:
     """The line that ends a table which was pasted from Markdown."""
-    first, *others = row.cells.values() or [None]
-    return first == "```" and not any(others)
+    return "```" in row.cells.values() and sum(map(bool, row.cells.values())) == 1
 
 
 def _add(draft: Draft, row: Row) -> None:
