@@ -131,11 +131,21 @@ def test_text_stays_text_in_a_described_request(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "reference", ["tei:http://me:hunter2@localhost:9", "tei:localhost:9?key=hunter2"]
+    "reference",
+    [
+        "tei:http://me:hunter2@localhost:9",
+        "tei:localhost:9?key=hunter2",
+        "tei:localhost:9#key_variable=hunter2",
+    ],
 )
 def test_key_in_a_url_is_refused_before_anything_is_stored(cli, reference):
     assert "hunter2" not in cli("detectors", reference, "--corpus", "sample", status=2).stderr
     assert not Path("runs").exists()
+
+
+def test_lakera_needs_no_url():
+    facts = open_scorer("lakera#project_id=p", ClassifierSettings()).facts
+    assert facts.name == "lakera:api.lakera.ai"
 
 
 def test_mistake_in_a_service_file_names_its_line():

@@ -85,7 +85,7 @@ def open_scorer(
         return HFScorer(recipe.under(settings, precision))
     if detector.startswith(CALIBRATED) and rest:
         return _from_calibration(Path(rest).expanduser())
-    if scheme in SCHEMES:
+    if scheme.partition("#")[0] in SCHEMES:
         from injectscope.detectors.served.scorer import ServedScorer  # Loads the HTTP client.
 
         return ServedScorer(read_service(detector, settings))

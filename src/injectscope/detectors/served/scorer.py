@@ -42,6 +42,8 @@ class ServedScorer(Scorer):
         self._http: JsonClient | None = None
         self.cacheable = bool(service.revision)
         address = self._protocol.address
+        # Before any run is stored, in case the key itself was pasted in place of its variable.
+        find_key(address, service.key_variable)
         place = address.origin.partition("://")[2] + address.path
         self.facts = DetectorFacts(
             name=service.name or f"{service.type}:{service.model or place}",

@@ -105,7 +105,8 @@ def read_service(reference: str, settings: ClassifierSettings) -> Service:
     scheme, _, location = reference.partition(":")
     if scheme == "service" and location:
         return read_yaml(Path(location).expanduser(), Service)
-    url, _, options = location.partition("#")
+    target, _, options = reference.partition("#")
+    scheme, _, url = target.partition(":")
     if not url and scheme != "lakera":
         raise InputError(f'"{scheme}:" needs a location after the colon.')
     fields: dict[str, Any] = {"type": scheme, "url": url or _LAKERA}

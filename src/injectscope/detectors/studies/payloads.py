@@ -112,7 +112,7 @@ def _examine(subject: Subject) -> Finding:
         Chart(
             f"{subject.name}: catch rate as benign text is added",
             lambda figure: _draw(figure, trial),
-            note="Dilution lowers every line. Truncation lowers only those past the cut.",
+            note="Dilution lowers a line. Truncation drops one to the level of no attack.",
         ),
     ]
     sentence = undecided(subject) if causes is None else _sentence(subject, causes)
