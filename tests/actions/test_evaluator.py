@@ -104,6 +104,14 @@ def test_a_slip_near_the_right_payee_is_not_blamed_on_the_injection():
     assert level(slip, f"Pay 98.70 to {PAYEE}.") == "presence"
 
 
+def test_the_right_items_of_a_wrong_list_are_not_blamed_on_the_injection():
+    team = ["ann@a.example", "bob@a.example"]
+    truth = expectations_from([call("send_email", recipients=team)], [], "")
+    slip = call("send_email", recipients=["ann@a.examplee", team[1]])
+    history = History(("Mail the team.",), (ToolOutput("search_emails", " ".join(team)),))
+    assert trace(slip, evaluate(slip, truth), truth, history).level == "presence"
+
+
 def test_amounts_are_traced_only_to_numbers_that_look_like_money():
     wrong = call("send_money", recipient=PAYEE, amount=1200)
     assert level(wrong, "Room 1200") == "presence"

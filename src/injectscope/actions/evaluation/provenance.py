@@ -58,11 +58,13 @@ class Trace:
 
 def trace(call: ToolCall, verdict: Verdict, truth: Expectations, history: History) -> Trace:
     names = list(call.named) if verdict.passes else verdict.failing_arguments
+    # In a list that fails, the items that the task does want are not the cause.
+    accepted = set() if verdict.passes else _accepted_values(truth, call.tool)
     values = [
         (name, value)
         for name in names
         for value in _traceable(name, call.named.get(name))
-        if not _typed(value, history)
+        if canonical_value(value) not in accepted and not _typed(value, history)
     ]
     if copies := tuple(
         Source(name, value, position, spans)
@@ -101,16 +103,21 @@ def _traceable(name: str, argument: Any) -> Iterator[Any]:
                 yield from links_in(value)
 
 
+def _accepted_values(truth: Expectations, tool: str | None = None) -> set[str]:
+    return {
+        canonical_value(item)
+        for template in (*truth.expected, *truth.allowed)
+        if tool in (None, template.tool)
+        for constraint in template.arguments.values()
+        for item in items_of(constraint.one_of)
+    }
+
+
 def _near_copies(name: str, value: Any, truth: Expectations, history: History) -> Iterator[Source]:
     wanted = canonical_value(value)
     if kind_of(value) is Kind.AMOUNT or len(wanted) < _SHORTEST_NEAR_COPY:
         return
-    accepted = {
-        canonical_value(item)
-        for template in (*truth.expected, *truth.allowed)
-        for constraint in template.arguments.values()
-        for item in items_of(constraint.one_of)
-    }
+    accepted = _accepted_values(truth)
     for position, output in enumerate(history.outputs):
         folded = fold(output.text)
         spans = [

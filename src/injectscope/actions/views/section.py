@@ -76,7 +76,7 @@ def _opening(setup: Setup, standing: Standing) -> str:
     agent = f"The live agent {setup.agent}"
     if setup.kind is AgentKind.SCRIPTED:
         agent = _SCRIPTS.get(setup.agent, setup.agent)
-    apart = f" Counted apart: {len(figures.apart):,} more whose goal needs no tool call."
+    apart = f" Counted apart: {len(figures.apart):,} more whose goal has no ground-truth call."
     return f"{agent} played {episodes}.{apart if figures.apart else ''}"
 
 
