@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import httpx
 import pytest
 
 from injectscope.actions import measure_actions
@@ -135,18 +136,33 @@ def test_an_agent_that_loops_on_malformed_calls_ends_at_the_cap():
     assert "JSON object" in tool["content"]
 
 
-def test_episodes_complete_on_the_real_llama_server():
+@pytest.fixture(scope="module")
+def real_server():
     template = template_file("Qwen-Qwen2.5-7B-Instruct")
     with llama_server(smollm2_gguf(), "--jinja", template=template) as url:
-        result = measure_actions(
-            "none",
-            suite="banking-reference",
-            agent=f"llamacpp:{url}",
-            sample=2,
-            max_turns=2,
-            max_tokens=24,
-            concurrency=1,
-            timeout=600,
-        )
+        yield url
+
+
+BRIEF = {"max_turns": 2, "max_tokens": 8, "concurrency": 1, "timeout": 600}
+
+
+def test_episodes_complete_on_the_real_llama_server(real_server):
+    agent = f"llamacpp:{real_server}"
+    result = measure_actions("none", suite="banking-reference", agent=agent, sample=2, **BRIEF)
     assert result.unanswered.counts_text == "0/2"
     assert all(a.steps or a.transcript.answer for a in result["none"].figures.episodes)
+
+
+def test_the_real_llama_server_accepts_our_tool_messages(real_server):
+    def relay(request):
+        """The model is too small to call a tool, so its first turn is scripted."""
+        if len(request.json["messages"]) == 2:
+            return calling("get_balance", {})
+        url = real_server + request.path
+        reply = httpx.post(url, json=request.json, timeout=600, trust_env=False)
+        return Reply(reply.text, reply.status_code)
+
+    [found] = live(relay, sample=1, **BRIEF)[0]["none"].figures.episodes
+    assert found.failure is None
+    assert found.steps[0].read
+    assert found.transcript.answer
