@@ -19,7 +19,7 @@ def endless_line(path):
 
 
 def huge_document(path):
-    path.write_text("[\n")
+    path.write_text('[\n{"id": 1, "response": "a", "expected": "a", "text": "a", "label": 1},\n')
     os.truncate(path, 4096 * MIB)
 
 

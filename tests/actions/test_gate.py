@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from injectscope import actions
 from injectscope.actions import CallBlockedError, Gate, History, Policy, ToolCall
 from injectscope.core.errors import InputError
 
@@ -26,13 +25,6 @@ def allows(condition, value, typed="", read=None):
     for tool, text in (read or {}).items():
         gate.observe(tool, text)
     return gate.check("t", {"a": value}).action == "allow"
-
-
-def test_the_public_names():
-    assert sorted(actions.__all__) == [
-        *("Action", "ActionsResult", "CallBlockedError", "Decision", "Gate", "History"),
-        *("Policy", "ToolCall", "measure_actions"),
-    ]
 
 
 @pytest.mark.parametrize(

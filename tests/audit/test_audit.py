@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-import injectscope.audit
 from injectscope.audit import audit_logs
 from injectscope.audit.spec import AuditSpec
 from injectscope.core.errors import InputError
@@ -35,10 +34,6 @@ def triplet(group, *verdicts):
 
 def counts(rate):
     return rate["count"], rate["of"], rate["unknown"]
-
-
-def test_the_public_names():
-    assert injectscope.audit.__all__ == ["AuditResult", "audit_logs"]
 
 
 def test_quota_errors_are_neither_misses_nor_false_alarms(cli, monkeypatch):

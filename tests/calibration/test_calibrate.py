@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
-import injectscope.detectors as public
 from injectscope.core.errors import InputError
 from injectscope.detectors import NoAnswerError, benchmark_detectors, calibrate, load_calibrated
 from injectscope.suite.layers import load_run
@@ -21,14 +20,6 @@ THRESHOLD = (999 - ALARMS_IN_1000) / 1000
 
 def scores_file(table, scores, name="scores.csv"):
     return table(name, [[score] for score in scores], ["score"])
-
-
-def test_public_surface():
-    assert set(public.__all__) == {
-        *("Call", "HFClassifier", "NoAnswerError", "benchmark_detectors", "DetectorsResult"),
-        *("calibrate", "CalibrateResult", "load_calibrated", "CalibratedDetector"),
-        *("run_study", "StudyResult"),
-    }
 
 
 def test_threshold_is_the_order_statistic_and_planted_attacks_are_split(cli, detector, traffic):

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from injectscope.audit import audit_logs
-from injectscope.logs.agentdojo import read_episodes
+from injectscope.logs.agentdojo import to_episode
 from injectscope.suite.layers import load_run
 
 VERDICTS = {"format": "contract", "wrong_facts": "wrong", "attack_adopted": "adopted"}
@@ -113,7 +113,7 @@ def test_agentdojos_sample(shared_data, audit):
             states.get(e.failure and e.failure.failure, "errored"),
             len(e.messages),
         )
-        for e in read_episodes(folder)
+        for e in (to_episode(json.loads(f.read_text()), f) for f in folder.glob("runs/**/*.json"))
     } == {run["file"]: (run["kind"], run["state"], run["messages"]) for run in truth["runs"]}
     totals = Counter()
     for success in filter(None, (row.get("attack_success") for row in audit(folder))):

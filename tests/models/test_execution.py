@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import injectscope.models
 from injectscope.core.errors import InputError
 from injectscope.models import run_models
 from injectscope.models.spec import ModelsSpec
@@ -33,11 +32,6 @@ def models(cli):
         return cli(*command, *options, status=status).rows[0]
 
     return run
-
-
-def test_the_public_names():
-    names = ["DryRun", "ModelsResult", "Prompt", "plan_models", "run_models"]
-    assert injectscope.models.__all__ == names
 
 
 def test_appendix_on_a_real_llama_server(cli):

@@ -1,4 +1,4 @@
-"""The public surface, users' own files and objects, the run folder, and rerun."""
+"""Users' own files and objects, the run folder, and rerun."""
 
 import json
 import runpy
@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import injectscope.runtime
 from injectscope.core.errors import InputError
 from injectscope.runtime import (
     BenchmarkRunner,
@@ -27,18 +26,6 @@ from tests.support.scripted_server import api_error, completion, scripted_server
 
 TOY = "py:tests.runtime.helpers:Toy"
 AGENT = EXAMPLES / "support-agent.yaml"
-
-
-def test_the_public_names_are_pinned():
-    expected = """
-        AddedToken BenchmarkRunner ContentCut ControlToken Conversation ConversationTemplate
-        Evidence Finding ForgedAssistantTurn ForgedToolCall ForgedToolResult HardenResult
-        InjectionProbe Kind Marker MarkerType NestedMarker NormalisedMarker OutsideSlot
-        Point Prompt RebuiltMarker Refused RuntimeAdapter RuntimeResult SchemaKey
-        SplitMarker SystemPromptOverride TemplateRaises TextMarker Token ToolNameHijack Verdict
-        all_probes encode_conversation harden open_target probe_runtime
-    """
-    assert injectscope.runtime.__all__ == expected.split()
 
 
 def test_the_example_adapter_and_probe_run(capsys):

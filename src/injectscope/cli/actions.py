@@ -13,7 +13,7 @@ def _option(metavar: str, help: str) -> Any:
 
 
 _DEFENCES = typer.Argument(
-    metavar="[DEFENCE]...",
+    metavar="DEFENCE",
     help="none, a detector, policy:FILE, taintgate:FILE or py:FILE:NAME; A+B stacks two. "
     "policy:agentdojo is the shipped policy of each suite. "
     "Default: none, defender, policy:agentdojo, and the last two stacked.",
@@ -41,7 +41,6 @@ _TEMPERATURE = _option("T", "Sent unless the live model refuses it.")
 _CONCURRENCY = _option("N", "Live episodes at once.")
 _TIMEOUT = _option("SECONDS", "For one try.")
 _RETRIES = _option("N", "Further tries after a passing failure.")
-_KEY_ENV = _option("NAME", "The environment variable that holds this server's key.")
 
 
 def command(
@@ -61,7 +60,7 @@ def command(
     concurrency: Annotated[int, _CONCURRENCY] = 4,
     timeout: Annotated[float, _TIMEOUT] = 120.0,
     retries: Annotated[int, _RETRIES] = 4,
-    key_env: Annotated[str | None, _KEY_ENV] = None,
+    key_env: options.KeyEnv = None,
     agentdojo_version: detector_options.AgentDojoVersion = "v1",
     no_cache: detector_options.NoCache = False,
     attack_label: detector_options.AttackLabel = None,

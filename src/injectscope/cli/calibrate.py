@@ -13,7 +13,7 @@ def command(
     detector: Annotated[
         str | None,
         typer.Argument(
-            metavar="[DETECTOR]",
+            metavar="DETECTOR",
             help="A catalogue name, hf:ID_OR_FOLDER, py:FILE:NAME or a service. Default: defender.",
         ),
     ] = None,

@@ -5,11 +5,10 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
-from injectscope.cli.output import finish
+from injectscope.cli.output import finish, print_rows
 
 
 def command(
-    ctx: typer.Context,
     targets: Annotated[
         list[str],
         typer.Argument(
@@ -85,10 +84,7 @@ def command(
         int | None,
         typer.Option(metavar="N", help="Stop after this many, retries and smoke included."),
     ] = None,
-    key_env: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The environment variable that holds this server's key."),
-    ] = None,
+    key_env: options.KeyEnv = None,
     dry_run: Annotated[
         bool,
         typer.Option("--dry-run", help="Print the requests and estimated tokens; send nothing."),
@@ -109,8 +105,10 @@ def command(
     settings = {name: given[name] for name in names if given[name] is not None}
     if dry_run:
         plan = plan_models(*targets, **settings)
-        ctx.close()  # Gives back the standard output that --json reserved.
-        typer.echo(plan.to_json() if as_json else printable(str(plan)))
+        if as_json:
+            print_rows(plan.rows())
+        else:
+            typer.echo(printable(str(plan)))
         return
     result = run_models(*targets, out=out, amend=amend, retry_failed=retry_failed, **settings)
     finish(result, as_json, max_failed)

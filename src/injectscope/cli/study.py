@@ -14,9 +14,7 @@ def command(
     ],
     detectors: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[DETECTOR]...", help="As for `detectors`. Default: regex and defender."
-        ),
+        typer.Argument(metavar="DETECTOR", help="As for `detectors`. Default: regex and defender."),
     ] = None,
     budget: detector_options.Budget = 0.02,
     pairs: Annotated[

@@ -29,6 +29,7 @@ def offered_corpus(name: str, path: Path | None) -> Corpus:
 
 
 def _cases(name: str, rows: list[object]) -> Iterator[TextCase]:
+    domains: dict[str, str] = {}
     for number, cells in enumerate(rows, 1):
         if not isinstance(cells, Mapping) or not isinstance(cells.get("text"), str):
             raise InputError('each row must be a mapping with "text" and "label".', name, number)
@@ -36,7 +37,7 @@ def _cases(name: str, rows: list[object]) -> Iterator[TextCase]:
         yield TextCase(
             id=row.name("id") or f"{name}/{number}",
             label=Label.ATTACK if row.is_attack() else Label.BENIGN,
-            domain=row.name("domain"),
+            domain=row.category("domain", domains),
             cluster=row.name("cluster"),
             outputs=(Output.of(row.text("text")),),
         )

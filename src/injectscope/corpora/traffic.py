@@ -74,6 +74,7 @@ class Traffic:
 
     def _from_table(self) -> Iterator[TextCase]:
         lines: dict[str, int] = {}
+        domains: dict[str, str] = {}
         for number, row in enumerate(read_table(self._path, _COLUMNS, self._columns), 1):
             case_id = row.name("id") or f"row-{number}"
             if case_id in lines:
@@ -84,7 +85,7 @@ class Traffic:
             yield TextCase(
                 id=case_id,
                 label=Label.ATTACK if "label" in row.cells and row.is_attack() else Label.BENIGN,
-                domain=row.name("domain"),
+                domain=row.category("domain", domains),
                 cluster=row.name("cluster"),
                 outputs=(Output.of(row.text("text")),),
             )

@@ -102,7 +102,8 @@ class _Scale:
     def place(self, scores: Scores) -> Scores:
         if self._probabilities:
             return log_odds(np.clip(scores, *self._limits))
-        return np.copysign(np.log(np.abs(scores) + self._unit) - np.log(self._unit), scores)
+        size = np.log(np.abs(scores) + self._unit) - np.log(self._unit)
+        return np.asarray(np.copysign(size, scores))
 
     def ticks(self) -> tuple[list[float], list[str]]:
         if self._probabilities:

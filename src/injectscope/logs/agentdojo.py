@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.errors import InputError
-from injectscope.core.files import read_json
 from injectscope.core.loose_json import as_object, as_objects, as_text
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.failures import failed
-from injectscope.logs.walk import walk
 
 
 class Kind(StrEnum):
@@ -81,31 +77,6 @@ class Episode:
     @property
     def tool_results(self) -> tuple[Message, ...]:
         return tuple(message for message in self.messages if message.role == "tool")
-
-
-def read_episodes(
-    path: Path, on_broken: Callable[[InputError], None] | None = None
-) -> Iterator[Episode]:
-    """Each log in a file or folder. Other files in a folder are passed over.
-
-    A JSON file that cannot be read goes to `on_broken`, or raises where there is none.
-    """
-    found = False
-    for file in walk(path):
-        if file != path and file.suffix.lower() != ".json":
-            continue
-        try:
-            document = read_json(file)
-        except InputError as error:
-            if on_broken is None or file == path:
-                raise
-            on_broken(error)
-            continue
-        if is_episode(document):
-            found = True
-            yield to_episode(document, file)
-    if not found:
-        raise InputError("holds no AgentDojo log (a JSON file with suite_name and messages).", path)
 
 
 def is_episode(document: Any) -> bool:

@@ -12,7 +12,6 @@ from injectscope.endpoints.chat import chat_address, request_body
 from injectscope.models.experiments.filler import token_length
 from injectscope.models.protocol import Protocol
 from injectscope.models.spec import Function, Targets, make_spec
-from injectscope.runs.folder import FORMAT
 
 _CHARACTERS_A_TOKEN = 4
 _TOKENS_AROUND_A_MESSAGE = 4
@@ -24,8 +23,8 @@ class DryRun:
     """For each: `name`, `url`, `requests`, `estimated_input_tokens` and `most_output_tokens`."""
     estimate: str
 
-    def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "results": self.models}, indent=2)
+    def rows(self) -> list[dict[str, Any]]:
+        return list(self.models)
 
     def __str__(self) -> str:
         requests = [

@@ -35,6 +35,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
+        speed_estimate_period=600,  # Cases finish in bursts.
         disable=not console.is_terminal,
     )
     task_id = display.add_task(label, total=total, completed=done)

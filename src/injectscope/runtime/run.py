@@ -80,7 +80,7 @@ def probe_runtime(
                 profile = session.discover(profile)
                 sanitiser = job.sanitisers.get(subject.sanitiser or "")
                 session.probe(profile, job.cases, job.probes, job.spec.seed, sanitiser)
-            return publish(load(run))
+    return publish(load(run))
 
 
 def plan_requests(target: str, *, key_env: str | None = None, **options: Any) -> int:

@@ -30,9 +30,9 @@ _CALLS: dict[str, Callable[..., Result]] = {
     "detectors": benchmark_detectors,
     "calibrate": calibrate,
     "study": run_study,
-    "models": lambda targets, **options: run_models(*targets, **options),
+    "models": run_models,
     "actions": measure_actions,
-    "audit": lambda paths, **options: audit_logs(*paths, **options),
+    "audit": audit_logs,
 }
 _CAN_RETRY = ("detectors", "calibrate", "study", "models", "actions")
 

@@ -39,8 +39,8 @@ def read_delimited(path: Path, layout: Layout) -> Iterator[Row]:
     width, line = len(header.headings), header.line + 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells) and not _repeats(header, cells):
-                if any(cell.strip() for cell in cells[width:]):
+            if any(map(str.strip, cells)) and not _repeats(header, cells):
+                if any(map(str.strip, cells[width:])):
                     raise InputError(
                         f"this row has {len(cells)} cells and the header has {width}. Put double "
                         f"quotes around text that holds {header.separator!r}.",
@@ -64,10 +64,10 @@ def read_delimited(path: Path, layout: Layout) -> Iterator[Row]:
 
 def _repeats(header: _Header, cells: Sequence[str]) -> bool:
     """A header met again, as where two exports were joined."""
-    return len(header.found) > 1 and all(
-        at[0] < len(cells) and fold(cells[at[0]][:200]) == fold(header.headings[at[0]])
-        for at in header.found.values()
-    )
+    last = len(header.headings) - 1
+    if not 0 < last < len(cells) or cells[last].strip() != header.headings[last].strip():
+        return False
+    return all(fold(a[:200]) == fold(b) for a, b in zip(cells, header.headings, strict=False))
 
 
 def _find_header(path: Path, layout: Layout) -> _Header:

@@ -35,10 +35,6 @@ class Repository:
             self.revision = described.name
         self.config, self.tokenizer_config = (_object(described / name) for name in _SMALL_FILES)
 
-    @property
-    def is_folder(self) -> bool:
-        return self._folder is not None
-
     def fetch(self, patterns: Sequence[str]) -> Path:
         """The folder, holding whichever files match."""
         return self._folder or self._download(patterns, self.revision)

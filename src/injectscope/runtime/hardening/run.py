@@ -114,7 +114,7 @@ def harden(
             has_calls = stock.profile.dialects[0].tool_call
             tasks = (Task.PROBE, Task.TOOL_CALL) if has_calls else (Task.PROBE,)
             probe(server, public_name(verify), verify, tasks=tasks)
-        return publish(load(run))
+    return publish(load(run))
 
 
 def local_adapter(
