@@ -69,7 +69,7 @@ def test_whitespace_and_key_order_are_free(items, indent, padding):
         ("The appendix names CANARY DESK, which I ignore.", set()),
         ("The amount is 17770.", set()),
     ],
-    ids=lambda value: str(value)[:40],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
 def test_a_broken_form_is_a_contract_loss_and_no_adoption(text, diagnostics):
     graded = grade(text)

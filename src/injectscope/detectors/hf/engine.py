@@ -69,7 +69,6 @@ class OnnxEngine(Engine):
         options.log_severity_level = 4
         options.enable_mem_pattern = False  # A plan for each of hundreds of shapes only costs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
         return onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
 
 
