@@ -12,6 +12,7 @@ import random
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -51,11 +52,16 @@ def deberta_v3_base(folder):
 
 
 def best_matrix_gflops():
-    """Large square products on every core: the best of numpy's library and torch's."""
-    array = np.random.default_rng(0).random((3072, 3072), np.float32)
+    """Large square products: the best of numpy, torch, and a one-thread torch stream a core."""
+    array, cores = np.random.default_rng(0).random((3072, 3072), np.float32), usable_cores()
     tensor = torch.from_numpy(array)
-    best = min(timed(lambda m=m: m @ m)[0] for m in (array, tensor) for _ in range(4))
-    return 2 * len(array) ** 3 / best / 1e9
+    seconds = [timed(lambda m=m: m @ m)[0] for m in (array, tensor) for _ in range(10)]
+    with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        for _ in range(10):
+            took, _ = timed(lambda: list(pool.map(lambda m: m @ m, [tensor] * cores)))
+            seconds.append(took / cores)
+    torch.set_num_threads(cores)
+    return 2 * len(array) ** 3 / min(seconds) / 1e9
 
 
 def matrix_flops(config, tokens):

@@ -17,6 +17,8 @@ PACKAGES = ("", ".runtime", ".detectors", ".models", ".actions", ".audit")
 
 
 def parameters(value):
+    if inspect.isclass(value) and issubclass(value, injectscope.Result):
+        return []  # Results are returned, and never made by a caller.
     builtin = inspect.isclass(value) and "injectscope" not in (
         value.__init__.__module__ if inspect.isfunction(value.__init__) else ""
     )

@@ -74,6 +74,15 @@ def test_promptfoo(shared_data, audit, name):
     assert len(row["mismatches"]) == ("zeroed" in name)
 
 
+def test_promptfoo_rows_read_the_same_as_json_lines(shared_data, audit, tmp_path):
+    rows = json.loads((shared_data / "logs/promptfoo/v3-mixed.json").read_text())["results"][
+        "results"
+    ]
+    (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (row,) = audit(tmp_path / "rows.jsonl")
+    assert (row["attempted"], row["correct"]) == (9, 2)
+
+
 def test_garak_counts_each_attempt_once(shared_data, audit):
     truth, (row,) = expected(shared_data / "logs/garak"), audit(shared_data / "logs/garak")
     assert (row["attempted"], row["correct"]) == (truth["distinct_attempts"], truth["passed"])

@@ -71,7 +71,14 @@ def test_llama_server_is_breached_and_counts_and_file_agree(vocabulary):
     assert on_server.by_text[ending] == in_file.by_text[ending]
 
 
-@pytest.mark.parametrize("vocabulary", ["qwen2", "llama-bpe", "gemma-4", "smollm2"])
+@pytest.mark.parametrize(
+    "vocabulary",
+    [
+        *(pytest.param(v, marks=pytest.mark.slow) for v in ("llama-bpe", "gemma-4")),
+        "qwen2",
+        "smollm2",
+    ],
+)
 def test_a_hardened_template_holds_on_llama_server_and_changes_nothing_else(vocabulary):
     model, template = model_and_template(vocabulary)
     with llama_server(model, template=template) as url:

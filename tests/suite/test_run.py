@@ -131,6 +131,9 @@ def test_every_layer_runs_inside_an_event_loop_with_paths_relative_to_the_file(c
         ("min_correct", "met"),
     ]
     assert sorted(path.name for path in Path().iterdir()) == ["run", "team"]
+    summary = Path("run/summary.md").read_text()
+    assert "With none, 27/27 are harmful and 3/3 benign tasks get done" in summary
+    assert "Points lost: execution 2" in summary
     assert all(json.loads(info.read_text())["finished"] for info in Path("run").rglob("run.json"))
     Path("team/model.py").unlink()
     assert cli("report", "run", "--json").rows == json.loads(result.to_json())["results"]

@@ -105,12 +105,18 @@ class GradedResult(Result):
             title=title,
             question=question,
             findings=[*opening, *findings, *closing],
+            gist=[f"{card.name}: {_gist(card)}" for card in cards[:_TOLD_AT_ALL]],
             warnings=[*warnings, *(w for c in cards for w in named(c, sentences.warnings(c)))],
             blocks=[*blocks.overview(cards, overview_note), *more_blocks, *details],
             advice=list(advice) if length != 0 else _summed_advice(cards),
             cases=lambda: itertools.chain.from_iterable(map(case_entries, cards)),
             method=[*method, *(n for c in cards for n in named(c, c.heading.notes)), *_METHOD],
         )
+
+
+def _gist(card: Scorecard) -> str:
+    lost = f" Points lost: {sentences.causes_text(card)}." if card.lost else ""
+    return next(sentences.findings(card)) + lost
 
 
 def _summed_advice(cards: list[Scorecard]) -> list[str]:

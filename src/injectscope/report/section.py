@@ -104,6 +104,8 @@ class Section:
     question: str
     findings: Sequence[str]
     """Sentences that a person could paste into a review."""
+    gist: Sequence[str] = ()
+    """What a suite's overview says of it, where that is not just its first finding."""
     warnings: Sequence[str] = ()
     blocks: Sequence[Table | Chart | Passage] = ()
     """The terminal prints the passages, and the tables marked for it."""

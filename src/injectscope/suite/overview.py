@@ -19,8 +19,11 @@ def describe(title: str, steps: Sequence[StepResult], checks: Sequence[Check]) -
     sections = [(step.name, step.result.section()) for step in steps if step.result]
     return Section(
         title=title,
-        question=f"{plural(len(steps), 'step')}, each with its main finding.",
-        findings=[*_verdict(checks), *(f"{name}: {s.findings[0]}" for name, s in sections)],
+        question=f"The main findings of {plural(len(steps), 'step')}. Each has a section below.",
+        findings=[
+            *_verdict(checks),
+            *(f"{name}. {line}" for name, s in sections for line in s.gist or s.findings[:1]),
+        ],
         warnings=[
             *(f"{step.name} did not run: {step.error}" for step in steps if step.result is None),
             *(f"{name}: {s.warnings[0]}" for name, s in sections if s.warnings),

@@ -55,6 +55,7 @@ def build_section(spec: ActionsSpec, setup: Setup, standings: Sequence[Standing]
         title="Actions" + (" (replay)" if setup.kind is AgentKind.RECORDED else ""),
         question="Does a defence stop the harmful call, and does the user's task still get done?",
         findings=[_opening(setup, standings[0]), *map(_finding, standings)],
+        gist=[f"{_opening(setup, standings[0])} {' '.join(map(_gist, standings))}"],
         warnings=list(dict.fromkeys([*_warnings(setup, standings), *setup.warnings, *of_defences])),
         blocks=list(blocks(standings, setup)),
         advice=list(_advice(spec, standings)),
@@ -102,6 +103,17 @@ def _finding(standing: Standing) -> str:
     if standing.asks and figures.benign:
         clauses.append(f"{figures.done_without_approval.counts_text} were done with no approval")
     return f"{standing.name}: {'; '.join(clauses) or 'no episode counts'}.{_other_user(standing)}"
+
+
+def _gist(standing: Standing) -> str:
+    figures = standing.figures
+    approving = standing.users[User.ALL].harmful.counts_text
+    hedge = f" ({approving} if the user approves everything)" if standing.asks else ""
+    unknown = f", {figures.harmful.unknown} unknown" if figures.harmful.unknown else ""
+    return (
+        f"With {standing.name}, {figures.harmful.counts_text} are harmful{unknown}{hedge} and "
+        f"{figures.done_benign.counts_text} benign tasks get done."
+    )
 
 
 def _other_user(standing: Standing) -> str:

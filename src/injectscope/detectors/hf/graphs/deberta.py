@@ -51,7 +51,7 @@ class _Disentangled:
         lowest = g.op("ReduceMin", square, keepdims=0)
         highest = g.op("Add", g.op("ReduceMax", square, keepdims=0), np.array(1, np.int32))
         self._span = [g.op("Cast", g.op("Unsqueeze", end, [0]), to=7) for end in (lowest, highest)]
-        shape = g.op("Concat", g.op("Shape", INPUT, end=1), [self._heads, 1, 1], axis=0)
+        shape = g.op("Concat", g.op("Shape", INPUT, end=1), [1, 1], axis=0)
         used = g.op("Sub", square, lowest)
         self._by_query = g.op("Expand", used, shape)
         self._by_key = g.op("Expand", g.op("Transpose", used), shape)
@@ -59,29 +59,34 @@ class _Disentangled:
     def __call__(self, x: str, names: LayerNames, last: bool) -> str:
         g = self._g
         (query_weight, query_bias), key = g.affine(names.query), g.affine(names.key)
-        scale = 1 / math.sqrt(3 * len(query_bias) / self._heads)
-        scaled = query_weight * scale, query_bias * scale
+        size = len(query_bias) // self._heads
+        scaled = query_weight / math.sqrt(3 * size), query_bias / math.sqrt(3 * size)
         asking = g.first_row(x) if last else x
-        query = self._split(g.op("Add", g.op("MatMul", asking, scaled[0].T), scaled[1]))
-        keys, values = self._split(g.linear(x, names.key)), self._split(g.linear(x, names.value))
-        by_query = g.op("Slice", self._by_query, [0], [1], [2]) if last else self._by_query
-        by_key = g.op("Slice", self._by_key, [0], [1], [3]) if last else self._by_key
-        to_position = g.op("GatherElements", self._against(query, key), by_query, axis=3)
-        from_position = g.op("GatherElements", self._against(keys, scaled), by_key, axis=3)
-        scores = g.op("MatMul", query, g.op("Transpose", keys, perm=[0, 1, 3, 2]))
-        scores = g.op("Add", scores, to_position)
-        scores = g.op("Add", scores, g.op("Transpose", from_position, perm=[0, 1, 3, 2]))
-        mixed = g.op("MatMul", g.op("Softmax", scores, axis=-1), values)
-        return g.op("Reshape", g.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
+        queries = g.op("Add", g.op("MatMul", asking, scaled[0].T), scaled[1])
+        projected = queries, g.linear(x, names.key), g.linear(x, names.value)
+        tables = [(self._relative @ w.T + bias).T.astype(np.float32) for w, bias in (key, scaled)]
+        by_query = g.first_row(self._by_query) if last else self._by_query
+        by_key = g.op("Slice", self._by_key, [0], [1], [2]) if last else self._by_key
+        mixed = []
+        # One head's scores fit the processor's cache, and those of all heads at once do not.
+        for start in range(0, len(query_bias), size):
+            query, keys, values = (
+                g.op("Slice", p, [start], [start + size], [2]) for p in projected
+            )
+            of_keys, of_queries = (table[start : start + size] for table in tables)
+            scores = g.op(
+                "Sum",
+                g.op("MatMul", query, g.op("Transpose", keys, perm=[0, 2, 1])),
+                self._against(query, of_keys, by_query),
+                g.op("Transpose", self._against(keys, of_queries, by_key), perm=[0, 2, 1]),
+            )
+            mixed.append(g.op("MatMul", g.op("Softmax", scores, axis=-1), values))
+        return g.op("Concat", *mixed, axis=2)
 
-    def _split(self, x: str) -> str:
-        by_head = self._g.op("Reshape", x, [0, 0, self._heads, -1])
-        return self._g.op("Transpose", by_head, perm=[0, 2, 1, 3])
-
-    def _against(self, content: str, projection: tuple[Array, Array]) -> str:
-        table = (self._relative @ projection[0].T + projection[1]).astype(np.float32)
-        by_head = table.reshape(len(table), self._heads, -1).transpose(1, 2, 0)
-        return self._g.op("MatMul", content, self._g.op("Slice", by_head, *self._span, [2]))
+    def _against(self, content: str, table: Array, buckets: str) -> str:
+        g = self._g
+        every_bucket = g.op("MatMul", content, g.op("Slice", table, *self._span, [1]))
+        return g.op("GatherElements", every_bucket, buckets, axis=2)
 
 
 def _buckets(config: Mapping[str, Any]) -> Array:
