@@ -1,6 +1,6 @@
 """The tuned scoring path against a plain transformers loop, in one run, with a cold cache.
 
-    python -m benchmarks.scoring [distilbert] [deberta]
+    python -m benchmarks.scoring [distilbert] [deberta] [agentdojo] [agentdojo-reference]
 
 The tuned side is the whole `benchmark_detectors` call, report included. The slow sides run a
 seeded sample and are scaled by window tokens. Loading a model is timed apart on every side.
@@ -133,7 +133,10 @@ def against_pipeline(loop, texts, tokens, tuned_seconds_a_token):
     print(f"  x{ratio:.2f} against the pipeline at its best batch size, {size}", flush=True)
 
 
-def main(names):
+def main(chosen):
+    names, corpora = (
+        [n for n in known if n in chosen] or known for known in (SAMPLED_TOKENS, TARGETS)
+    )
     with tempfile.TemporaryDirectory() as folder:
         os.environ["INJECTSCOPE_CACHE"] = f"{folder}/cache"
         os.chdir(folder)
@@ -144,9 +147,9 @@ def main(names):
             model = SST2 if name == "distilbert" else deberta_v3_base(Path(folder, name))
             loop = PlainLoop(model)
             loop.score("A first call is not timed.")
-            for corpus in TARGETS:
+            for corpus in corpora:
                 compare(name, model, loop, corpus, peak)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(SAMPLED_TOKENS))
+    main(sys.argv[1:])
