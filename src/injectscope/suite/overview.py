@@ -12,6 +12,7 @@ from injectscope.suite.limits import Check, Status
 if TYPE_CHECKING:
     from injectscope.suite.result import StepResult
 
+_WARNINGS_A_STEP = 2
 _TONES = {Status.MET: Tone.GOOD, Status.NOT_MET: Tone.BAD, Status.NOT_EVALUATED: Tone.WARN}
 
 
@@ -26,7 +27,7 @@ def describe(title: str, steps: Sequence[StepResult], checks: Sequence[Check]) -
         ],
         warnings=[
             *(f"{step.name} did not run: {step.error}" for step in steps if step.result is None),
-            *(f"{name}: {s.warnings[0]}" for name, s in sections if s.warnings),
+            *(f"{name}: {line}" for name, s in sections for line in s.warnings[:_WARNINGS_A_STEP]),
         ],
         blocks=[_limit_table(checks)],
     )
