@@ -34,6 +34,8 @@ def spread_over_ray(address: str | None) -> Iterator[Callable[[Scorer], Scorer]]
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == "local":
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Binds to loopback.
+        # At Ray's usual low priority, workers starve on a busy machine.
+        os.environ.setdefault("RAY_worker_niceness", "0")
     import ray
 
     ours = not ray.is_initialized()
