@@ -52,7 +52,7 @@ def test_a_worker_killed_mid_run_still_leaves_every_score_exactly_once(tmp_path,
     loopback = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     done = subprocess.run(
         [sys.executable, "-c", DRIVER],
-        env=os.environ | loopback,
+        env=os.environ | loopback | {"RAY_worker_niceness": "0"},
         capture_output=True,
         text=True,
         timeout=240,
