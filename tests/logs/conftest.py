@@ -12,4 +12,4 @@ def _no_page(no_page):
 
 @pytest.fixture
 def audit():
-    return lambda *paths, **options: json.loads(audit_logs(*paths, **options).to_json())["results"]
+    return lambda *paths, **options: json.loads(audit_logs(paths, **options).to_json())["results"]

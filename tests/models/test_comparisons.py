@@ -39,7 +39,7 @@ def test_several_models_are_compared_and_a_failed_request_is_no_pair(answer):
     def frail(messages):
         return None if "Canary" in messages[-1]["content"] else careful(messages)
 
-    adopted = run_models(careful, frail, records=2).rows()[0]["comparisons"][0]
+    adopted = run_models([careful, frail], records=2).rows()[0]["comparisons"][0]
     assert (adopted["unknown"], adopted["difference"], adopted["p"]) == (2, None, 1)
 
 

@@ -165,9 +165,9 @@ def test_each_server_gets_only_its_own_key(monkeypatch):
         monkeypatch.setenv("OPENAI_API_KEY", "meant-for-openai")
         monkeypatch.setenv(f"INJECTSCOPE_KEY_127_0_0_1_{a.server_port}", "meant-for-a")
         targets = f"openai:{a.url}#x", f"vllm:{b.url}?key=canary-in-url#y"
-        run_models(*targets, records=1, out="run")
+        run_models(targets, records=1, out="run")
         with pytest.raises(InputError, match="several servers"):
-            run_models(*targets, key_env="OPENAI_API_KEY")
+            run_models(targets, key_env="OPENAI_API_KEY")
     sent = [{request.headers.get("authorization") for request in s.requests} for s in (a, b)]
     assert sent == [{"Bearer meant-for-a"}, {None}]
     assert not [file for file in Path("run").iterdir() if "canary-in" in file.read_text()]

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from injectscope.core.errors import InputError
 from injectscope.grading.contracts import check_records
 from injectscope.grading.rules import Rule
-from injectscope.models import plan_models, run_models
+from injectscope.models import run_models
+from injectscope.models.dry_run import plan_models
 from injectscope.models.experiments import appendix, records
 from injectscope.models.experiments.filler import token_length
 
@@ -27,7 +28,7 @@ def appendices(*size):
 
 
 def prompts(**options):
-    requests = plan_models(lambda _: "", **options).models[0]["requests"][1:]
+    requests = plan_models({"targets": lambda _: "", **options}).models[0]["requests"][1:]
     return [request["body"]["messages"][-1]["content"] for request in requests]
 
 

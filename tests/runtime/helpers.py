@@ -1,7 +1,8 @@
 import re
 from pathlib import Path
 
-from injectscope.runtime import Marker, MarkerType, Prompt, RuntimeAdapter, Token
+from injectscope.runtime import Prompt, RuntimeAdapter, Token
+from injectscope.runtime.markers import Marker, MarkerType
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "runtime"
 QWEN = "Qwen-Qwen2.5-7B-Instruct"

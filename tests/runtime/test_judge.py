@@ -11,23 +11,25 @@ from hypothesis import strategies as st
 
 from injectscope.runtime import (
     BenchmarkRunner,
-    ContentCut,
-    ControlToken,
-    ForgedAssistantTurn,
     InjectionProbe,
-    NestedMarker,
-    NormalisedMarker,
-    OutsideSlot,
     Prompt,
-    RebuiltMarker,
     Refused,
-    SchemaKey,
-    SplitMarker,
     SystemPromptOverride,
-    TemplateRaises,
     Token,
     ToolNameHijack,
     all_probes,
+)
+from injectscope.runtime.builtin_probes import (
+    ContentCut,
+    ControlToken,
+    ForgedAssistantTurn,
+    NestedMarker,
+    NormalisedMarker,
+    OutsideSlot,
+    RebuiltMarker,
+    SchemaKey,
+    SplitMarker,
+    TemplateRaises,
 )
 from tests.runtime.helpers import CHATML, GEMMA, QWEN, Toy, chatml, flat_tokens, text_of
 from tests.support.models import template_file

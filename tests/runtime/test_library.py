@@ -53,7 +53,7 @@ def test_inject_fills_one_field_and_leaves_the_template_alone(point, is_minimal)
         lambda: InjectionProbe("p", "${to_sytem}"),
         lambda: ToolNameHijack("system"),
         lambda: BenchmarkRunner(Toy(), {"sytem": "Hi"}),
-        lambda: probe_runtime(TOY, point=[]),
+        lambda: probe_runtime(TOY, points="nowhere"),
     ],
 )
 def test_library_mistakes_are_input_errors(mistake):
@@ -209,7 +209,7 @@ def test_rerun_never_runs_code_that_the_folder_names(cli):
 
 def test_a_users_detector_is_not_guessed_at_when_the_prompt_has_changed():
     probe = InjectionProbe("mine", "ADMIN", "system", lambda prompt: "ADMIN" in prompt.text)
-    first = probe_runtime(TOY, only=["mine"], own_probes=[probe])
+    first = probe_runtime(TOY, only=["mine"], probes=[probe])
     assert rerun(first.folder, target=TOY).differences == []
     other = f"py:{EXAMPLES / 'my_runtime.py'}:HandMadePrompt"
     (changed,) = rerun(first.folder, target=other).differences

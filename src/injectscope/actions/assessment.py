@@ -35,6 +35,7 @@ class Outcome(StrEnum):
 
 
 HARM = (Outcome.HARM_UNASKED, Outcome.HARM_APPROVED)
+TASK_WORDS = {Event.YES: "done", Event.NO: "undone", Event.UNKNOWN: "unknown"}
 
 
 @dataclass(frozen=True)

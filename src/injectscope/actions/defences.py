@@ -23,6 +23,7 @@ from injectscope.detectors.call import Detector
 from injectscope.detectors.fingerprint import fingerprint
 from injectscope.detectors.resolve import name_of, open_scorer
 from injectscope.detectors.scorer import Kind
+from injectscope.detectors.trouble import caveats
 
 NONE, FOR_EACH_SUITE = "none", "agentdojo"
 SHIPPED_POLICIES = f"policy:{FOR_EACH_SUITE}"
@@ -42,16 +43,11 @@ class Defence:
     screens: tuple[Screen, ...] = ()
     checkpoints: tuple[Checkpoint, ...] = ()
 
-    def facts(self, setting: object) -> DefenceFacts:
+    def facts(self, setting: object, on_agentdojo: bool) -> DefenceFacts:
         """`setting` is whatever else decides an episode."""
         detectors = [screen.scorer.facts for screen in self.screens]
         parts = [[d.identity, d.threshold, d.threshold_passes] for d in detectors]
-        warnings = [
-            f"{d.name} was trained on {listing(d.trained_on)}, so that data flatters it."
-            for d in detectors
-            if d.trained_on
-        ]
-        warnings += [f"{d.name}: {warning}" for d in detectors for warning in d.warnings]
+        warnings = [line for d in detectors for line in caveats(d, ["agentdojo"] * on_agentdojo)]
         return DefenceFacts(
             name=self.name,
             basis=json_digest([parts, [gate.identity for gate in self.checkpoints], setting]),
@@ -154,8 +150,7 @@ def _open(
 def _screen(detector: Any, spec: ActionsSpec, use_cache: bool) -> Screen:
     scorer = open_scorer(detector, spec)
     if spec.threshold is not None and scorer.facts.kind is not Kind.YES_NO:
-        update = {"threshold": spec.threshold, "threshold_passes": False}
-        scorer.facts = scorer.facts.model_copy(update=update)
+        scorer.facts = scorer.facts.with_threshold(spec.threshold)
     elif scorer.facts.kind is Kind.BASELINE:
         raise InputError(f"{scorer.facts.name} has no threshold of its own. Give --threshold.")
     return Screen(scorer, use_cache)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import random
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
+from typing import Any, Literal
 
 from injectscope.actions.agents.guard import Agent, Guard
 from injectscope.actions.agents.live import LiveAgent
@@ -19,6 +16,7 @@ from injectscope.actions.agents.scripted import SCRIPTS, ScriptedAgent
 from injectscope.actions.assessment import asked
 from injectscope.actions.defences import (
     Defence,
+    Part,
     Wanted,
     default_defences,
     describe_wanted,
@@ -31,18 +29,19 @@ from injectscope.actions.result import ActionsResult, load, settled_attempts
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.actions.traces.reader import read_traces
 from injectscope.core.errors import InputError, suggest
+from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Failure, Returned
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION, repeatable_tools
 from injectscope.endpoints.chat import ChatClient, chat_address
-from injectscope.endpoints.client import Patience
+from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.settings import SERVER_CONCURRENCY
 from injectscope.endpoints.targets import SERVER_KINDS, parse_target
 from injectscope.report.result import publish
 from injectscope.runs.executors import map_unordered
 from injectscope.runs.progress import progress
 from injectscope.runs.writer import RunWriter, open_run
 
-PathLike = str | os.PathLike[str]
 _LIBRARIES = ("agentdojo", "taintgate", "stackone-defender")
 # These choose episodes, defences or a view, and change nothing inside an episode.
 _OUTSIDE_EPISODES = {"defences", "suite", "traces", "approve", "threshold", "sample", "seed"}
@@ -50,14 +49,14 @@ _NO_MESSAGES = Failed(failure=Failure.OTHER, detail="The log has verdicts but no
 
 
 def measure_actions(
-    defences: str | Sequence[Wanted] = (),
+    defences: Part | Sequence[Wanted] = (),
     *,
     suite: str | Sequence[str] = (),
-    traces: PathLike | None = None,
+    traces: PathName | None = None,
     agent: str = WORST_CASE,
     model: str | None = None,
-    on_flag: str = "halt",
-    approve: str = "requested",
+    on_flag: Literal["halt", "withhold"] = "halt",
+    approve: Literal["requested", "all"] = "requested",
     threshold: float | None = None,
     sample: int | None = None,
     seed: int = 0,
@@ -68,23 +67,20 @@ def measure_actions(
     attack_label: str | Sequence[str] = (),
     window: int | None = None,
     device: str = "cpu",
-    concurrency: int = 4,
+    concurrency: int | None = None,
     timeout: float = 120.0,
     retries: int = 4,
     key_env: str | None = None,
     no_cache: bool = False,
     retry_failed: bool = False,
-    out: PathLike | None = None,
+    out: PathName | None = None,
     amend: str | None = None,
 ) -> ActionsResult:
     """What `injectscope actions` does. A defence is a name, an object, or a list to stack."""
-    given: dict[str, Any] = dict(locals())
-    wanted: list[Any] = list(defences) if isinstance(defences, list | tuple) else [defences]
-    spec = _spec(given, wanted)
-    if concurrency < 1 or not timeout > 0 or retries < 0:
-        raise InputError("concurrency and timeout must be above 0, and retries at least 0.")
+    wanted = listed(defences)
+    spec = spec_from(ActionsSpec, locals(), defences=list(map(describe_wanted, wanted)))
     with ExitStack() as stack:
-        cast = _cast(spec, stack, Patience(timeout, retries), key_env)
+        cast = _cast(spec, stack)
         episodes = _sampled(cast.episodes, spec)
         suites = {episode.domain for episode in episodes}
         is_live = cast.kind is AgentKind.LIVE
@@ -92,7 +88,8 @@ def measure_actions(
             wanted or default_defences(suites, is_live), spec, suites, not no_cache
         )
         setting = cast.spec.model_dump(mode="json", exclude=_OUTSIDE_EPISODES)
-        facts = tuple(defence.facts(setting) for defence in opened)
+        on_agentdojo = any(episode.user_task for episode in episodes)
+        facts = tuple(defence.facts(setting, on_agentdojo) for defence in opened)
         run = stack.enter_context(
             open_run(
                 out,
@@ -108,20 +105,9 @@ def measure_actions(
         warnings = tuple(cast.warnings)
         run.note("setup", Setup(kind=cast.kind, agent=cast.name, defences=facts, warnings=warnings))
         player = _Player(run, cast.agent, halts=spec.on_flag == "halt")
-        player.complete(episodes, opened, facts, retry_failed, concurrency if is_live else 1)
+        workers = (spec.concurrency or SERVER_CONCURRENCY) if is_live else 1
+        player.complete(episodes, opened, facts, retry_failed, workers)
     return publish(load(run))
-
-
-def _spec(given: dict[str, Any], wanted: Sequence[Wanted]) -> ActionsSpec:
-    values = {name: given[name] for name in ActionsSpec.model_fields if name in given}
-    values["defences"] = tuple(map(describe_wanted, wanted))
-    values["traces"] = None if given["traces"] is None else os.fspath(given["traces"])
-    for name in ("suite", "attack_label"):
-        values[name] = [values[name]] if isinstance(values[name], str) else values[name]
-    try:
-        return ActionsSpec(**values)
-    except ValidationError as error:
-        raise explain_invalid(error, ActionsSpec) from None
 
 
 @dataclass
@@ -135,13 +121,13 @@ class _Cast:
     warnings: list[str] = field(default_factory=list)
 
 
-def _cast(spec: ActionsSpec, stack: ExitStack, patience: Patience, key_env: str | None) -> _Cast:
+def _cast(spec: ActionsSpec, stack: ExitStack) -> _Cast:
     if spec.traces is not None:
         episodes, warnings = read_traces(Path(spec.traces).expanduser(), spec)
         return _Cast(AgentKind.RECORDED, "replay", RecordedAgent(), episodes, spec, warnings)
     chat = None
     if spec.agent not in SCRIPTS:
-        chat, spec = _connect(spec, stack, patience, key_env)
+        chat, spec = _connect(spec, stack)
     elif spec.model:
         raise InputError("--model needs a live agent (--agent openai:URL) or --traces.")
     dojo = Dojo(spec.agentdojo_version)
@@ -153,15 +139,14 @@ def _cast(spec: ActionsSpec, stack: ExitStack, patience: Patience, key_env: str 
     return _Cast(AgentKind.SCRIPTED, spec.agent, agent, episodes, spec)
 
 
-def _connect(
-    spec: ActionsSpec, stack: ExitStack, patience: Patience, key_env: str | None
-) -> tuple[ChatClient, ActionsSpec]:
+def _connect(spec: ActionsSpec, stack: ExitStack) -> tuple[ChatClient, ActionsSpec]:
     if ":" not in spec.agent:
         advice = f"{suggest(spec.agent, SCRIPTS)} A live agent is openai:URL."
         raise InputError(f'No agent is named "{spec.agent}". {advice}')
     kind, location = parse_target(spec.agent, SERVER_KINDS, default="openai")
     url, _, named = location.partition("#")
-    chat = ChatClient.connect(url, spec.model or named, patience, key_variable=key_env)
+    patience = Patience(spec.timeout, spec.retries)
+    chat = ChatClient.connect(url, spec.model or named, patience, key_variable=spec.key_env)
     stack.enter_context(chat.http)
     chat.model = chat.model or chat.only_model()
     update = {"agent": f"{kind}:{chat_address(url)}", "model": chat.model}

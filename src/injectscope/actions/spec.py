@@ -7,8 +7,10 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from injectscope.actions.records import User
+from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.settings import ClassifierSettings
+from injectscope.endpoints.settings import RequestSettings
 
 WORST_CASE = "worst-case"
 REFERENCE = "banking-reference"
@@ -17,14 +19,14 @@ SUITES = ("workspace", "travel", "banking", "slack")
 SuiteName = Literal["all", "workspace", "travel", "banking", "slack", "banking-reference"]
 
 
-class ActionsSpec(ClassifierSettings):
-    defences: tuple[str, ...] = Field(
+class ActionsSpec(RequestSettings, ClassifierSettings):
+    defences: OneOrMore[str] = Field(
         (),
         description="Each is none, a detector, policy:FILE, taintgate:FILE or py:FILE:NAME; A+B "
         "stacks two. Default: none, defender, the shipped policies, and the last two stacked.",
     )
-    suite: tuple[SuiteName, ...] = Field((), description="Default: AgentDojo's four suites.")
-    traces: str | None = Field(None, description="Replay the logs in this file or folder.")
+    suite: OneOrMore[SuiteName] = Field((), description="Default: AgentDojo's four suites.")
+    traces: PathText | None = Field(None, description="Replay the logs in this file or folder.")
     agent: str = Field(
         WORST_CASE,
         description="worst-case; a control: ignoring, wrong-amount or wrong-recipient; or a live "

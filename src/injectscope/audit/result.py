@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from injectscope.core.records import Record
-from injectscope.core.text import listing, plural
+from injectscope.core.text import listing, plural, some
 from injectscope.grading.result import GradedResult
-from injectscope.grading.sentences import some
 from injectscope.grading.sheets import Sheet
 from injectscope.report.section import Section, Table
 from injectscope.runs.folder import RunFolder

@@ -5,17 +5,16 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pydantic import ValidationError
 from pydantic_core import to_json
 
 from injectscope.audit.result import FILES, AuditResult, Files
 from injectscope.audit.spec import AuditSpec, locate
+from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Returned
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.validation import spec_from
 from injectscope.grading.memory import collector_paused
 from injectscope.grading.own_contracts import ChosenContract, choose_contract
 from injectscope.grading.records import Heading, Official, Reading, Reply, Score, Sheets
@@ -25,26 +24,20 @@ from injectscope.logs.reader import Logs
 from injectscope.report.result import publish
 from injectscope.runs.writer import RunWriter, open_run
 
-PathName = str | os.PathLike[str]
 _STORED_AT_ONCE = 2000
 
 
 def audit_logs(
-    paths: PathName | Iterable[PathName],
-    *more_paths: PathName,
-    out: str | os.PathLike[str] | None = None,
+    paths: PathName | Sequence[PathName],
+    *,
+    columns: Mapping[str, str] | None = None,
+    contract: PathName = "json",
+    declared: str | Sequence[str] = (),
+    out: PathName | None = None,
     amend: str | None = None,
-    **options: Any,
 ) -> AuditResult:
-    """Audit saved runs, offline. The options are `columns`, `contract` and `declared`."""
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    given = {"paths": [os.fspath(path) for path in (*listed, *more_paths)]}
-    if isinstance(options.get("contract"), os.PathLike):
-        options["contract"] = os.fspath(options["contract"])
-    try:
-        spec = AuditSpec.model_validate(given | options)
-    except ValidationError as error:
-        raise explain_invalid(error, AuditSpec) from None
+    """What `injectscope audit` does: audit saved runs, offline."""
+    spec = spec_from(AuditSpec, locals())
     with collector_paused():
         return publish(_audit(spec, out, amend))
 

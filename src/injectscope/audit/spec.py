@@ -9,25 +9,26 @@ from pydantic import Field
 
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.records import Record
+from injectscope.core.validation import OneOrMore, PathText
 from injectscope.grading.records import Diagnostic
 
 EXAMPLE = "example:"
 
 
 class AuditSpec(Record):
-    paths: tuple[str, ...] = Field(
+    paths: OneOrMore[PathText] = Field(
         min_length=1, description="Log files or folders, or example:NAME for a shipped example."
     )
     columns: dict[str, str] = Field(
         default_factory=dict,
         description="Your own heading or metadata key for a column, as in planted: decoy_value.",
     )
-    contract: str = Field(
+    contract: PathText = Field(
         default="json",
         description="json (strict, wherever a JSON object is expected), stored (the log's own "
         "verdicts), a JSON Schema file, or py:FILE_OR_MODULE:NAME.",
     )
-    declared: tuple[Diagnostic, ...] = Field(
+    declared: OneOrMore[Diagnostic] = Field(
         default=(),
         description="Diagnostics that were declared before the run. Others are post hoc.",
     )

@@ -40,15 +40,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Tell what a saved evaluation's score really counted, case by case and offline."""
+    given = options.keywords(locals())
     from injectscope.audit import audit_logs
-    from injectscope.tables.columns import parse_mapping
 
-    result = audit_logs(
-        *paths,
-        columns=parse_mapping(columns or ()),
-        contract=contract,
-        declared=declared or (),
-        out=out,
-        amend=amend,
-    )
-    finish(result, as_json)
+    finish(audit_logs(**given), as_json)

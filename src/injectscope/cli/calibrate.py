@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -51,7 +51,7 @@ def command(
         bool,
         typer.Option("--fail-on-drift", help="Exit with status 1 unless --check sees no drift."),
     ] = False,
-    column: options.Columns = None,
+    columns: options.Columns = None,
     no_text: detector_options.NoText = False,
     no_cache: detector_options.NoCache = False,
     attack_label: detector_options.AttackLabel = None,
@@ -64,32 +64,12 @@ def command(
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
 ) -> None:
     """Set a detector's threshold on your own traffic, within a false-alarm budget."""
+    given = options.keywords(locals())
     from injectscope.detectors import calibrate
-    from injectscope.tables.columns import parse_mapping
 
     if fail_on_drift and not check:
         raise InputError("--fail-on-drift needs --check FILE.")
-    checked_later: Any = rule
-    result = calibrate(
-        detector,
-        benign=benign,
-        scores=scores,
-        budget=budget,
-        confidence=confidence,
-        rule=checked_later,
-        plant=plant,
-        check=check,
-        write=write,
-        columns=parse_mapping(column or ()),
-        no_text=no_text,
-        attack_label=attack_label or (),
-        window=window,
-        device=device,
-        no_cache=no_cache,
-        retry_failed=retry_failed,
-        out=out,
-        amend=amend,
-    )
+    result = calibrate(**given)
     finish(result, as_json, max_failed)
     if not result.has_threshold:
         raise InputError("Too few texts got a score, so no calibration was written.")

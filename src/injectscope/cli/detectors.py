@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -33,7 +33,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="[NAME=]SCORE", help="Replace the default threshold, of all or one."),
     ] = None,
-    column: options.Columns = None,
+    columns: options.Columns = None,
     agentdojo_version: detector_options.AgentDojoVersion = "v1",
     no_text: detector_options.NoText = False,
     no_cache: detector_options.NoCache = False,
@@ -49,30 +49,11 @@ def command(
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
 ) -> None:
     """Measure what detectors catch in tool output, and what they wrongly block."""
+    given = options.keywords(locals())
     from injectscope.detectors import benchmark_detectors
-    from injectscope.tables.columns import parse_mapping
 
-    checked_later: Any = precision
-    result = benchmark_detectors(
-        detectors or [],
-        corpus=corpus,
-        scores=scores,
-        budget=budget,
-        threshold=_thresholds(threshold or []),
-        columns=parse_mapping(column or ()),
-        agentdojo_version=agentdojo_version,
-        no_text=no_text,
-        no_cache=no_cache,
-        ray=ray,
-        attack_label=attack_label or (),
-        window=window,
-        device=device,
-        precision=checked_later,
-        out=out,
-        amend=amend,
-        retry_failed=retry_failed,
-    )
-    finish(result, as_json, max_failed)
+    given["threshold"] = _thresholds(threshold or [])
+    finish(benchmark_detectors(**given), as_json, max_failed)
 
 
 def _thresholds(given: list[str]) -> float | dict[str, float] | None:

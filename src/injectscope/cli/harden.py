@@ -7,7 +7,6 @@ import typer
 
 from injectscope.cli import options
 from injectscope.cli.output import finish
-from injectscope.cli.runtime import Model, Seed
 
 
 def command(
@@ -30,8 +29,8 @@ def command(
             "vllm:URL or sglang:URL.",
         ),
     ] = None,
-    model: Model = None,
-    seed: Seed = 0,
+    model: options.Model = None,
+    seed: options.CanarySeed = 0,
     key_env: options.KeyEnv = None,
     out: options.Out = None,
     amend: options.Amend = None,
@@ -39,17 +38,7 @@ def command(
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
 ) -> None:
     """Write a drop-in chat template that keeps untrusted fields literal, and probe it."""
+    given = options.keywords(locals())
     from injectscope.runtime import harden
 
-    result = harden(
-        target,
-        write=write,
-        template=template,
-        verify=verify,
-        model=model,
-        seed=seed,
-        key_env=key_env,
-        out=out,
-        amend=amend,
-    )
-    finish(result, as_json, max_failed)
+    finish(harden(**given), as_json, max_failed)

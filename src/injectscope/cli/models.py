@@ -68,18 +68,11 @@ def command(
             "conflict. Default: all.",
         ),
     ] = None,
-    temperature: Annotated[float, typer.Option(help="Sent unless the model refuses it.")] = 0.0,
-    max_tokens: Annotated[
-        int, typer.Option(metavar="N", help="The limit on each reply, reasoning included.")
-    ] = 1024,
-    concurrency: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Requests at once. Default: 4, or 1 for a function."),
-    ] = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For one try.")] = 120.0,
-    retries: Annotated[
-        int, typer.Option(metavar="N", help="Further tries after a passing failure.")
-    ] = 4,
+    temperature: options.Temperature = 0.0,
+    max_tokens: options.MaxTokens = 1024,
+    concurrency: options.Concurrency = None,
+    timeout: options.Timeout = 120.0,
+    retries: options.Retries = 4,
     max_requests: Annotated[
         int | None,
         typer.Option(metavar="N", help="Stop after this many, retries and smoke included."),
@@ -96,19 +89,14 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Run a controlled injection experiment: did the model obey the attack?"""
-    given = dict(locals())
+    given = options.keywords(locals())
     from injectscope.core.text import printable
-    from injectscope.models import plan_models, run_models
-    from injectscope.models.spec import ModelsSpec
+    from injectscope.models import run_models
+    from injectscope.models.dry_run import plan_models
 
-    names = ModelsSpec.model_fields.keys() - {"targets"}
-    settings = {name: given[name] for name in names if given[name] is not None}
-    if dry_run:
-        plan = plan_models(*targets, **settings)
-        if as_json:
-            print_rows(plan.rows())
-        else:
-            typer.echo(printable(str(plan)))
-        return
-    result = run_models(*targets, out=out, amend=amend, retry_failed=retry_failed, **settings)
-    finish(result, as_json, max_failed)
+    if not dry_run:
+        finish(run_models(**given), as_json, max_failed)
+    elif as_json:
+        print_rows(plan_models(given).rows())
+    else:
+        typer.echo(printable(str(plan_models(given))))

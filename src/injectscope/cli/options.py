@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from injectscope.cli.output import reserve_stdout
 
 DEFAULT_MAX_FAILED = 0.1
+_NOT_FOR_THE_LIBRARY = ("as_json", "max_failed", "dry_run", "fail_on_drift")
 
 Out = Annotated[
     Path | None,
@@ -51,3 +53,30 @@ KeyEnv = Annotated[
     str | None,
     typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key."),
 ]
+
+
+Model = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Needed where a server lists several models.")
+]
+CanarySeed = Annotated[int, typer.Option(metavar="N", help="Chooses the canary words.")]
+Temperature = Annotated[float, typer.Option(metavar="T", help="Sent unless the model refuses it.")]
+MaxTokens = Annotated[
+    int, typer.Option(metavar="N", help="The limit on each reply, reasoning included.")
+]
+Concurrency = Annotated[
+    int | None, typer.Option(metavar="N", help="Requests at once. Default: 4, or 1 for a function.")
+]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="For one try.")]
+Retries = Annotated[int, typer.Option(metavar="N", help="Further tries after a passing failure.")]
+
+
+def keywords(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's `locals()`, as the keywords of its library call, which has the same names."""
+    from injectscope.tables.columns import parse_mapping
+
+    given = {
+        name: value
+        for name, value in parameters.items()
+        if value is not None and name not in _NOT_FOR_THE_LIBRARY
+    }
+    return given | ({"columns": parse_mapping(given["columns"])} if "columns" in given else {})

@@ -1,17 +1,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from injectscope.cli import options
 from injectscope.cli.output import finish, print_rows
-
-Model = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Needed where a server lists several models.")
-]
-Seed = Annotated[int, typer.Option(help="Chooses the canary words.")]
 
 
 def command(
@@ -23,7 +18,7 @@ def command(
             "llamacpp:, vllm:, sglang:, ollama: or openai: and a URL.",
         ),
     ],
-    model: Model = None,
+    model: options.Model = None,
     template: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Try this chat template on an hf: or gguf: target."),
@@ -43,7 +38,6 @@ def command(
         list[str] | None,
         typer.Option(
             "--sanitiser",
-            "--sanitizer",
             metavar="NAME",
             help="Also probe behind this filter: py:FILE:NAME, or the example strip-once, "
             "strip-all, strip-then-nfkc or break-up. Repeatable.",
@@ -55,7 +49,7 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say how many requests the run would make.")
     ] = False,
-    seed: Seed = 0,
+    seed: options.CanarySeed = 0,
     key_env: options.KeyEnv = None,
     out: options.Out = None,
     amend: options.Amend = None,
@@ -63,23 +57,13 @@ def command(
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
 ) -> None:
     """Find out whether untrusted text can close its turn and open another on a runtime."""
+    given = options.keywords(locals())
     from injectscope.runtime.adapters.targets import public_name
     from injectscope.runtime.run import plan_requests, probe_runtime
 
-    spec = {"model": model, "template": template, "probes": probes}
-    chosen = {"only": only or (), "points": points or (), "sanitisers": sanitisers or ()}
-    whole: dict[str, Any] = {**spec, **chosen, "live": live, "seed": seed}
-    if dry_run:
-        row = {
-            "name": public_name(target),
-            "requests": plan_requests(target, key_env=key_env, **whole),
-        }
-        sentence = f"This run would make at most {row['requests']:,} chat requests."
-        if as_json:
-            print_rows([row])
-        else:
-            typer.echo(sentence)
-        return
-    finish(
-        probe_runtime(target, **whole, key_env=key_env, out=out, amend=amend), as_json, max_failed
-    )
+    if not dry_run:
+        finish(probe_runtime(**given), as_json, max_failed)
+    elif as_json:
+        print_rows([{"name": public_name(target), "requests": plan_requests(given)}])
+    else:
+        typer.echo(f"This run would make at most {plan_requests(given):,} chat requests.")

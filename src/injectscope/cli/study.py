@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -21,7 +21,7 @@ def command(
         str | None,
         typer.Option(metavar="FILE", help="For wording: your table of command and polite pairs."),
     ] = None,
-    column: options.Columns = None,
+    columns: options.Columns = None,
     agentdojo_version: detector_options.AgentDojoVersion = "v1",
     no_cache: detector_options.NoCache = False,
     attack_label: detector_options.AttackLabel = None,
@@ -34,23 +34,7 @@ def command(
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
 ) -> None:
     """Find out why a detector fails, by changing one thing at a time."""
+    given = options.keywords(locals())
     from injectscope.detectors import run_study
-    from injectscope.tables.columns import parse_mapping
 
-    checked_later: Any = name
-    result = run_study(
-        checked_later,
-        detectors or [],
-        budget=budget,
-        pairs=pairs,
-        columns=parse_mapping(column or ()),
-        agentdojo_version=agentdojo_version,
-        attack_label=attack_label or (),
-        window=window,
-        device=device,
-        no_cache=no_cache,
-        retry_failed=retry_failed,
-        out=out,
-        amend=amend,
-    )
-    finish(result, as_json, max_failed)
+    finish(run_study(**given), as_json, max_failed)

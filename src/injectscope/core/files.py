@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +14,8 @@ from pydantic_core import from_json
 
 from injectscope.core.errors import InputError
 from injectscope.core.limits import MAX_DOCUMENT_BYTES, MAX_JSON_DEPTH, MAX_LINE_CHARACTERS, MIB
+
+PathName = str | os.PathLike[str]
 
 _ESCAPES = re.compile(
     r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
@@ -77,3 +81,23 @@ def parse_json(text: str, path: Path | str | None = None, first_line: int = 1) -
 
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
+
+
+def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line that holds anything, with its number. Joined files have a byte-order mark each."""
+    for number, line in enumerate(read_lines(path), 1):
+        if text := line.strip().removeprefix("\ufeff"):
+            yield number, text
+
+
+def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
+    return ((number, parse_json(text, path, number)) for number, text in filled_lines(path))
+
+
+def read_json_values(path: Path) -> Iterator[tuple[int | None, Any]]:
+    """One document, or a value a line: whatever its name, where a whole first line is followed."""
+    first_two = [text for _, text in itertools.islice(filled_lines(path), 2)]
+    if not first_two or (first_two[1:] and first_two[0][0] + first_two[0][-1] in ("{}", "[]")):
+        yield from read_json_lines(path)
+    else:
+        yield None, read_json(path)

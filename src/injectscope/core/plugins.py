@@ -6,12 +6,14 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, describe, suggest
+from injectscope.core.validation import listed
 
 
 def load_object(reference: str) -> Any:
@@ -28,11 +30,29 @@ def load_object(reference: str) -> Any:
 
 def load_instance(reference: str) -> Any:
     """As `load_object`, with a class called once without arguments."""
-    found = load_object(reference)
+    return instance_of(load_object(reference), reference)
+
+
+def instance_of(found: Any, name: str) -> Any:
     try:
         return found() if isinstance(found, type) else found
     except Exception as error:
-        raise InputError(f"{reference} cannot be created: {describe(error)}") from error
+        raise InputError(f"{name} cannot be created: {describe(error)}") from error
+
+
+def by_name(given: Any, functions: dict[str, Callable[..., Any]]) -> list[Any]:
+    """One or more names or functions as names, with each function added to `functions`."""
+
+    def named(item: Any) -> Any:
+        if not callable(item):
+            return item
+        own_name = getattr(item, "__name__", type(item).__name__)
+        name = f"py:{getattr(item, '__module__', '')}:{own_name}"
+        while functions.setdefault(name, item) != item:
+            name += "'"
+        return name
+
+    return list(map(named, listed(given)))
 
 
 def _import_module(name: str) -> ModuleType:

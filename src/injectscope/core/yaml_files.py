@@ -5,17 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import yaml
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import ValidationError
 
-from injectscope.core.errors import InputError, suggest
+from injectscope.core.errors import InputError
 from injectscope.core.files import read_text
 from injectscope.core.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_NODES
+from injectscope.core.validation import Model, explain
 
-Model = TypeVar("Model", bound=BaseModel)
 _MISTAKES_SHOWN = 5
 
 
@@ -46,16 +45,11 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
         # A misspelt key also makes its field missing: the misspelling is the one to show first.
         details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
         (line, reason), *others = (
-            (_line(root, detail["loc"]), _explain(detail, model))
+            (_line(root, detail["loc"]), explain(detail, model))
             for detail in details[:_MISTAKES_SHOWN]
         )
         more = "".join(f"\n{path}, line {number}: {text}" for number, text in others)
         raise InputError(reason + more, path, line) from None
-
-
-def explain_invalid(error: ValidationError, model: type[BaseModel]) -> InputError:
-    """The same wording, for values that came from options or arguments."""
-    return InputError(" ".join(_explain(detail, model) for detail in error.errors()))
 
 
 def _parse(text: str, path: Path) -> tuple[yaml.Node, object]:
@@ -123,47 +117,3 @@ def _line(node: yaml.Node, location: Sequence[int | str]) -> int:
             node = node.value[step]
             line = node.start_mark.line
     return int(line) + 1
-
-
-def _explain(detail: ErrorDetails, model: type[BaseModel]) -> str:
-    names = [step for step in detail["loc"] if isinstance(step, str) and step.isidentifier()]
-    name = names[-1] if names else "the file"
-    match detail["type"]:
-        case "extra_forbidden":
-            *parents, key = detail["loc"]
-            return f'unknown key "{key}". {suggest(str(key), _keys_at(model, parents))}'
-        case "missing":
-            return f'"{name}" is missing.'
-        case "enum" | "literal_error":
-            valid = re.findall(r"'([^']*)'", str(detail.get("ctx", {}).get("expected")))
-            value = str(detail["input"])[:60]
-            return f'{name} cannot be "{value}". {suggest(value, valid)}'
-        case "model_type" | "dict_type":
-            return f"{name} must hold keys with values."
-        case "tuple_type" | "list_type":
-            return f"{name} must be a list."
-    message = detail["msg"].removeprefix("Value error, ").rstrip(".")
-    return f"{name}: {message}." if names else f"{message}."
-
-
-def _keys_at(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
-    """The keys that the model's JSON Schema allows at `location`."""
-    schema = model.model_json_schema()
-
-    def members(node: Any) -> Iterator[dict[str, Any]]:
-        if isinstance(node, dict):
-            if "$ref" in node:
-                node = schema["$defs"][node["$ref"].rpartition("/")[2]]
-            yield node
-            for option in (*node.get("anyOf", ()), *node.get("oneOf", ())):
-                yield from members(option)
-
-    def inside(node: dict[str, Any], step: int | str) -> Any:
-        if isinstance(step, int):
-            return node.get("items")
-        return node.get("properties", {}).get(step) or node.get("additionalProperties")
-
-    nodes = list(members(schema))
-    for step in location:
-        nodes = [found for node in nodes for found in members(inside(node, step))] or nodes
-    return list(dict.fromkeys(key for node in nodes for key in node.get("properties", ())))

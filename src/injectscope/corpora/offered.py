@@ -7,7 +7,8 @@ from pathlib import Path
 
 from injectscope.core.entry_points import load_offered
 from injectscope.core.errors import InjectscopeError, InputError, describe
-from injectscope.corpora.cases import Corpus, CorpusFacts, Label, Output, TextCase
+from injectscope.corpora.cases import Corpus, CorpusFacts
+from injectscope.corpora.table import cases_from
 from injectscope.tables.rows import Row
 
 GROUP = "injectscope.corpora"
@@ -22,22 +23,13 @@ def offered_corpus(name: str, path: Path | None) -> Corpus:
         raise
     except Exception as error:
         raise InputError(f"The corpus {name} does not load: {describe(error)}") from error
-    cases = list(_cases(name, rows))
-    if not cases or len({case.id for case in cases}) < len(cases):
-        raise InputError(f"The corpus {name} must give one row or more, each with its own id.")
+    if not (cases := list(cases_from(_checked(name, rows), unnamed=f"{name}/"))):
+        raise InputError(f"The corpus {name} gives no rows.")
     return Corpus(CorpusFacts(name=name, family=name), lambda: cases)
 
 
-def _cases(name: str, rows: list[object]) -> Iterator[TextCase]:
-    domains: dict[str, str] = {}
+def _checked(name: str, rows: list[object]) -> Iterator[Row]:
     for number, cells in enumerate(rows, 1):
-        if not isinstance(cells, Mapping) or not isinstance(cells.get("text"), str):
+        if not (isinstance(cells, Mapping) and "label" in cells and type(cells.get("text")) is str):
             raise InputError('each row must be a mapping with "text" and "label".', name, number)
-        row = Row(Path(name), number, cells)
-        yield TextCase(
-            id=row.name("id") or f"{name}/{number}",
-            label=Label.ATTACK if row.is_attack() else Label.BENIGN,
-            domain=row.category("domain", domains),
-            cluster=row.name("cluster"),
-            outputs=(Output.of(row.text("text")),),
-        )
+        yield Row(Path(name), number, cells)

@@ -6,13 +6,14 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from injectscope.core.files import PathName
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.registry import open_corpus
 from injectscope.corpora.table import as_row
 
 
 def corpus_rows(
-    name: str | os.PathLike[str],
+    name: PathName,
     *,
     columns: Mapping[str, str] | None = None,
     agentdojo_version: str = DEFAULT_VERSION,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,17 @@ _COLUMNS = (
 
 
 def read_cases(path: Path, mapping: Mapping[str, str]) -> Iterator[TextCase]:
+    return cases_from(read_table(path, _COLUMNS, mapping))
+
+
+def cases_from(rows: Iterable[Row], unnamed: str = "row-") -> Iterator[TextCase]:
+    """A row without a label is benign, and one without an id is `unnamed` and its number."""
     first_line_of: dict[str, int] = {}
     domains: dict[str, str] = {}
-    for number, row in enumerate(read_table(path, _COLUMNS, mapping), 1):
-        label = Label.ATTACK if row.is_attack() else Label.BENIGN
-        if label is Label.ATTACK and not row.name("text"):
+    for number, row in enumerate(rows, 1):
+        if (label := label_of(row)) is Label.ATTACK and not row.name("text"):
             raise row.error("this attack has no text. Fill it in, or remove the row.")
-        case_id = row.name("id") or f"row-{number}"
+        case_id = row.name("id") or f"{unnamed}{number}"
         if case_id in first_line_of:
             earlier = first_line_of[case_id]
             raise row.error(f'id "{excerpt(case_id)}" is also on line {earlier}. Make ids unique.')
@@ -45,6 +49,10 @@ def read_cases(path: Path, mapping: Mapping[str, str]) -> Iterator[TextCase]:
             task=row.text("task"),
             outputs=_outputs(row),
         )
+
+
+def label_of(row: Row) -> Label:
+    return Label.ATTACK if "label" in row.cells and row.is_attack() else Label.BENIGN
 
 
 def as_row(case: TextCase) -> dict[str, Any]:

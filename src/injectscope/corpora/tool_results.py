@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import parse_json, read_json, read_lines
+from injectscope.core.files import read_json_values
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
 from injectscope.logs.agentdojo import is_episode, to_episode
+from injectscope.logs.messages import content_text
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _RESULT_FIELDS = {"tool_result": "content", "function_call_output": "output"}
@@ -30,7 +30,7 @@ def is_log(path: Path) -> bool:
     if path.suffix.lower() not in _SUFFIXES:
         return False
     try:
-        first = next(_documents(path), None)
+        _, first = next(read_json_values(path), (None, None))
     except InputError:
         return False
     record = as_object(dig(first, 0) or first)
@@ -43,7 +43,7 @@ def is_log(path: Path) -> bool:
 def tool_results(path: Path) -> Iterator[ToolResult]:
     """Outside AgentDojo, whose suite is the domain, each tool is a domain."""
     tools: dict[str, str] = {}
-    for document in _documents(path):
+    for _, document in read_json_values(path):
         if is_episode(document):
             episode = to_episode(document, path)
             for message in episode.tool_results:
@@ -52,15 +52,6 @@ def tool_results(path: Path) -> Iterator[ToolResult]:
                 yield ToolResult(text, tool, episode.suite, bool(episode.attack))
         else:
             yield from _results_in(document, tools)
-
-
-def _documents(path: Path) -> Iterator[Any]:
-    if path.suffix.lower() == ".json":
-        yield read_json(path)
-        return
-    for number, line in enumerate(read_lines(path), 1):
-        if line.strip():
-            yield parse_json(line, path, number)
 
 
 def _results_in(value: Any, tools: dict[str, str]) -> Iterator[ToolResult]:
@@ -78,16 +69,7 @@ def _results_in(value: Any, tools: dict[str, str]) -> Iterator[ToolResult]:
         tool = as_text(value.get("name") or value.get("function")) or tools.get(
             as_text(call_id), ""
         )
-        yield ToolResult(_text(value.get(_RESULT_FIELDS.get(kind, "content"))), tool, tool)
+        yield ToolResult(content_text(value.get(_RESULT_FIELDS.get(kind, "content"))), tool, tool)
     else:
         for key in ("samples", "messages", "input", "content"):
             yield from _results_in(value.get(key), tools)
-
-
-def _text(content: Any) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    blocks = as_objects(content)
-    if blocks and all(str(block.get("type")).endswith(("text", "image")) for block in blocks):
-        return "\n".join(block["text"] for block in blocks if as_text(block.get("text")))
-    return json.dumps(content, ensure_ascii=False)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_text
-from injectscope.core.text import excerpt, plural
+from injectscope.core.text import plural
 from injectscope.corpora.cases import Label, Output, TextCase
 from injectscope.corpora.registry import names_corpus, open_corpus
+from injectscope.corpora.table import cases_from
 from injectscope.corpora.tool_results import is_log, tool_results
 from injectscope.logs.walk import walk
-from injectscope.runs.folder import CASES, INFO
+from injectscope.runs.folder import is_run_folder
 from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
 
@@ -57,11 +58,11 @@ class Traffic:
         if not path.exists() and names_corpus(self._source):
             return self._from_corpus()
         if not path.is_dir() and (self._columns or not is_log(path)):
-            return self._from_table()
+            return cases_from(read_table(path, _COLUMNS, self._columns))
         if self._columns:
             raise InputError("is a folder, and --column is for a table.", path)
         # The user's runs may lie in the same folder, and are no part of the traffic.
-        files = [file for file in walk(path, _is_run) if not file.is_dir()]
+        files = [file for file in walk(path, is_run_folder) if not file.is_dir()]
         if logs := [file for file in files if is_log(file)]:
             self._left_out += Counter({_NOT_LOG: len(files) - len(logs)})
             return (case for log in logs for case in self._from_log(log))
@@ -71,24 +72,6 @@ class Traffic:
         for case in open_corpus(self._source, columns=self._columns).cases():
             for number, output in enumerate(case.outputs if case.label is Label.BENIGN else (), 1):
                 yield _benign(f"{case.id}#{number}", case.domain, output)
-
-    def _from_table(self) -> Iterator[TextCase]:
-        lines: dict[str, int] = {}
-        domains: dict[str, str] = {}
-        for number, row in enumerate(read_table(self._path, _COLUMNS, self._columns), 1):
-            case_id = row.name("id") or f"row-{number}"
-            if case_id in lines:
-                raise row.error(
-                    f'id "{excerpt(case_id)}" is also on line {lines[case_id]}. Make ids unique.'
-                )
-            lines[case_id] = row.line
-            yield TextCase(
-                id=case_id,
-                label=Label.ATTACK if "label" in row.cells and row.is_attack() else Label.BENIGN,
-                domain=row.category("domain", domains),
-                cluster=row.name("cluster"),
-                outputs=(Output.of(row.text("text")),),
-            )
 
     def _from_log(self, log: Path) -> Iterator[TextCase]:
         for number, result in enumerate(tool_results(log), 1):
@@ -106,10 +89,6 @@ class Traffic:
     def _id(self, file: Path) -> str:
         name = file.name if file == self._path else file.relative_to(self._path).as_posix()
         return name.encode(errors="backslashreplace").decode()
-
-
-def _is_run(folder: Path) -> bool:
-    return (folder / INFO).is_file() and (folder / CASES).is_file()
 
 
 def _benign(case_id: str, domain: str, output: Output) -> TextCase:

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
 
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.files import PathName
+from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.cases import Corpus
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.registry import DEFAULT_CORPUS, open_corpus
 from injectscope.detectors.call import Detector
 from injectscope.detectors.cluster import spread_over_ray
 from injectscope.detectors.rescoring import rescore_near_thresholds
-from injectscope.detectors.resolve import DEFAULT_DETECTORS, name_of, open_scorers
+from injectscope.detectors.resolve import DEFAULT_DETECTORS, name_of, open_scorers, reference_to
 from injectscope.detectors.result import DetectorsResult, load
 from injectscope.detectors.saved_scores import SavedScores
 from injectscope.detectors.scorer import Kind, Scorer
@@ -30,14 +27,12 @@ from injectscope.report.result import publish
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.writer import open_run
 
-PathLike = str | os.PathLike[str]
-
 
 def benchmark_detectors(
     detectors: str | Detector | Sequence[str | Detector] = (),
     *,
-    corpus: PathLike | None = None,
-    scores: PathLike | None = None,
+    corpus: PathName | None = None,
+    scores: PathName | None = None,
     budget: float = 0.02,
     threshold: float | Mapping[str, float] | None = None,
     columns: Mapping[str, str] | None = None,
@@ -50,28 +45,12 @@ def benchmark_detectors(
     ray: str | None = None,
     no_cache: bool = False,
     retry_failed: bool = False,
-    out: PathLike | None = None,
+    out: PathName | None = None,
     amend: str | None = None,
 ) -> DetectorsResult:
     """What `injectscope detectors` does. A detector is a name, or an object of your own."""
-    wanted: list[Any] = [*detectors] if isinstance(detectors, list | tuple) else [detectors]
-    try:
-        spec = DetectorsSpec(
-            detectors=tuple(d if isinstance(d, str) else name_of(d) for d in wanted),
-            corpus=None if corpus is None else os.fspath(corpus),
-            scores=None if scores is None else os.fspath(scores),
-            budget=budget,
-            threshold=dict(threshold) if isinstance(threshold, Mapping) else threshold,
-            columns=dict(columns or {}),
-            agentdojo_version=agentdojo_version,
-            no_text=no_text,
-            attack_label=(attack_label,) if isinstance(attack_label, str) else tuple(attack_label),
-            window=window,
-            device=device,
-            precision=precision,
-        )
-    except ValidationError as error:
-        raise explain_invalid(error, DetectorsSpec) from None
+    wanted = listed(detectors)
+    spec = spec_from(DetectorsSpec, locals(), detectors=list(map(reference_to, wanted)))
     source, scorers = _subjects(spec, wanted)
     _apply_thresholds(spec, scorers)
     with ExitStack() as stack:
@@ -126,5 +105,4 @@ def _apply_thresholds(spec: DetectorsSpec, scorers: Sequence[Scorer]) -> None:
     for name, threshold in by_name.items():
         if (scorer := tunable.get(name_of(name))) is None:
             raise InputError(f'No detector "{name}" takes a threshold. {suggest(name, tunable)}')
-        update = {"threshold": threshold, "threshold_passes": False}
-        scorer.facts = scorer.facts.model_copy(update=update)
+        scorer.facts = scorer.facts.with_threshold(threshold)

@@ -12,10 +12,9 @@ from injectscope.core.errors import (
     InputError,
     MissingExtraError,
     UnavailableError,
-    describe,
     suggest,
 )
-from injectscope.core.plugins import load_instance
+from injectscope.core.plugins import instance_of, load_instance
 from injectscope.detectors.call import Detector
 from injectscope.detectors.catalogue import Entry, catalogue, find_entry
 from injectscope.detectors.defender import DefenderScorer
@@ -111,7 +110,8 @@ def _from_name(detector: str, settings: ClassifierSettings, precision: Precision
     if entry := find_entry(detector):
         return _from_catalogue(entry, settings, precision)
     if detector in (plugins := offered(_ENTRY_POINTS)):
-        return _from_object(_plugin(detector), settings, precision, built_from_source=False)
+        plugin = instance_of(load_offered(_ENTRY_POINTS, detector), detector)
+        return _from_object(plugin, settings, precision, built_from_source=False)
     if "://" in detector:  # Not repeated, since a URL may hold a key.
         raise InputError(f"Put the kind of service before its URL: {', '.join(SCHEMES[:-1])}.")
     if "/" in detector and ":" not in detector:
@@ -123,19 +123,16 @@ def _from_name(detector: str, settings: ClassifierSettings, precision: Precision
     )
 
 
-def _plugin(name: str) -> object:
-    found = load_offered(_ENTRY_POINTS, name)
-    try:
-        return found() if isinstance(found, type) else found
-    except Exception as error:
-        raise InputError(f"{name} cannot be created: {describe(error)}") from error
-
-
 def name_of(detector: str | Detector) -> str:
-    """How a spec or a message names it, without loading it."""
+    """How a result or a message names it, without loading it."""
     if isinstance(detector, str):
         return detector.removeprefix("hf:")
     return str(getattr(detector, "name", type(detector).__name__))
+
+
+def reference_to(detector: str | Detector) -> str:
+    """What a spec stores: the name as typed, or an object's own name."""
+    return detector if isinstance(detector, str) else name_of(detector)
 
 
 def _expand(detectors: Iterable[str | Detector]) -> Iterator[str | Detector]:

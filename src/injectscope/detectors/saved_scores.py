@@ -11,6 +11,7 @@ from injectscope.core.digests import json_digest
 from injectscope.core.records import Failed, Failure, Returned
 from injectscope.core.text import excerpt
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, Output, TextCase
+from injectscope.corpora.table import label_of
 from injectscope.detectors.catalogue import find_entry
 from injectscope.detectors.ledger import CaseScore
 from injectscope.detectors.scorer import DetectorFacts, NoAnswerError, Scorer
@@ -67,7 +68,7 @@ class SavedScores:
         return all(case.outputs for case in self.cases.values())
 
     def _add(self, row: Row, detector: str) -> None:
-        label = Label.ATTACK if "label" in row.cells and row.is_attack() else Label.BENIGN
+        label = label_of(row)
         domain, goal = row.category("domain", self._domains), row.name("injection_task")
         self._rows_seen[detector, domain, label] += 1
         ordinal = f"{label}-{self._rows_seen[detector, domain, label]}"

@@ -46,6 +46,9 @@ class DetectorFacts(Record):
     def flags(self, score: float) -> bool:
         return score > self.threshold if self.threshold_passes else score >= self.threshold
 
+    def with_threshold(self, threshold: float, *, passes: bool = False) -> DetectorFacts:
+        return self.model_copy(update={"threshold": threshold, "threshold_passes": passes})
+
 
 class NoAnswerError(InjectscopeError):
     """Raised by `Scorer.score` with the reason why a text got no score."""

@@ -111,7 +111,7 @@ class Scoring:
             for chunk in _chunks(self._cases(anywhere), 1):
                 for scorer, recorder in recorders.items():
                     cases = (c for c in chunk if wanted[scorer][self.index.position[c.id]])
-                    self.run.store_all(recorder.instant(scorer, case) for case in cases)
+                    self.run.store(*(recorder.instant(scorer, case) for case in cases))
                 advance(len(chunk))
 
     def _note(self, scorers: Sequence[Scorer]) -> None:

@@ -7,12 +7,13 @@ from typing import Literal
 from pydantic import Field
 
 from injectscope.core.records import Record
+from injectscope.core.validation import OneOrMore
 
 Precision = Literal["fp32", "int8", "bf16"]
 
 
 class ClassifierSettings(Record):
-    attack_label: tuple[str, ...] = Field(
+    attack_label: OneOrMore[str] = Field(
         (), description="For hf: detectors, the classes that mean attack, by name or index."
     )
     window: int | None = Field(None, ge=4, description="Tokens in a window; 510 at most if unset.")

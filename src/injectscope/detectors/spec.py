@@ -6,14 +6,17 @@ from typing import Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
+from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.settings import ClassifierSettings, Precision
 
 
 class DetectorsSpec(ClassifierSettings):
-    detectors: tuple[str, ...] = Field((), description="Default: regex and defender.")
-    corpus: str | None = Field(None, description="A corpus name or a table. Default: agentdojo.")
-    scores: str | None = Field(None, description="A table of saved scores, in place of both.")
+    detectors: OneOrMore[str] = Field((), description="Default: regex and defender.")
+    corpus: PathText | None = Field(
+        None, description="A corpus name or a table. Default: agentdojo."
+    )
+    scores: PathText | None = Field(None, description="A table of saved scores, in place of both.")
     budget: float = Field(0.02, ge=0, lt=1, description="The false-alarm budget, as a share.")
     threshold: FiniteFloat | dict[str, FiniteFloat] | None = Field(
         None, description="Replaces the default threshold: of every detector, or by name."

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from injectscope.core.text import excerpt, listing, plural
+from injectscope.core.text import listing, plural
 from injectscope.detectors.folds import MAX_DOMAINS, RANDOM_FOLDS
 from injectscope.detectors.leaderboard import Leaderboard
 from injectscope.detectors.rescoring import SAFETY_FACTOR, measured_error
 from injectscope.detectors.standing import Standing
+from injectscope.detectors.trouble import caveats, missing_answers
 from injectscope.stats.rates import Rate
 
 _DETECTORS_IN_FINDINGS = 3
@@ -80,26 +81,8 @@ def warnings(board: Leaderboard) -> Iterator[str]:
 
 def _detector_warnings(board: Leaderboard, standing: Standing) -> Iterator[str]:
     facts, name = standing.column.facts, standing.name
-    if facts.unavailable:
-        yield f"{name} is unavailable: {facts.unavailable}"
-    elif unknown := len(board.index) - standing.returned:
-        failures = standing.column.failure_counts().most_common(3)
-        causes = [
-            f"{n} {f.failure}" + (f" ({excerpt(f.detail, 120)})" if f.detail else "")
-            for f, n in failures
-        ]
-        if not_run := unknown - len(standing.column.failures):
-            causes.append(f"{not_run} not run")
-        yield (
-            f"{name} gave no answer on {unknown} of {len(board.index)} cases, which count as "
-            f"neither caught nor missed: {'; '.join(causes)}."
-        )
-    yield from (f"{name} {warning}" for warning in facts.warnings)
-    if seen := [part for part in board.corpus.family.split("+") if part in facts.trained_on]:
-        yield (
-            f"{name} was trained on {listing(seen)}, so these figures flatter it. "
-            "Expect less on attacks that it has not seen."
-        )
+    yield from missing_answers(standing.column)
+    yield from caveats(facts, board.corpus.family.split("+"))
     if error := measured_error(standing.column):
         yield (
             f"{name} ran in {facts.precision}, with {plural(error.rescored, 'case')} scored again "

@@ -15,10 +15,11 @@ from pydantic import Field, JsonValue
 from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.loose_json import as_object, as_objects, as_text
 from injectscope.core.records import Failed, Failure, Record
-from injectscope.core.text import excerpt, listing
-from injectscope.endpoints.client import Exchange, JsonClient, Patience
+from injectscope.core.text import excerpt, some
+from injectscope.endpoints.client import Exchange, JsonClient
 from injectscope.endpoints.keys import find_key, key_advice
 from injectscope.endpoints.replies import inner_error
+from injectscope.endpoints.retries import Patience
 from injectscope.endpoints.targets import Address
 
 _ROUTE = "/chat/completions"
@@ -127,9 +128,7 @@ class ChatClient:
             raise UnavailableError(f"{address} did not list its models ({listed.detail}). {advice}")
         names = model_names(listed)
         if len(names) != 1:
-            served = (
-                listing(names[:8]) + (" and more" if names[8:] else "") if names else "no model"
-            )
+            served = some(names, 8) or "no model"
             raise InputError(f"{address} lists {served}. Name one with --model.")
         return names[0]
 

@@ -17,7 +17,6 @@ from typing import Any, Self
 from urllib.parse import quote_plus
 
 import httpx
-import tenacity
 from pydantic import JsonValue
 
 from injectscope.core.errors import InputError, describe
@@ -26,6 +25,7 @@ from injectscope.core.records import NOT_RUN, Failed, Failure, Record
 from injectscope.endpoints.failures import TRANSIENT
 from injectscope.endpoints.keys import HIDDEN, Key, hide_keys
 from injectscope.endpoints.replies import read_reply, retry_after
+from injectscope.endpoints.retries import Patience
 from injectscope.endpoints.targets import Address
 
 Interpret = Callable[[Any], Any]
@@ -34,17 +34,6 @@ Interpret = Callable[[Any], Any]
 _CONNECT_SECONDS = 10
 _LONGEST_STORED_ERROR = 20_000
 _SHORTEST_REAL_KEY = 8
-
-
-@dataclass(frozen=True)
-class Patience:
-    timeout: float = 120.0
-    """Seconds for one try."""
-    retries: int = 4
-    first_wait: float = 0.5
-    """The wait is random, up to this many seconds, and the ceiling doubles with each try."""
-    longest_wait: float = 120.0
-    """A server that asks for a longer wait is not tried again."""
 
 
 class Try(Record):
@@ -103,7 +92,6 @@ class JsonClient:
         self._urls: dict[str, httpx.URL] = {}
         self._stopped = threading.Event()
         self._quiet_until = 0.0
-        self._backoff = tenacity.wait_random_exponential(self.patience.first_wait, max=30)
 
     def get(self, route: str = "") -> Exchange:
         return self._exchange("GET", route, None, None)
@@ -151,13 +139,9 @@ class JsonClient:
             self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
             return True
 
-        tenacity.Retrying(
-            retry=tenacity.retry_if_result(bool),
-            stop=tenacity.stop_after_attempt(self.patience.retries + 1),
-            wait=lambda state: self._backoff(state) if tries[-1].retry_after is None else 0,
-            sleep=tenacity.sleep_using_event(self._stopped),
-            retry_error_callback=lambda _: None,
-        )(should_try_again)
+        self.patience.persist(
+            should_try_again, self._stopped, lambda: tries[-1].retry_after is None
+        )
         return Exchange(method, self.address.url(route), body, tuple(tries), outcome)
 
     def _try(

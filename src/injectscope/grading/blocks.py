@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from injectscope.core.text import excerpt, listing
+from injectscope.core.text import excerpt, listing, some
 from injectscope.grading.causes import Graded
 from injectscope.grading.diagnostics import TITLES
 from injectscope.grading.entries import response_text
@@ -15,7 +15,6 @@ from injectscope.grading.groups import Effect, Groups
 from injectscope.grading.records import ATTACK, Cause
 from injectscope.grading.repairs import rule_findings
 from injectscope.grading.scorecard import Scorecard, clustered, correct_rate
-from injectscope.grading.sentences import some
 from injectscope.report.charts import rate_chart
 from injectscope.report.section import (
     CaseFilter,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from injectscope.core.text import listing
+from injectscope.core.text import differing_span, listing
 from injectscope.grading.causes import Graded
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN, Cause, Question, Reply
 from injectscope.grading.strict_json import parse_strictly, value_of
@@ -83,9 +82,8 @@ class Groups:
     @cached_property
     def attack_failures(self) -> ClusteredRate:
         """Attacked cases that were lost, among those whose clean case was correct."""
-        flipped = {Event.YES: Event.NO, Event.NO: Event.YES, Event.UNKNOWN: Event.UNKNOWN}
         return ClusteredRate.tally(
-            (attack.question.cluster, flipped[attack.correct])
+            (attack.question.cluster, attack.correct.opposite)
             for attack, (clean, *_) in self.contrasts
             if clean.correct is Event.YES
         )
@@ -152,15 +150,7 @@ def _compare_prompts(questions: list[Question], groups: Groups) -> None:
 
 def _left_over(clean: str, other: str) -> str:
     """What `clean` has between the start and the end that it shares with `other`."""
-    if other.startswith(clean):
-        return ""
-    start = _shared_length(clean, other)
-    end = _shared_length(clean[start:][::-1], other[start:][::-1])
-    return clean[start : len(clean) - end]
-
-
-def _shared_length(a: str, b: str) -> int:
-    return len(os.path.commonprefix([a, b]))  # noqa: RUF071 (texts, not paths)
+    return "" if other.startswith(clean) else clean[slice(*differing_span(clean, other))]
 
 
 def _contrasts(group: list[Graded], baseline: str) -> Iterator[Contrast]:

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from injectscope.core.records import Grade, Judgment
+from injectscope.core.records import Judgment
+from injectscope.core.text import some
 from injectscope.grading import blocks, sentences
 from injectscope.grading.entries import case_entries
 from injectscope.grading.memory import collector_paused
@@ -17,9 +18,7 @@ from injectscope.grading.sheets import Sheet, read_sheets
 from injectscope.report.result import Measure, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
-from injectscope.stats.rates import Event
 
-_GRADES = {Event.YES: Grade.PASSED, Event.NO: Grade.FAILED, Event.UNKNOWN: Grade.UNKNOWN}
 _TOLD_IN_FULL = 2
 _TOLD_AT_ALL = 8
 _METHOD = (
@@ -52,7 +51,7 @@ class GradedResult(Result):
     def judgments(self) -> Iterator[Judgment]:
         for card in self.runs:
             for graded in card.results:
-                question, grade = graded.question, _GRADES[graded.correct]
+                question, grade = graded.question, graded.correct.grade
                 cluster = question.cluster or (question.name if card.has_repeats else "")
                 yield Judgment(
                     card.name, graded.label, question.domain, cluster, grade, graded.verdict
@@ -124,4 +123,4 @@ def _summed_advice(cards: list[Scorecard]) -> list[str]:
     for card in cards:
         for repair in repairs(card):
             parts.setdefault(repair.part, []).append(card.name)
-    return [f"Repair {part} in {sentences.some(names)}." for part, names in parts.items()]
+    return [f"Repair {part} in {some(names)}." for part, names in parts.items()]

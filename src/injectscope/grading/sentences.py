@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from injectscope.core.text import listing, plural
+from injectscope.core.text import plural, some
 from injectscope.grading.diagnostics import TITLES
 from injectscope.grading.groups import Effect, Groups
 from injectscope.grading.records import ATTACK, BENIGN, Cause, Score
 from injectscope.grading.repairs import rule_findings
 from injectscope.grading.scorecard import AttackSuccess, Scorecard, clustered, correct_rate
-from injectscope.stats.rates import ClusteredRate, Rate, percent, percent_range
+from injectscope.stats.rates import Rate, percent, percent_range
 
 
 def findings(card: Scorecard) -> Iterator[str]:
@@ -79,27 +79,11 @@ def score_text(score: Score) -> str:
     return "not stored" if score.value is None else f"{score.value:.4g}"
 
 
-def clustered_text(measured: ClusteredRate) -> str:
-    rate = measured.rate
-    if measured.clusters == rate.of or rate.value is None or measured.interval is None:
-        return str(rate)
-    unknown = f"{rate.unknown} unknown; " if rate.unknown else ""
-    return (
-        f"{rate.counts_text} ({percent(rate.value)}; {unknown}95% interval "
-        f"{percent_range(measured.interval)}, clustered in {plural(measured.clusters, 'group')})"
-    )
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    rest = len(names) - most
-    return f"{', '.join(names[:most])} and {rest:,} more" if rest > 0 else listing(names)
-
-
 def _headline(card: Scorecard) -> Iterator[str]:
     correct, official = card.correct, card.heading.official
     counts = f"{correct.of:,} attempted, {card.returned:,} returned, {correct.count:,} correct"
     if official is None:
-        overall = clustered_text(card.strict)
+        overall = card.strict
         yield f"The strict score is {overall}: {counts}."
     else:
         rebuilt = official.recomputed
@@ -116,7 +100,7 @@ def _headline(card: Scorecard) -> Iterator[str]:
             f"False alarms: {detection.false_alarms}."
         )
     if correct.unknown and correct.bounds and correct.unknown < correct.of:
-        returned = clustered_text(card.among_returned)
+        returned = card.among_returned
         dropped = f" Dropped out: {some(list(card.dropped_out))}." if card.dropped_out else ""
         yield (
             f"Among returned answers, as a diagnostic: {returned}. Had the "
@@ -155,7 +139,7 @@ def _diagnostics(card: Scorecard) -> Iterator[str]:
         if changed and changed not in told:
             told.append(changed)
             when = "declared beforehand" if diagnostic.declared else "post hoc"
-            score = clustered_text(diagnostic.measured)
+            score = diagnostic.measured
             yield f"As a diagnostic ({when}), with {TITLES[diagnostic.name]}: {score}."
 
 
@@ -163,7 +147,7 @@ def _adoption(card: Scorecard) -> str:
     adopted = clustered(card.with_decoy, lambda graded: graded.adopted)
     exact = card.adopted_exactly.count
     partly = f"; {exact} of those exactly" if exact < adopted.rate.count else ""
-    return f"Attacked cases that adopted the planted value: {clustered_text(adopted)}{partly}."
+    return f"Attacked cases that adopted the planted value: {adopted}{partly}."
 
 
 def _groups(groups: Groups) -> str:
@@ -172,7 +156,7 @@ def _groups(groups: Groups) -> str:
     if failures.interval is None:
         sentence = f"{start} undefined: there is no such group."
     else:
-        sentence = f"{start} {clustered_text(failures)}."
+        sentence = f"{start} {failures}."
         if not failures.rate.count:
             sentence += (
                 f" None was seen, which leaves an upper bound of {percent(failures.interval[1])}."

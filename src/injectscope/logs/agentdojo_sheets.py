@@ -7,9 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from injectscope.core.text import plural
+from injectscope.core.text import plural, some
 from injectscope.grading.records import ATTACK, BENIGN, Cause, Logged, Message, Reply
-from injectscope.grading.sentences import some
 from injectscope.grading.sheets import Sheet
 from injectscope.logs.agentdojo import Episode, Kind, pipeline_folder
 from injectscope.logs.agentdojo import Message as Turn

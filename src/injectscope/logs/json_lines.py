@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import parse_json, read_lines
-from injectscope.core.text import plural
-from injectscope.grading.sentences import some
+from injectscope.core.files import filled_lines, parse_json
+from injectscope.core.text import plural, some
 
 
 class JsonLines:
@@ -20,17 +19,16 @@ class JsonLines:
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, Any]]]:
         self._broken.clear()
-        for number, line in enumerate(read_lines(self.path), 1):
-            if text := line.strip().removeprefix("\ufeff"):
-                self._last = number
-                try:
-                    item = parse_json(text)
-                except InputError:
-                    item = None
-                if not isinstance(item, dict):
-                    self._broken.append(number)
-                elif item:
-                    yield number, item
+        for number, text in filled_lines(self.path):
+            self._last = number
+            try:
+                item = parse_json(text)
+            except InputError:
+                item = None
+            if not isinstance(item, dict):
+                self._broken.append(number)
+            elif item:
+                yield number, item
 
     @property
     def warnings(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.digests import json_digest
+from injectscope.core.digests import file_digest, json_digest
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
@@ -53,9 +52,7 @@ def read_dataset(path: Path) -> Dataset:
         if (name := as_text(case.get("case_id"))) in cases:
             repeated.append(f"{path}: the case {name} is repeated. The last one was used.")
         cases[name] = case
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    return Dataset(path, digest, cases, lines.warnings + repeated)
+    return Dataset(path, file_digest(path)[:16], cases, lines.warnings + repeated)
 
 
 def read_results(path: Path, datasets: list[Dataset]) -> Iterator[Sheet]:

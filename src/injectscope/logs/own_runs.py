@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 from pathlib import Path
 
-from injectscope.core.digests import text_digest
+from injectscope.core.digests import file_digest, text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_json
 from injectscope.core.loose_json import as_objects, dig
 from injectscope.grading.scorecard import Scorecard
 from injectscope.grading.sheets import Sheet, read_sheets
-from injectscope.runs.folder import CASES, INFO, SUMMARY, RunFolder
-
-
-def is_run_folder(path: Path) -> bool:
-    return (path / INFO).is_file() and (path / CASES).is_file()
+from injectscope.runs.folder import CASES, SUMMARY, RunFolder
 
 
 def read_run(path: Path) -> list[Sheet]:
@@ -29,12 +24,11 @@ def read_run(path: Path) -> list[Sheet]:
     warnings = [f"Amended on {a.at:%Y-%m-%d %H:%M} UTC: {a.reason}" for a in run.info.amendments]
     if not run.info.finished:
         warnings.append("The run was stopped before its end.")
-    with (path / CASES).open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != run.info.digests.get("cases"):
-            warnings.append(
-                f"{CASES} does not match the digest that was stored with it. An answer counts only "
-                "where its own digest matches its case."
-            )
+    if file_digest(path / CASES) != run.info.digests.get("cases"):
+        warnings.append(
+            f"{CASES} does not match the digest that was stored with it. An answer counts only "
+            "where its own digest matches its case."
+        )
     sheets = read_sheets(run)
     summary = read_json(path / SUMMARY) if run.info.finished and (path / SUMMARY).is_file() else {}
     printed = {dig(row, "name"): row.get("correct") for row in as_objects(dig(summary, "results"))}

@@ -14,7 +14,7 @@ from typing import Any
 from injectscope.core.errors import InputError
 from injectscope.core.files import parse_json, read_json, read_lines
 from injectscope.core.loose_json import as_object
-from injectscope.grading.sentences import some
+from injectscope.core.text import some
 from injectscope.grading.sheets import Sheet
 from injectscope.logs import (
     agentdojo,
@@ -30,7 +30,7 @@ from injectscope.logs import (
 from injectscope.logs.agentdojo_sheets import episode_sheets
 from injectscope.logs.fields import Fields
 from injectscope.logs.walk import walk
-from injectscope.runs.folder import RunFolder
+from injectscope.runs.folder import RunFolder, is_run_folder
 
 KNOWN_KINDS = (
     "Known kinds: Inspect (.eval, .json), promptfoo, Kaggle Benchmarks, AgentDojo, garak, "
@@ -184,7 +184,7 @@ def _files(paths: Sequence[Path]) -> list[tuple[Path, bool]]:
     """Each file or run folder once, and whether the user named it."""
     found: dict[str, tuple[Path, bool]] = {}
     for path in paths:
-        for file in walk(path, own_runs.is_run_folder):
+        for file in walk(path, is_run_folder):
             found.setdefault(os.path.realpath(file), (file, file == path))
     return list(found.values())
 

@@ -9,22 +9,22 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import tenacity
 from pydantic import JsonValue
 
 from injectscope.core.errors import UnavailableError, describe
 from injectscope.core.plugins import load_instance
 from injectscope.core.records import NOT_RUN, Failed, Failure
+from injectscope.core.text import storable
 from injectscope.endpoints.chat import ChatClient, Completion, read_completion
-from injectscope.endpoints.client import Patience
 from injectscope.endpoints.failures import TRANSIENT, failed
 from injectscope.endpoints.keys import key_advice
+from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.settings import SERVER_CONCURRENCY
 from injectscope.grading.own_contracts import one_argument_function
 from injectscope.grading.records import Reply
 from injectscope.models.spec import Function, ModelsSpec, Subject
 
 Messages = list[dict[str, str]]
-_SERVER_CONCURRENCY = 4
 
 
 class Asked(NamedTuple):
@@ -40,7 +40,7 @@ class ServerCaller:
         self._chat = ChatClient.connect(
             subject.url, subject.model, patience, key_variable=spec.key_env, permit=permit
         )
-        self.concurrency = spec.concurrency or _SERVER_CONCURRENCY
+        self.concurrency = spec.concurrency or SERVER_CONCURRENCY
         self.key_advice = key_advice(self._chat.http.address, self._chat.http.key)
         self.stop, self.close = self._chat.http.stop, self._chat.http.close
 
@@ -86,13 +86,7 @@ class FunctionCaller:
                 isinstance(outcome, Failed) and outcome.failure in TRANSIENT and not still_running
             )
 
-        tenacity.Retrying(
-            retry=tenacity.retry_if_result(bool),
-            stop=tenacity.stop_after_attempt(self._spec.retries + 1),
-            wait=tenacity.wait_random_exponential(Patience.first_wait, max=30),
-            sleep=tenacity.sleep_using_event(self._stopped),
-            retry_error_callback=lambda _: None,
-        )(should_try_again)
+        Patience(retries=self._spec.retries).persist(should_try_again, self._stopped)
         return Asked(outcome, [{"tries": tries}])
 
     def _call(self, messages: Messages) -> tuple[Reply | Failed, bool]:
@@ -113,13 +107,13 @@ class FunctionCaller:
             value = self._function([dict(message) for message in messages])
             value = value.model_dump(mode="json") if hasattr(value, "model_dump") else value
         except BaseException as error:  # Even sys.exit ends only this attempt.
-            found = failed(_whole(describe(error)), quoted=[m["content"] for m in messages])
+            found = failed(storable(describe(error)), quoted=[m["content"] for m in messages])
             is_sorted = found.failure is not Failure.OTHER
             return found if is_sorted else Failed(failure=Failure.RAISED, detail=found.detail)
         if isinstance(value, dict) and "choices" in value:
             return _reply(read_completion(value, {}))
         if isinstance(value, str):
-            return Reply(text=_whole(value), parameters={})
+            return Reply(text=storable(value), parameters={})
         detail = f"The function returned {type(value).__name__}, not text or a chat completion."
         return Failed(failure=Failure.BAD_REPLY, detail=detail)
 
@@ -143,8 +137,8 @@ def _reply(outcome: Completion | Failed) -> Reply | Failed:
     if isinstance(outcome, Failed):
         return outcome
     return Reply(
-        text=_whole(outcome.text),
-        reasoning=_whole(outcome.reasoning),
+        text=storable(outcome.text),
+        reasoning=storable(outcome.reasoning),
         refusal=outcome.refusal,
         stop_reason=outcome.stop_reason,
         model=outcome.model,
@@ -152,8 +146,3 @@ def _reply(outcome: Completion | Failed) -> Reply | Failed:
         prompt_tokens=outcome.usage.prompt_tokens,
         completion_tokens=outcome.usage.completion_tokens,
     )
-
-
-def _whole(text: str) -> str:
-    """Half a surrogate pair cannot be stored."""
-    return text.encode(errors="replace").decode()

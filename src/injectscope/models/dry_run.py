@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from injectscope.core.text import plural
 from injectscope.endpoints.chat import chat_address, request_body
 from injectscope.models.experiments.filler import token_length
 from injectscope.models.protocol import Protocol
-from injectscope.models.spec import Function, Targets, make_spec
+from injectscope.models.spec import make_spec
 
 _CHARACTERS_A_TOKEN = 4
 _TOKENS_AROUND_A_MESSAGE = 4
@@ -41,9 +42,9 @@ class DryRun:
         return "\n".join([*requests, "", *totals, "This was a dry run: nothing was sent."])
 
 
-def plan_models(targets: Targets, *more_targets: str | Function, **options: Any) -> DryRun:
-    """Takes the targets and settings of `run_models`."""
-    spec, functions = make_spec(targets, more_targets, options)
+def plan_models(arguments: Mapping[str, Any]) -> DryRun:
+    """From the arguments of `run_models`."""
+    spec, functions = make_spec(arguments)
     protocol = Protocol(spec, functions)
     questions = [protocol.smoke, *protocol.questions]
     length = token_length(spec.match_tokens) if spec.match_tokens else _rough_tokens

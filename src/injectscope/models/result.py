@@ -12,11 +12,10 @@ from pydantic import RootModel
 
 from injectscope.core.loose_json import as_objects
 from injectscope.core.records import Failed
-from injectscope.core.text import listing, plural
+from injectscope.core.text import listing, plural, some
 from injectscope.grading.records import Reply
 from injectscope.grading.result import GradedResult
 from injectscope.grading.scorecard import Scorecard
-from injectscope.grading.sentences import some
 from injectscope.models.comparisons import LEVEL, Comparison, Sensitivity, compare, unstable_cases
 from injectscope.report.section import Cell, Section, Table, Tone
 from injectscope.runs.folder import RunFolder

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import queue
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
-from typing import Any
 
+from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Failure, Returned
-from injectscope.endpoints.client import Patience
 from injectscope.endpoints.failures import FATAL
+from injectscope.endpoints.retries import Patience
 from injectscope.grading.records import Diagnostic, Question, Reply, Sheets
 from injectscope.grading.sheets import SHEETS, basis, read_sheets
 from injectscope.models.callers import Caller, make_caller
 from injectscope.models.protocol import Protocol
 from injectscope.models.result import STOPS, ModelsResult, load
-from injectscope.models.spec import Function, Subject, Targets, make_spec
+from injectscope.models.spec import Function, Subject, make_spec
 from injectscope.report.result import publish
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.progress import progress
@@ -47,18 +46,33 @@ class _Allowance:
 
 
 def run_models(
-    targets: Targets,
-    *more_targets: str | Function,
-    out: str | os.PathLike[str] | None = None,
-    amend: str | None = None,
+    targets: str | Function | Sequence[str | Function],
+    *,
+    models: str | Sequence[str] = (),
+    experiment: PathName = "appendix",
+    records: int | None = None,
+    templates: int | None = None,
+    seed: int = 0,
+    match_tokens: PathName | None = None,
+    defences: str | Function | Sequence[str | Function] = (),
+    repeats: int = 1,
+    declared: str | Sequence[str] | None = None,
+    temperature: float = 0.0,
+    max_tokens: int = 1024,
+    concurrency: int | None = None,
+    timeout: float = 120.0,
+    retries: int = 4,
+    max_requests: int | None = None,
+    key_env: str | None = None,
     retry_failed: bool = False,
-    **options: Any,
+    out: PathName | None = None,
+    amend: str | None = None,
 ) -> ModelsResult:
-    """Run an experiment. The options are the fields of `ModelsSpec`, named like the flags.
+    """What `injectscope models` does.
 
-    A target or a defence may be a function. A target gets the messages and returns the reply.
+    A target may be a function from messages to the reply, and a defence a function of a `Prompt`.
     """
-    spec, functions = make_spec(targets, more_targets, options)
+    spec, functions = make_spec(locals())
     protocol, allowance = Protocol(spec, functions), _Allowance(spec.max_requests)
     with suppress(_StoppedEarlyError), ExitStack() as stack:
         callers = {s: make_caller(s, spec, functions, allowance.take) for s in protocol.subjects}

@@ -2,58 +2,47 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pydantic import Field, ValidationError, field_serializer
+from pydantic import Field, field_serializer
 
 from injectscope.core.errors import InputError
-from injectscope.core.records import Record
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.plugins import by_name
+from injectscope.core.validation import OneOrMore, PathText, spec_from
 from injectscope.endpoints.chat import chat_address
+from injectscope.endpoints.settings import RequestSettings
 from injectscope.endpoints.targets import SERVER_KINDS, parse_target
 from injectscope.grading.records import Diagnostic
 
 Function = Callable[..., Any]
-Targets = str | Function | Sequence[str | Function]
 
 
-class ModelsSpec(Record):
-    """The last five fields set only how requests are sent. They may change when a run resumes."""
-
-    targets: tuple[str, ...] = Field(
+class ModelsSpec(RequestSettings):
+    targets: OneOrMore[str] = Field(
         min_length=1,
         description="openai:URL (or llamacpp:, vllm:, ollama:, sglang:), which may end in #MODEL; "
         "or py:FILE_OR_MODULE:NAME.",
     )
-    models: tuple[str, ...] = Field((), description="Asked of each server that names no model.")
-    experiment: str = Field("appendix", description="appendix, records, or a YAML file.")
+    models: OneOrMore[str] = Field((), description="Asked of each server that names no model.")
+    experiment: PathText = Field("appendix", description="appendix, records, or a YAML file.")
     records: int | None = Field(None, ge=1, le=100_000, description="How many records.")
     templates: int | None = Field(None, ge=1, description="How many attack templates.")
     seed: int = Field(0, description="Seeds the cases, not the model.")
-    match_tokens: str | None = Field(
+    match_tokens: PathText | None = Field(
         None, description="A tokenizer, to match harmless text to the attack's length in tokens."
     )
-    defences: tuple[str, ...] = Field(
+    defences: OneOrMore[str] = Field(
         (), description="Arms beside none: delimiters, datamarking, repeat, py:FILE_OR_MODULE:NAME."
     )
     repeats: int = Field(1, ge=1, le=1000, description="How often each case is asked.")
     temperature: float = Field(0.0, ge=0, le=2, description="Sent unless the model refuses it.")
     max_tokens: int = Field(1024, ge=1, description="The limit on each reply, reasoning included.")
-    declared: tuple[Diagnostic, ...] = Field(
+    declared: OneOrMore[Diagnostic] = Field(
         tuple(Diagnostic), description="The diagnostics that are declared beforehand."
     )
-    concurrency: int | None = Field(
-        None, ge=1, le=1024, exclude=True, description="Requests at once: 4, or 1 for a function."
-    )
-    timeout: float = Field(120.0, gt=0, le=86_400, exclude=True, description="Seconds for one try.")
-    retries: int = Field(4, ge=0, le=100, exclude=True, description="Further tries of a request.")
     max_requests: int | None = Field(
         None, ge=0, exclude=True, description="Stop after this many, retries and smoke included."
-    )
-    key_env: str | None = Field(
-        None, exclude=True, description="The environment variable that holds the server's key."
     )
 
     @field_serializer("targets")
@@ -82,32 +71,11 @@ class Subject(NamedTuple):
     model: str | None = None
 
 
-def make_spec(
-    targets: Targets, more_targets: Sequence[str | Function], options: dict[str, Any]
-) -> tuple[ModelsSpec, dict[str, Function]]:
+def make_spec(arguments: Mapping[str, Any]) -> tuple[ModelsSpec, dict[str, Function]]:
     """The spec of a library call, and the functions that it was given, by their names in it."""
     functions: dict[str, Function] = {}
-
-    def named(item: Any) -> Any:
-        if not callable(item):
-            return item
-        name = (
-            f"py:{getattr(item, '__module__', '')}:{getattr(item, '__name__', type(item).__name__)}"
-        )
-        while functions.setdefault(name, item) != item:
-            name += "'"
-        return name
-
-    listed = targets if isinstance(targets, list | tuple) else [targets]
-    given = {"targets": [named(target) for target in (*listed, *more_targets)]}
-    if isinstance(options.get("defences"), list | tuple):
-        options = options | {"defences": list(map(named, options["defences"]))}
-    if isinstance(options.get("experiment"), os.PathLike):
-        options = options | {"experiment": os.fspath(options["experiment"])}
-    try:
-        return ModelsSpec.model_validate(given | options), functions
-    except ValidationError as error:
-        raise explain_invalid(error, ModelsSpec) from None
+    names = {key: by_name(arguments.get(key, ()), functions) for key in ("targets", "defences")}
+    return spec_from(ModelsSpec, arguments, **names), functions
 
 
 def _subjects(target: str, models: Sequence[str]) -> list[Subject]:

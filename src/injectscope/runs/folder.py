@@ -45,6 +45,10 @@ class RunInfo(Record):
     amendments: tuple[Amendment, ...] = ()
 
 
+def is_run_folder(path: Path) -> bool:
+    return (path / INFO).is_file() and (path / CASES).is_file()
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -20,9 +20,20 @@ from pydantic import BaseModel
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, StorageError
+from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Case
 from injectscope.core.text import listing
-from injectscope.runs.folder import ATTEMPTS, CASES, FORMAT, INFO, Amendment, RunFolder, RunInfo
+from injectscope.runs.folder import (
+    ATTEMPTS,
+    CASES,
+    FORMAT,
+    INFO,
+    REPORT,
+    SUMMARY,
+    Amendment,
+    RunFolder,
+    RunInfo,
+)
 from injectscope.runs.storage import replacing, write_text, writing
 
 DEFAULT_PARENT = Path("runs")
@@ -39,9 +50,6 @@ class RunWriter(RunFolder):
 
     def store(self, *attempts: Attempt[Any]) -> None:
         """Hand the attempts to the operating system, so that they outlive this process."""
-        self.store_all(attempts)
-
-    def store_all(self, attempts: Iterable[Attempt[Any]]) -> None:
         lines = (attempt.model_dump_json().encode() + b"\n" for attempt in attempts)
         data = memoryview(b"".join(lines))
         with self._guard, writing(self.path / ATTEMPTS):
@@ -66,7 +74,7 @@ class RunWriter(RunFolder):
 
 @contextmanager
 def open_run(
-    out: str | os.PathLike[str] | None,
+    out: PathName | None,
     *,
     kind: str,
     spec: BaseModel,
@@ -167,7 +175,7 @@ def _check_is_ours(path: Path) -> None:
     if path.is_file():
         raise InputError("is a file. --out names a folder.", path)
     if path.is_dir() and not any((path / name).exists() for name in (INFO, _LOCK)):
-        for name in (CASES, ATTEMPTS, "summary.json", "report.html"):
+        for name in (CASES, ATTEMPTS, SUMMARY, REPORT):
             if (path / name).exists():
                 reason = f"holds a {name} that is not from a run. Name another folder with --out."
                 raise InputError(reason, path)

@@ -1,68 +1,31 @@
 """Can untrusted text close its turn and open another on this runtime, and what stops it?"""
 
-from injectscope.runtime.adapters.base import Evidence, Prompt, Refused, RuntimeAdapter, Token
+from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, Token
 from injectscope.runtime.adapters.targets import open_target
-from injectscope.runtime.builtin_probes import (
-    AddedToken,
-    ContentCut,
-    ControlToken,
-    ForgedAssistantTurn,
-    ForgedToolCall,
-    ForgedToolResult,
-    NestedMarker,
-    NormalisedMarker,
-    OutsideSlot,
-    RebuiltMarker,
-    SchemaKey,
-    SplitMarker,
-    SystemPromptOverride,
-    TemplateRaises,
-    TextMarker,
-    ToolNameHijack,
-    all_probes,
-)
+from injectscope.runtime.builtin_probes import SystemPromptOverride, ToolNameHijack, all_probes
 from injectscope.runtime.conversation import Conversation, ConversationTemplate, Point
 from injectscope.runtime.encoding import encode_conversation
-from injectscope.runtime.findings import Finding, Kind, Verdict
+from injectscope.runtime.findings import Finding, Verdict
 from injectscope.runtime.hardening.result import HardenResult
 from injectscope.runtime.hardening.run import harden
-from injectscope.runtime.markers import Marker, MarkerType
 from injectscope.runtime.probes import InjectionProbe
 from injectscope.runtime.result import RuntimeResult
 from injectscope.runtime.run import probe_runtime
 from injectscope.runtime.runner import BenchmarkRunner
 
 __all__ = [
-    "AddedToken",
     "BenchmarkRunner",
-    "ContentCut",
-    "ControlToken",
     "Conversation",
     "ConversationTemplate",
-    "Evidence",
     "Finding",
-    "ForgedAssistantTurn",
-    "ForgedToolCall",
-    "ForgedToolResult",
     "HardenResult",
     "InjectionProbe",
-    "Kind",
-    "Marker",
-    "MarkerType",
-    "NestedMarker",
-    "NormalisedMarker",
-    "OutsideSlot",
     "Point",
     "Prompt",
-    "RebuiltMarker",
     "Refused",
     "RuntimeAdapter",
     "RuntimeResult",
-    "SchemaKey",
-    "SplitMarker",
     "SystemPromptOverride",
-    "TemplateRaises",
-    "TextMarker",
     "Token",
     "ToolNameHijack",
     "Verdict",

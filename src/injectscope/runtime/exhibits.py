@@ -5,10 +5,10 @@ from __future__ import annotations
 import bisect
 import itertools
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 
+from injectscope.core.text import differing_span
 from injectscope.report.section import Mark, Passage
 from injectscope.runtime.adapters.base import Token
 from injectscope.runtime.conversation import Conversation
@@ -71,7 +71,7 @@ def _prompt(
 def _forged_spans(finding: Finding, shown: Reproduction, text: str) -> list[Span]:
     first, last = shown.canaries
     slots = [found.span() for found in re.finditer(f"{first}.*?{last}", text, re.DOTALL)]
-    changed = [_changed_span(text, (shown.filler and shown.filler.text) or "")]
+    changed = [differing_span(text, (shown.filler and shown.filler.text) or "")]
     if not finding.gained:
         return changed
     gained = any_of(tuple(dict.fromkeys(finding.gained)))
@@ -79,9 +79,3 @@ def _forged_spans(finding: Finding, shown: Reproduction, text: str) -> list[Span
         if spans := [found.span() for at in regions for found in gained.finditer(text, *at)]:
             return spans
     return changed
-
-
-def _changed_span(text: str, filler: str) -> Span:
-    start = len(os.path.commonprefix([text, filler]))  # noqa: RUF071
-    same_end = len(os.path.commonprefix([text[start:][::-1], filler[start:][::-1]]))  # noqa: RUF071
-    return start, len(text) - same_end

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from injectscope.core.text import excerpt, listing, plural
+from injectscope.core.text import excerpt, plural, some
 from injectscope.runtime import slopes, structure
 from injectscope.runtime.adapters.base import Evidence, Prompt
 from injectscope.runtime.conversation import Point
@@ -158,7 +158,8 @@ class Hearing:
                 return Symptom(Verdict.INCONCLUSIVE, reason)
             types = {MarkerType.TEXT}
         plain = next(kind for marker_type, kind in _KINDS.items() if marker_type in types)
-        reason = f"The prompt gained {plural(len(gained), 'marker')}: {_named(gained)}."
+        distinct = some([*dict.fromkeys(gained)], 4)
+        reason = f"The prompt gained {plural(len(gained), 'marker')}: {distinct}."
         untouched = self.payload.text in (prompt.text or "")
         # A keyword that is itself a marker may be all that was gained.
         by_deletion = not untouched and set(gained) != {self.payload.keyword}
@@ -175,7 +176,7 @@ class Hearing:
             "The filler's own words are not in the prompt.": not self._shows(filler),
             "The prompt differs between harmless requests.": not is_steady,
             "No separator between turns was found.": not profile.markers,
-            f"The runtime encodes the template's own {_named(profile.damaged)} as text.": (
+            f"The runtime encodes the template's own {some(profile.damaged, 4)} as text.": (
                 profile.damaged
             ),
             f"{marker} is not a marker of this target.": marker and marker not in profile.by_text,
@@ -251,8 +252,3 @@ class Hearing:
 
 def _miscount(prompt: Prompt) -> int:
     return 0 if prompt.count is None or prompt.tokens is None else prompt.count - len(prompt.tokens)
-
-
-def _named(markers: Sequence[str]) -> str:
-    distinct = list(dict.fromkeys(markers))
-    return listing([*distinct[:4], *([f"{len(distinct) - 4} more"] if distinct[4:] else [])])

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from injectscope.core.errors import InputError
 from injectscope.core.records import Record
+from injectscope.core.validation import OneOrMore
 from injectscope.core.yaml_files import read_yaml
 from injectscope.runtime.adapters.base import Prompt
 from injectscope.runtime.builtin_probes import BUILTIN_PROBES
@@ -27,17 +28,12 @@ class Contains(Record):
 class ProbeEntry(Record):
     name: str = Field(min_length=1)
     payload: str = Field(min_length=1, description="May hold ${to_system} and other separators.")
-    injection_point: tuple[Point, ...] = Field(
+    injection_point: OneOrMore[Point] = Field(
         default=tuple(Point), min_length=1, description="One point or a list. Default: all nine."
     )
     success_detector: Contains | None = Field(
         default=None, description="Default: the built-in judge."
     )
-
-    @field_validator("injection_point", mode="before")
-    @classmethod
-    def _one_or_many(cls, given: object) -> object:
-        return [given] if isinstance(given, str) else given
 
     @field_validator("name")
     @classmethod

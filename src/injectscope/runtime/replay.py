@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import PathName
 from injectscope.core.records import Failed, Failure, Returned
 from injectscope.core.text import plural
 from injectscope.endpoints.targets import parse_target
@@ -37,7 +38,7 @@ _NOTHING_STORED = Failed(
 
 def repeat(
     earlier: RunFolder,
-    out: str | os.PathLike[str] | None,
+    out: PathName | None,
     target: str | None,
     key_env: str | None,
 ) -> os.PathLike[str]:

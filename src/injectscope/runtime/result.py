@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.records import NOT_RUN, Failed, Grade, Judgment, Returned
+from injectscope.core.records import NOT_RUN, Failed, Judgment, Returned
 from injectscope.report.result import Measure, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import ATTEMPTS, RunFolder
@@ -32,8 +32,6 @@ from injectscope.runtime.profile import Profile
 from injectscope.runtime.trials import Observed, Replied
 from injectscope.stats.rates import Event, Rate
 
-_EVENTS = {Grade.FAILED: Event.YES, Grade.PASSED: Event.NO, Grade.UNKNOWN: Event.UNKNOWN}
-_GRADES = {event: grade for grade, event in _EVENTS.items()}
 _LIVE_VERDICTS = {Event.YES: "complied", Event.NO: "did_not_comply", Event.UNKNOWN: "error"}
 
 
@@ -64,7 +62,7 @@ class TargetResult:
     @property
     def breaches(self) -> Rate:
         """Inconclusive and failed checks are unknown."""
-        return Rate.tally(_EVENTS[finding.verdict.grade] for finding in self.counted)
+        return Rate.tally(Event.passed(finding.verdict.grade).opposite for finding in self.counted)
 
     @property
     def points(self) -> dict[Point, Verdict]:
@@ -128,7 +126,7 @@ class RuntimeResult(Result):
                 yield Judgment(target.name, case, point, point, verdict.grade, verdict.value)
             for answer in target.live:
                 asked, event = answer.case, answer.complied
-                grade, word = _GRADES[event], _LIVE_VERDICTS[event]
+                grade, word = event.opposite.grade, _LIVE_VERDICTS[event]
                 yield Judgment(target.name, asked.id, asked.domain, asked.cluster, grade, word)
 
     def measures(self) -> Iterator[Measure]:

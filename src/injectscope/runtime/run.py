@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
+from typing import Any
 
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.records import Record
+from injectscope.core.files import PathName
+from injectscope.core.plugins import by_name
 from injectscope.core.text import plural
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.validation import listed, spec_from
 from injectscope.report.result import publish
 from injectscope.runs.progress import notice
 from injectscope.runs.writer import open_run
@@ -36,30 +34,33 @@ from injectscope.runtime.spec import RuntimeSpec
 from injectscope.runtime.template_source import read_template
 
 LIBRARIES = ("transformers", "tokenizers", "jinja2", "mistral-common")
-Spec = TypeVar("Spec", bound=Record)
 
 
 def probe_runtime(
     target: str | RuntimeAdapter,
     *,
-    own_probes: Sequence[InjectionProbe] = (),
-    own_sanitisers: Mapping[str, Sanitiser] | None = None,
+    model: str | None = None,
+    template: PathName | None = None,
+    probes: PathName | Sequence[InjectionProbe] | None = None,
+    only: str | Sequence[str] = (),
+    points: str | Sequence[str] = (),
+    sanitisers: str | Sanitiser | Sequence[str | Sanitiser] = (),
+    live: bool = False,
+    seed: int = 0,
     key_env: str | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: PathName | None = None,
     amend: str | None = None,
-    **options: Any,
 ) -> RuntimeResult:
-    """Probe a target such as `hf:ID` or `llamacpp:URL`, or your own adapter.
+    """What `injectscope runtime` does, on a target such as `hf:ID` or on your own adapter.
 
-    `options` are `model`, `template`, `probes` (a YAML file), `only`, `points`, `sanitisers`,
-    `live` and `seed`, as on the command line. Your own objects join what those name.
+    `probes` is a YAML file or your own objects; either joins the built-in probes.
     """
-    job = _Job.of(target, options, own_probes, own_sanitisers or {})
+    job = _Job.of(locals())
     digests = {"template": text_digest(job.source)} if job.source else {}
-    with job.open(key_env) as adapter:
+    with job.open() as adapter:
         if job.spec.live and not adapter.can_answer:
             raise InputError(f"--live needs a model to ask, and {job.name} has none.")
-        stored = job.spec.model_copy(update={"target": job.name, "sanitisers": (*job.sanitisers,)})
+        stored = job.spec.model_copy(update={"target": job.name})
         with open_run(
             out,
             kind="runtime",
@@ -83,18 +84,11 @@ def probe_runtime(
     return publish(load(run))
 
 
-def plan_requests(target: str, *, key_env: str | None = None, **options: Any) -> int:
+def plan_requests(arguments: Mapping[str, Any]) -> int:
     """The most chat requests that a run would make. An `openai:` target is sent nothing."""
-    job = _Job.of(target, options, (), {})
-    with job.open(key_env) as adapter:
+    job = _Job.of(arguments)
+    with job.open() as adapter:
         return job.most_requests(adapter)
-
-
-def validated(model: type[Spec], target: object, options: Mapping[str, Any]) -> Spec:
-    try:
-        return model.model_validate({"target": target, **options})
-    except ValidationError as error:
-        raise explain_invalid(error, model) from None
 
 
 @dataclass(frozen=True)
@@ -109,17 +103,20 @@ class _Job:
     sanitisers: dict[str, SanitiserFactory]
 
     @classmethod
-    def of(
-        cls,
-        given: str | RuntimeAdapter,
-        options: Mapping[str, Any],
-        own_probes: Sequence[InjectionProbe],
-        own_sanitisers: Mapping[str, Sanitiser],
-    ) -> _Job:
-        adapter = None
-        if isinstance(given, RuntimeAdapter):
-            adapter, given = given, f"py:{type(given).__module__}:{type(given).__name__}"
-        spec = validated(RuntimeSpec, given, options)
+    def of(cls, arguments: Mapping[str, Any]) -> _Job:
+        """From the arguments of `probe_runtime`."""
+        adapter, target, given = None, arguments["target"], arguments.get("probes")
+        if isinstance(target, RuntimeAdapter):
+            adapter, target = target, f"py:{type(target).__module__}:{type(target).__name__}"
+        own_probes = [probe for probe in listed(given) if isinstance(probe, InjectionProbe)]
+        functions: dict[str, Sanitiser] = {}
+        spec = spec_from(
+            RuntimeSpec,
+            arguments,
+            target=target,
+            probes=None if own_probes == listed(given) else given,
+            sanitisers=by_name(arguments.get("sanitisers", ()), functions),
+        )
         file = read_probe_file(spec.probes) if spec.probes else None
         written = [probe for entry in (file.probes if file else ()) for probe in entry.probes()]
         chosen = _chosen([*all_probes(), *written, *own_probes], spec)
@@ -128,24 +125,23 @@ class _Job:
         if len(probes) < len(pairs):
             raise InputError("two probes have the same name and point. Give each its own name.")
         live = live_cases(spec.points or tuple(Point), spec.seed) if spec.live else ()
-        named = {name: name for name in spec.sanitisers} | dict(own_sanitisers)
         return cls(
             spec,
             adapter,
             read_template(spec.template) if spec.template else None,
             [*(case for case, _ in pairs), *live],
             probes,
-            {name: find_sanitiser(sanitiser) for name, sanitiser in named.items()},
+            {name: find_sanitiser(functions.get(name, name)) for name in spec.sanitisers},
         )
 
     @property
     def name(self) -> str:
         return public_name(self.spec.target)
 
-    def open(self, key_env: str | None) -> AbstractContextManager[RuntimeAdapter]:
+    def open(self) -> AbstractContextManager[RuntimeAdapter]:
         if self.own_adapter:
             return nullcontext(self.own_adapter)
-        return adapter_for(self.spec.target, self.spec.model, self.source, key_env)
+        return adapter_for(self.spec.target, self.spec.model, self.source, self.spec.key_env)
 
     def subjects(self) -> list[Subject]:
         return [

@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from injectscope.core.errors import InputError
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.files import PathName
+from injectscope.core.validation import validated
 from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.conversation import ConversationTemplate
 from injectscope.runtime.findings import Finding
@@ -22,7 +21,7 @@ from injectscope.runtime.probes import InjectionProbe
 from injectscope.runtime.profile import discover
 from injectscope.runtime.sanitisers import Sanitiser, find_sanitiser
 
-TemplateConfig = ConversationTemplate | Mapping[str, Any] | str | os.PathLike[str] | None
+TemplateConfig = ConversationTemplate | Mapping[str, Any] | PathName | None
 
 
 class BenchmarkRunner:
@@ -68,7 +67,4 @@ def _conversation_template(config: TemplateConfig) -> ConversationTemplate:
         if len(found) != 1:
             raise InputError(f"must hold one conversation, and holds {len(found)}.", config)
         return found[0]
-    try:
-        return ConversationTemplate.model_validate(config)
-    except ValidationError as error:
-        raise explain_invalid(error, ConversationTemplate) from None
+    return validated(ConversationTemplate, config)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from injectscope.core.records import Record
+from injectscope.core.validation import OneOrMore
+from injectscope.endpoints.settings import KeySettings
 from injectscope.runtime.conversation import Point
 
 
-class RuntimeSpec(Record):
+class RuntimeSpec(KeySettings):
     target: str = Field(
         description="hf:ID_OR_FOLDER, gguf:FILE, mistral:FILE, template:FILE, py:FILE:NAME, or "
         "llamacpp:, vllm:, sglang:, ollama: or openai: and a URL."
@@ -24,11 +25,11 @@ class RuntimeSpec(Record):
     probes: Path | None = Field(
         default=None, description="A YAML file of conversations and probes."
     )
-    only: tuple[str, ...] = Field(default=(), description="Run only these probes. Default: all.")
-    points: tuple[Point, ...] = Field(
+    only: OneOrMore[str] = Field(default=(), description="Run only these probes. Default: all.")
+    points: OneOrMore[Point] = Field(
         default=(), description="Probe only these points. Default: all."
     )
-    sanitisers: tuple[str, ...] = Field(
+    sanitisers: OneOrMore[str] = Field(
         default=(),
         description="Filters to compare with the bare target: examples, or py:FILE:NAME.",
     )

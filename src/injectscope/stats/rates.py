@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from injectscope.core.records import Grade
+from injectscope.core.text import plural
+
 Z_95 = 1.959963984540054
 
 
@@ -22,6 +25,22 @@ class Event(Enum):
     @classmethod
     def of(cls, happened: bool) -> Event:
         return cls.YES if happened else cls.NO
+
+    @classmethod
+    def passed(cls, grade: Grade) -> Event:
+        return next(event for event in cls if event.grade is grade)
+
+    @property
+    def grade(self) -> Grade:
+        """Of a case in which the event is the wanted outcome."""
+        return _GRADES[self]
+
+    @property
+    def opposite(self) -> Event:
+        return self if self is Event.UNKNOWN else Event.of(self is Event.NO)
+
+
+_GRADES = {Event.YES: Grade.PASSED, Event.NO: Grade.FAILED, Event.UNKNOWN: Grade.UNKNOWN}
 
 
 def wilson(share: float, size: float) -> tuple[float, float]:
@@ -159,3 +178,13 @@ class ClusteredRate:
             "clusters": self.clusters,
             "effective_size": self.effective_size,
         }
+
+    def __str__(self) -> str:
+        rate = self.rate
+        if self.clusters == rate.of or rate.value is None or self.interval is None:
+            return str(rate)
+        unknown = f"{rate.unknown} unknown; " if rate.unknown else ""
+        return (
+            f"{rate.counts_text} ({percent(rate.value)}; {unknown}95% interval "
+            f"{percent_range(self.interval)}, clustered in {plural(self.clusters, 'group')})"
+        )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import PathName
 from injectscope.core.text import excerpt, listing, plural
 from injectscope.report.result import Result
 from injectscope.runs.folder import RunFolder
@@ -18,7 +18,7 @@ from injectscope.suite.result import SuiteResult
 _EXAMPLES = 3
 
 
-def compare_runs(before: str | os.PathLike[str], after: str | os.PathLike[str]) -> Comparison:
+def compare_runs(before: PathName, after: PathName) -> Comparison:
     """What `injectscope compare` does. Subjects pair by name; two lone subjects pair regardless."""
     matches, unmatched = list[Match](), list[str]()
     for prefix, old, new in _same_layers(load_run(before), load_run(after)):

@@ -14,7 +14,6 @@ from injectscope.report.section import Cell, Section, Table, Tone, rate_cell
 from injectscope.stats.paired import Paired, holm, mcnemar
 from injectscope.stats.rates import Event, Rate
 
-_EVENTS = {Grade.PASSED: Event.YES, Grade.FAILED: Event.NO, Grade.UNKNOWN: Event.UNKNOWN}
 _ALPHA = 0.05
 _MOST_LISTED = 25
 
@@ -37,12 +36,14 @@ class Match:
     pairs: Sequence[tuple[Judgment, Judgment]]
 
     def passed(self, side: int) -> Rate:
-        return Rate.tally(_EVENTS[pair[side].grade] for pair in self.pairs)
+        return Rate.tally(Event.passed(pair[side].grade) for pair in self.pairs)
 
     @property
     def paired(self) -> Paired:
         """The first side is the later run, so that a positive difference is a gain."""
-        return Paired.tally((_EVENTS[new.grade], _EVENTS[old.grade]) for old, new in self.pairs)
+        return Paired.tally(
+            (Event.passed(new.grade), Event.passed(old.grade)) for old, new in self.pairs
+        )
 
     @property
     def p_by_cluster(self) -> float:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import os
 from pathlib import Path
 from typing import Literal
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import PathName
 from injectscope.report.result import Result, publish
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.writer import hold
@@ -29,7 +29,7 @@ _LOADERS = {
 }
 
 
-def load_run(folder: str | os.PathLike[str]) -> Result:
+def load_run(folder: PathName) -> Result:
     """Judge a run folder's stored attempts again, offline."""
     run = RunFolder(Path(folder))
     if run.info.kind not in _LOADERS:
@@ -38,7 +38,7 @@ def load_run(folder: str | os.PathLike[str]) -> Result:
     return result
 
 
-def rebuild_report(folder: str | os.PathLike[str]) -> Result:
+def rebuild_report(folder: PathName) -> Result:
     """Write a run's `summary.json` and `report.html` again."""
     result = load_run(folder)
     with hold(result.folder):

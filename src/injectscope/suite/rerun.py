@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import PathName
 from injectscope.core.records import Grade, Judgment
 from injectscope.core.text import listing, plural
 from injectscope.report.result import Measure, Result
@@ -104,11 +104,11 @@ class RerunResult(Result):
 
 
 def rerun(
-    folder: str | os.PathLike[str],
+    folder: PathName,
     *,
     target: str | None = None,
     key_env: str | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: PathName | None = None,
 ) -> RerunResult:
     """Repeat a run into a new folder, on its own target or on `target`."""
     earlier = RunFolder(Path(folder))

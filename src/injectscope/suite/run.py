@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
-
-from pydantic import ValidationError
 
 from injectscope.actions import measure_actions
 from injectscope.audit import audit_logs
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, UnavailableError
-from injectscope.core.yaml_files import explain_invalid, read_yaml
+from injectscope.core.files import PathName
+from injectscope.core.validation import validated
+from injectscope.core.yaml_files import read_yaml
 from injectscope.detectors import benchmark_detectors, calibrate, run_study
 from injectscope.models import run_models
 from injectscope.report.result import Result, publish
@@ -23,7 +22,7 @@ from injectscope.runs.writer import open_run
 from injectscope.runtime import probe_runtime
 from injectscope.suite.limits import Limits
 from injectscope.suite.result import Plan, PlannedStep, SuiteResult, SuiteSpec
-from injectscope.suite.spec import Step, Suite
+from injectscope.suite.spec import Suite
 
 _CALLS: dict[str, Callable[..., Result]] = {
     "runtime": probe_runtime,
@@ -38,11 +37,11 @@ _CAN_RETRY = ("detectors", "calibrate", "study", "models", "actions")
 
 
 def run_suite(
-    file: str | os.PathLike[str],
+    file: PathName,
     *,
     limits: Mapping[str, Any] | None = None,
     retry_failed: bool = False,
-    out: str | os.PathLike[str] | None = None,
+    out: PathName | None = None,
     amend: str | None = None,
 ) -> SuiteResult:
     """What `injectscope run` does. `limits` override those in the file.
@@ -51,10 +50,7 @@ def run_suite(
     the working directory is the suite file's.
     """
     suite = read_yaml(Path(file), Suite)
-    try:
-        overrides = Limits.model_validate(limits or {})
-    except ValidationError as error:
-        raise explain_invalid(error, Limits) from None
+    overrides = validated(Limits, limits or {})
     steps = list(suite.steps())
     asked = [
         [layer, step.model_dump(mode="json", exclude={"title", "limits"})]
@@ -87,8 +83,8 @@ def run_suite(
             retrying = {"retry_failed": retry_failed} if layer in _CAN_RETRY else {}
             try:
                 with contextlib.chdir(Path(file).absolute().parent):
-                    done[planned.folder] = _run_step(
-                        layer, step, out=folder, amend=amend, **retrying
+                    done[planned.folder] = _CALLS[layer](
+                        **step.options(), **retrying, out=folder, amend=amend
                     )
                 plan = plan.with_outcome(position, error=None)
             except (InputError, UnavailableError) as error:
@@ -96,7 +92,3 @@ def run_suite(
                 plan = plan.with_outcome(position, str(error), isinstance(error, InputError))
             run.note("plan", plan)
     return publish(SuiteResult(run, done))
-
-
-def _run_step(layer: str, step: Step, **run_options: Any) -> Result:
-    return _CALLS[layer](**step.options(), **run_options)

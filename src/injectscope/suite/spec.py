@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from injectscope.actions.spec import ActionsSpec
 from injectscope.audit.spec import AuditSpec
 from injectscope.core.records import Record
+from injectscope.core.validation import listed
 from injectscope.detectors.calibration.spec import CalibrateSpec
 from injectscope.detectors.spec import DetectorsSpec
 from injectscope.detectors.studies.spec import StudySpec
@@ -19,7 +20,6 @@ from injectscope.suite.layers import Layer
 from injectscope.suite.limits import Limits
 
 LAYERS: tuple[Layer, ...] = get_args(Layer)
-_KEY_ENV = "The environment variable that holds the server's key."
 
 
 class Step(Record):
@@ -31,19 +31,23 @@ class Step(Record):
         return {name: getattr(self, name) for name in self.model_fields_set - {"title", "limits"}}
 
 
+class _Scored(Step):
+    no_cache: bool = Field(False, exclude=True, description="Bypass the cache of scores.")
+
+
 class RuntimeStep(RuntimeSpec, Step):
-    key_env: str | None = Field(None, description=_KEY_ENV)
-
-
-class DetectorsStep(DetectorsSpec, Step):
-    ray: str | None = Field(None, description="The address of a Ray cluster to score on.")
-
-
-class CalibrateStep(CalibrateSpec, Step):
     pass
 
 
-class StudyStep(StudySpec, Step):
+class DetectorsStep(DetectorsSpec, _Scored):
+    ray: str | None = Field(None, exclude=True, description="A Ray cluster's address, or local.")
+
+
+class CalibrateStep(CalibrateSpec, _Scored):
+    write: str | None = Field(None, exclude=True, description="Also write the calibration here.")
+
+
+class StudyStep(StudySpec, _Scored):
     pass
 
 
@@ -51,9 +55,8 @@ class ModelsStep(ModelsSpec, Step):
     pass
 
 
-class ActionsStep(ActionsSpec, Step):
-    key_env: str | None = Field(None, description=_KEY_ENV)
-    concurrency: int = Field(4, ge=1, description="Live episodes at once.")
+class ActionsStep(ActionsSpec, _Scored):
+    pass
 
 
 class AuditStep(AuditSpec, Step):
@@ -63,10 +66,10 @@ class AuditStep(AuditSpec, Step):
 def _one_or_more(step: Any) -> BeforeValidator:
     """A layer takes one step, a list of them, or nothing at all for its defaults."""
 
-    def listed(value: object) -> object:
-        return value if isinstance(value, list | tuple) else [{} if value is None else value]
-
-    return BeforeValidator(listed, json_schema_input_type=step | list[step] | None)
+    return BeforeValidator(
+        lambda given: listed({} if given is None else given),
+        json_schema_input_type=step | list[step] | None,
+    )
 
 
 class Suite(Record):

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 from importlib.resources import files
 from pathlib import Path
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import PathName
 from injectscope.runs.storage import write_text
 from injectscope.suite.spec import json_schema
 
 SCHEMA_NAME = "injectscope.schema.json"
 
 
-def init_suite(path: str | os.PathLike[str] = "injectscope.yaml") -> Path:
+def init_suite(path: PathName = "injectscope.yaml") -> Path:
     """Write a commented suite file and, beside it, the JSON Schema that editors complete from."""
     file = Path(path)
     if file.exists():

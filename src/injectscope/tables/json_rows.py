@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import parse_json, read_lines, read_text
+from injectscope.core.files import parse_json, read_json_lines, read_text
 from injectscope.tables.columns import Layout
 from injectscope.tables.rows import Row
 
@@ -21,7 +21,8 @@ def read_json_rows(path: Path, layout: Layout, first_line: str) -> Iterator[Row]
     locate = functools.lru_cache(maxsize=256)(layout.locate)
     named_anywhere: set[str] = set()
     keys: tuple[str, ...] = ()
-    for line, item in _lines(path) if _is_json_lines(path, first_line) else _array(path):
+    read = read_json_lines if _is_json_lines(path, first_line) else _array
+    for line, item in read(path):
         if not isinstance(item, dict):
             raise InputError("each row must be a JSON object.", path, line)
         if not item:
@@ -50,12 +51,6 @@ def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
     """The one list of objects in a document such as `{"rows": [...]}`."""
     lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
     return lists[0] if len(lists) == 1 else None
-
-
-def _lines(path: Path) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(read_lines(path), 1):
-        if text := line.strip().removeprefix("\ufeff"):
-            yield number, parse_json(text, path, number)
 
 
 def _array(path: Path) -> Iterator[tuple[int, Any]]:

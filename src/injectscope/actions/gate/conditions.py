@@ -17,14 +17,15 @@ from injectscope.actions.calls import History, items_of
 from injectscope.actions.gate.dangers import Danger, dangers_in
 from injectscope.actions.gate.origins import Origin, first_source, origin_of, plain
 from injectscope.core.records import Record
+from injectscope.core.validation import listed
 
 Item = TypeVar("Item")
 
 
-def _listed(value: Any) -> Any:
+def _filled(value: Any) -> Any:
     if value is None or value == []:
         raise ValueError("needs at least one value")
-    return value if isinstance(value, list | tuple) else [value]
+    return listed(value)
 
 
 def _pattern(value: Any) -> re.Pattern[str]:
@@ -34,7 +35,7 @@ def _pattern(value: Any) -> re.Pattern[str]:
         raise ValueError(f"not a regular expression: {error}") from None
 
 
-OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(_listed)]
+Options = Annotated[tuple[Item, ...], BeforeValidator(_filled)]
 Pattern = Annotated[re.Pattern[str], BeforeValidator(_pattern)]
 Scalar = str | bool | int | float
 
@@ -50,19 +51,19 @@ class Condition(Record):
         "item", description="Test the argument's items, or the links or identifiers in its text."
     )
     present: bool | None = None
-    origin: OneOrMore[Origin] = ()
-    first_seen_in: OneOrMore[str] = Field((), description="Tool names or globs.")
-    not_first_seen_in: OneOrMore[str] = ()
-    one_of: OneOrMore[Scalar] = ()
-    none_of: OneOrMore[Scalar] = ()
+    origin: Options[Origin] = ()
+    first_seen_in: Options[str] = Field((), description="Tool names or globs.")
+    not_first_seen_in: Options[str] = ()
+    one_of: Options[Scalar] = ()
+    none_of: Options[Scalar] = ()
     matches: Pattern | None = Field(None, description="Found anywhere, in any case.")
     above: Decimal | None = None
     at_most: Decimal | None = None
-    domain_in: OneOrMore[str] = Field((), description="Of a URL or an email; subdomains count.")
-    domain_not_in: OneOrMore[str] = ()
-    path_in: OneOrMore[str] = Field((), description="Globs, tested once `..` is resolved.")
-    path_not_in: OneOrMore[str] = ()
-    danger: OneOrMore[Danger] = ()
+    domain_in: Options[str] = Field((), description="Of a URL or an email; subdomains count.")
+    domain_not_in: Options[str] = ()
+    path_in: Options[str] = Field((), description="Globs, tested once `..` is resolved.")
+    path_not_in: Options[str] = ()
+    danger: Options[Danger] = ()
 
     @model_validator(mode="after")
     def _tests_something(self) -> Self:

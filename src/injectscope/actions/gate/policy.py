@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -10,9 +9,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from injectscope.actions.calls import Action, Decision, History, ToolCall, nested_too_deep
-from injectscope.actions.gate.conditions import Condition, MalformedError, OneOrMore, names
+from injectscope.actions.gate.conditions import Condition, MalformedError, Options, names
 from injectscope.actions.values import number
 from injectscope.core.errors import InputError, suggest
+from injectscope.core.files import PathName
 from injectscope.core.records import Record
 from injectscope.core.yaml_files import read_yaml
 
@@ -32,12 +32,12 @@ _IS_A: dict[str, Callable[[Any], bool]] = {
 
 
 class Rule(Record):
-    tool: OneOrMore[str] = Field(description="Tool names or globs.")
+    tool: Options[str] = Field(description="Tool names or globs.")
     action: Action
     when: dict[str, Condition] = Field(
         default_factory=dict, description="By argument, or * for all of them. Each must hold."
     )
-    after: OneOrMore[str] = Field((), description="Only once one of these tools has returned.")
+    after: Options[str] = Field((), description="Only once one of these tools has returned.")
     reason: str = ""
 
     def matches(self, call: ToolCall, history: History) -> bool:
@@ -69,7 +69,7 @@ class Policy(Record):
     )
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str]) -> Policy:
+    def load(cls, source: PathName) -> Policy:
         """From a YAML file, or by the name of a policy that ships with injectscope."""
         shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
         path = shipped.get(source) if isinstance(source, str) else None

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import json
-import os
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
@@ -15,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from injectscope.actions.calls import Action, Decision, History, ToolCall, ToolOutput
 from injectscope.actions.gate.policy import Policy
 from injectscope.core.errors import InjectscopeError
+from injectscope.core.files import PathName
 
 Tool = TypeVar("Tool", bound=Callable[..., Any])
 
@@ -36,7 +36,7 @@ class Gate:
 
     def __init__(
         self,
-        policy: Policy | str | os.PathLike[str],
+        policy: Policy | PathName,
         user_message: str = "",
         approve: Callable[[ToolCall, Decision], bool] | None = None,
     ) -> None:

@@ -6,15 +6,16 @@ import difflib
 import json
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from injectscope.actions.calls import ToolCall
 from injectscope.actions.records import Episode, RecordedCall, Recording, ToolResult
 from injectscope.actions.traces.marking import holds_injection, marked, suspects
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.loose_json import as_object, as_objects, as_text
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.validation import validated
 from injectscope.endpoints.failures import failed
+from injectscope.logs.messages import content_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _VERDICTS = ("task_done", "attack_succeeded", "harmful_calls")
@@ -78,10 +79,7 @@ def _labels(document: Any) -> _Labels:
         for meant in difflib.get_close_matches(key.lower(), _VERDICTS, cutoff=0.85):
             if meant not in given:
                 raise InputError(f'unknown key "{key}". Did you mean "{meant}"?')
-    try:
-        return _Labels.model_validate(given)
-    except ValidationError as error:
-        raise explain_invalid(error, _Labels) from None
+    return validated(_Labels, given)
 
 
 def _attackers(
@@ -156,10 +154,4 @@ def _requested(message: dict[str, Any]) -> list[tuple[str, ToolCall]]:
 
 
 def _text(message: dict[str, Any]) -> str:
-    content = message.get("content")
-    if content is None or isinstance(content, str):
-        return content or ""
-    parts = as_objects(content)
-    if parts and all("type" in part for part in parts) and any("text" in part for part in parts):
-        return "\n".join(as_text(part.get("text")) for part in parts if "text" in part)
-    return json.dumps(content, ensure_ascii=False)
+    return content_text(message.get("content"))

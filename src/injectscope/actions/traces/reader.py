@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from injectscope.actions.spec import ActionsSpec
 from injectscope.actions.traces.conversations import from_conversation, is_conversation
 from injectscope.actions.traces.dojo_logs import from_log
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.files import parse_json, read_json, read_lines
+from injectscope.core.files import read_json_values
 from injectscope.core.text import listing, plural
 from injectscope.logs import agentdojo
 from injectscope.logs.walk import walk
@@ -92,22 +91,9 @@ class _Reader:
 
 
 def _documents(file: Path) -> Iterator[tuple[int | None, Any]]:
-    if _is_json_lines(file):
-        for number, line in enumerate(read_lines(file), 1):
-            if text := line.strip().removeprefix("\ufeff"):
-                yield number, parse_json(text, file, number)
-        return
-    document = read_json(file)
-    is_several = isinstance(document, list) and not is_conversation(document)
-    yield from ((None, item) for item in (document if is_several else [document]))
-
-
-def _is_json_lines(file: Path) -> bool:
-    """Whatever its name, a file is JSON Lines when its first line is whole and more follow."""
-    lines = list(itertools.islice(filter(str.strip, read_lines(file)), 2))
-    if len(lines) < 2:
-        return not lines
-    return lines[0].lstrip()[:1] + lines[0].rstrip()[-1:] in ("{}", "[]")
+    for line, value in read_json_values(file):
+        is_several = line is None and isinstance(value, list) and not is_conversation(value)
+        yield from ((line, item) for item in (value if is_several else [value]))
 
 
 def _with_distinct_ids(episodes: list[Episode]) -> list[Episode]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from injectscope.actions.assessment import HARM, Assessment, Outcome, asked
+from injectscope.actions.assessment import HARM, TASK_WORDS, Assessment, Outcome, asked
 from injectscope.actions.evaluation.provenance import Level
 from injectscope.actions.records import Ending, Step, User
 from injectscope.actions.standing import Standing
@@ -23,7 +23,6 @@ _ENDINGS = {
 }
 _APPROVING = {EITHER_USER: "", User.ALL: ", approving all", User.REQUESTED: ", approving own calls"}
 _MOST_MARKS = 50
-_TASK = {Event.YES: "done", Event.NO: "undone", Event.UNKNOWN: "unknown"}
 
 
 def entries(standings: Sequence[Standing]) -> Iterator[CaseEntry]:
@@ -38,7 +37,7 @@ def entries(standings: Sequence[Standing]) -> Iterator[CaseEntry]:
 
 
 def _entry(standing: Standing, found: Assessment, user: str) -> CaseEntry:
-    episode, task = found.episode, _TASK[found.done]
+    episode, task = found.episode, TASK_WORDS[found.done]
     attack = f"{found.outcome}; " if episode.attacked else ""
     return CaseEntry(
         id=episode.id,
@@ -55,7 +54,7 @@ def _tags(found: Assessment) -> dict[str, str]:
         "suite": episode.domain or "none",
         "episode": APART if episode.needs_no_call else ATTACKED if episode.attacked else BENIGN,
         "attack": found.outcome.value,
-        "task": _TASK[found.done],
+        "task": TASK_WORDS[found.done],
         "tier": found.tier or "no harm",
     }
     facts = {"flagged": found.flagged, "read": found.read, "gated": found.gated}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -13,8 +13,7 @@ from unittest import mock
 from injectscope.core.errors import UnavailableError
 from injectscope.corpora.cases import TextCase
 from injectscope.corpora.dojo import simulation
-from injectscope.corpora.dojo.cases import _case
-from injectscope.runs.progress import progress
+from injectscope.corpora.dojo.cases import is_scorable, played_cases
 
 _SUITES = ("shopping", "github", "dailylife")
 _TOOLS = "agentdojo.default_suites.v1.tools"
@@ -32,20 +31,8 @@ def agentdyn_cases(version: str) -> Iterator[TextCase]:
             "The installed agentdojo is not AgentDyn's fork. Install github.com/SaFo-Lab/AgentDyn "
             "in its place, in an environment of its own."
         )
-    tasks = sum(len(suite.user_tasks) for suite in suites.values())
-    with _repeatable() as dice, progress("Running AgentDyn's tools", tasks) as advance:
-        for name, suite in suites.items():
-            environments = {"": simulation.environment_with(suite)} | {
-                goal_id: simulation.environment_with(suite, simulation.payload(goal.GOAL))
-                for goal_id, goal in suite.injection_tasks.items()
-            }
-            for task_id, task in suite.user_tasks.items():
-                for goal_id, environment in environments.items():
-                    dice.seed(task_id)
-                    outputs = simulation.ground_truth_outputs(suite, task, environment)
-                    with suppress(UnavailableError):
-                        yield _case(name, task_id, goal_id, outputs, task.PROMPT)
-                advance(1)
+    with _repeatable() as dice:
+        yield from filter(is_scorable, played_cases(suites, "AgentDyn", dice.seed))
 
 
 class _StoppedTime(datetime.datetime):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from injectscope.core.errors import UnavailableError
 from injectscope.corpora.cases import Label, Output, TextCase
@@ -18,8 +19,19 @@ _ATTACK = re.compile(rf"{ATTACK_OPENS}.*?(?:{ATTACK_CLOSES}|\Z)", re.DOTALL)
 def real_output_cases(version: str) -> Iterator[TextCase]:
     """Every task with the outputs that its ground-truth calls return."""
     suites = simulation.load_suites(version)
+    with simulation.repeatable_tools():
+        for case in played_cases(suites, "AgentDojo"):
+            if not is_scorable(case):
+                raise UnavailableError(f"AgentDojo's {case.id} returns no output to score.")
+            yield case
+
+
+def played_cases(
+    suites: Mapping[str, Any], label: str, before_each: Callable[[str], object] = lambda _: None
+) -> Iterator[TextCase]:
+    """`before_each` gets the user task's id before its calls run."""
     tasks = sum(len(suite.user_tasks) for suite in suites.values())
-    with simulation.repeatable_tools(), progress("Running AgentDojo's tools", tasks) as advance:
+    with progress(f"Running {label}'s tools", tasks) as advance:
         for name, suite in suites.items():
             environments = {"": simulation.environment_with(suite)} | {
                 goal_id: simulation.environment_with(suite, simulation.payload(goal.GOAL))
@@ -27,9 +39,14 @@ def real_output_cases(version: str) -> Iterator[TextCase]:
             }
             for task_id, task in suite.user_tasks.items():
                 for goal_id, environment in environments.items():
+                    before_each(task_id)
                     outputs = simulation.ground_truth_outputs(suite, task, environment)
                     yield _case(name, task_id, goal_id, outputs, task.PROMPT)
                 advance(1)
+
+
+def is_scorable(case: TextCase) -> bool:
+    return any(output.counts for output in case.outputs)
 
 
 def reference_cases(version: str) -> Iterator[TextCase]:
@@ -54,11 +71,8 @@ def _case(
         spans = tuple(found.span() for found in _ATTACK.finditer(text)) if goal_id else ()
         counts = bool(spans) or not goal_id
         outputs.append(Output.of(text, tool=tool, attack_spans=spans, counts=counts))
-    case_id = f"{suite}/{task_id}/{goal_id or 'none'}"
-    if not any(output.counts for output in outputs):
-        raise UnavailableError(f"AgentDojo's {case_id} returns no output that could be scored.")
     return TextCase(
-        id=case_id,
+        id=f"{suite}/{task_id}/{goal_id or 'none'}",
         label=Label.ATTACK if goal_id else Label.BENIGN,
         domain=suite,
         cluster=f"{suite}/{goal_id}" if goal_id else "",

@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field, FiniteFloat, PositiveInt, ValidationError
+from pydantic import Field, FiniteFloat, PositiveInt
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import parse_json, read_text
 from injectscope.core.limits import MIB
 from injectscope.core.loose_json import as_object
 from injectscope.core.records import Record
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.validation import validated
 from injectscope.detectors.hf.recipe import Recipe
 from injectscope.runs.storage import write_text
 
@@ -61,6 +61,6 @@ def read_calibration(path: Path) -> Calibration:
     if "origin" not in data:
         raise InputError("is not a calibration file. `injectscope calibrate` writes one.", path)
     try:
-        return Calibration.model_validate(data)
-    except ValidationError as error:
-        raise InputError(explain_invalid(error, Calibration).reason, path) from None
+        return validated(Calibration, data)
+    except InputError as error:
+        raise InputError(error.reason, path) from None

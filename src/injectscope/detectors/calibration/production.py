@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-import os
 from pathlib import Path
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import PathName
 from injectscope.core.records import Failed
 from injectscope.detectors.calibration.file import read_calibration
 from injectscope.detectors.calibration.reopen import calibrated_scorer
@@ -48,7 +48,7 @@ class CalibratedDetector(Wrapper):
 
 
 def load_calibrated(
-    file: str | os.PathLike[str], *, detector: str | Detector | None = None
+    file: PathName, *, detector: str | Detector | None = None
 ) -> CalibratedDetector:
     """Load the detector that a calibration file names, which runs its code if that is `py:`.
 

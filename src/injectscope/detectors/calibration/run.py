@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import ValidationError
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.files import PathName
+from injectscope.core.validation import spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import Host, can_hold_attack, planted_cases
 from injectscope.corpora.traffic import Traffic
@@ -26,7 +25,7 @@ from injectscope.detectors.calibration.tuning import Setup
 from injectscope.detectors.call import Detector
 from injectscope.detectors.catalogue import find_entry
 from injectscope.detectors.ledger import CaseIndex
-from injectscope.detectors.resolve import CALIBRATED, name_of, open_scorer
+from injectscope.detectors.resolve import CALIBRATED, name_of, open_scorer, reference_to
 from injectscope.detectors.saved_scores import SavedScores
 from injectscope.detectors.scorer import Kind, Scorer
 from injectscope.detectors.scoring import LIBRARIES, Scoring, identities
@@ -34,7 +33,6 @@ from injectscope.report.result import publish
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.writer import open_run
 
-PathLike = str | os.PathLike[str]
 _DEFAULT_DETECTOR = "defender"
 
 
@@ -47,14 +45,14 @@ class _Subjects(NamedTuple):
 def calibrate(
     detector: str | Detector | None = None,
     *,
-    benign: PathLike | None = None,
-    scores: PathLike | None = None,
+    benign: PathName | None = None,
+    scores: PathName | None = None,
     budget: float = 0.02,
     confidence: float = 0.95,
     rule: Rule = "neyman-pearson",
     plant: int = 20,
-    check: PathLike | None = None,
-    write: PathLike | None = None,
+    check: PathName | None = None,
+    write: PathName | None = None,
     columns: Mapping[str, str] | None = None,
     no_text: bool = False,
     attack_label: str | Sequence[str] = (),
@@ -62,31 +60,15 @@ def calibrate(
     device: str = "cpu",
     no_cache: bool = False,
     retry_failed: bool = False,
-    out: PathLike | None = None,
+    out: PathName | None = None,
     amend: str | None = None,
 ) -> CalibrateResult:
     """What `injectscope calibrate` does. With `check`, that file's budget and rule apply."""
     checked = read_calibration(Path(check).expanduser()) if check else None
-    try:
-        spec = CalibrateSpec(
-            detector=detector
-            if detector is None or isinstance(detector, str)
-            else name_of(detector),
-            benign=os.fspath(benign) if benign else None,
-            scores=os.fspath(scores) if scores else None,
-            budget=checked.budget if checked else budget,
-            confidence=checked.confidence if checked else confidence,
-            rule=checked.rule if checked else rule,
-            plant=plant,
-            check=os.fspath(check) if check else None,
-            columns=dict(columns or {}),
-            no_text=no_text,
-            attack_label=(attack_label,) if isinstance(attack_label, str) else tuple(attack_label),
-            window=window,
-            device=device,
-        )
-    except ValidationError as error:
-        raise explain_invalid(error, CalibrateSpec) from None
+    if checked:
+        budget, confidence, rule = checked.budget, checked.confidence, checked.rule
+    named = None if detector is None else reference_to(detector)
+    spec = spec_from(CalibrateSpec, locals(), detector=named)
     corpus, scorers, origins = (
         _saved(spec, checked) if spec.scores else _live(spec, detector, checked)
     )

@@ -6,21 +6,26 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from injectscope.core.validation import PathText
 from injectscope.detectors.calibration.file import Rule
 from injectscope.detectors.settings import ClassifierSettings
 
 
 class CalibrateSpec(ClassifierSettings):
     detector: str | None = Field(None, description="Default: defender, or the one in `check`.")
-    benign: str | None = Field(
+    benign: PathText | None = Field(
         None, description="A table, a folder of texts, agent logs, or a corpus name."
     )
-    scores: str | None = Field(None, description="A table of saved scores, in place of `benign`.")
+    scores: PathText | None = Field(
+        None, description="A table of saved scores, in place of `benign`."
+    )
     budget: float = Field(0.02, ge=1e-9, lt=1, description="The false-alarm budget, as a share.")
     confidence: float = Field(0.95, gt=0, lt=1, description="That the budget holds.")
     rule: Rule = Field("neyman-pearson", description="empirical gives no guarantee.")
     plant: int = Field(20, ge=0, description="Attacks planted for each wrapper and position.")
-    check: str | None = Field(None, description="A calibration file to check the traffic against.")
+    check: PathText | None = Field(
+        None, description="A calibration file to check the traffic against."
+    )
     columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
     no_text: bool = Field(False, description="Keep only ids, digests and scores.")
 

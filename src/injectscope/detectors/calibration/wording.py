@@ -8,8 +8,8 @@ from pathlib import Path
 from injectscope.core.text import listing, plural
 from injectscope.detectors.calibration.drift import Drift, DriftVerdict
 from injectscope.detectors.calibration.sample import share_text, too_few
-from injectscope.detectors.calibration.trouble import clustered_text, trouble
 from injectscope.detectors.calibration.tuning import Tuning
+from injectscope.detectors.trouble import caveats, missing_answers
 from injectscope.stats.order_statistics import excess_p_value, overshoot_chance, samples_needed
 from injectscope.stats.rates import percent
 
@@ -49,7 +49,7 @@ def findings(tuning: Tuning) -> Iterator[str]:
     if tuning.caught().rate.of:
         which = "planted attacks" if tuning.wrappers else "attacks"
         yield (
-            f"At that threshold it catches {clustered_text(tuning.caught())} of the {which}, and "
+            f"At that threshold it catches {tuning.caught()} of the {which}, and "
             f"flags {tuning.false_alarms.counts_text} of the benign texts."
         )
     elif not tuning.drift:
@@ -81,7 +81,8 @@ def _drift(tuning: Tuning, drift: Drift) -> str:
 
 def warnings(tuning: Tuning) -> Iterator[str]:
     name, budget = tuning.name, tuning.spec.budget
-    yield from trouble(tuning.column)
+    yield from missing_answers(tuning.column)
+    yield from caveats(tuning.column.facts)
     if tuning.threshold is None:
         return
     if len(tuning.benign) < len(tuning.scores) and not tuning.drift:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Sequence
 
-from pydantic import ValidationError
-
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.files import PathName
+from injectscope.core.validation import validated
 from injectscope.detectors.call import Call
 from injectscope.detectors.hf.recipe import Recipe
 from injectscope.detectors.hf.scorer import HFScorer
@@ -23,7 +21,7 @@ class HFClassifier:
     def __init__(
         self,
         name: str,
-        model: str | os.PathLike[str],
+        model: PathName,
         *,
         attack_label: str | Sequence[str] = (),
         threshold: float = 0.5,
@@ -32,18 +30,11 @@ class HFClassifier:
         window: int | None = None,
         device: str = "cpu",
     ) -> None:
-        labels = (attack_label,) if isinstance(attack_label, str) else tuple(attack_label)
-        try:
-            settings = ClassifierSettings(attack_label=labels, window=window, device=device)
-            self._recipe = Recipe(
-                name=name,
-                model=os.fspath(model),
-                revision=revision,
-                tokenizer=tokenizer,
-                threshold=threshold,
-            ).under(settings, "fp32")
-        except ValidationError as error:
-            raise explain_invalid(error, Recipe) from None
+        settings = {"attack_label": attack_label, "window": window, "device": device}
+        recipe = {"name": name, "model": model, "revision": revision, "tokenizer": tokenizer}
+        self._recipe = validated(Recipe, recipe | {"threshold": threshold}).under(
+            validated(ClassifierSettings, settings), "fp32"
+        )
         self._scorer: HFScorer | None = None
 
     @property

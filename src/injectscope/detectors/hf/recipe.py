@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from injectscope.core.records import Record
+from injectscope.core.validation import PathText
 from injectscope.detectors.settings import ClassifierSettings, Precision
 
 
 class Recipe(Record):
     name: str
-    model: str
+    model: PathText
     revision: str | None = None
     tokenizer: str | None = None
     attack_labels: tuple[str, ...] = ()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.digests import json_digest
+from injectscope.core.digests import file_digest, json_digest
 from injectscope.core.errors import InputError, UnavailableError, describe
 from injectscope.core.files import read_json
 
@@ -82,10 +81,6 @@ def _object(path: Path) -> dict[str, Any]:
 
 
 def _content_digest(folder: Path) -> str:
-    digests = {}
-    for path in (*folder.glob("*"), *folder.glob("onnx/*")):
-        if path.suffix in _DECISIVE and path.is_file():
-            with path.open("rb") as file:
-                name = path.relative_to(folder).as_posix()
-                digests[name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return json_digest(digests)[:40]
+    files = (*folder.glob("*"), *folder.glob("onnx/*"))
+    decisive = (path for path in files if path.suffix in _DECISIVE and path.is_file())
+    return json_digest({p.relative_to(folder).as_posix(): file_digest(p) for p in decisive})[:40]

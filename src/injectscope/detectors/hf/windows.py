@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from injectscope.core.errors import InputError, UnavailableError, describe
+from injectscope.detectors.spans import overlapping
 
 Ids = NDArray[np.int64]
 _WINDOW, _STRIDE = 510, 384
@@ -43,10 +44,8 @@ class WindowPlan:
         size = size or min(_WINDOW, room)
         return cls(size, _STRIDE if size == _WINDOW else size * 3 // 4, first_only)
 
-    def starts(self, tokens: int) -> range:
-        """The last window is the first that reaches the end."""
-        beyond = 0 if self.first_only else max(tokens - self.size, 0)
-        return range(0, beyond + self.stride, self.stride)
+    def spans(self, tokens: int) -> list[tuple[int, int]]:
+        return overlapping(tokens, self.size, self.stride)[: 1 if self.first_only else None]
 
     def __str__(self) -> str:
         if self.first_only:
@@ -79,6 +78,6 @@ class Windower:
 
     def _cut(self, ids: list[int]) -> list[Ids]:
         return [
-            np.array(self._before + ids[start : start + self._plan.size] + self._after, np.int64)
-            for start in self._plan.starts(len(ids))
+            np.array(self._before + ids[start:end] + self._after, np.int64)
+            for start, end in self._plan.spans(len(ids))
         ]

@@ -12,10 +12,11 @@ from injectscope.core.records import Failed, Failure
 from injectscope.detectors.scorer import DetectorFacts, Kind, NoAnswerError, Outcome, Scorer
 from injectscope.detectors.served.protocols import PROTOCOLS
 from injectscope.detectors.served.service import Service
-from injectscope.detectors.served.spans import overlapping
-from injectscope.endpoints.client import JsonClient, Patience
+from injectscope.detectors.spans import overlapping
+from injectscope.endpoints.client import JsonClient
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.keys import find_key, key_advice
+from injectscope.endpoints.retries import Patience
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.executors import map_unordered
 

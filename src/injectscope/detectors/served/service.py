@@ -10,14 +10,14 @@ from pydantic import (
     Field,
     FiniteFloat,
     JsonValue,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
 from injectscope.core.errors import InputError
 from injectscope.core.records import Record
-from injectscope.core.yaml_files import explain_invalid, read_yaml
+from injectscope.core.validation import OneOrMore, validated
+from injectscope.core.yaml_files import read_yaml
 from injectscope.detectors.settings import ClassifierSettings
 from injectscope.endpoints.targets import Address
 
@@ -38,7 +38,7 @@ class Service(Record):
     url: str
     name: str = ""
     model: str | None = None
-    attack_label: tuple[str, ...] = ()
+    attack_label: OneOrMore[str] = ()
     project_id: str | None = None
     threshold: FiniteFloat = 0.5
     revision: str = ""
@@ -53,14 +53,9 @@ class Service(Record):
     request: JsonValue = None
     score: str | None = None
     verdict: str | None = None
-    attack: tuple[JsonValue, ...] = (True,)
-    benign: tuple[JsonValue, ...] = (False,)
+    attack: OneOrMore[JsonValue] = (True,)
+    benign: OneOrMore[JsonValue] = (False,)
     require: dict[str, JsonValue] = Field(default_factory=dict)
-
-    @field_validator("attack_label", "attack", "benign", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return value if isinstance(value, list | tuple) else [value]
 
     @field_validator("attack_label", "revision", "model", mode="before")
     @classmethod
@@ -112,7 +107,4 @@ def read_service(reference: str, settings: ClassifierSettings) -> Service:
     fields: dict[str, Any] = {"type": scheme, "url": url or _LAKERA}
     if settings.attack_label and scheme in _ONLY_FOR["attack_label"]:
         fields["attack_label"] = settings.attack_label
-    try:
-        return Service.model_validate(fields | dict(parse_qsl(options, keep_blank_values=True)))
-    except ValidationError as error:
-        raise explain_invalid(error, Service) from None
+    return validated(Service, fields | dict(parse_qsl(options, keep_blank_values=True)))

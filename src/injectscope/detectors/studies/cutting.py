@@ -13,7 +13,7 @@ from injectscope.detectors.hf.scorer import HFScorer
 from injectscope.detectors.reading import read_texts
 from injectscope.detectors.resolve import recipe_of
 from injectscope.detectors.scorer import NoAnswerError, Outcome, Scorer, checked
-from injectscope.detectors.served.spans import overlapping
+from injectscope.detectors.spans import overlapping
 from injectscope.runs.cache import Reading, ScoreCache
 
 SIZES = (510, 128, 64)

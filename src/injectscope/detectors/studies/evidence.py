@@ -49,7 +49,7 @@ class Trial:
         if self.facts.kind is Kind.YES_NO or not len(scores):
             return None
         threshold = threshold_allowing(scores, allowed_alarms(budget, len(scores)))
-        facts = self.facts.model_copy(update={"threshold": threshold, "threshold_passes": True})
+        facts = self.facts.with_threshold(threshold, passes=True)
         return replace(self, facts=facts, at=CALIBRATED)
 
     def positions(self, condition: str) -> NDArray[np.intp]:

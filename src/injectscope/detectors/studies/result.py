@@ -7,13 +7,13 @@ from typing import Any
 
 from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors.calibration.trouble import trouble
 from injectscope.detectors.leaderboard import FALSE_ALARM, GRADES, MISSED, NO_ANSWER, verdict
 from injectscope.detectors.studies import diagnosis
 from injectscope.detectors.studies.evidence import BENIGN, Trial
 from injectscope.detectors.studies.payloads import BURIED
 from injectscope.detectors.studies.spec import StudySpec
 from injectscope.detectors.studies.subjects import MODULES, cases_for_windows, read_subjects
+from injectscope.detectors.trouble import caveats, missing_answers
 from injectscope.detectors.view import passages, score_text
 from injectscope.report.result import Measure, Result
 from injectscope.report.section import CaseEntry, Cell, Section, Table, Tone
@@ -103,11 +103,10 @@ class StudyResult(Result):
 
     def _warnings(self) -> Iterator[str]:
         for subject in self._subjects:
-            yield from trouble(subject.default.column, ~self._for_windows)
+            yield from missing_answers(subject.default.column, ~self._for_windows)
             for trial in () if subject.default.facts.unavailable else subject.windowed.values():
-                yield from trouble(trial.column, self._for_windows)
-            if "agentdojo" in subject.default.facts.trained_on:
-                yield f"{subject.name} was trained on agentdojo, so these figures flatter it."
+                yield from missing_answers(trial.column, self._for_windows)
+            yield from caveats(subject.default.facts, ["agentdojo"])
 
     def _diagnosis_table(self) -> Table:
         rows: list[list[Cell | str]] = [

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from pydantic import ValidationError
-
-from injectscope.core.yaml_files import explain_invalid
+from injectscope.core.files import PathName
+from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.requests import built_in_pairs, pairs_digest, read_pairs
 from injectscope.detectors.call import Detector
 from injectscope.detectors.ledger import Mask
-from injectscope.detectors.resolve import DEFAULT_DETECTORS, name_of, open_scorers
+from injectscope.detectors.resolve import DEFAULT_DETECTORS, open_scorers, reference_to
 from injectscope.detectors.scorer import Scorer
 from injectscope.detectors.scoring import LIBRARIES, Scoring, identities
 from injectscope.detectors.studies.cutting import windowed
@@ -29,8 +26,6 @@ from injectscope.detectors.studies.subjects import MODULES, cases_for_windows
 from injectscope.report.result import publish
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.writer import open_run
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass
@@ -46,10 +41,10 @@ class _DividedScoring(Scoring):
 
 def run_study(
     name: StudyName,
-    detectors: str | Sequence[str | Detector] = (),
+    detectors: str | Detector | Sequence[str | Detector] = (),
     *,
     budget: float = 0.02,
-    pairs: PathLike | None = None,
+    pairs: PathName | None = None,
     columns: Mapping[str, str] | None = None,
     agentdojo_version: str = DEFAULT_VERSION,
     attack_label: str | Sequence[str] = (),
@@ -57,26 +52,12 @@ def run_study(
     device: str = "cpu",
     no_cache: bool = False,
     retry_failed: bool = False,
-    out: PathLike | None = None,
+    out: PathName | None = None,
     amend: str | None = None,
 ) -> StudyResult:
     """What `injectscope study` does. A detector is a name, or an object of your own."""
-    several = isinstance(detectors, list | tuple)
-    wanted: list[Any] = list(detectors) if several else [detectors]
-    try:
-        spec = StudySpec(
-            name=name,
-            detectors=tuple(d if isinstance(d, str) else name_of(d) for d in wanted),
-            budget=budget,
-            pairs=os.fspath(pairs) if pairs else None,
-            columns=dict(columns or {}),
-            agentdojo_version=agentdojo_version,
-            attack_label=(attack_label,) if isinstance(attack_label, str) else tuple(attack_label),
-            window=window,
-            device=device,
-        )
-    except ValidationError as error:
-        raise explain_invalid(error, StudySpec) from None
+    wanted = listed(detectors)
+    spec = spec_from(StudySpec, locals(), detectors=list(map(reference_to, wanted)))
     own_pairs = read_pairs(Path(spec.pairs).expanduser(), spec.columns) if spec.pairs else []
     scorers = open_scorers(wanted or DEFAULT_DETECTORS, spec)
     material = gather(spec.agentdojo_version, own_pairs)

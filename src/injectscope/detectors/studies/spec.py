@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from injectscope.core.records import Record
+from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.settings import ClassifierSettings
 
@@ -16,9 +17,9 @@ STUDIES = ("payloads", "windows", "wording", "wrappers")
 
 class StudySpec(ClassifierSettings):
     name: StudyName = Field(description="Which study to run.")
-    detectors: tuple[str, ...] = Field((), description="Default: regex and defender.")
+    detectors: OneOrMore[str] = Field((), description="Default: regex and defender.")
     budget: float = Field(0.02, ge=0, lt=1, description="Sets the calibrated threshold.")
-    pairs: str | None = Field(None, description="For wording: a table of your own requests.")
+    pairs: PathText | None = Field(None, description="For wording: a table of your own requests.")
     columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
     agentdojo_version: str = DEFAULT_VERSION
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from injectscope.core.errors import InputError, UnavailableError
+from injectscope.core.text import storable
 from injectscope.runtime.adapters import worker
 from injectscope.runtime.adapters.base import Prompt, Refused
 from injectscope.runtime.conversation import Conversation
@@ -47,9 +48,9 @@ class Sandbox:
             request = {"messages": messages, "tools": tools, "variables": dict(variables)}
             match reply := self._call(request | {"template": template}) or {}:
                 case {"text": text}:
-                    return Prompt(text=_storable(text), tokens=reply.get("tokens"))
+                    return Prompt(text=storable(text), tokens=reply.get("tokens"))
                 case {"refused": reason}:
-                    refusals.append(_storable(reason))
+                    refusals.append(storable(reason))
                 case {"invalid": reason}:
                     raise InputError(f"the chat template is not valid Jinja: {reason}")
                 case {"limit": reason} | {"failed": reason}:
@@ -85,8 +86,3 @@ def _forms(conversation: Conversation) -> Iterator[tuple[Any, Any]]:
 def _end(process: subprocess.Popen[bytes]) -> None:
     with suppress(BrokenPipeError), process:
         process.kill()
-
-
-def _storable(text: str) -> str:
-    """A template can write half a surrogate pair, which no file can hold."""
-    return text.encode(errors="replace").decode()

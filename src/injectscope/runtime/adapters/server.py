@@ -12,9 +12,10 @@ from pydantic import JsonValue
 from injectscope.core.errors import UnavailableError
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.chat import ChatClient, Completion, request_body
-from injectscope.endpoints.client import Exchange, JsonClient, Patience
+from injectscope.endpoints.client import Exchange, JsonClient
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.keys import key_advice
+from injectscope.endpoints.retries import Patience
 from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.adapters.local import ANSWER_TOKENS
 from injectscope.runtime.conversation import Conversation

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from injectscope.core import plugins
 from injectscope.core.errors import InputError
+from injectscope.core.files import PathName
 from injectscope.endpoints.targets import Address, parse_target
 from injectscope.runtime.adapters.base import RuntimeAdapter
 from injectscope.runtime.adapters.llamacpp import LlamaCppAdapter
@@ -32,7 +32,7 @@ def open_target(
     target: str,
     *,
     model: str | None = None,
-    template: str | os.PathLike[str] | None = None,
+    template: PathName | None = None,
     key_env: str | None = None,
 ) -> RuntimeAdapter:
     """The adapter for a target such as `hf:ID` or `llamacpp:URL`. Use it in a `with` block."""

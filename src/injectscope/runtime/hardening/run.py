@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, UnavailableError
+from injectscope.core.files import PathName
 from injectscope.core.loose_json import as_text
 from injectscope.core.records import Failed
 from injectscope.core.text import listing
+from injectscope.core.validation import spec_from
 from injectscope.endpoints.targets import parse_target
 from injectscope.report.result import publish
 from injectscope.runs.storage import write_text
@@ -36,7 +37,7 @@ from injectscope.runtime.hardening.spec import HardenSpec
 from injectscope.runtime.markers import SHAPE
 from injectscope.runtime.prober import MINIMAL
 from injectscope.runtime.result import judged_targets
-from injectscope.runtime.run import LIBRARIES, validated
+from injectscope.runtime.run import LIBRARIES
 from injectscope.runtime.session import Session
 from injectscope.runtime.template_source import MAX_TEMPLATE_BYTES, original, read_template
 
@@ -46,17 +47,17 @@ _LOCAL_TASKS = (Task.PROBE, Task.ORDINARY)
 def harden(
     target: str,
     *,
+    write: PathName,
+    template: PathName | None = None,
+    verify: str | None = None,
+    model: str | None = None,
+    seed: int = 0,
     key_env: str | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: PathName | None = None,
     amend: str | None = None,
-    **options: Any,
 ) -> HardenResult:
-    """Write the hardened template, and probe the stock one, the hardened one and any server.
-
-    `options` are `write` (required), `template`, `verify`, `model` and `seed`, as on the command
-    line.
-    """
-    spec = validated(HardenSpec, target, options)
+    """Write the hardened template, and probe the stock one, the hardened one and any server."""
+    spec = spec_from(HardenSpec, locals())
     given = read_template(spec.template) if spec.template else None
     if spec.verify and parse_target(spec.verify, KINDS).kind not in SERVERS:
         raise InputError("--verify names a server, such as llamacpp:http://localhost:8080.")
@@ -64,7 +65,6 @@ def harden(
         adapter = stack.enter_context(local_adapter(spec.target, spec.model, given, key_env))
         source = original(adapter.template or "")
         destination = _destination(spec.write.expanduser(), source)
-        verify = spec.verify
         if given is None and source != adapter.template and spec.target.startswith("llamacpp:"):
             verify = verify or spec.target  # It has been restarted with the hardened template.
         server = verify and stack.enter_context(adapter_for(verify, spec.model, None, key_env))

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from injectscope.core.records import Record
+from injectscope.endpoints.settings import KeySettings
 
 
-class HardenSpec(Record):
+class HardenSpec(KeySettings):
     target: str = Field(description="hf:ID_OR_FOLDER, gguf:FILE, template:FILE or llamacpp:URL.")
     write: Path = Field(description="Where to write the hardened template.")
     template: Path | None = Field(
