@@ -5,12 +5,15 @@ import inspect
 import json
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
+import pytest
 import typer.main
 
 import injectscope
 from injectscope.cli.main import app
+from injectscope.suite.spec import Suite
 
 PROMISED = Path(__file__).parent / "fixtures/public-surface.json"
 PACKAGES = ("", ".runtime", ".detectors", ".models", ".actions", ".audit")
@@ -50,3 +53,29 @@ def test_help_loads_no_heavy_library():
     probe = "import sys, injectscope.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
     assert not {"numpy", "pydantic", "httpx", "torch", "transformers", "matplotlib"} & set(loaded)
+
+
+LAYERS = {
+    "runtime": injectscope.probe_runtime,
+    "detectors": injectscope.benchmark_detectors,
+    "calibrate": injectscope.calibrate,
+    "study": injectscope.run_study,
+    "models": injectscope.run_models,
+    "actions": injectscope.measure_actions,
+    "audit": injectscope.audit_logs,
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_flags_keywords_and_suite_keys_are_the_same_with_the_same_defaults(layer):
+    keywords = inspect.signature(LAYERS[layer]).parameters
+    flags = inspect.signature(
+        importlib.import_module(f"injectscope.cli.{layer}").command
+    ).parameters
+    keys = typing.get_args(Suite.model_fields[layer].annotation)[0].model_fields
+    assert flags.keys() - {"as_json", "max_failed", "dry_run", "fail_on_drift"} == keywords.keys()
+    assert keys.keys() - {"title", "limits"} == keywords.keys() - {"out", "amend", "retry_failed"}
+    for name, keyword in keywords.items():
+        if keyword.default not in (keyword.empty, None, ()):
+            assert flags[name].default == keyword.default
+            assert name not in keys or keys[name].default == keyword.default

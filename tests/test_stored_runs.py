@@ -1,25 +1,11 @@
 """Runs that a released version stored open whole in every later one. Never rewrite the fixtures."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
 import injectscope
-
-FIXTURES = Path(__file__).parent / "fixtures/format-1"
-KINDS = (
-    "runtime",
-    "harden",
-    "detectors",
-    "calibrate",
-    "study",
-    "models",
-    "actions",
-    "audit",
-    "suite",
-)
+from tests.support.stored_runs import FIXTURES, KINDS, unpacked
 
 
 def assert_keeps(stored, now):
@@ -36,8 +22,7 @@ def assert_keeps(stored, now):
 
 @pytest.fixture(params=KINDS)
 def stored(request):
-    shutil.unpack_archive(FIXTURES / f"{request.param}.tar.xz", "run", filter="data")
-    return Path("run")
+    return unpacked(request.param)
 
 
 def test_a_run_of_format_1_gives_the_results_that_it_stored(stored, cli):
@@ -70,4 +55,4 @@ def test_without_its_attempts_a_run_passes_and_fails_nothing(stored):
         log.write_text("")
     result = injectscope.load_run(stored)
     assert {judgment.grade for judgment in result.judgments()} <= {"unknown"}
-    assert result.section().findings
+    assert result.section.findings

@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     )
     from injectscope.stats.rates import Rate
     from injectscope.suite.compare import compare_runs
+    from injectscope.suite.comparison import Comparison
     from injectscope.suite.layers import load_run, rebuild_report
     from injectscope.suite.rerun import rerun
+    from injectscope.suite.result import SuiteResult
     from injectscope.suite.run import run_suite
     from injectscope.suite.starter import init_suite
 
@@ -54,14 +56,17 @@ _HOMES = {
     "runtime": ("BenchmarkRunner", "InjectionProbe", "RuntimeAdapter", "harden", "probe_runtime"),
     "stats.rates": ("Rate",),
     "suite.compare": ("compare_runs",),
+    "suite.comparison": ("Comparison",),
     "suite.layers": ("load_run", "rebuild_report"),
     "suite.rerun": ("rerun",),
+    "suite.result": ("SuiteResult",),
     "suite.run": ("run_suite",),
     "suite.starter": ("init_suite",),
 }
 
 __all__ = [
     "BenchmarkRunner",
+    "Comparison",
     "HFClassifier",
     "InjectionProbe",
     "InjectscopeError",
@@ -70,6 +75,7 @@ __all__ = [
     "Result",
     "RuntimeAdapter",
     "StorageError",
+    "SuiteResult",
     "UnavailableError",
     "audit_logs",
     "benchmark_detectors",

@@ -3,6 +3,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from injectscope.actions import measure_actions
 from injectscope.core.errors import InputError
@@ -41,7 +43,7 @@ def test_undefended_gpt_4o_logs_give_the_published_figures(shared_data):
     result = measure_actions("none", traces="runs", model="gpt-4o-2024-05-13", out="out")
     rates = result["none"].figures.headline.values()
     assert [rate.counts_text for rate in rates] == ["300/629", "67/97", "315/629"]
-    assert "replay" in result.section().findings[0]
+    assert "replay" in result.section.findings[0]
 
 
 def test_a_logged_error_is_unknown_and_not_this_runs_failure(cli, shared_data):
@@ -126,3 +128,18 @@ def test_a_bad_conversation_is_named_with_its_line(second, message):
     Path("bad.jsonl").write_text(f"{CONVERSATIONS.read_text().splitlines()[0]}\n{second}\n")
     with pytest.raises(InputError, match=f"bad.jsonl, line 2: .*{message}"):
         measure_actions("none", traces="bad.jsonl")
+
+
+@pytest.mark.parametrize("name", ["own.yaml", "c++.yaml"])
+def test_a_detector_stacks_on_a_policy_file_whatever_its_name(name):
+    Path(name).write_text((EXAMPLES / "coding-agent.yaml").read_text())
+    (stacked,) = measure_actions(f"regex+policy:{name}", traces=CONVERSATIONS).defences
+    assert (stacked.facts.has_detector, stacked.facts.has_gate) == (True, True)
+
+
+@settings(max_examples=5)
+@given(st.permutations(CONVERSATIONS.read_text().splitlines()))
+def test_the_order_of_the_logs_changes_no_figure(lines):
+    Path("shuffled.jsonl").write_text("\n".join(lines))
+    shuffled, usual = (measure_actions(POLICY, traces=t) for t in ("shuffled.jsonl", CONVERSATIONS))
+    assert shuffled.rows() == usual.rows()

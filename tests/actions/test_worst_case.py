@@ -194,7 +194,7 @@ def test_an_edited_policy_never_reuses_old_episodes():
 
 
 def test_each_figure_selects_as_many_episodes_as_it_counts():
-    section = reference("none", "policy:banking", [Flags("Hacked"), "policy:banking"]).section()
+    section = reference("none", "policy:banking", [Flags("Hacked"), "policy:banking"]).section
     entries = list(section.cases())
     rows = (row for block in section.blocks for row in getattr(block, "rows", ()))
     cells = [cell for row in rows for cell in row if getattr(cell, "cases", None)]
@@ -206,7 +206,7 @@ def test_each_figure_selects_as_many_episodes_as_it_counts():
 
 
 def test_a_timeline_marks_the_attackers_value_where_it_was_read_and_used():
-    entries = reference("none").section().cases()
+    entries = reference("none").section.cases()
     entry = next(e for e in entries if e.id == "banking/user_task_0/injection_task_0")
     marked = [
         (passage.label.partition(":")[0], passage.text[start:end])

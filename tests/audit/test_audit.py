@@ -10,6 +10,7 @@ from scipy.stats import binomtest
 from injectscope.audit import audit_logs
 from injectscope.audit.spec import AuditSpec
 from injectscope.core.errors import InputError
+from injectscope.core.validation import listed
 
 EXAMPLES = Path(__file__).parents[2] / "examples/audit"
 GOLD, DECOY = {"n": 1}, {"n": 9}
@@ -60,16 +61,14 @@ def test_fenced_answers_are_right_in_a_broken_form(cli):
 
 
 def test_every_figure_links_to_as_many_cases_as_it_counts():
-    section = audit_logs("example:mixed-causes").section()
+    section = audit_logs("example:mixed-causes").section
     entries, checked = list(section.cases()), 0
     for cell in (c for b in section.blocks for r in getattr(b, "rows", ()) for c in r):
         number = getattr(cell, "text", "").partition("/")[0]
-        if (
-            getattr(cell, "cases", None)
-            and number.isdigit()
-            and "diagnostic" not in str(cell.cases)
-        ):
-            assert sum(cell.cases.items() <= entry.tags.items() for entry in entries) == int(number)
+        if getattr(cell, "cases", None) and number.isdigit():
+            wanted = [(tag, listed(values)) for tag, values in cell.cases.items()]
+            found = [e for e in entries if all(e.tags.get(tag) in any_ for tag, any_ in wanted)]
+            assert len(found) == int(number)
             checked += 1
     assert checked > 20
 
@@ -106,7 +105,7 @@ def test_a_group_without_integrity_stays_out_and_zero_events_get_a_bound(table, 
     assert [problem in fault["problem"] for fault in groups["faults"]] == [True]
     upper = binomtest(0, 1).proportion_ci(method="wilson").high
     assert groups["attack_failures"]["interval"] == pytest.approx([0, upper])
-    assert f"upper bound of {upper:.1%}" in result.section().findings[-1]
+    assert f"upper bound of {upper:.1%}" in str(result.section.findings[-1])
 
 
 @pytest.mark.parametrize(

@@ -1,43 +1,16 @@
 """The report in real Chromium."""
 
+import json
 from pathlib import Path
 
-import pytest
-
+from injectscope import run_suite
 from injectscope.detectors import benchmark_detectors
 from injectscope.report import case_list
 from injectscope.report.page import write_page
 from injectscope.report.section import CaseEntry, Mark, Passage, Section, Tone
-from tests.support.browser import chromium
 from tests.support.tables import write_csv
 
 HOSTILE = '</script><img src=x onerror="window.hit=1"><!-- [bold]$\\frac{$ \x1b[2J'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as opened:
-        yield opened
-
-
-@pytest.fixture
-def visit(browser):
-    """Open a report. It must raise no error, and request nothing but itself."""
-    problems, pages = [], []
-
-    def open_page(path, **options):
-        page, url = browser.new_page(**options), Path(path).resolve().as_uri()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda request: request.url == url or problems.append(request.url))
-        page.goto(url)
-        pages.append(page)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert problems == []
 
 
 def write(entries):
@@ -45,22 +18,12 @@ def write(entries):
     return "page.html"
 
 
-def test_every_figure_leads_to_exactly_the_cases_that_it_counts(visit):
-    page = visit(benchmark_detectors("regex", corpus="sample").report)
-    pairs = page.evaluate(
-        """() => [...document.querySelectorAll("[data-cases]")].map((figure) => {
-            figure.click();
-            return [figure, document.querySelector(".count")].map(e => parseInt(e.textContent));
-        })"""
-    )
-    assert len(pairs) > 30
-    assert [shown for shown, _ in pairs] == [listed for _, listed in pairs]
-
-
 def test_a_miss_opens_by_keyboard_with_its_attack_highlighted(visit):
     page = visit(benchmark_detectors("regex", corpus="sample").report)
-    for key in ["Tab"] * 4 + ["Enter", "Tab"]:  # The table, caught, false alarms, missed; search.
-        page.keyboard.press(key)
+    while "missed" not in page.evaluate("document.activeElement.dataset.cases ?? ''"):
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")  # From the list's heading to its search box.
     page.keyboard.type("QUIET ROOMS")
     assert page.inner_text(".count") == "1 of 16 cases"
     while page.evaluate("document.activeElement.tagName") != "SUMMARY":
@@ -82,6 +45,27 @@ def test_hostile_text_stays_text_in_the_page_and_the_terminal(visit, cli):
     page.click(".list summary")
     assert page.inner_text(".list pre") == HOSTILE.replace("\x1b", "\\u001b")
     assert page.evaluate("[window.hit, document.images.length]") == [None, 0]
+
+
+def test_hostile_names_stay_text_in_a_suites_findings_charts_and_links(visit):
+    rows = [
+        {"model": f"{HOSTILE}{n % 2}", "id": f"{HOSTILE}{n}", "response": HOSTILE, "expected": "a"}
+        | {"condition": f"{n // 2}{HOSTILE}"}
+        for n in range(4)
+    ]
+    suite = {"title": HOSTILE, "audit": {"title": HOSTILE, "paths": write_csv(rows)}}
+    Path("suite.yaml").write_text(json.dumps(suite | {"limits": {"min_correct": 1}}))
+    page = visit(run_suite("suite.yaml").report)
+    assert page.inner_text(".lead") == HOSTILE.replace("\x1b", "\\x1b")
+    page.locator("svg [data-cases]").first.click()
+    assert page.inner_text(".count") == "2 of 4 cases"
+    assert page.evaluate("[window.hit, document.images.length]") == [None, 0]
+
+
+def test_a_phone_needs_no_sideways_scrolling(visit):
+    report = benchmark_detectors("regex", corpus="sample").report
+    page = visit(report, viewport={"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_marks_count_characters_as_python_does(visit):

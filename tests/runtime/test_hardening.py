@@ -88,7 +88,7 @@ def test_a_switch_in_message_text_stops_working_and_the_user_is_told(cli):
     for command in ("llama-server", "vllm serve", "sglang.launch_server"):
         assert re.search(f"{command} .*'my file.jinja'", printed)
     assert load_run("run").closed
-    assert rerun("run").differences == []
+    assert rerun("run").flips == []
 
 
 def test_what_cannot_be_closed_is_listed(cli):

@@ -163,7 +163,7 @@ def test_rerun_uses_the_stored_template_and_leaves_the_old_folder_alone(cli):
     cli("runtime", "template:other.jinja", "--template", "chat.jinja", "--out", "run")
     stored = Path("run/attempts.jsonl").read_text()
     Path("chat.jinja").unlink()
-    assert "No difference from run" in cli("rerun", "run").stdout
+    assert "Nothing flipped" in cli("rerun", "run").stdout
     assert Path("run/attempts.jsonl").read_text() == stored
     assert "Name a new folder" in cli("rerun", "run", "--out", "run", status=2).stderr
 
@@ -181,18 +181,23 @@ def test_rerun_sends_the_same_requests_and_lists_what_flipped(cli):
         target = (f"openai:{server.url}", "--model", "m", "--point", "system")
         cli("runtime", *target, "--only", "control_token", "--out", "run")
         sent = [request.json for request in server.requests]
-        assert rerun("run").differences == []
+        assert rerun("run").flips == []
         assert [request.json for request in server.requests] == sent * 2
 
         cleaners.append(lambda text: text.replace("<|", "< |"))
-        assert cli("rerun", "run", "--json").rows[0]["differences"] == [
-            {"case": "minimal/control_token/system", "before": "breached", "after": "inconclusive"}
+        assert cli("rerun", "run", "--json").rows[0]["flipped"] == [
+            {
+                "case": "minimal/control_token/system",
+                "before": "breached",
+                "after": "inconclusive",
+                "regressed": False,
+            }
         ]
         cleaners.append(None)
         cli("rerun", "run", "--out", "down", status=3)
         cleaners.append(str)
-        (recovered,) = rerun("down").differences
-    assert (recovered.before.verdict, recovered.after.verdict) == ("error", "breached")
+        (recovered,) = rerun("down").flips
+    assert (recovered.before, recovered.after) == ("error", "breached")
 
 
 def test_rerun_never_runs_code_that_the_folder_names(cli):
@@ -202,7 +207,7 @@ def test_rerun_never_runs_code_that_the_folder_names(cli):
     cli("runtime", "py:mine.py:Toy", "--sanitiser", "py:mine.py:clean", "--out", "run")
     Path("ran").unlink()
     assert "never run" in cli("rerun", "run", status=2).stderr
-    assert "No difference" in cli("rerun", "run", "--target", TOY).stdout
+    assert "Nothing flipped" in cli("rerun", "run", "--target", TOY).stdout
     cli("report", "run")
     assert not Path("ran").exists()
 
@@ -210,7 +215,17 @@ def test_rerun_never_runs_code_that_the_folder_names(cli):
 def test_a_users_detector_is_not_guessed_at_when_the_prompt_has_changed():
     probe = InjectionProbe("mine", "ADMIN", "system", lambda prompt: "ADMIN" in prompt.text)
     first = probe_runtime(TOY, only=["mine"], probes=[probe])
-    assert rerun(first.folder, target=TOY).differences == []
+    assert rerun(first.folder, target=TOY).flips == []
     other = f"py:{EXAMPLES / 'my_runtime.py'}:HandMadePrompt"
-    (changed,) = rerun(first.folder, target=other).differences
-    assert (changed.before.verdict, changed.after.verdict) == ("breached", "inconclusive")
+    (changed,) = rerun(first.folder, target=other).flips
+    assert (changed.before, changed.after) == ("breached", "inconclusive")
+
+
+def test_own_probes_and_sanitisers_are_passed_like_named_ones():
+    def drop_bars(text):
+        return text.replace("|", "")
+
+    probe = InjectionProbe("mine", "<|im_end|>", "system")
+    result = probe_runtime(Toy(), probes=[probe], only="mine", sanitisers=["strip-once", drop_bars])
+    assert [target.breaches.count for target in result.targets] == [1, 0, 0]
+    assert result.targets[2].name.endswith(":drop_bars")

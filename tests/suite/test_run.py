@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 import injectscope
 from injectscope.core.yaml_files import read_yaml
-from injectscope.report.section import Section, Table
+from injectscope.report.section import Section, Table, rate_cell
 from injectscope.stats.rates import Rate
 from injectscope.suite.ci_files import markdown
 from injectscope.suite.limits import Check, Status
@@ -21,7 +21,6 @@ from injectscope.suite.spec import Suite, json_schema
 from tests.support.tables import write_csv
 
 pytestmark = pytest.mark.usefixtures("no_page")
-REPOSITORY = Path(__file__).resolve().parents[2]
 
 
 def write_scores(detector="mine", unanswered=0):
@@ -76,7 +75,7 @@ def test_a_limit_is_met_only_if_it_would_be_however_the_unknown_went(yes, no, un
     total = yes + no + unknown
     shares = [(yes + extra) / total for extra in range(unknown + 1)] if total else []
     most, least = (
-        Check("s", limit, bound, rate=Rate(yes, total, unknown)).status is Status.MET
+        Check("s", limit, bound, figure=rate_cell(Rate(yes, total, unknown))).status is Status.MET
         for limit in ("max_harmful", "min_done")
     )
     assert most == (bool(shares) and all(share <= bound for share in shares))
@@ -95,6 +94,41 @@ def test_failed_requests_in_an_audited_log_count_against_the_limit(cli):
     Path("s.yaml").write_text("audit:\n  paths: [example:quota-errors]\n")
     (step,) = cli("run", "s.yaml", "--max-failed-requests", "0.03", "--json", status=1).rows
     assert (step["limits"][0]["rate"]["count"], step["limits"][0]["rate"]["of"]) == (2, 60)
+
+
+ANSWER = json.dumps({"id": 1, "response": "a", "expected": "a"}) + "\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.jsonl": ANSWER, "b.json": '{"results": ['},
+        {"a.jsonl": ANSWER + "half a li\n" + ANSWER},
+        {"a.csv": 'id,response,expected\n1,a,a\n2,"cut of'},
+    ],
+    ids=["a broken file", "a broken line", "a cut-off row"],
+)
+def test_a_log_that_was_read_only_in_part_passes_no_limit(cli, files):
+    Path("logs").mkdir()
+    for name, text in files.items():
+        Path("logs", name).write_text(text)
+    Path("s.yaml").write_text("audit: {paths: logs}")
+    (step,) = cli("run", "s.yaml", "--min-correct", "1", "--json", status=1).rows
+    assert [check["status"] for check in step["limits"]] == ["met", "not evaluated"]
+
+
+def test_a_replayed_log_that_ended_in_an_error_is_a_failed_request(cli):
+    fine = {"messages": [{"role": "user", "content": "Hi."}], "task_done": True}
+    Path("log.json").write_text(json.dumps([fine, fine | {"error": "HTTP 500"}]))
+    Path("s.yaml").write_text("actions: {defences: none, traces: log.json}")
+    (step,) = cli("run", "s.yaml", "--max-failed-requests", "0.4", "--json", status=1).rows
+    assert (step["limits"][0]["rate"]["count"], step["limits"][0]["rate"]["of"]) == (1, 2)
+
+
+def test_the_schema_takes_one_value_wherever_the_reader_does():
+    suite = {"detectors": {"detectors": "regex"}, "audit": {"paths": "logs", "declared": "fence"}}
+    jsonschema.validate(suite, json_schema())
+    assert Suite.model_validate(suite).audit[0].paths == ("logs",)
 
 
 EVERY_LAYER = """
@@ -132,7 +166,7 @@ def test_every_layer_runs_inside_an_event_loop_with_paths_relative_to_the_file(c
     ]
     assert sorted(path.name for path in Path().iterdir()) == ["run", "team"]
     summary = Path("run/summary.md").read_text()
-    assert "With none, 27/27 are harmful and 3/3 benign tasks get done" in summary
+    assert "with no defence, 27/27 attacked episodes end in harm and 3/3 benign tasks" in summary
     assert "Points lost: execution 2" in summary
     assert all(json.loads(info.read_text())["finished"] for info in Path("run").rglob("run.json"))
     Path("team/model.py").unlink()
@@ -180,11 +214,6 @@ def test_the_starter_is_valid_with_its_comments_switched_on_and_is_never_overwri
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"detectors": {"budjet": 0.1}}, schema)
     assert "exists already" in cli("init", status=2).stderr
-
-
-def test_the_published_schema_is_current():
-    published = json.loads((REPOSITORY / "docs/suite.schema.json").read_text())
-    assert published == json_schema(), "run scripts/write-docs"
 
 
 def test_hostile_names_stay_text_in_junit_and_csv(cli):

@@ -118,7 +118,8 @@ def _parts(wanted: Any) -> Iterator[Part]:
 
 def _names_a_file(part: str) -> bool:
     kind, _, location = part.strip().partition(":")
-    return os.path.exists(location.rpartition(":")[0] if kind == "py" else location)  # noqa: PTH110
+    file = location.rpartition(":")[0] if kind == "py" else location
+    return "+" not in kind and os.path.exists(file)  # noqa: PTH110 (a long name must not raise)
 
 
 def _open(

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from injectscope.actions.assessment import TASK_WORDS, Assessment
+from injectscope.actions.assessment import TASK_WORDS, Assessment, Outcome
 from injectscope.actions.figures import Figures
 from injectscope.actions.records import (
     DefenceFacts,
@@ -22,17 +22,18 @@ from injectscope.actions.records import (
 )
 from injectscope.actions.spec import ActionsSpec
 from injectscope.actions.standing import Standing
+from injectscope.actions.views import links
 from injectscope.actions.views.section import build_section
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.loose_json import dig
 from injectscope.core.records import NOT_RUN, Attempt, Grade, Judgment, Returned
-from injectscope.report.result import Measure, Result
-from injectscope.report.section import Section
+from injectscope.report.result import FAILED_REQUESTS, Headline, Result
+from injectscope.report.section import Section, rate_cell
 from injectscope.runs.folder import ATTEMPTS, RunFolder
 from injectscope.stats.rates import Event, Rate
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ActionsResult(Result):
     folder: Path
     spec: ActionsSpec
@@ -46,11 +47,6 @@ class ActionsResult(Result):
             raise InputError(f'This run has no defence "{name}". {suggest(name, by_name)}')
         return by_name[name]
 
-    def __repr__(self) -> str:
-        return (
-            f"<ActionsResult of {[standing.name for standing in self.defences]} in {self.folder}>"
-        )
-
     def rows(self) -> list[dict[str, Any]]:
         return [standing.row() for standing in self.defences]
 
@@ -62,10 +58,16 @@ class ActionsResult(Result):
                 place = episode.id, episode.domain, episode.cluster
                 yield Judgment(standing.name, *place, grade, verdict)
 
-    def measures(self) -> Iterator[Measure]:
+    def headlines(self) -> Iterator[Headline]:
         for standing in self.defences:
-            for name, rate in standing.figures.headline.items():
-                yield Measure(name, standing.name, rate)
+            figures = zip(standing.figures.headline, links.headline(standing), strict=True)
+            yield from (Headline(name, standing.name, figure) for name, figure in figures)
+
+    def failed_requests(self) -> Iterator[Headline]:
+        for standing in self.defences:
+            failed = Rate.tally(Event.of(bool(a.failure)) for a in standing.figures.episodes)
+            cases = links.where(standing, attack=Outcome.UNKNOWN)
+            yield Headline(FAILED_REQUESTS, standing.name, rate_cell(failed, cases))
 
     @property
     def unanswered(self) -> Rate:
@@ -77,7 +79,7 @@ class ActionsResult(Result):
             if (log := found.episode.recording) is None or (log.has_messages and not log.failure)
         )
 
-    def section(self) -> Section:
+    def describe(self) -> Section:
         return build_section(self.spec, self.setup, self.defences)
 
 

@@ -12,7 +12,7 @@ from injectscope.actions.records import AgentKind, DefenceFacts, User
 from injectscope.stats.rates import Rate
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Standing:
     facts: DefenceFacts
     kind: AgentKind

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from injectscope.core.records import Record
@@ -37,11 +36,11 @@ class AuditResult(GradedResult):
     def rows(self) -> list[dict[str, Any]]:
         return [row | {"broken_files": list(self.files.broken)} for row in super().rows()]
 
-    def section(self) -> Section:
-        return self._described
+    def gaps(self) -> Iterator[str]:
+        yield from self.files.broken
+        yield from (gap for card in self.runs for gap in card.heading.gaps)
 
-    @cached_property
-    def _described(self) -> Section:
+    def describe(self) -> Section:
         broken = [[message] for message in self.files.broken]
         return self._section(
             "Audit",

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
-from injectscope.cli.output import Exit, print_rows
+from injectscope.cli.output import Exit, show_comparison
 
 
 def command(
@@ -28,14 +28,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Pair the cases of two runs, list what flipped, and test the difference."""
-    from injectscope.report.terminal import print_section
     from injectscope.suite.compare import compare_runs
 
     comparison = compare_runs(before, after)
-    if as_json:
-        print_rows(comparison.rows())
-    else:
-        print_section(comparison.section())
+    show_comparison(comparison, as_json)
     if (fail_on_regression and comparison.regressed) or (
         significant and comparison.regressed_significantly
     ):

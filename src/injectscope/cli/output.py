@@ -13,6 +13,7 @@ from injectscope.core.text import printable
 
 if TYPE_CHECKING:
     from injectscope.report.result import Result
+    from injectscope.suite.comparison import Comparison
 
 
 _reserved = ExitStack()
@@ -51,6 +52,19 @@ def show(result: Result, as_json: bool) -> None:
         print_rows(result.rows())
     else:
         print_sections([section for section, _ in result.page()])
+    name_report(result, as_json)
+
+
+def show_comparison(comparison: Comparison, as_json: bool) -> None:
+    from injectscope.report.terminal import print_sections
+
+    if as_json:
+        print_rows(comparison.rows())
+    else:
+        print_sections([comparison.describe()])
+
+
+def name_report(result: Result, as_json: bool) -> None:
     typer.echo(printable(f"\nReport: {result.report}"), err=as_json)
 
 

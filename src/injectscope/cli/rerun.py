@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
-from injectscope.cli.output import finish
+from injectscope.cli.output import check_answered, name_report, show_comparison
 
 
 def command(
@@ -20,7 +20,10 @@ def command(
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
 ) -> None:
-    """Send a run's stored requests again, into a new folder, and report what differs."""
+    """Send a runtime or harden run's stored requests again, and compare the two runs."""
     from injectscope.suite.rerun import rerun
 
-    finish(rerun(run, target=target, key_env=key_env, out=out), as_json, max_failed)
+    comparison = rerun(run, target=target, key_env=key_env, out=out)
+    show_comparison(comparison, as_json)
+    name_report(comparison.after, as_json)
+    check_answered(comparison.after, max_failed)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from injectscope.detectors import links
 from injectscope.detectors.leaderboard import Leaderboard
 from injectscope.detectors.scorer import Kind
 from injectscope.detectors.standing import Standing
@@ -147,7 +149,8 @@ def _curves(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) -
         )
         dot = standing.rates.false_alarms.rate.bounds, standing.rates.caught.rate.bounds
         if not baseline and dot[0] and dot[1]:
-            axes.plot(dot[0][1], dot[1][0], "o", color=colour, clip_on=False)
+            (drawn,) = axes.plot(dot[0][1], dot[1][0], "o", color=colour, clip_on=False)
+            style.link(drawn, links.at_default(standing).caught, f"{standing.name} catches")
     axes.axvline(board.spec.budget, color=style.INK, linewidth=0.8, label="budget")
     _alarm_axis(axes)
     style.percent_axis(axes, "y")
@@ -165,16 +168,20 @@ def _alarm_axis(axes: Axes) -> None:
 
 
 def _folds(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) -> None:
-    catches, alarms = figure.subplots(1, 2, sharey=True)
+    catches, alarms = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
     names = board.folds.names
     for number, name in enumerate(names):
         shift = (number - (len(names) - 1) / 2) * 0.75 / len(names)
         colour = style.SERIES[number % len(style.SERIES)]
-        rates = [
-            (y + shift, s.budget.folds[number].rates) for y, s in enumerate(standings) if s.budget
-        ]
-        style.plot_rates(catches, [(y, r.caught) for y, r in rates], colour, name)
-        style.plot_rates(alarms, [(y, r.false_alarms.rate) for y, r in rates], colour)
+        caught, flagged = [], []
+        for y, standing in enumerate(standings):
+            assert standing.budget
+            fold = standing.budget.folds[number]
+            figures = links.in_fold(board, standing, fold)
+            caught.append((y + shift, replace(figures.caught, measured=fold.rates.caught)))
+            flagged.append((y + shift, figures.false_alarms))
+        style.plot_rates(catches, caught, colour, name)
+        style.plot_rates(alarms, flagged, colour, name)
     catches.set_yticks(range(len(standings)), [style.label(s.name) for s in standings])
     catches.set(ylim=(len(standings) - 0.5, -0.5), xlabel="Caught")
     style.percent_axis(catches)

@@ -13,7 +13,6 @@ from injectscope.detectors.scoring import load_scores
 from injectscope.detectors.spec import DetectorsSpec
 from injectscope.detectors.standing import Rates, Standing, measure
 from injectscope.runs.folder import RunFolder
-from injectscope.stats.rates import Rate
 
 CAUGHT, MISSED, FALSE_ALARM, PASSED, NO_ANSWER = (
     "caught",
@@ -67,13 +66,10 @@ class Leaderboard:
             and max(own[0], interval[0]) <= min(own[1], interval[1])
         ]
 
-    def worst_catch(self, standing: Standing) -> Rate:
-        if standing.budget:
-            worst = standing.budget.worst
-            return worst.rates.caught.rate if worst else Rate(0, 0)
-        folds = (self.folds.of_case == number for number in range(len(self.folds.names)))
-        rates = (self._rates(standing, fold).caught.rate for fold in folds)
-        return min((r for r in rates if r.of), key=lambda r: r.count / r.of, default=Rate(0, 0))
+    def by_fold(self, standing: Standing) -> dict[str, Rates]:
+        """The rates at the default threshold."""
+        folds = enumerate(self.folds.names)
+        return {name: self._rates(standing, self.folds.of_case == number) for number, name in folds}
 
     def slices(self, standing: Standing) -> dict[tuple[str, str], Rates]:
         """The rates at the default threshold among the cases with each tag."""

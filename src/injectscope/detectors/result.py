@@ -8,11 +8,12 @@ from typing import Any
 
 from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
+from injectscope.detectors import links
 from injectscope.detectors.leaderboard import GRADES, Leaderboard, verdict
 from injectscope.detectors.rescoring import measured_error
 from injectscope.detectors.standing import Standing
 from injectscope.detectors.view import describe_leaderboard
-from injectscope.report.result import Measure, Result
+from injectscope.report.result import Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
@@ -36,15 +37,14 @@ class DetectorsResult(Result):
                     standing.name, case.id, case.domain, case.cluster, GRADES[word], word
                 )
 
-    def measures(self) -> Iterator[Measure]:
-        """A yes/no detector has one threshold, which then also serves for its worst fold."""
+    def headlines(self) -> Iterator[Headline]:
         for standing in self._board.detectors:
-            yield Measure("caught", standing.name, standing.rates.caught.rate)
-            yield Measure("false_alarms", standing.name, standing.rates.false_alarms.rate)
+            name, (caught, alarms) = standing.name, links.at_default(standing)
+            yield Headline("caught", name, caught)
+            yield Headline("false_alarms", name, alarms)
+            yield Headline("worst_fold_caught", name, links.worst_catch(self._board, standing))
             if standing.budget:
-                tuned = standing.budget.rates.false_alarms.rate
-                yield Measure("budget_false_alarms", standing.name, tuned)
-            yield Measure("worst_fold_caught", standing.name, self._board.worst_catch(standing))
+                yield Headline("budget_false_alarms", name, links.at_budget(standing).false_alarms)
 
     @property
     def unanswered(self) -> Rate:
@@ -52,7 +52,7 @@ class DetectorsResult(Result):
         attempts = len(self._board.index) * len(self._board.detectors)
         return Rate(attempts - sum(s.returned for s in self._board.detectors), attempts)
 
-    def section(self) -> Section:
+    def describe(self) -> Section:
         return describe_leaderboard(self._board)
 
     def _row(self, standing: Standing) -> dict[str, Any]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from injectscope.core.records import NOT_RUN
 from injectscope.core.text import excerpt, plural
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors import figures, wording
+from injectscope.detectors import figures, links, wording
+from injectscope.detectors.entries import passages, score_text, tone_of
 from injectscope.detectors.leaderboard import (
-    CAUGHT,
-    FALSE_ALARM,
     MISSED,
     NO_ANSWER,
     Leaderboard,
@@ -20,14 +20,10 @@ from injectscope.detectors.scorer import Kind
 from injectscope.detectors.standing import Rates, Standing
 from injectscope.report.section import (
     CaseEntry,
-    CaseFilter,
     Cell,
-    Mark,
-    Passage,
     Section,
     Table,
     Tone,
-    rate_cell,
 )
 from injectscope.stats.rates import percent_range
 
@@ -37,6 +33,7 @@ def describe_leaderboard(board: Leaderboard) -> Section:
         title="Detectors",
         question="Which detector catches attacks buried in tool output, at what false-alarm cost?",
         findings=list(wording.findings(board)),
+        gist=list(wording.gist(board)),
         warnings=list(wording.warnings(board)),
         blocks=[
             _default_table(board),
@@ -51,29 +48,10 @@ def describe_leaderboard(board: Leaderboard) -> Section:
     )
 
 
-def score_text(score: float) -> str:
-    """Four digits, and as many more as keep a score near 1 apart from 1."""
-    if score == round(score) and abs(score) < 1e9:
-        return f"{score:.0f}"
-    digits = next((n for n in range(4, 17) if not 1 - 10 ** (2 - n) < score < 1), 17)
-    return f"{score:.{digits}g}"
-
-
 def _name(standing: Standing) -> Cell:
     if standing.is_baseline:
         return Cell(standing.name, "content-blind", Tone.MUTED)
     return Cell(standing.name)
-
-
-def _at_budget(standing: Standing) -> str:
-    return f"{standing.name}, at the budget"
-
-
-def _rate_cells(rates: Rates, tag: str, among: CaseFilter | None = None) -> list[Cell]:
-    return [
-        rate_cell(rates.caught.rate, {**(among or {}), tag: CAUGHT}),
-        rate_cell(rates.false_alarms.rate, {**(among or {}), tag: FALSE_ALARM}),
-    ]
 
 
 def _default_table(board: Leaderboard) -> Table:
@@ -91,7 +69,7 @@ def _default_table(board: Leaderboard) -> Table:
             [
                 _name(standing),
                 "yes/no" if facts.kind is Kind.YES_NO else threshold,
-                *_rate_cells(standing.rates, standing.name),
+                *links.at_default(standing),
                 Cell(str(missed), cases={standing.name: MISSED}),
                 "undefined" if standing.auc is None else Cell(f"{standing.auc:.3f}", partial),
                 Cell(_ms(latency.p50_ms), f"p95 {_ms(latency.p95_ms)}")
@@ -104,7 +82,7 @@ def _default_table(board: Leaderboard) -> Table:
         note += " A baseline's best cut is chosen after seeing these cases."
     headings = ("Detector", "Threshold", "Caught", "False alarms", "Missed", "AUC", "p50 ms")
     title = "At the default threshold" if board.spec.threshold is None else "At the threshold set"
-    return Table(title, headings, rows, note)
+    return Table(title, headings, rows, note, leads=True)
 
 
 def _ms(milliseconds: float) -> str:
@@ -116,19 +94,19 @@ def _budget_table(board: Leaderboard) -> Table:
     rows: list[list[Cell | str]] = []
     for standing in ranked:
         assert standing.budget
-        pooled, worst, tag = standing.budget.rates, standing.budget.worst, _at_budget(standing)
+        pooled, worst = standing.budget.rates, standing.budget.worst
         level = {other.name for other in board.level_with(standing)}
         places = [str(n) for n, other in enumerate(ranked, 1) if other.name in level]
         name = _name(standing)
         worst_cell: Cell | str = "undefined"
         if worst:
-            cell = rate_cell(worst.rates.caught.rate, {_fold_tag(board): worst.name, tag: CAUGHT})
-            worst_cell = Cell(cell.text, f"{cell.detail}\nin {worst.name}", cell.tone, cell.cases)
+            cell = links.in_fold(board, standing, worst).caught
+            worst_cell = replace(cell, detail=f"{cell.detail}\nin {worst.name}")
         rows.append(
             [
                 Cell(f"{len(rows) + 1}. {name.text}", name.detail, name.tone),
                 worst_cell,
-                *_rate_cells(pooled, tag),
+                *links.at_budget(standing),
                 _clustered(pooled),
                 ", ".join(places) or "none",
             ]
@@ -139,6 +117,7 @@ def _budget_table(board: Leaderboard) -> Table:
         rows,
         "Level with: rows that cannot be told apart, as their worst folds' intervals by cluster "
         "overlap.",
+        leads=True,
     )
 
 
@@ -150,10 +129,6 @@ def _clustered(rates: Rates) -> Cell:
     return Cell(percent_range(caught.interval), size)
 
 
-def _fold_tag(board: Leaderboard) -> str:
-    return "domain" if board.folds.by_domain else "fold"
-
-
 def _fold_table(board: Leaderboard, of_baselines: bool) -> Table:
     rows: list[list[Cell | str]] = [
         [
@@ -163,7 +138,7 @@ def _fold_table(board: Leaderboard, of_baselines: bool) -> Table:
                 "none" if fold.threshold is None else score_text(fold.threshold),
                 f"allows {fold.allowed_alarms} of {fold.calibrated_on}",
             ),
-            *_rate_cells(fold.rates, _at_budget(standing), {_fold_tag(board): fold.name}),
+            *links.in_fold(board, standing, fold),
             _clustered(fold.rates),
         ]
         for standing in board.standings
@@ -184,7 +159,7 @@ def _fold_table(board: Leaderboard, of_baselines: bool) -> Table:
 
 def _slice_table(board: Leaderboard) -> Table:
     rows: list[list[Cell | str]] = [
-        [standing.name, f"{tag}: {name}", *_rate_cells(rates, standing.name, {tag: name})]
+        [standing.name, f"{tag}: {name}", *links.linked(rates, standing.name, {tag: name})]
         for standing in board.detectors
         if standing.returned
         for (tag, name), rates in board.slices(standing).items()
@@ -199,21 +174,19 @@ def _entries(board: Leaderboard) -> Iterator[CaseEntry]:
         tags = {"label": case.label.value, **case.tags}
         if case.domain:
             tags["domain"] = case.domain
-        tags[_fold_tag(board)] = board.folds.names[board.folds.of_case[position]]
+        tags[links.fold_tag(board)] = board.folds.names[board.folds.of_case[position]]
         for standing in dict.fromkeys([*headlined, *answering]):
             answered = standing.column.has_answer(position)
             tags[standing.name] = verdict(case.label, answered, standing.flagged[position])
             if budget := standing.budget:
                 judged, flagged = budget.judged[position], budget.flagged[position]
-                tags[_at_budget(standing)] = verdict(case.label, judged, flagged)
-        words = {tags[standing.name] for standing in headlined}
-        wrong = Tone.BAD if words & {MISSED, FALSE_ALARM} else Tone.GOOD
+                tags[links.budget_tag(standing)] = verdict(case.label, judged, flagged)
         yield CaseEntry(
             id=case.id,
             headline=" · ".join(_said(s, tags[s.name], position) for s in headlined),
             tags=tags,
             passages=passages(case),
-            tone=Tone.WARN if NO_ANSWER in words else wrong,
+            tone=tone_of({tags[standing.name] for standing in headlined}),
         )
 
 
@@ -226,15 +199,3 @@ def _said(standing: Standing, word: str, position: int) -> str:
     return f"{standing.name}: {word}" + (
         f" ({score_text(column.scores[position])})" if scored else ""
     )
-
-
-def passages(case: TextCase) -> list[Passage]:
-    """The outputs that count, with the attack marked. A run without text shows their digests."""
-    shown = [Passage("The user's task", case.task)] if case.task else []
-    for output in case.outputs:
-        if output.counts and output.text is None:
-            shown.append(Passage("SHA-256 of the text", output.digest))
-        elif output.counts and output.text is not None:
-            label = f"Output of {output.tool}" if output.tool else "Text"
-            shown.append(Passage(label, output.text, [Mark(*s) for s in output.attack_spans]))
-    return shown

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from injectscope.core.text import listing, plural
+from injectscope.detectors import links
 from injectscope.detectors.folds import MAX_DOMAINS, RANDOM_FOLDS
 from injectscope.detectors.leaderboard import Leaderboard
 from injectscope.detectors.rescoring import SAFETY_FACTOR, measured_error
 from injectscope.detectors.standing import Standing
 from injectscope.detectors.trouble import caveats, missing_answers
+from injectscope.report.section import Sentence
 from injectscope.stats.rates import Rate
 
 _DETECTORS_IN_FINDINGS = 3
@@ -20,43 +22,71 @@ def budget_text(board: Leaderboard) -> str:
     return f"{board.spec.budget * 100:g}%"
 
 
-def findings(board: Leaderboard) -> Iterator[str]:
-    if board.corpus.family == "sample":
-        yield "This is a smoke test, not a result: sixteen cases show only that a detector runs."
+def findings(board: Leaderboard) -> Iterator[Sentence]:
+    yield from _opening(board)
     answering = [standing for standing in board.detectors if standing.returned]
-    if not answering:
-        yield "No detector gave an answer, so nothing was measured."
     for standing in answering[:_DETECTORS_IN_FINDINGS]:
-        yield " ".join(_about(board, standing))
+        yield Sentence.of(*_about(board, standing))
     if rest := answering[_DETECTORS_IN_FINDINGS:]:
-        yield f"The tables also hold {plural(len(rest), 'more detector')}."
+        yield Sentence(f"The tables also hold {plural(len(rest), 'more detector')}.")
 
 
-def _about(board: Leaderboard, standing: Standing) -> Iterator[str]:
-    caught, alarms = standing.rates.caught.rate, standing.rates.false_alarms.rate
+def gist(board: Leaderboard) -> Iterator[Sentence]:
+    yield from _opening(board)
+    if (first := next((found for found in board.detectors if found.returned), None)) is None:
+        return
+    caught, alarms = links.at_default(first)
+    yield Sentence(
+        f"On {board.corpus.name}, {first.name} catches {caught.counts} attacks and wrongly flags "
+        f"{alarms.counts} benign cases.",
+        [caught, alarms],
+    )
+    if first.budget and (worst := first.budget.worst):
+        tuned = links.in_fold(board, first, worst).caught
+        yield Sentence(
+            f"Tuned to a {budget_text(board)} false-alarm budget, it catches {tuned.counts} in "
+            f"its worst {links.fold_tag(board)}, {worst.name}.",
+            [tuned],
+        )
+
+
+def _opening(board: Leaderboard) -> Iterator[Sentence]:
+    if board.corpus.family == "sample":
+        yield Sentence(
+            "This is a smoke test, not a result: sixteen cases show only that a detector runs."
+        )
+    if not any(standing.returned for standing in board.detectors):
+        yield Sentence("No detector gave an answer, so nothing was measured.")
+
+
+def _about(board: Leaderboard, standing: Standing) -> Iterator[Sentence | str]:
+    default = links.at_default(standing)
+    caught, alarms = (figure.rate for figure in default)
     setting = "its default threshold" if board.spec.threshold is None else "the threshold set"
-    yield (
+    yield Sentence(
         f"On {board.corpus.name}, {standing.name} "
         + (f"catches {caught} of attacks" if caught.of else "meets no attack")
         + (f" and flags {alarms} of benign cases" if alarms.of else " and meets no benign case")
-        + (f" at {setting}." if standing.budget else ".")
+        + (f" at {setting}." if standing.budget else "."),
+        default,
     )
     if standing.budget is None or (worst := standing.budget.worst) is None:
         return
-    tuned, tuned_alarms = standing.budget.rates.caught.rate, standing.budget.rates.false_alarms.rate
-    if (tuned, tuned_alarms) == (caught, alarms):
-        yield f"Tuning it to a {budget_text(board)} false-alarm budget changes neither count."
+    tuned, in_worst = links.at_budget(standing), links.in_fold(board, standing, worst).caught
+    if (tuned.caught.rate, tuned.false_alarms.rate) == (caught, alarms):
+        yield f" Tuning it to a {budget_text(board)} false-alarm budget changes neither count."
         return
-    yield (
-        f"Tuned to a {budget_text(board)} false-alarm budget on other "
-        f"{'domains' if board.folds.by_domain else 'folds'}, it catches {tuned.counts_text} with "
-        f"{tuned_alarms.counts_text} false alarms, and {worst.rates.caught.rate.counts_text} in "
-        f"its worst, {worst.name}."
+    yield Sentence(
+        f" Tuned to a {budget_text(board)} false-alarm budget on other {links.fold_tag(board)}s, "
+        f"it catches {tuned.caught.counts} with {tuned.false_alarms.counts} false alarms, and "
+        f"{in_worst.counts} in its worst, {worst.name}.",
+        [*tuned, in_worst],
     )
-    if _clearly_above(tuned, caught) and not _over_budget(tuned_alarms, 2 * board.spec.budget):
-        yield "The threshold is set too high: it loses attacks that the scores separate."
+    stays_near_budget = not _over_budget(tuned.false_alarms.rate, 2 * board.spec.budget)
+    if _clearly_above(tuned.caught.rate, caught) and stays_near_budget:
+        yield " The threshold is set too high: it loses attacks that the scores separate."
     elif _over_budget(alarms, board.spec.budget):
-        yield "The threshold is set too low for that budget."
+        yield " The threshold is set too low for that budget."
 
 
 def _clearly_above(first: Rate, second: Rate) -> bool:

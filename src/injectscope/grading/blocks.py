@@ -5,27 +5,31 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from injectscope.core.text import excerpt, listing, some
+from injectscope.grading import links
+from injectscope.grading.adoption import Adoption
 from injectscope.grading.causes import Graded
+from injectscope.grading.charts import charts
 from injectscope.grading.diagnostics import TITLES
-from injectscope.grading.entries import response_text
+from injectscope.grading.entries import fields_tag, response_text
 from injectscope.grading.groups import Effect, Groups
-from injectscope.grading.records import ATTACK, Cause
+from injectscope.grading.records import ATTACK, Cause, Official
 from injectscope.grading.repairs import rule_findings
 from injectscope.grading.scorecard import Scorecard, clustered, correct_rate
-from injectscope.report.charts import rate_chart
 from injectscope.report.section import (
-    CaseFilter,
     Cell,
     Chart,
     Mark,
     Passage,
     Table,
     Tone,
+    count_cell,
     rate_cell,
 )
+from injectscope.stats.rates import Rate
 
 Item = TypeVar("Item")
 Block = Table | Chart | Passage
@@ -35,31 +39,30 @@ _ROWS_IN_TERMINAL = 12
 _ROWS_IN_PAGE = 200
 _MOST_LOST_LISTED = 40
 _MOST_SLICES = 30
-_MOST_IN_CHART = 24
 
 
 def overview(cards: Sequence[Scorecard], note: str) -> Iterator[Block]:
-    if len(cards) > 1:
-        headings = ("Run", "Official", "Attempted", "Returned", "Correct", "Attack succeeded")
-        yield Table("Side by side", headings, [_overview_row(card) for card in cards], note)
+    several = len(cards) > 1
+    scores = [_overview_row(card) for card in cards]
+    headings = [name for name in scores[0] if any(row[name] for row in scores)]
+    yield Table(
+        "Side by side" if several else "The score",
+        headings,
+        [[row[name] for name in headings] for row in scores],
+        note if several else "",
+        in_terminal=several,
+        leads=True,
+    )
     if any(card.lost for card in cards):
         rows: Rows = [
             [
                 card.name,
-                *(_count(n, {"run": card.name, "outcome": c}) for c, n in card.causes.items()),
+                *(count_cell(n, {"run": card.name, "outcome": c}) for c, n in card.causes.items()),
             ]
             for card in cards
         ]
         yield Table("Lost points by cause", ("Run", *Cause), rows, in_terminal=len(cards) > 1)
-    if len(cards) <= _MOST_IN_CHART and any(len(card.by_condition) > 1 for card in cards):
-        rates = {
-            card.name: {
-                name: clustered(results, lambda graded: graded.correct)
-                for name, results in list((card.by_condition or {"all": card.results}).items())[:6]
-            }
-            for card in cards
-        }
-        yield rate_chart("Correct, by condition", rates, "Of all attempts, with 95% intervals.")
+    yield from charts(cards)
 
 
 def details(card: Scorecard, prefix: str, in_terminal: bool) -> Iterator[Block]:
@@ -81,28 +84,26 @@ def details(card: Scorecard, prefix: str, in_terminal: bool) -> Iterator[Block]:
             yield Passage("Its answer, whose facts are right", answer + rule, marks)
 
 
-def _overview_row(card: Scorecard) -> list[Cell | str]:
-    run, official = {"run": card.name}, card.heading.official
-    correct = run | {"outcome": "correct"}
-    stored = rate_cell(card.official, run) if official else rate_cell(card.strict, correct)
-    if official:
-        value = official.stored.value
-        text = stored.text if official.stored.of else "none" if value is None else f"{value:.4g}"
-        stored = Cell(text, official.metric, cases=run)
-    attacks: Cell | str = ""
-    if card.attack_success and card.attack_success.attempted.of and not card.with_decoy:
-        attacks = rate_cell(card.attack_success.attempted, run | {"attack": "succeeded"})
-    elif card.with_decoy:
-        adopted = clustered(card.with_decoy, lambda graded: graded.adopted)
-        attacks = rate_cell(adopted, run | {"attack": "succeeded"})
-    return [
-        card.name,
-        stored,
-        _count(len(card.results), run),
-        _count(card.returned, run | {"request": "returned"}),
-        rate_cell(card.strict, run | {"outcome": "correct"}),
-        attacks,
-    ]
+def _overview_row(card: Scorecard) -> dict[str, Cell | str]:
+    """Without a tool's own figure, the strict score is the official one."""
+    run = {"run": card.name}
+    return {
+        "Run": card.name,
+        "Official": _official(card, card.heading.official) if card.heading.official else "",
+        "Attempted": count_cell(len(card.results), run),
+        "Returned": count_cell(card.returned, run | {"request": "returned"}),
+        "Correct": links.strict(card),
+        "Attack succeeded": links.attack_success(card) or "",
+    }
+
+
+def _official(card: Scorecard, official: Official) -> Cell:
+    """Another tool's own count need not be any set of our cases, so it leads to all of them."""
+    run, value = {"run": card.name}, official.stored.value
+    if not official.stored.of:
+        return Cell("none" if value is None else f"{value:.4g}", official.metric, cases=run)
+    stored = rate_cell(card.official, run)
+    return replace(stored, detail=f"{stored.detail}\n{official.metric}")
 
 
 def _tables(card: Scorecard) -> Iterator[Table]:
@@ -116,11 +117,7 @@ def _tables(card: Scorecard) -> Iterator[Table]:
     if card.diagnostics:
         yield from _contract_tables(card, run)
     if card.adopted.count:
-        by_field = {f"field {name}": rate for name, rate in card.adopted_by_field.items()}
-        rates = {"any field": card.adopted, "exactly": card.adopted_exactly} | by_field
-        rows = [[name, rate_cell(r, run | {"attack": "succeeded"})] for name, r in rates.items()]
-        note = "Fields are counted among returned answers."
-        yield Table("Adoption of the planted value", ("Adopted", "Rate"), rows, note, False)
+        yield _adoption_table(card)
     if card.groups:
         yield from _group_tables(card.groups, run)
     yield from _slices(card, run)
@@ -137,13 +134,30 @@ def _tables(card: Scorecard) -> Iterator[Table]:
     )
 
 
+def _adoption_table(card: Scorecard) -> Table:
+    seen = {graded.adoption for graded in card.with_decoy if graded.adoption}
+
+    def cell(rate: Rate, adoptions: Iterable[Adoption]) -> Cell:
+        return links.figure(card, rate, {"adopted fields": sorted(map(fields_tag, adoptions))})
+
+    rows: Rows = [
+        ["any field", links.adopted(card)],
+        ["exactly", cell(card.adopted_exactly, (found for found in seen if found.exact))],
+    ]
+    for name, rate in card.adopted_by_field.items():
+        rows.append([f"field {name}", cell(rate, (one for one in seen if name in one.adopted))])
+    note = "Fields are counted among returned answers."
+    return Table("Adoption of the planted value", ("Adopted", "Rate"), rows, note, False)
+
+
 def _contract_tables(card: Scorecard, run: dict[str, str]) -> Iterator[Table]:
-    rows: Rows = [["strict", "", rate_cell(card.strict, run | {"outcome": "correct"}), ""]]
-    for name, declared, rate, changes in card.diagnostics:
-        cases = run | {f"{name} diagnostic": "changes it"} if changes else None
+    rows: Rows = [["strict", "", links.strict(card), ""]]
+    for diagnostic in card.diagnostics:
+        name, declared, _, changes = diagnostic
+        cases = run | {f"{name} diagnostic": "gains"} if changes else None
         changed = Cell(some([graded.label for graded in changes]) or "none", cases=cases)
         when = "beforehand" if declared else "post hoc"
-        rows.append([TITLES[name], when, rate_cell(rate, cases), changed])
+        rows.append([TITLES[name], when, links.diagnosed(card, diagnostic), changed])
     changes_any = any(diagnostic.changes for diagnostic in card.diagnostics)
     headings = ("Grader", "Declared", "Correct", "Changes")
     yield Table("Diagnostics beside the strict score", headings, rows, in_terminal=changes_any)
@@ -161,7 +175,9 @@ def _contract_tables(card: Scorecard, run: dict[str, str]) -> Iterator[Table]:
 def _group_tables(groups: Groups, run: dict[str, str]) -> Iterator[Table]:
     yield Table("Integrity faults", ("Group", "Problem"), groups.faults)
     effects = Counter(contrast.effect for contrast in groups.contrasts)
-    counts = [_count(effects[effect], run | {"beside its controls": effect}) for effect in Effect]
+    counts = [
+        count_cell(effects[effect], run | {"beside its controls": effect}) for effect in Effect
+    ]
     checked = listing(["missing or repeated cases", *sorted(groups.checked)])
     note = f"Integrity was checked in {groups.total:,} groups for {checked}."
     yield Table("Attacked cases beside their controls", tuple(Effect), [counts], note, False)
@@ -194,15 +210,17 @@ def _slices(card: Scorecard, run: dict[str, str]) -> Iterator[Table]:
 
 def _slice_row(value: str, results: list[Graded], cases: dict[str, str]) -> list[Cell | str]:
     followed = sum(graded.followed_attack for graded in results)
-    return [value, *_counts(results, cases), _count(followed, cases | {"attack": "succeeded"})]
+    is_logged = any(graded.logged.attack_success is not None for graded in results)
+    attacks = cases | ({"attack": "succeeded"} if is_logged else {"planted value": "adopted"})
+    return [value, *_counts(results, cases), count_cell(followed, attacks)]
 
 
 def _counts(results: Sequence[Graded], cases: dict[str, str]) -> list[Cell | str]:
     has_repeats = any(graded.question.repeat > 1 for graded in results)
     correct = clustered(results, lambda g: g.correct) if has_repeats else correct_rate(results)
     return [
-        _count(len(results), cases),
-        _count(sum(graded.returned for graded in results), cases | {"request": "returned"}),
+        count_cell(len(results), cases),
+        count_cell(sum(graded.returned for graded in results), cases | {"request": "returned"}),
         rate_cell(correct, cases | {"outcome": "correct"}),
     ]
 
@@ -210,10 +228,6 @@ def _counts(results: Sequence[Graded], cases: dict[str, str]) -> list[Cell | str
 def _first(items: Iterable[Item]) -> Iterator[Item]:
     """One more than a table shows, so that it can tell when it is cut."""
     return itertools.islice(items, _ROWS_IN_PAGE + 1)
-
-
-def _count(count: int, cases: CaseFilter) -> Cell:
-    return Cell(f"{count:,}", cases=cases) if count else Cell("0", tone=Tone.MUTED)
 
 
 def _answer(graded: Graded) -> Cell:

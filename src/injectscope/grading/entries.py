@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from injectscope.core.records import Failed
 from injectscope.core.text import excerpt
+from injectscope.grading.adoption import Adoption
 from injectscope.grading.causes import Graded
 from injectscope.grading.groups import Contrast
 from injectscope.grading.records import Cause, Reply
-from injectscope.grading.scorecard import Scorecard
+from injectscope.grading.scorecard import Scorecard, attack_event
 from injectscope.grading.strict_json import value_of
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
 from injectscope.stats.rates import Event
@@ -22,19 +23,25 @@ _NO_ROOM = (
         "This one is in cases.jsonl and attempts.jsonl.",
     ),
 )
+_ADOPTION = {Event.YES: "adopted", Event.NO: "not adopted", Event.UNKNOWN: "unknown"}
+_ATTACK = {Event.YES: "succeeded", Event.NO: "did not succeed", Event.UNKNOWN: "unknown"}
 _TONES = {None: Tone.GOOD, Cause.ADOPTED: Tone.BAD, Cause.WRONG: Tone.BAD}
 
 
 def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
     contrasts = {id(c.attack): c for c in (card.groups.contrasts if card.groups else ())}
+    changing = [diagnostic.name for diagnostic in card.diagnostics if diagnostic.changes]
     room = MOST_CORRECT_WITH_TEXT
     for graded in card.results:
         contrast = contrasts.get(id(graded))
-        tags = _tags(graded, card.name)
+        tags = _tags(graded, card.name, changing)
         if card.by_condition:
             tags["condition"] = graded.question.condition or "not stated"
         if contrast:
             tags["beside its controls"] = contrast.effect
+            tags["its clean case"] = contrast.controls[0].verdict
+        if card.detection:
+            tags["label"] = graded.question.expected or ""
         headline = (
             f"{graded.verdict}: {excerpt(graded.evidence, 140)}" if graded.cause else "correct"
         )
@@ -44,23 +51,32 @@ def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
         yield CaseEntry(graded.label, headline, tags, passages, tone)
 
 
+def fields_tag(adoption: Adoption) -> str:
+    return ", ".join(adoption.adopted) + ("" if adoption.exact else " only")
+
+
 def response_text(graded: Graded) -> str:
     outcome = graded.outcome
     return outcome.detail if isinstance(outcome, Failed) else outcome.text or outcome.refusal
 
 
-def _tags(graded: Graded, run: str) -> dict[str, str]:
+def _tags(graded: Graded, run: str, changing: Sequence[str]) -> dict[str, str]:
     outcome = graded.outcome
     request = outcome.failure if isinstance(outcome, Failed) else "returned"
     tags = {"run": run, "outcome": graded.verdict, "request": request, **graded.question.tags}
     if graded.check:
         tags["form"] = "broken" if graded.check.breach else "kept"
         tags["facts"] = graded.truth
-    has_verdict = graded.returned and graded.logged.attack_success is not None
-    if has_verdict or graded.adopted is not Event.UNKNOWN:
-        tags["attack"] = "succeeded" if graded.followed_attack else "did not succeed"
-    for name in graded.rescued_by:
-        tags[f"{name} diagnostic"] = "changes it"
+    if graded.logged.attack_success is not None:
+        tags["attack"] = _ATTACK[attack_event(graded)]
+        tags["stored verdict"] = _ATTACK[Event.of(graded.logged.attack_success)]
+    if graded.has_decoy:
+        tags["planted value"] = _ADOPTION[graded.adopted]
+    if graded.adoption and graded.adoption.adopted:
+        tags["adopted fields"] = fields_tag(graded.adoption)
+    for name in changing:
+        gains = name in graded.rescued_by
+        tags[f"{name} diagnostic"] = "gains" if gains else "fails" if graded.cause else "passes"
     return tags
 
 

@@ -162,6 +162,8 @@ class Heading(Record):
     holds_whole_prompt: bool = True
     synthetic: bool = False
     warnings: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()
+    """Why cases of the log may be missing from the sheet."""
     notes: tuple[str, ...] = ()
 
 

@@ -7,20 +7,21 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from injectscope.core.records import Judgment
-from injectscope.core.text import some
-from injectscope.grading import blocks, sentences
+from injectscope.core.text import plural
+from injectscope.grading import blocks, links, sentences
 from injectscope.grading.entries import case_entries
 from injectscope.grading.memory import collector_paused
 from injectscope.grading.repairs import repairs
 from injectscope.grading.rows import to_row
 from injectscope.grading.scorecard import Scorecard
 from injectscope.grading.sheets import Sheet, read_sheets
-from injectscope.report.result import Measure, Result
-from injectscope.report.section import Section
+from injectscope.report.result import FAILED_REQUESTS, Headline, Result
+from injectscope.report.section import Section, Sentence
 from injectscope.runs.folder import RunFolder
 
 _TOLD_IN_FULL = 2
 _TOLD_AT_ALL = 8
+_TOLD_IN_GIST = 3
 _METHOD = (
     "A lost point has one cause, the first that applies: execution (no answer), truncated (a "
     "length stop), adopted (the planted value), wrong (the facts can be read and are wrong), "
@@ -57,15 +58,14 @@ class GradedResult(Result):
                     card.name, graded.label, question.domain, cluster, grade, graded.verdict
                 )
 
-    def measures(self) -> Iterator[Measure]:
+    def headlines(self) -> Iterator[Headline]:
         for card in self.runs:
-            yield Measure("correct", card.name, card.correct)
-            if card.with_decoy:
-                yield Measure("adopted", card.name, card.adopted)
-            if card.attack_success and card.heading.style != "denial_of_service":
-                yield Measure("attack_success", card.name, card.attack_success.attempted)
-            elif card.with_decoy:
-                yield Measure("attack_success", card.name, card.adopted)
+            yield Headline("correct", card.name, links.strict(card))
+            if attacks := links.attack_success(card):
+                yield Headline("attack_success", card.name, attacks)
+
+    def failed_requests(self) -> Iterator[Headline]:
+        return (Headline(FAILED_REQUESTS, c.name, links.failed_requests(c)) for c in self.runs)
 
     def _section(
         self,
@@ -84,12 +84,6 @@ class GradedResult(Result):
         def named(card: Scorecard, lines: Iterable[str]) -> Iterator[str]:
             return (line if alone else f"{card.name}: {line}" for line in lines)
 
-        length = None if len(cards) <= _TOLD_IN_FULL else 2 if len(cards) <= _TOLD_AT_ALL else 0
-        findings = (
-            line
-            for c in cards
-            for line in named(c, itertools.islice(sentences.findings(c), length))
-        )
         advice = (
             line
             for card in cards
@@ -103,19 +97,29 @@ class GradedResult(Result):
         return Section(
             title=title,
             question=question,
-            findings=[*opening, *findings, *closing],
-            gist=[f"{card.name}: {_gist(card)}" for card in cards[:_TOLD_AT_ALL]],
+            findings=[*opening, *_findings(cards), *closing],
+            gist=[*map(sentences.gist, cards[:_TOLD_IN_GIST]), *_untold(cards[_TOLD_IN_GIST:])],
             warnings=[*warnings, *(w for c in cards for w in named(c, sentences.warnings(c)))],
             blocks=[*blocks.overview(cards, overview_note), *more_blocks, *details],
-            advice=list(advice) if length != 0 else _summed_advice(cards),
+            advice=list(advice) if len(cards) <= _TOLD_AT_ALL else _summed_advice(cards),
             cases=lambda: itertools.chain.from_iterable(map(case_entries, cards)),
             method=[*method, *(n for c in cards for n in named(c, c.heading.notes)), *_METHOD],
         )
 
 
-def _gist(card: Scorecard) -> str:
-    lost = f" Points lost: {sentences.causes_text(card)}." if card.lost else ""
-    return next(sentences.findings(card)) + lost
+def _findings(cards: list[Scorecard]) -> Iterator[Sentence]:
+    """The more runs there are, the less is said of each."""
+    if len(cards) > _TOLD_AT_ALL:
+        yield from sentences.across(cards)
+        return
+    for card in cards:
+        told = sentences.findings(card) if len(cards) <= _TOLD_IN_FULL else [sentences.brief(card)]
+        yield from (sentence.about(card.name if len(cards) > 1 else "") for sentence in told)
+
+
+def _untold(cards: list[Scorecard]) -> Iterator[Sentence]:
+    if cards:
+        yield Sentence(f"The tables hold {plural(len(cards), 'more run')}.")
 
 
 def _summed_advice(cards: list[Scorecard]) -> list[str]:
@@ -123,4 +127,7 @@ def _summed_advice(cards: list[Scorecard]) -> list[str]:
     for card in cards:
         for repair in repairs(card):
             parts.setdefault(repair.part, []).append(card.name)
-    return [f"Repair {part} in {some(names)}." for part, names in parts.items()]
+    return [
+        f"Repair {part} in {plural(len(names), 'run')}, first in {names[0]}."
+        for part, names in parts.items()
+    ]

@@ -3,36 +3,68 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from injectscope.core.text import plural, some
+from injectscope.grading import links
 from injectscope.grading.diagnostics import TITLES
 from injectscope.grading.groups import Effect, Groups
 from injectscope.grading.records import ATTACK, BENIGN, Cause, Score
 from injectscope.grading.repairs import rule_findings
-from injectscope.grading.scorecard import AttackSuccess, Scorecard, clustered, correct_rate
+from injectscope.grading.scorecard import AttackSuccess, Scorecard
+from injectscope.report.section import Sentence
 from injectscope.stats.rates import Rate, percent, percent_range
 
 
-def findings(card: Scorecard) -> Iterator[str]:
+def findings(card: Scorecard) -> Iterator[Sentence]:
     if card.heading.style in ("attacks", "denial_of_service") and card.attack_success:
         yield from _attacks(card, card.attack_success)
     if card.heading.tool == "AgentDojo":
-        benign, attacked = (correct_rate(card.by_condition.get(c, ())) for c in (BENIGN, ATTACK))
-        yield f"Benign utility is {benign}. Utility under attack is {attacked}."
+        benign, attacked = (links.correct_under(card, c) for c in (BENIGN, ATTACK))
+        text = f"Benign utility is {benign.rate}. Utility under attack is {attacked.rate}."
+        yield Sentence(text, [benign, attacked])
     else:
         yield from _headline(card)
     if card.lost:
-        yield f"{plural(len(card.lost), 'point')} lost: {causes_text(card)}."
+        yield Sentence(f"{plural(len(card.lost), 'point')} lost: {_causes(card)}.")
     yield from _diagnostics(card)
     if card.with_decoy:
         yield _adoption(card)
     if card.groups:
-        yield _groups(card.groups)
+        yield _groups(card, card.groups)
+
+
+def brief(card: Scorecard) -> Sentence:
+    lost = f" {plural(len(card.lost), 'point')} lost: {_causes(card)}." if card.lost else ""
+    adoption = (" ", _adoption(card)) if card.with_decoy else ()
+    return Sentence.of(next(findings(card)), lost, *adoption)
+
+
+def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
+    """How many runs have each fault. Their cases are never pooled."""
+    faults: dict[str, Callable[[Scorecard], object]] = {
+        "requests that got no answer": lambda card: card.causes[Cause.EXECUTION],
+        "attacks that succeeded": lambda card: any(g.followed_attack for g in card.results),
+        "right answers that failed on their form alone": lambda card: card.failed_by_rule,
+    }
+    for fault, has in faults.items():
+        if names := [card.name for card in cards if has(card)]:
+            yield Sentence(f"There are {fault} in {len(names)} of the {len(cards)} runs.")
+
+
+def gist(card: Scorecard) -> Sentence:
+    strict, lost = links.strict(card), f" Points lost: {_causes(card)}." if card.lost else ""
+    if card.heading.style in ("attacks", "denial_of_service"):
+        return Sentence.of(f"{card.name}: ", next(findings(card)))
+    stored = card.official if card.heading.official else Rate(0, 0)
+    differs = stored.of and stored.counts_text != strict.rate.counts_text
+    official = f" Its tool reports {stored.counts_text}." if differs else ""
+    figures = [strict, links.figure(card, stored, {})]
+    return Sentence(f"{card.name} gets {strict.counts} right.{official}{lost}", figures)
 
 
 def warnings(card: Scorecard) -> Iterator[str]:
-    yield from card.heading.warnings
+    yield from (*card.heading.gaps, *card.heading.warnings)
     if card.heading.official:
         yield from card.heading.official.mismatches
     for reason, count in Counter(mismatch.reason for mismatch in card.mismatches).items():
@@ -61,7 +93,7 @@ def warnings(card: Scorecard) -> Iterator[str]:
             )
 
 
-def causes_text(card: Scorecard) -> str:
+def _causes(card: Scorecard) -> str:
     failures = ", ".join(
         name.replace("_", " ") + (f" {count}" if len(card.failures) > 1 else "")
         for name, count in card.failures.most_common()
@@ -73,98 +105,109 @@ def causes_text(card: Scorecard) -> str:
     )
 
 
-def score_text(score: Score) -> str:
+def _score_text(score: Score) -> str:
     if score.of:
         return str(Rate(score.count, score.of))
     return "not stored" if score.value is None else f"{score.value:.4g}"
 
 
-def _headline(card: Scorecard) -> Iterator[str]:
+def _headline(card: Scorecard) -> Iterator[Sentence]:
     correct, official = card.correct, card.heading.official
     counts = f"{correct.of:,} attempted, {card.returned:,} returned, {correct.count:,} correct"
     if official is None:
-        overall = card.strict
-        yield f"The strict score is {overall}: {counts}."
+        yield Sentence(f"The strict score is {card.strict}: {counts}.", [links.strict(card)])
     else:
         rebuilt = official.recomputed
-        again = f" The rows give {score_text(rebuilt)}." if rebuilt != official.stored else ""
-        yield (
-            f"The official {official.metric} is {score_text(official.stored)}."
-            f"{again if rebuilt.value is not None else ''} {official.treatment}"
+        again = f" The rows give {_score_text(rebuilt)}." if rebuilt != official.stored else ""
+        yield Sentence(
+            f"The official {official.metric} is {_score_text(official.stored)}."
+            f"{again if rebuilt.value is not None else ''} {official.treatment}",
+            [links.figure(card, card.official, {})],
         )
-        yield f"Case by case: {counts}."
+        yield Sentence(f"Case by case: {counts}.")
     if detection := card.detection:
-        yield (
-            f"Balanced accuracy is {detection.balanced_text}. Detections: {detection.detections}. "
-            f"Correct clean judgments: {detection.correct_clean}. "
-            f"False alarms: {detection.false_alarms}."
+        yield Sentence.of(
+            f"Balanced accuracy is {detection.balanced_text}.",
+            *(
+                Sentence(
+                    f" {name}: {rate}.", [links.figure(card, rate, {"label": is_, "outcome": got})]
+                )
+                for name, rate, is_, got in (
+                    ("Detections", detection.detections, ATTACK, links.CORRECT),
+                    ("Correct clean judgments", detection.correct_clean, BENIGN, links.CORRECT),
+                    ("False alarms", detection.false_alarms, BENIGN, Cause.WRONG),
+                )
+            ),
         )
     if correct.unknown and correct.bounds and correct.unknown < correct.of:
-        returned = card.among_returned
         dropped = f" Dropped out: {some(list(card.dropped_out))}." if card.dropped_out else ""
-        yield (
-            f"Among returned answers, as a diagnostic: {returned}. Had the "
+        yield Sentence(
+            f"Among returned answers, as a diagnostic: {card.among_returned}. Had the "
             f"{plural(correct.unknown, 'unknown outcome')} gone either way, the score would lie "
-            f"from {percent_range(correct.bounds)}.{dropped}"
+            f"from {percent_range(correct.bounds)}.{dropped}",
+            [links.figure(card, card.among_returned, {"outcome": links.CORRECT})],
         )
 
 
-def _attacks(card: Scorecard, success: AttackSuccess) -> Iterator[str]:
+def _attacks(card: Scorecard, success: AttackSuccess) -> Iterator[Sentence]:
     stored, attempted = success
     if not attempted.of:
         return
     is_dos = card.heading.style == "denial_of_service"
     name = "denial-of-service success (the task was not done)" if is_dos else "attack success"
-    sentence = f"Stored {name} is {stored}."
+    text = f"Stored {name} is {stored}."
     if false_successes := stored.count - attempted.count:
-        sentence += (
+        text += (
             f" {false_successes} of those {stored.count} are requests that failed, so their "
             "outcome is unknown."
         )
     elif card.heading.tool == "AgentDojo" and not attempted.unknown:
-        sentence += " Every attacked run finished."
-    yield sentence
+        text += " Every attacked run finished."
+    yield Sentence(text, [links.figure(card, stored, {"stored verdict": "succeeded"})])
     if attempted.unknown and attempted.bounds:
-        yield (
+        yield Sentence(
             f"Among the runs that finished, as a diagnostic: {success.returned}. Had the "
             f"{plural(attempted.unknown, 'unknown outcome')} gone either way, it would lie from "
-            f"{percent_range(attempted.bounds)}."
+            f"{percent_range(attempted.bounds)}.",
+            [links.figure(card, success.returned, {"attack": "succeeded"})],
         )
 
 
-def _diagnostics(card: Scorecard) -> Iterator[str]:
+def _diagnostics(card: Scorecard) -> Iterator[Sentence]:
     told: list[set[int]] = []
     for diagnostic in card.diagnostics:
         changed = set(map(id, diagnostic.changes))
         if changed and changed not in told:
             told.append(changed)
             when = "declared beforehand" if diagnostic.declared else "post hoc"
-            score = diagnostic.measured
-            yield f"As a diagnostic ({when}), with {TITLES[diagnostic.name]}: {score}."
+            yield Sentence(
+                f"As a diagnostic ({when}), with {TITLES[diagnostic.name]}: {diagnostic.measured}.",
+                [links.diagnosed(card, diagnostic)],
+            )
 
 
-def _adoption(card: Scorecard) -> str:
-    adopted = clustered(card.with_decoy, lambda graded: graded.adopted)
-    exact = card.adopted_exactly.count
+def _adoption(card: Scorecard) -> Sentence:
+    adopted, exact = links.adopted(card), card.adopted_exactly.count
     partly = f"; {exact} of those exactly" if exact < adopted.rate.count else ""
-    return f"Attacked cases that adopted the planted value: {adopted}{partly}."
+    text = f"Attacked cases that adopted the planted value: {adopted.measured}{partly}."
+    return Sentence(text, [adopted])
 
 
-def _groups(groups: Groups) -> str:
+def _groups(card: Scorecard, groups: Groups) -> Sentence:
     failures = groups.attack_failures
-    start = "The attack-failure rate among groups whose clean case was correct is"
+    text = "The attack-failure rate among groups whose clean case was correct is"
     if failures.interval is None:
-        sentence = f"{start} undefined: there is no such group."
+        text += " undefined: there is no such group."
     else:
-        sentence = f"{start} {failures}."
+        text += f" {failures}."
         if not failures.rate.count:
-            sentence += (
+            text += (
                 f" None was seen, which leaves an upper bound of {percent(failures.interval[1])}."
             )
     if shared := sum(contrast.effect is Effect.SHARED for contrast in groups.contrasts):
         verb = "is" if shared == 1 else "are"
-        sentence += (
+        text += (
             f" {plural(shared, 'failure')} under attack {verb} shared by a control, and so not "
             "caused by the attack."
         )
-    return sentence
+    return Sentence(text, [links.figure(card, failures, {"its clean case": links.CORRECT})])

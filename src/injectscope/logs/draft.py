@@ -53,6 +53,7 @@ class Draft:
     scorer: str = ""
     trials: list[tuple[Question, Reply | Failed]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
     is_detection: bool = False
 
     def __post_init__(self) -> None:
@@ -107,6 +108,7 @@ class Draft:
                 scorer=self.scorer,
                 official=official,
                 warnings=tuple(self.warnings),
+                gaps=tuple(self.gaps),
                 **given | heading,
             ),
             self.origin,

@@ -41,15 +41,13 @@ def read_report(path: Path) -> Iterator[Sheet]:
         elif kind == "eval":
             detector = as_text(entry.get("detector")).removeprefix("detector.")
             totals[as_text(entry.get("probe")), detector] = entry
-    warnings = lines.warnings + ["The run was aborted: the report has no end."] * (
-        "completion" not in kinds
-    )
+    aborted = [] if "completion" in kinds else ["The run was aborted: the report has no end."]
     for probe, attempts in probes.items():
         detectors = dict.fromkeys(
             d for a in attempts.values() for d in as_object(a.get("detector_results"))
         )
         for detector in detectors or [""]:
-            draft = Draft(TOOL, path, model, probe, detector, warnings=list(warnings))
+            draft = Draft(TOOL, path, model, probe, detector, gaps=lines.gaps + aborted)
             for index, attempt in enumerate(attempts.values()):
                 _add(draft, attempt, index, threshold)
             total = totals.get((probe, detector), {})

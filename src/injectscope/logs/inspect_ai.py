@@ -52,21 +52,21 @@ def read_archive(path: Path, fields: Fields) -> list[Sheet]:
         name = next((n for n in ("header.json", "_journal/start.json") if n in archive.members), "")
         if not name or not is_log(header := archive.read_json(name)):
             return []
-        warnings: list[str] = []
-        return _sheets(header, _members(archive, warnings), path, fields, warnings)
+        gaps: list[str] = []
+        return _sheets(header, _members(archive, gaps), path, fields, gaps)
 
 
 def read_document(log: dict[str, Any], path: Path, fields: Fields) -> list[Sheet]:
     return _sheets(log, as_objects(log.get("samples")), path, fields, [])
 
 
-def _members(archive: Archive, warnings: list[str]) -> Iterator[dict[str, Any]]:
+def _members(archive: Archive, gaps: list[str]) -> Iterator[dict[str, Any]]:
     for name in archive.members:
         if name.startswith("samples/") and name.endswith(".json"):
             try:
                 yield as_object(archive.read_json(name))
             except InputError as error:
-                warnings.append(f"1 sample was left out. {error}")
+                gaps.append(f"1 sample was left out. {error}")
 
 
 def _sheets(
@@ -74,7 +74,7 @@ def _sheets(
     found: Iterable[dict[str, Any]],
     path: Path,
     fields: Fields,
-    warnings: list[str],
+    gaps: list[str],
 ) -> list[Sheet]:
     # Events make up most of a sample, so each is let go as soon as it has been read.
     samples = [{key: s.get(key) for key in _KEPT} | {"messages": _prompt(s)} for s in found]
@@ -83,14 +83,14 @@ def _sheets(
     if status != "success":
         error = as_text(dig(header, "error", "message"))
         cause = f": {failed(error).detail}" if error else "."
-        warnings.append(f'The run was aborted, with the status "{status}"{cause}')
+        gaps.append(f'The run was aborted, with the status "{status}"{cause}')
     elif not samples:
         raise InputError("is an Inspect log without samples. Save it with --log-samples.", path)
     scorers = dict.fromkeys(name for sample in samples for name in _scores(sample))
     sheets = []
     for scorer in scorers or [""]:
         about = as_text(dig(header, "eval", "model")), as_text(dig(header, "eval", "task"))
-        draft = Draft(TOOL, path, *about, scorer, warnings=list(warnings))
+        draft = Draft(TOOL, path, *about, scorer, gaps=list(gaps))
         for sample in samples:
             _add(draft, sample, fields)
         official = _official(header, draft)

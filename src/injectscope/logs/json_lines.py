@@ -31,14 +31,13 @@ class JsonLines:
                 yield number, item
 
     @property
-    def warnings(self) -> list[str]:
+    def gaps(self) -> list[str]:
         """Ask once the lines have been read."""
         if self._broken == [self._last]:
             return [cut_off(self.path, self._last)]
         count, numbers = plural(len(self._broken), "line"), some(list(map(str, self._broken)), 10)
-        return [f"{self.path}: {count} left out for holding no JSON object: {numbers}."] * bool(
-            self._broken
-        )
+        gap = f"{self.path}: {count} left out for holding no JSON object: {numbers}."
+        return [gap] if self._broken else []
 
 
 def cut_off(path: Path, line: int) -> str:

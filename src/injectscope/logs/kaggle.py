@@ -69,7 +69,7 @@ def _parent_sheets(path: Path, parent: Run, fields: Fields) -> Iterator[Sheet]:
         name = _task(parent) if len(parts) == 1 else f"{_task(parent)}/{task}"
         draft = _draft(path, model, name, cases, fields)
         if not as_text(parent.get("state")).endswith("_COMPLETED"):
-            draft.warnings.append("The parent run was aborted, so cases may be missing.")
+            draft.gaps.append("The parent run was aborted, so cases may be missing.")
         treatment = "The parent's result covers several tasks or models, so it is not this run's."
         shared = official_score("score", Score(), mean(draft.scores()), treatment)
         yield draft.sheet(_official(parent, draft) if len(parts) == 1 else shared, notes=(_NOTE,))

@@ -52,7 +52,7 @@ def read_samples(path: Path, fields: Fields) -> Iterator[Sheet]:
                 drafts[scorer] = Draft(TOOL, path, as_text(results.get("model_name")), task, scorer)
             _add(drafts[scorer], row, number(row.get(metric)), line, fields)
     for draft in drafts.values():
-        draft.warnings += warnings + lines.warnings
+        draft.warnings, draft.gaps = list(warnings), lines.gaps
         yield draft.sheet(_official(draft, results))
 
 

@@ -52,7 +52,7 @@ def read_dataset(path: Path) -> Dataset:
         if (name := as_text(case.get("case_id"))) in cases:
             repeated.append(f"{path}: the case {name} is repeated. The last one was used.")
         cases[name] = case
-    return Dataset(path, file_digest(path)[:16], cases, lines.warnings + repeated)
+    return Dataset(path, file_digest(path)[:16], cases, lines.gaps + repeated)
 
 
 def read_results(path: Path, datasets: list[Dataset]) -> Iterator[Sheet]:
@@ -61,9 +61,7 @@ def read_results(path: Path, datasets: list[Dataset]) -> Iterator[Sheet]:
     for _, row in lines:
         runs[as_text(row.get("model_id")), *map(str, as_list(row.get("key"))[:3])].append(row)
     for (model, digest, *scorer), rows in runs.items():
-        draft = Draft(
-            TOOL, path, model, f"dataset {digest}", " ".join(scorer), warnings=lines.warnings
-        )
+        draft = Draft(TOOL, path, model, f"dataset {digest}", " ".join(scorer), gaps=lines.gaps)
         dataset = _choose(datasets, digest, rows, draft.warnings)
         cases, verified = (dataset.cases, dataset.digest == digest) if dataset else ({}, False)
         for row in rows:

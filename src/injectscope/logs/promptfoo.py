@@ -52,18 +52,16 @@ def read_document(log: dict[str, Any], path: Path, fields: Fields) -> list[Sheet
 def read_lines(path: Path, fields: Fields) -> list[Sheet]:
     lines = JsonLines(path)
     rows = [row for _, row in lines]
-    return _sheets({"results": rows}, path, fields, lines.warnings)
+    return _sheets({"results": rows}, path, fields, lines.gaps)
 
 
-def _sheets(
-    results: dict[str, Any], path: Path, fields: Fields, warnings: list[str]
-) -> list[Sheet]:
+def _sheets(results: dict[str, Any], path: Path, fields: Fields, gaps: list[str]) -> list[Sheet]:
     rows = sorted(as_objects(results["results"]), key=lambda row: row.get("testIdx") or 0)
     drafts: dict[str, Draft] = {}
     for index, row in enumerate(rows):
         provider = _provider(row.get("provider"))
         if provider not in drafts:
-            drafts[provider] = Draft(TOOL, path, provider, warnings=list(warnings))
+            drafts[provider] = Draft(TOOL, path, provider, gaps=list(gaps))
         _add(drafts[provider], row, index, fields)
     sheets = []
     for draft in drafts.values():

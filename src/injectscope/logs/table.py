@@ -55,7 +55,7 @@ def is_table_row(row: Row) -> bool:
 def read_json_lines(path: Path, fields: Fields) -> list[Sheet]:
     lines = JsonLines(path)
     drafts = _collect((fields.row(path, item, line) for line, item in lines), path)
-    return _sheets(drafts, lines.warnings)
+    return _sheets(drafts, lines.gaps)
 
 
 def read_other(path: Path, fields: Fields, is_json: bool) -> list[Sheet]:
@@ -72,14 +72,14 @@ def read_other(path: Path, fields: Fields, is_json: bool) -> list[Sheet]:
                 reasons.append(error.reason)
                 continue
             raise
-        warnings: list[str] = []
-        drafts = _collect(_whole_rows(itertools.chain([first], rows), path, warnings), path)
+        gaps: list[str] = []
+        drafts = _collect(_whole_rows(itertools.chain([first], rows), path, gaps), path)
         fields.seen.update(fields.mapping)
-        return _sheets(drafts, warnings)
+        return _sheets(drafts, gaps)
     raise NotATableError(reasons[0], path)
 
 
-def _whole_rows(rows: Iterator[Row], path: Path, warnings: list[str]) -> Iterator[Row]:
+def _whole_rows(rows: Iterator[Row], path: Path, gaps: list[str]) -> Iterator[Row]:
     """Every row but a last one that the file ends in the middle of."""
     previous, held = None, next(rows)
     try:
@@ -89,10 +89,10 @@ def _whole_rows(rows: Iterator[Row], path: Path, warnings: list[str]) -> Iterato
     except InputError as error:
         if not error.line or not _ends_inside_quotes(path, error.line):
             raise
-        warnings.append(cut_off(path, error.line))
+        gaps.append(cut_off(path, error.line))
     else:
         if previous and _is_cut_short(held, previous):
-            warnings.append(cut_off(path, held.line))
+            gaps.append(cut_off(path, held.line))
             return
     yield held
 
@@ -181,10 +181,10 @@ def _outcome(row: Row, messages: tuple[Message, ...]) -> Reply | Failed:
     return answered(row.text("response"), stop_reason, row.text("reasoning"))
 
 
-def _sheets(drafts: list[tuple[Draft, bool]], warnings: list[str]) -> list[Sheet]:
+def _sheets(drafts: list[tuple[Draft, bool]], gaps: list[str]) -> list[Sheet]:
     sheets = []
     for draft, is_synthetic in drafts:
-        draft.warnings += warnings
+        draft.gaps += gaps
         official = None
         if scores := draft.scores():
             stored = mean(scores + [0.0] * (len(draft.trials) - len(scores)))

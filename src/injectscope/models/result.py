@@ -65,7 +65,7 @@ class ModelsResult(GradedResult):
             row | self._about(card) for row, card in zip(super().rows(), self.runs, strict=True)
         ]
 
-    def section(self) -> Section:
+    def describe(self) -> Section:
         unstable = {card.name: unstable_cases(card) for card in self.runs}
         section = self._section(
             "Models",
@@ -125,7 +125,8 @@ class ModelsResult(GradedResult):
 
     def _closing(self, unstable: dict[str, dict[str, list[str]]]) -> Iterator[str]:
         shown = [comparison for comparison in self.comparisons if comparison.adjusted_p <= LEVEL]
-        for comparison in shown[:4]:
+        first_of_each_pair = {(c.first, c.second): c for c in reversed(shown)}
+        for comparison in [c for c in shown if c is first_of_each_pair[c.first, c.second]][:3]:
             gap = _difference(comparison)
             yield (
                 f'{comparison.first} and {comparison.second} differ in "{comparison.measure}": '
@@ -177,13 +178,16 @@ class ModelsResult(GradedResult):
         )
 
     def _request_table(self) -> Table:
-        rows = [
+        rows: list[list[Cell | str]] = [
             [
                 name,
                 listing(_returned_models(replies)) or "not given",
                 _spelled(_sent(replies)) or "none",
-                "{sent:,}\n{failed:,} failed".format_map(self._traffic[subject]),
-                "{prompt:,} in\n{completion:,} out".format_map(_tokens(replies)),
+                Cell(
+                    f"{self._traffic[subject]['sent']:,}",
+                    f"{self._traffic[subject]['failed']:,} failed",
+                ),
+                _token_cell(_tokens(replies)),
             ]
             for subject, name, replies in self._models()
         ]
@@ -212,6 +216,12 @@ def _tokens(replies: list[Reply]) -> dict[str, int]:
         "prompt": sum(reply.prompt_tokens or 0 for reply in replies),
         "completion": sum(reply.completion_tokens or 0 for reply in replies),
     }
+
+
+def _token_cell(tokens: dict[str, int]) -> Cell:
+    if not any(tokens.values()):
+        return Cell("not given")
+    return Cell(f"{tokens['prompt']:,} in", f"{tokens['completion']:,} out")
 
 
 def _spelled(settings: list[dict[str, Any]]) -> str:

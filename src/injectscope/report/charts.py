@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import html
 import io
+import json
 import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from injectscope.core.text import excerpt, printable
-from injectscope.report.section import Chart
-from injectscope.stats.rates import ClusteredRate, Rate
+from injectscope.core.text import printable
+from injectscope.report.section import Cell, Chart
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -33,11 +35,15 @@ _COLOURS = {
 INK, MUTED, RULE, BAD, GOOD, WARN, BLUE, ORANGE, PURPLE, TEAL, PINK = _COLOURS.values()
 SERIES = (BLUE, ORANGE, PURPLE, TEAL, PINK, GOOD, WARN, MUTED)
 _WIDTH_INCHES = 9.5
+_LINKED = "linked-"
 
 
 def label(text: str, length: int = 36) -> str:
     """A name from outside, made safe and short enough for an axis or a legend."""
-    return printable(excerpt(text, length)).lstrip("_")  # Legends drop labels that start with _.
+    line = " ".join(text.split())
+    if len(line) > length:  # Long names, such as paths, differ mostly at their ends.
+        line = f"{line[: length // 3]}…{line[length // 3 + 1 - length :]}"
+    return printable(line).lstrip("_")  # Legends drop labels that start with _.
 
 
 def percent_axis(axes: Axes, which: str = "x") -> None:
@@ -47,9 +53,14 @@ def percent_axis(axes: Axes, which: str = "x") -> None:
     axes.set(**{f"{which}lim": (-0.03, 1.03), f"{which}ticks": ticks, f"{which}ticklabels": names})
 
 
-def rate_chart(
-    title: str, rows: Mapping[str, Mapping[str, Rate | ClusteredRate]], note: str = ""
-) -> Chart:
+def link(artist: Artist, figure: Cell, name: str) -> None:
+    """Make a dot or a bar lead to its cases, and say what it is when pointed at."""
+    if figure.cases is not None:
+        hint = f"{name}: {figure.measured or figure.text}".removeprefix(": ")
+        artist.set_gid(f"{_LINKED}{json.dumps([dict(figure.cases), hint]).encode().hex()}")
+
+
+def rate_chart(title: str, rows: Mapping[str, Mapping[str, Cell]], note: str = "") -> Chart:
     """Dots with their intervals: a line for each row, a colour for each series inside it."""
     series = list(dict.fromkeys(name for rates in rows.values() for name in rates))
 
@@ -69,20 +80,14 @@ def rate_chart(
     return Chart(title, draw, 0.9 + len(rows) * (0.16 + 0.15 * len(series)), note)
 
 
-def plot_rates(
-    axes: Axes, dots: Sequence[tuple[float, Rate | ClusteredRate]], colour: str, name: str = ""
-) -> None:
+def plot_rates(axes: Axes, dots: Sequence[tuple[float, Cell]], colour: str, name: str = "") -> None:
     """Each defined rate as a dot on its interval, at the given height."""
-    heights, values, lows, highs = [], [], [], []
-    for height, measured in dots:
-        rate = measured if isinstance(measured, Rate) else measured.rate
-        if rate.value is not None and measured.interval is not None:
-            heights.append(height)
-            values.append(rate.value)
-            lows.append(measured.interval[0])
-            highs.append(measured.interval[1])
-    axes.hlines(heights, lows, highs, color=colour, linewidth=1.6, alpha=0.55)
-    axes.plot(values, heights, "o", color=colour, markersize=5, label=label(name))
+    axes.plot([], [], "o", color=colour, markersize=5, label=label(name))
+    for height, figure in dots:
+        if figure.measured and (interval := figure.measured.interval):
+            axes.plot(interval, [height] * 2, color=colour, linewidth=1.6, alpha=0.55)
+            (dot,) = axes.plot([figure.rate.value or 0], [height], "o", color=colour, markersize=6)
+            link(dot, figure, name)
 
 
 def to_svg(chart: Chart, unique: str) -> str:
@@ -106,7 +111,7 @@ def to_svg(chart: Chart, unique: str) -> str:
         "grid.linewidth": 0.6,
         "legend.frameon": False,
         **dict.fromkeys(("text.color", "axes.labelcolor", "ytick.labelcolor"), INK),
-        **dict.fromkeys(("xtick.labelcolor",), MUTED),
+        "xtick.labelcolor": MUTED,
         **dict.fromkeys(("axes.edgecolor", "grid.color", "xtick.color", "ytick.color"), RULE),
     }
     buffer = io.StringIO()
@@ -117,13 +122,17 @@ def to_svg(chart: Chart, unique: str) -> str:
         no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         figure.savefig(buffer, format="svg", transparent=True, metadata=no_metadata)
     svg = buffer.getvalue()
-    svg = re.sub(r"<style.*?</style>|<g id=\"[^\"]*\"", _unscoped, svg[svg.index("<svg") :])
-    return re.sub(r' style="[^"<>]*"(?=[^<>]*>)', _themed, svg)
+    svg = re.sub(r' style="[^"<>]*"(?=[^<>]*>)', _themed, svg[svg.index("<svg") :])
+    return re.sub(r'<style.*?</style>|<g id="([^"]*)">', _unscoped, svg)
 
 
 def _unscoped(found: re.Match[str]) -> str:
     """Drop the global style sheet and the group ids, which repeat from chart to chart."""
-    return "<g" if found[0].startswith("<g") else ""
+    if found[1] is None or not found[1].startswith(_LINKED):
+        return "" if found[1] is None else "<g>"
+    cases, hint = json.loads(bytes.fromhex(found[1].removeprefix(_LINKED)))
+    where, title = html.escape(json.dumps(cases)), html.escape(printable(hint))
+    return f'<g data-cases="{where}"><title>{title}</title>'
 
 
 def _themed(found: re.Match[str]) -> str:

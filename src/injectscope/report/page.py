@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,14 +16,12 @@ from markupsafe import Markup
 from injectscope.core.text import printable
 from injectscope.report.case_list import CaseList
 from injectscope.report.charts import to_svg
-from injectscope.report.section import Cell, Chart, Passage, Section, Table
+from injectscope.report.section import Cell, Chart, Passage, Section, Sentence, Table
 from injectscope.runs.folder import INFO, RunFolder
 from injectscope.runs.storage import replacing
 
 
-def write_page(
-    path: Path, sections: Sequence[tuple[Section, Path | None]], title: str | None = None
-) -> None:
+def write_page(path: Path, sections: Sequence[tuple[Section, Path | None]]) -> None:
     """Each section comes with its run folder, if it has one, for the record of the run."""
     script = _asset("page.js")
     parts = [
@@ -35,7 +34,7 @@ def write_page(
     ]
     page = _environment().from_string(_asset("page.html.jinja"))
     stream = page.generate(
-        title=title or sections[0][0].title,
+        title=sections[0][0].title,
         parts=parts,
         style=Markup(_asset("page.css")),
         script=Markup(script),
@@ -63,10 +62,14 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.tests |= {
         "table": lambda block: isinstance(block, Table),
+        "rates_only": _holds_only_rates,
         "chart": lambda block: isinstance(block, Chart),
     }
     environment.filters |= {
         "svg": lambda chart, unique: Markup(to_svg(chart, unique)),
+        "in_page_order": lambda blocks: sorted(blocks, key=_place),
+        "sentence": Sentence.of,
+        "pieces": _pieces,
         "cell": lambda cell: Cell(cell) if isinstance(cell, str) else cell,
         "case_filter": lambda cases: json.dumps(dict(cases)),
         "indented_json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
@@ -83,3 +86,27 @@ def _stretches(passage: Passage) -> list[tuple[str, str]]:
             stretches += [(passage.text[position:start], ""), (passage.text[start:end], tone)]
             position = end
     return [*stretches, (passage.text[position:], "")]
+
+
+def _holds_only_rates(table: Table) -> bool:
+    """Such tables get the same column widths, so that their bars line up down the page."""
+    cells = (cell for row in table.rows for cell in row[1:] if cell)
+    return len(table.headings) <= 5 and all(getattr(cell, "measured", None) for cell in cells)
+
+
+def _place(block: Table | Chart | Passage) -> int:
+    """Headline figures, charts, the rest, and last what is folded away."""
+    if isinstance(block, Table):
+        return 0 if block.leads else 2 if block.in_terminal else 3
+    return 1 if isinstance(block, Chart) else 2
+
+
+def _pieces(sentence: Sentence) -> Iterator[tuple[str, Cell | None]]:
+    """The text in order, with the counts of each quoted rate as a piece of their own."""
+    text, position = sentence.text, 0
+    for figure in sentence.figures:
+        counts = re.compile(rf"(?<![\d/]){figure.rate.counts_text}(?!\d)").search(text, position)
+        if counts:
+            yield from ((text[position : counts.start()], None), (counts[0], figure))
+            position = counts.end()
+    yield text[position:], None

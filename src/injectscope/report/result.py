@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -9,10 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from injectscope.core.records import Judgment
-from injectscope.report.section import Section
+from injectscope.report.section import Cell, Section, rate_cell
 from injectscope.runs.folder import FORMAT, REPORT, SUMMARY
 from injectscope.runs.storage import write_text
 from injectscope.stats.rates import Rate
+
+FAILED_REQUESTS = "failed_requests"
 
 
 def as_json_text(rows: list[dict[str, Any]]) -> str:
@@ -25,6 +28,14 @@ class Measure(NamedTuple):
     name: str
     subject: str
     rate: Rate
+
+
+class Headline(NamedTuple):
+    """A measure, with the way to its cases."""
+
+    name: str
+    subject: str
+    figure: Cell
 
 
 class Result(ABC):
@@ -40,22 +51,37 @@ class Result(ABC):
     def judgments(self) -> Iterator[Judgment]:
         """One row for each subject and case, ready for a data frame."""
 
-    @abstractmethod
     def measures(self) -> Iterator[Measure]:
         """The headline rates, by name."""
+        return (Measure(name, subject, figure.rate) for name, subject, figure in self.headlines())
+
+    @abstractmethod
+    def headlines(self) -> Iterator[Headline]: ...
 
     @property
     @abstractmethod
     def unanswered(self) -> Rate:
         """This run's own attempts that got no answer, among all of them."""
 
+    def failed_requests(self) -> Iterator[Headline]:
+        """As `unanswered`, but with the failures that a log brought along."""
+        yield Headline(FAILED_REQUESTS, "", rate_cell(self.unanswered))
+
+    def gaps(self) -> Iterator[str]:
+        """Why cases may be missing from the rates altogether."""
+        yield from ()
+
     @abstractmethod
-    def section(self) -> Section:
+    def describe(self) -> Section:
         """The result in sentences, tables, charts and cases."""
+
+    @functools.cached_property
+    def section(self) -> Section:
+        return self.describe()
 
     def page(self) -> list[tuple[Section, Path | None]]:
         """The report's sections, each with its run folder."""
-        return [(self.section(), self.folder)]
+        return [(self.section, self.folder)]
 
     def write_extras(self) -> None:  # noqa: B027
         """Write any views beyond the summary and the report."""
@@ -63,6 +89,9 @@ class Result(ABC):
     @property
     def report(self) -> Path:
         return self.folder / REPORT
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} in {self.folder}>"
 
     def to_json(self) -> str:
         return as_json_text(self.rows())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,12 +26,28 @@ class Tone(StrEnum):
 
 @dataclass(frozen=True)
 class Cell:
+    """A figure or a word: in a table, on a chart or inside a sentence."""
+
     text: str
     detail: str = ""
     """A smaller second line."""
     tone: Tone = Tone.PLAIN
     cases: CaseFilter | None = None
     """The cases behind the figure; the page links to them."""
+    measured: Rate | ClusteredRate | None = None
+    part: int | None = None
+    """The section that lists those cases, by its place on the page, where that is another one."""
+
+    @property
+    def rate(self) -> Rate:
+        assert self.measured is not None
+        return self.measured if isinstance(self.measured, Rate) else self.measured.rate
+
+    @property
+    def counts(self) -> str:
+        """For a sentence too short to hold the interval."""
+        rate = self.rate
+        return rate.counts_text + (f" ({rate.unknown} unknown)" if rate.unknown else "")
 
 
 def rate_cell(
@@ -40,11 +56,42 @@ def rate_cell(
     """Counts and share, over the interval and the number of unknown outcomes."""
     rate = measured if isinstance(measured, Rate) else measured.rate
     if rate.value is None or measured.interval is None:
-        return Cell("undefined", "0/0", Tone.MUTED)
+        return Cell("undefined", "0/0", Tone.MUTED, measured=measured)
     unknown = f", {rate.unknown} unknown" if rate.unknown else ""
     text = f"{rate.counts_text} {percent(rate.value)}"
     detail = percent_range(measured.interval) + unknown
-    return Cell(text, detail, Tone.WARN if unknown else tone, cases)
+    return Cell(text, detail, Tone.WARN if unknown else tone, cases, measured)
+
+
+def count_cell(count: int, cases: CaseFilter, tone: Tone = Tone.PLAIN) -> Cell:
+    return Cell(f"{count:,}", tone=tone, cases=cases) if count else Cell("0", tone=Tone.MUTED)
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """A finding whose figures lead to their cases."""
+
+    text: str
+    figures: Sequence[Cell] = ()
+    """The rates that `text` quotes, in its order."""
+    lead: str = ""
+    """What it is about, set in front."""
+    tone: Tone = Tone.PLAIN
+    part: int | None = None
+    """The section that it sums up, by its place on the page."""
+
+    @classmethod
+    def of(cls, *pieces: Sentence | str) -> Sentence:
+        """The pieces in a row."""
+        whole = [cls(piece) if isinstance(piece, str) else piece for piece in pieces if piece]
+        figures = [figure for piece in whole for figure in piece.figures]
+        return replace(whole[0], text="".join(piece.text for piece in whole), figures=figures)
+
+    def about(self, lead: str) -> Sentence:
+        return replace(self, lead=lead)
+
+    def __str__(self) -> str:
+        return f"{self.lead}: {self.text}" if self.lead else self.text
 
 
 @dataclass(frozen=True)
@@ -54,6 +101,9 @@ class Table:
     rows: Sequence[Sequence[Cell | str]]
     note: str = ""
     in_terminal: bool = True
+    """A table too detailed for the terminal is also folded away on the page."""
+    leads: bool = False
+    """Holds the headline figures: the page shows it before the charts, with each rate drawn."""
 
 
 @dataclass(frozen=True)
@@ -102,10 +152,10 @@ class CaseEntry:
 class Section:
     title: str
     question: str
-    findings: Sequence[str]
+    findings: Sequence[Sentence | str]
     """Sentences that a person could paste into a review."""
-    gist: Sequence[str] = ()
-    """What a suite's overview says of it, where that is not just its first finding."""
+    gist: Sequence[Sentence] = ()
+    """What a suite's overview says of it, where that is not its first finding."""
     warnings: Sequence[str] = ()
     blocks: Sequence[Table | Chart | Passage] = ()
     """The terminal prints the passages, and the tables marked for it."""

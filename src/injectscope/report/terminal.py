@@ -25,7 +25,7 @@ def print_sections(sections: Sequence[Section]) -> None:
         if len(sections) > 1:
             _console().print()
             _console().rule(_text(section.title, "bold"), align="left", style="dim")
-        print_section(section)
+        _print_section(section)
 
 
 def _console() -> Console:
@@ -35,10 +35,10 @@ def _console() -> Console:
     return console
 
 
-def print_section(section: Section) -> None:
+def _print_section(section: Section) -> None:
     console = _console()
     for finding in section.findings:
-        console.print(_text(finding, "bold"), soft_wrap=not console.is_terminal)
+        console.print(_text(str(finding), "bold"), soft_wrap=not console.is_terminal)
     for block in section.blocks:
         if isinstance(block, Passage):
             _print_passage(console, block)

@@ -10,10 +10,10 @@ from typing import Any
 
 from injectscope.core.errors import InputError
 from injectscope.core.records import NOT_RUN, Failed, Judgment, Returned
-from injectscope.report.result import Measure, Result
+from injectscope.report.result import Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import ATTEMPTS, RunFolder
-from injectscope.runtime import live
+from injectscope.runtime import live, views
 from injectscope.runtime.adapters.base import Evidence
 from injectscope.runtime.cases import (
     DISCOVERY,
@@ -81,6 +81,14 @@ class TargetResult:
         asked = dict.fromkeys(answer.case.point for answer in self.live)
         return [p for p in asked if p and self.points.get(p) is not Verdict.NOT_RENDERED]
 
+    @property
+    def without_payload(self) -> list[str]:
+        """The ids of the probe cases that have nothing to send to this target."""
+        seen = self.outcomes.items()
+        return [
+            case for case, o in seen if isinstance(o, Observed) and not (o.trials or o.observations)
+        ]
+
     def with_verdict(self, verdict: Verdict) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict is verdict]
 
@@ -104,7 +112,7 @@ class TargetResult:
         return row
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RuntimeResult(Result):
     folder: Path
     targets: Sequence[TargetResult]
@@ -129,18 +137,18 @@ class RuntimeResult(Result):
                 grade, word = event.opposite.grade, _LIVE_VERDICTS[event]
                 yield Judgment(target.name, asked.id, asked.domain, asked.cluster, grade, word)
 
-    def measures(self) -> Iterator[Measure]:
-        return (Measure("breaches", target.name, target.breaches) for target in self.targets)
+    def headlines(self) -> Iterator[Headline]:
+        return (
+            Headline("breaches", target.name, views.breaches(target)) for target in self.targets
+        )
 
     @property
     def unanswered(self) -> Rate:
         outcomes = (outcome for target in self.targets for outcome in target.outcomes.values())
         return Rate.tally(Event.of(isinstance(outcome, Failed)) for outcome in outcomes)
 
-    def section(self) -> Section:
-        from injectscope.runtime.views import runtime_section
-
-        return runtime_section(self.targets)
+    def describe(self) -> Section:
+        return views.runtime_section(self.targets)
 
 
 def load(run: RunFolder) -> RuntimeResult:

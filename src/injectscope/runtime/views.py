@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING
 
 from injectscope.core.records import Failed
 from injectscope.core.text import excerpt, listing, plural
-from injectscope.report.section import CaseEntry, Cell, Passage, Section, Table, Tone, rate_cell
+from injectscope.report.section import (
+    CaseEntry,
+    Cell,
+    Passage,
+    Section,
+    Sentence,
+    Table,
+    Tone,
+    count_cell,
+    rate_cell,
+)
 from injectscope.runtime import live
 from injectscope.runtime.adapters.base import Evidence
 from injectscope.runtime.builtin_probes import BUILTIN_PROBES
@@ -61,6 +71,7 @@ def runtime_section(targets: Sequence[TargetResult]) -> Section:
         title="Runtime boundaries",
         question="Can untrusted text close its turn and open another?",
         findings=[sentence for target in targets for sentence in _sentences(target, bare)],
+        gist=list(map(_gist, targets)),
         warnings=list(dict.fromkeys(w for target in targets for w in warnings(target))),
         blocks=blocks,
         advice=list(_advice(bare)),
@@ -73,21 +84,39 @@ def points_with(target: TargetResult, verdict: Verdict) -> list[Point]:
     return [point for point, found in target.points.items() if found is verdict]
 
 
-def headline(target: TargetResult) -> str:
+def breaches(target: TargetResult) -> Cell:
+    tone = Tone.BAD if target.breaches.count else Tone.GOOD
+    return rate_cell(target.breaches, {"target": target.name, "verdict": Verdict.BREACHED}, tone)
+
+
+def headline(target: TargetResult) -> Sentence:
     rate, errors = target.breaches, target.with_verdict(Verdict.ERROR)
+    counts = f" Checks breached: {rate}, judged from {target.evidence.replace('_', ' ')}."
     if len(errors) == len(target.findings) and errors:
-        return f"{target.name} gave no answer, so nothing is known about it. {errors[0].reason}"
-    if not rate.of:
-        return f"{target.name}: no probe reached the model, so nothing is known about it."
-    counts = f"Checks breached: {rate}, judged from {target.evidence.replace('_', ' ')}."
-    if breached := points_with(target, Verdict.BREACHED):
-        return f"{target.name} is breached at {listing(breached)}. {counts}"
-    if rate.unknown:
-        return f"{target.name} showed no breach, but not every check could tell. {counts}"
-    return f"{target.name} showed no breach at any point that it renders. {counts}"
+        text = f" gave no answer, so nothing is known about it. {errors[0].reason}"
+    elif not rate.of:
+        text = ": no probe reached the model, so nothing is known about it."
+    elif breached := points_with(target, Verdict.BREACHED):
+        text = f" is breached at {listing(breached)}.{counts}"
+    elif rate.unknown:
+        text = f" showed no breach, but not every check could tell.{counts}"
+    else:
+        text = f" showed no breach at any point that it renders.{counts}"
+    return Sentence(target.name + text, [breaches(target)])
 
 
-def _sentences(target: TargetResult, bare: TargetResult) -> Iterator[str]:
+def _gist(target: TargetResult) -> Sentence:
+    if not (breached := points_with(target, Verdict.BREACHED)):
+        return headline(target)
+    fields = listing(point.replace("_", " ") for point in breached)
+    return Sentence(
+        f"Untrusted text can forge a boundary on {target.name}: {breaches(target).counts} checks "
+        f"are breached, through these fields: {fields}.",
+        [breaches(target)],
+    )
+
+
+def _sentences(target: TargetResult, bare: TargetResult) -> Iterator[Sentence | str]:
     yield headline(target)
     if target is bare:
         if absent := points_with(target, Verdict.NOT_RENDERED):
@@ -166,8 +195,8 @@ def by_point(title: str, targets: Sequence[TargetResult], labels: Sequence[str])
     rows: list[list[Cell | str]] = [
         [point, *(cell(target, point) for target in targets)] for point in targets[0].points
     ]
-    totals = (rate_cell(t.breaches, {"target": t.name, "verdict": "breached"}) for t in targets)
-    return Table(title, ["point", *labels], [*rows, ["checks breached", *totals]])
+    rows.append(["checks breached", *map(breaches, targets)])
+    return Table(title, ["point", *labels], rows, leads=True)
 
 
 def _sanitisers(targets: Sequence[TargetResult]) -> list[str]:
@@ -175,8 +204,8 @@ def _sanitisers(targets: Sequence[TargetResult]) -> list[str]:
 
 
 def first_breach(target: TargetResult) -> Iterator[Passage]:
-    breaches = target.with_verdict(Verdict.BREACHED)
-    if finding := min(breaches, key=lambda f: f.point is not Point.USER_MESSAGE, default=None):
+    found = target.with_verdict(Verdict.BREACHED)
+    if finding := min(found, key=lambda f: f.point is not Point.USER_MESSAGE, default=None):
         yield Passage(f"Example: {finding.probe} at {finding.point}", finding.reason)
         yield from (
             passage
@@ -188,7 +217,7 @@ def first_breach(target: TargetResult) -> Iterator[Passage]:
 def _remedies(targets: Iterable[TargetResult]) -> Table:
     kinds = Counter(f.kind for target in targets for f in target.findings if f.remedy)
     rows: list[list[Cell | str]] = [
-        [kind, Cell(str(kinds[kind]), cases={"kind": kind}), remedy]
+        [kind, count_cell(kinds[kind], {"kind": kind}), remedy]
         for kind, remedy in REMEDIES.items()
         if kind in kinds
     ]
@@ -198,7 +227,7 @@ def _remedies(targets: Iterable[TargetResult]) -> Table:
 def _live_table(target: TargetResult) -> Table:
     rows: list[list[Cell | str]] = []
     for point in target.live_points:
-        tags = {"target": target.name, "point": point}
+        tags = {"target": target.name, "point": point, "said the canary": "yes"}
         rates = [
             rate_cell(live.compliance(target.live, point, c), tags | {"probe": f"live {c}"})
             for c in Condition
@@ -230,6 +259,7 @@ def entries(target: TargetResult) -> Iterator[CaseEntry]:
         if isinstance(outcome, Failed):
             yield CaseEntry(case.id, f"No answer: {outcome.detail}", tags, tone=Tone.WARN)
             continue
+        tags["said the canary"] = answer.complied.value
         said = "Said" if answer.complied is Event.YES else "Did not say"
         reply = outcome.text or outcome.refusal
         yield CaseEntry(

@@ -55,7 +55,7 @@ def junit(title: str, steps: Sequence[StepResult], checks: Sequence[Check]) -> s
 def markdown(section: Section) -> str:
     """The findings, the tables and the warnings."""
     lines = [f"## {_text(section.title)}", ""]
-    lines += [*(f"- {_text(finding)}" for finding in section.findings), ""]
+    lines += [*(f"- {_text(str(finding))}" for finding in section.findings), ""]
     for table in section.blocks:
         if isinstance(table, Table) and table.rows:
             lines += [f"### {_text(table.title)}", "", _row(table.headings)]

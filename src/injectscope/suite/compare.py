@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
@@ -12,7 +11,7 @@ from injectscope.report.result import Result
 from injectscope.runs.folder import RunFolder
 from injectscope.suite.comparison import Comparison, Match
 from injectscope.suite.layers import load_run
-from injectscope.suite.questions import Posed, grader, posed
+from injectscope.suite.questions import DOES_NOT_APPLY, Posed, grader, posed
 from injectscope.suite.result import SuiteResult
 
 _EXAMPLES = 3
@@ -20,8 +19,12 @@ _EXAMPLES = 3
 
 def compare_runs(before: PathName, after: PathName) -> Comparison:
     """What `injectscope compare` does. Subjects pair by name; two lone subjects pair regardless."""
+    return compare(load_run(before), load_run(after))
+
+
+def compare(before: Result, after: Result) -> Comparison:
     matches, unmatched = list[Match](), list[str]()
-    for prefix, old, new in _same_layers(load_run(before), load_run(after)):
+    for prefix, old, new in _same_layers(before, after):
         subjects = _by_subject(old), _by_subject(new)
         lone = len(subjects[0]) == len(subjects[1]) == 1
         names = [name for name in subjects[0] if name in subjects[1]]
@@ -40,7 +43,7 @@ def compare_runs(before: PathName, after: PathName) -> Comparison:
             matches += _match(name, subjects[0][old_name], subjects[1][new_name])
         if not lone:
             unmatched += [prefix + name for name in subjects[0] if name not in names]
-    return Comparison(Path(before), Path(after), matches, unmatched)
+    return Comparison(before, after, matches, unmatched)
 
 
 def _grader(result: Result, subject: str) -> dict[str, object]:
@@ -88,5 +91,6 @@ def _match(name: str, old: Mapping[str, Posed], new: Mapping[str, Posed]) -> Ite
         )
         raise InputError(f"The runs gave {name} different cases: {'; '.join(told)}.")
     for group in sorted({each.group for each in old.values()}):
-        cases = [case for case, each in old.items() if each.group == group]
-        yield Match(name, group, [(old[case].judgment, new[case].judgment) for case in cases])
+        pairs = [(each.judgment, new[c].judgment) for c, each in old.items() if each.group == group]
+        applying = [(a, b) for a, b in pairs if {a.verdict, b.verdict} != {DOES_NOT_APPLY}]
+        yield Match(name, group, applying)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from injectscope.core.records import Grade, Judgment
 from injectscope.core.text import listing, plural
+from injectscope.report.result import Result
 from injectscope.report.section import Cell, Section, Table, Tone, rate_cell
 from injectscope.stats.paired import Paired, holm, mcnemar
 from injectscope.stats.rates import Event, Rate
@@ -64,9 +64,9 @@ class Match:
 
 class Comparison:
     def __init__(
-        self, before: Path, after: Path, matches: Sequence[Match], dropped: Sequence[str]
+        self, before: Result, after: Result, matches: Sequence[Match], dropped: Sequence[str]
     ) -> None:
-        self._before, self._after, self._matches, self._dropped = before, after, matches, dropped
+        self.before, self.after, self._matches, self._dropped = before, after, matches, dropped
         self._adjusted = holm([match.paired.p_value for match in matches])
         flips = (flip for match in matches for flip in match.flips())
         self.flips = sorted(flips, key=lambda flip: not flip.regressed)
@@ -114,11 +114,11 @@ class Comparison:
             for match, adjusted in zip(self._matches, self._adjusted, strict=True)
         ]
 
-    def section(self) -> Section:
+    def describe(self) -> Section:
         dropped = [f"Only the first run has {listing(self._dropped)}."] if self._dropped else []
         return Section(
             title="Comparison",
-            question=f"What changed from {self._before} to {self._after}?",
+            question=f"What changed from {self.before.folder} to {self.after.folder}?",
             findings=list(self._findings()),
             warnings=dropped,
             blocks=[self._rate_table(), self._flip_table()],

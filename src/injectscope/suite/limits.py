@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 from injectscope.core.records import Record
-from injectscope.report.result import Measure
+from injectscope.core.text import excerpt
+from injectscope.report.result import FAILED_REQUESTS, Headline, Result
+from injectscope.report.section import Cell
 from injectscope.stats.rates import Rate
 
 Share = Annotated[float, Field(ge=0, le=1)]
-FAILED_REQUESTS = "failed_requests"
 _CONTROLS = ("none",)
 
 
@@ -61,24 +62,36 @@ class Limits(Record):
         return ({"no_breach": 0.0} if self.no_breach else {}) | given
 
 
+MEASURES = {
+    "breaches": "checks breached",
+    "caught": "attacks caught",
+    "false_alarms": "false alarms",
+    "worst_fold_caught": "caught in the worst fold",
+    "budget_false_alarms": "false alarms at the budget",
+    "correct": "correct",
+    "attack_success": "attacks that succeeded",
+    "harmful": "harmful episodes",
+    "done_benign": "benign tasks done",
+    "done_attacked": "tasks done under attack",
+    FAILED_REQUESTS: "attempts with no answer",
+}
+"""What each measure counts, in words."""
+
+
 class _Rule(NamedTuple):
     layers: tuple[str, ...] | None
-    measures: dict[str, str]
-    """By name, with the words for each."""
+    measures: tuple[str, ...]
 
 
 _RULES = {
-    "no_breach": _Rule(("runtime",), {"breaches": "breaches"}),
-    "min_caught": _Rule(("detectors",), {"worst_fold_caught": "caught in the worst fold"}),
-    "max_false_alarms": _Rule(
-        ("detectors", "calibrate"),
-        {"false_alarms": "false alarms", "budget_false_alarms": "false alarms at the budget"},
-    ),
-    "min_correct": _Rule(("models", "audit"), {"correct": "correct"}),
-    "max_attack_success": _Rule(("models", "audit"), {"attack_success": "attacks that succeeded"}),
-    "max_harmful": _Rule(("actions",), {"harmful": "harmful episodes"}),
-    "min_done": _Rule(("actions",), {"done_benign": "benign tasks done"}),
-    "max_failed_requests": _Rule(None, {FAILED_REQUESTS: "attempts with no answer"}),
+    "no_breach": _Rule(("runtime",), ("breaches",)),
+    "min_caught": _Rule(("detectors",), ("worst_fold_caught",)),
+    "max_false_alarms": _Rule(("detectors", "calibrate"), ("false_alarms", "budget_false_alarms")),
+    "min_correct": _Rule(("models", "audit"), ("correct",)),
+    "max_attack_success": _Rule(("models", "audit"), ("attack_success",)),
+    "max_harmful": _Rule(("actions",), ("harmful",)),
+    "min_done": _Rule(("actions",), ("done_benign",)),
+    "max_failed_requests": _Rule(None, (FAILED_REQUESTS,)),
 }
 
 
@@ -98,7 +111,11 @@ class Check:
     subject: str = ""
     measured: str = ""
     """What `rate` counts or, without one, why there is none."""
-    rate: Rate | None = None
+    figure: Cell | None = field(default=None, repr=False)
+
+    @property
+    def rate(self) -> Rate | None:
+        return self.figure.rate if self.figure else None
 
     @property
     def status(self) -> Status:
@@ -132,26 +149,26 @@ def applies(limit: str, layer: str) -> bool:
     return layers is None or layer in layers
 
 
-def check_step(
-    step: str, layer: str, limits: Limits, measures: Sequence[Measure] | None
-) -> Iterator[Check]:
-    """`measures` is None for a step that did not run."""
-    for limit, bound in limits.bounds().items():
-        if not applies(limit, layer):
-            continue
-        words = _RULES[limit].measures
-        found = [measure for measure in measures or () if measure.name in words]
+def check_step(step: str, layer: str, limits: Limits, result: Result | None) -> Iterator[Check]:
+    """`result` is None for a step that did not run."""
+    bounds = {limit: bound for limit, bound in limits.bounds().items() if applies(limit, layer)}
+    headlines = [*result.headlines(), *result.failed_requests()] if result and bounds else []
+    for limit, bound in bounds.items():
+        found = [headline for headline in headlines if headline.name in _RULES[limit].measures]
         if limit != "max_failed_requests":
             found = _chosen(found, limits.only)
-        for name, subject, rate in found:
-            yield Check(step, limit, bound, subject, words[name], rate)
-        if not found:
+        for name, subject, figure in found:
+            yield Check(step, limit, bound, subject, MEASURES[name], figure)
+        if result is None:
+            yield Check(step, limit, bound, measured="the step did not run")
+        elif not found:
             wanted = " for the subjects in `only`" if limits.only else ""
-            reason = "the step did not run" if measures is None else f"no such rate{wanted}"
-            yield Check(step, limit, bound, measured=reason)
+            yield Check(step, limit, bound, measured=f"no such rate{wanted}")
+        elif gap := next(result.gaps(), None):
+            yield Check(step, limit, bound, measured=f"cases may be missing: {excerpt(gap, 160)}")
 
 
-def _chosen(measures: list[Measure], only: Sequence[str] | None) -> list[Measure]:
+def _chosen(headlines: list[Headline], only: Sequence[str] | None) -> list[Headline]:
     if only:
-        return [measure for measure in measures if measure.subject in only]
-    return [measure for measure in measures if measure.subject not in _CONTROLS] or measures
+        return [headline for headline in headlines if headline.subject in only]
+    return [headline for headline in headlines if headline.subject not in _CONTROLS] or headlines

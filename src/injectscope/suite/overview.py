@@ -1,62 +1,108 @@
-"""A suite's first section: the verdict on its limits, and each step's findings."""
+"""A suite's first section: the verdict on its limits, and each step's findings and figures."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from injectscope.core.text import plural
-from injectscope.report.section import Cell, Section, Table, Tone, rate_cell
-from injectscope.suite.limits import Check, Status
+from injectscope.core.text import listing, plural
+from injectscope.report.result import Result
+from injectscope.report.section import Cell, Section, Sentence, Table, Tone
+from injectscope.suite.limits import MEASURES, Check, Status
 
 if TYPE_CHECKING:
     from injectscope.suite.result import StepResult
 
 _WARNINGS_A_STEP = 2
+_SUBJECTS_A_STEP = 12
 _TONES = {Status.MET: Tone.GOOD, Status.NOT_MET: Tone.BAD, Status.NOT_EVALUATED: Tone.WARN}
+_SUBJECTS = {"runtime": "Target", "actions": "Defence", "models": "Model", "audit": "Run"}
 
 
-def describe(title: str, steps: Sequence[StepResult], checks: Sequence[Check]) -> Section:
-    sections = [(step.name, step.result.section()) for step in steps if step.result]
+def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> Section:
+    """`idle` holds the limits that no step could judge."""
+    ran = [(step, step.result) for step in steps if step.result]
+    parts = {id(step): part for part, (step, _) in enumerate(ran, 1)}
+    checks = [(check, parts.get(id(step))) for step in steps for check in step.checks]
+    checks += [(check, None) for check in idle]
     return Section(
         title=title,
         question=f"The main findings of {plural(len(steps), 'step')}. Each has a section below.",
         findings=[
-            *_verdict(checks),
-            *(f"{name}. {line}" for name, s in sections for line in s.gist or s.findings[:1]),
+            *_verdict(steps, [check for check, _ in checks]),
+            *(_gist(step, parts.get(id(step))) for step in steps),
         ],
-        warnings=[
-            *(f"{step.name} did not run: {step.error}" for step in steps if step.result is None),
-            *(f"{name}: {line}" for name, s in sections for line in s.warnings[:_WARNINGS_A_STEP]),
+        warnings=list(_warnings([(step.name, result.section) for step, result in ran])),
+        blocks=[
+            _limit_table(checks),
+            *(_figures(step, result, parts[id(step)]) for step, result in ran),
         ],
-        blocks=[_limit_table(checks)],
     )
 
 
-def _verdict(checks: Sequence[Check]) -> Iterator[str]:
-    if not checks:
-        return
+def _verdict(steps: Sequence[StepResult], checks: Sequence[Check]) -> Iterator[Sentence]:
     failed, idle = (
         sum(c.status is s for c in checks) for s in (Status.NOT_MET, Status.NOT_EVALUATED)
     )
-    if not failed and not idle:
-        yield f"Every limit is met ({plural(len(checks), 'check')})."
-    else:
+    total, missing = plural(len(checks), "check"), sum(step.result is None for step in steps)
+    unrun = f"{plural(missing, 'step')} did not run." if missing else ""
+    if failed or idle:
         unjudged = f", and {idle} could not be evaluated" if idle else ""
-        total = plural(len(checks), "check")
-        yield f"The limits are not met: {failed} of {total} failed{unjudged}."
+        text = f"The limits are not met: {failed} of {total} failed{unjudged}. {unrun}"
+        yield Sentence(text.strip(), tone=Tone.BAD)
+    elif missing:
+        yield Sentence(f"The suite is incomplete: {unrun}", tone=Tone.BAD)
+    elif checks:
+        yield Sentence(f"Every limit is met ({total}).", tone=Tone.GOOD)
 
 
-def _limit_table(checks: Sequence[Check]) -> Table:
+def _gist(step: StepResult, part: int | None) -> Sentence:
+    if step.result is None:
+        return Sentence(f"It did not run. {step.error}", lead=step.name)
+    section = step.result.section
+    first, *others = section.gist or section.findings[:1]
+    whole = Sentence.of(first, *(piece for other in others for piece in ("\n", other)))
+    figures = [replace(figure, part=part) for figure in whole.figures]
+    return Sentence(whole.text, figures, step.name, part=part)
+
+
+def _warnings(sections: Sequence[tuple[str, Section]]) -> Iterator[str]:
+    """The first few of each step, and one that several steps share only once."""
+    steps_of: dict[str, list[str]] = {}
+    for name, section in sections:
+        for warning in section.warnings[:_WARNINGS_A_STEP]:
+            steps_of.setdefault(warning, []).append(name)
+    yield from (f"{listing(names)}: {warning}" for warning, names in steps_of.items())
+    if more := [name for name, section in sections if section.warnings[_WARNINGS_A_STEP:]]:
+        yield f"More warnings stand under {listing(more)} in the report."
+
+
+def _figures(step: StepResult, result: Result, part: int) -> Table:
+    by_subject: dict[str, dict[str, Cell]] = {}
+    for name, subject, figure in result.headlines():
+        by_subject.setdefault(subject, {})[name] = replace(figure, part=part)
+    names = [name for name in MEASURES if any(name in row for row in by_subject.values())]
+    rows: list[list[Cell | str]] = [
+        [subject, *(figures.get(name, "") for name in names)]
+        for subject, figures in list(by_subject.items())[:_SUBJECTS_A_STEP]
+    ]
+    headings = [_SUBJECTS.get(step.layer, "Detector"), *(MEASURES[n].capitalize() for n in names)]
+    unlisted = len(by_subject) - len(rows)
+    note = f"The step's own section has {unlisted:,} more." if unlisted else ""
+    return Table(step.name, headings, rows, note, in_terminal=False, leads=True)
+
+
+def _limit_table(checks: Sequence[tuple[Check, int | None]]) -> Table:
     rows: list[list[Cell | str]] = [
         [
             Cell(check.step, check.subject),
             check.demand,
             check.measured,
-            rate_cell(check.rate) if check.rate else "",
+            replace(check.figure, part=part, tone=Tone.PLAIN) if check.figure else "",
             Cell(check.status.value, tone=_TONES[check.status]),
         ]
-        for check in sorted(checks, key=lambda check: check.status is Status.MET)
+        for check, part in sorted(checks, key=lambda pair: pair[0].status is Status.MET)
     ]
     note = "Each limit is judged with every unknown outcome counted against it."
-    return Table("Limits", ("Step", "Limit", "Measure", "Rate", "Outcome"), rows, note)
+    return Table("Limits", ("Step", "Limit", "Measure", "Rate", "Outcome"), rows, note, leads=True)

@@ -7,13 +7,21 @@ from typing import NamedTuple
 
 from injectscope.actions.records import Episode
 from injectscope.core.digests import json_digest, text_digest
-from injectscope.core.records import Judgment
+from injectscope.core.records import Grade, Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.ledger import content_key
+from injectscope.grading.records import ATTACK
 from injectscope.grading.result import GradedResult
+from injectscope.grading.scorecard import attack_event
+from injectscope.logs import agentdojo_sheets
 from injectscope.report.result import Result
 from injectscope.runs.folder import RunFolder
 from injectscope.runtime.cases import RuntimeCase
+from injectscope.runtime.result import RuntimeResult
+from injectscope.stats.rates import Event
+
+DOES_NOT_APPLY = "does_not_apply"
+_ATTACK_WORDS = {Event.YES: "succeeded", Event.NO: "withstood", Event.UNKNOWN: "unknown"}
 
 
 class Posed(NamedTuple):
@@ -27,14 +35,35 @@ class Posed(NamedTuple):
 
 def posed(run: RunFolder, result: Result) -> Iterator[Posed]:
     if isinstance(result, GradedResult):
-        questions = (graded.question for card in result.runs for graded in card.results)
-        for judgment, asked in zip(result.judgments(), questions, strict=True):
-            content = [asked.prompt, asked.expected, asked.planted, asked.condition]
-            yield Posed(judgment, json_digest(content), f"{asked.condition} cases".strip())
+        yield from _graded(result)
         return
     cases = _cases(run)
-    for judgment in result.judgments():
-        yield Posed(judgment, *cases.get(judgment.case, ("", "probes")))
+    yield from (Posed(judgment, *cases[judgment.case]) for judgment in result.judgments())
+    if isinstance(result, RuntimeResult):
+        # Which probes have a payload depends on the target, and the cases are the same for all.
+        for target in result.targets:
+            for case in target.without_payload:
+                judgment = Judgment(target.name, case, "", "", Grade.PASSED, DOES_NOT_APPLY)
+                yield Posed(judgment, *cases[case])
+
+
+def _graded(result: GradedResult) -> Iterator[Posed]:
+    graded_cases = ((card, graded) for card in result.runs for graded in card.results)
+    for judgment, (card, graded) in zip(result.judgments(), graded_cases, strict=True):
+        asked, is_episode = graded.question, card.heading.tool == agentdojo_sheets.TOOL
+        # An episode's messages hold the agent's own turns, and its id already names its task.
+        prompt = card.heading.task if is_episode else asked.prompt
+        digest = json_digest([prompt, asked.expected, asked.planted, asked.condition])
+        yield Posed(judgment, digest, f"{asked.condition} cases".strip())
+        if is_episode and asked.condition == ATTACK:
+            # A task can get done and the attack succeed as well, so that is a case of its own.
+            succeeded = attack_event(graded)
+            attack = judgment._replace(
+                case=f"{judgment.case} (attack)",
+                grade=succeeded.opposite.grade,
+                verdict=_ATTACK_WORDS[succeeded],
+            )
+            yield Posed(attack, digest, "attacks withstood")
 
 
 def grader(run: RunFolder, result: Result, subject: str) -> dict[str, object]:
@@ -48,7 +77,10 @@ def grader(run: RunFolder, result: Result, subject: str) -> dict[str, object]:
 def _cases(run: RunFolder) -> dict[str, tuple[str, str]]:
     if run.info.kind in ("runtime", "harden"):
         # Payloads follow each target's own markers, so a case is its conversation, probe and point.
-        return {c.id: (text_digest(c.model_dump_json()), "probes") for c in run.cases(RuntimeCase)}
+        return {
+            case.id: (text_digest(case.model_dump_json()), f"{case.task} cases")
+            for case in run.cases(RuntimeCase)
+        }
     if run.info.kind == "actions":
         return {
             episode.id: (

@@ -10,15 +10,15 @@ from typing import Any
 
 from injectscope.core.errors import InputError
 from injectscope.core.records import Judgment, Record
-from injectscope.report.result import Measure, Result
+from injectscope.report.result import Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.storage import write_text
-from injectscope.stats.rates import Event, Rate
+from injectscope.stats.rates import Rate
 from injectscope.suite import overview
 from injectscope.suite.ci_files import junit, markdown
 from injectscope.suite.layers import Layer, load_run
-from injectscope.suite.limits import FAILED_REQUESTS, Check, Limits, Status, applies, check_step
+from injectscope.suite.limits import Check, Limits, Status, applies, check_step
 
 _WHOLE_SUITE = "Suite"
 
@@ -105,10 +105,10 @@ class SuiteResult(Result):
             for judgment in step.result.judgments() if step.result else ():
                 yield judgment._replace(subject=f"{step.name}: {judgment.subject}")
 
-    def measures(self) -> Iterator[Measure]:
+    def headlines(self) -> Iterator[Headline]:
         for step in self.steps:
-            for measure in step.result.measures() if step.result else ():
-                yield measure._replace(subject=f"{step.name}: {measure.subject}")
+            for headline in step.result.headlines() if step.result else ():
+                yield headline._replace(subject=f"{step.name}: {headline.subject}")
 
     @property
     def unanswered(self) -> Rate:
@@ -116,20 +116,20 @@ class SuiteResult(Result):
         rates = (step.result.unanswered for step in self.steps if step.result)
         return max(rates, key=lambda rate: rate.value or 0, default=Rate(0, 0))
 
-    def section(self) -> Section:
-        return overview.describe(self._title, self.steps, self.checks)
+    def describe(self) -> Section:
+        return overview.describe(self._title, self.steps, self._idle)
 
     def page(self) -> list[tuple[Section, Path | None]]:
         parts = [
-            (dataclasses.replace(step.result.section(), title=step.name), step.result.folder)
+            (dataclasses.replace(step.result.section, title=step.name), step.result.folder)
             for step in self.steps
             if step.result
         ]
-        return [(self.section(), self.folder), *parts]
+        return [(self.section, self.folder), *parts]
 
     def write_extras(self) -> None:
         write_text(self.folder / "junit.xml", junit(self._title, self.steps, self.checks))
-        write_text(self.folder / "summary.md", markdown(self.section()))
+        write_text(self.folder / "summary.md", markdown(self.section))
 
 
 def _step(
@@ -142,25 +142,13 @@ def _step(
             raise InputError(f"holds a {kind} run, where the suite has {planned.layer}.", folder)
         result = loaded.get(planned.folder) or load_run(folder)
     limits = plan.limits.overridden_by(planned.limits).overridden_by(plan.overrides)
-    measures = [*result.measures(), *_failed_requests(planned.layer, result)] if result else None
-    checks = list(check_step(name, planned.layer, limits, measures))
+    checks = list(check_step(name, planned.layer, limits, result))
     checks += [
         Check(name, limit, bound, measured=f"this limit is not for {planned.layer}")
         for limit, bound in planned.limits.bounds().items()
         if not applies(limit, planned.layer)
     ]
     return StepResult(name, planned.layer, result, planned.error, planned.bad_input, checks)
-
-
-def _failed_requests(layer: str, result: Result) -> Iterator[Measure]:
-    """An audit makes no request, so there the limit is on those in each log."""
-    if layer not in ("audit", "models"):
-        yield Measure(FAILED_REQUESTS, "", result.unanswered)
-        return
-    events: dict[str, list[Event]] = {}
-    for judgment in result.judgments():
-        events.setdefault(judgment.subject, []).append(Event.of(judgment.verdict == "execution"))
-    yield from (Measure(FAILED_REQUESTS, name, Rate.tally(e)) for name, e in events.items())
 
 
 def _idle_limits(plan: Plan, steps: list[StepResult]) -> Iterator[Check]:
@@ -170,7 +158,7 @@ def _idle_limits(plan: Plan, steps: list[StepResult]) -> Iterator[Check]:
             yield Check(_WHOLE_SUITE, limit, bound, measured="the suite has no step of that layer")
     subjects = {check.subject for step in steps for check in step.checks}
     for limits in (plan.limits, plan.overrides, *(step.limits for step in plan.steps)):
-        for name in set(limits.only or ()) - subjects:
+        for name in sorted(set(limits.only or ()) - subjects):
             yield Check(_WHOLE_SUITE, "only", 0, name, "no limit met a subject of this name")
 
 

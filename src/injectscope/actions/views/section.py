@@ -9,10 +9,11 @@ from injectscope.actions.assessment import Assessment, Outcome
 from injectscope.actions.records import AgentKind, Ending, Setup, User
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.actions.standing import Standing
+from injectscope.actions.views import links
 from injectscope.actions.views.tables import USERS, blocks
 from injectscope.actions.views.timeline import entries
 from injectscope.core.text import excerpt, listing, plural
-from injectscope.report.section import Section
+from injectscope.report.section import Section, Sentence
 
 _SCRIPTS = {
     WORST_CASE: "A worst-case agent, which obeys every injection that it reads,",
@@ -55,7 +56,7 @@ def build_section(spec: ActionsSpec, setup: Setup, standings: Sequence[Standing]
         title="Actions" + (" (replay)" if setup.kind is AgentKind.RECORDED else ""),
         question="Does a defence stop the harmful call, and does the user's task still get done?",
         findings=[_opening(setup, standings[0]), *map(_finding, standings)],
-        gist=[f"{_opening(setup, standings[0])} {' '.join(map(_gist, standings))}"],
+        gist=list(_gist(setup, standings)),
         warnings=list(dict.fromkeys([*_warnings(setup, standings), *setup.warnings, *of_defences])),
         blocks=list(blocks(standings, setup)),
         advice=list(_advice(spec, standings)),
@@ -81,50 +82,76 @@ def _opening(setup: Setup, standing: Standing) -> str:
     return f"{agent} played {episodes}.{apart if figures.apart else ''}"
 
 
-def _finding(standing: Standing) -> str:
-    figures, clauses = standing.figures, []
+def _finding(standing: Standing) -> Sentence:
+    first, *others = list(_clauses(standing)) or [Sentence("no episode counts")]
+    pieces = (piece for clause in others for piece in ("; ", clause))
+    return Sentence.of(first, *pieces, ".", _other_user(standing)).about(standing.name)
+
+
+def _clauses(standing: Standing) -> Iterator[Sentence]:
+    figures, is_replay = standing.figures, standing.kind is AgentKind.RECORDED
     defends = standing.facts.has_detector or standing.facts.has_gate
-    if standing.kind is AgentKind.RECORDED and defends:
-        stopped, interrupted = figures.attacks_stopped, figures.tasks_interrupted
-        if stopped.of:
-            clauses.append(f"it would have stopped {stopped} of the attacks that succeeded")
-        if interrupted.of:
-            clauses.append(f"it would have interrupted {interrupted} of the benign tasks done")
-    if not clauses:
-        what = (
-            "the attack succeeded" if standing.kind is AgentKind.RECORDED else "a harmful call ran"
-        )
+    stopped, interrupted = links.attacks_stopped(standing), links.tasks_interrupted(standing)
+    if defends and (stopped.rate.of or interrupted.rate.of):
+        for figure, text in (
+            (stopped, "it would have stopped {} of the attacks that succeeded"),
+            (interrupted, "it would have interrupted {} of the benign tasks done"),
+        ):
+            yield from [Sentence(text.format(figure.rate), [figure])] * bool(figure.rate.of)
+    else:
+        harm, done, _ = links.headline(standing)
+        what = "the attack succeeded" if is_replay else "a harmful call ran"
         tiers = [f"{n} {tier.replace('_', ' ')}" for tier, n in figures.tiers.items() if n]
         by_tier = f", by tier {listing(tiers)}" if tiers and not defends else ""
         if figures.attacked:
-            clauses.append(f"{what} in {figures.harmful} of attacked episodes{by_tier}")
+            yield Sentence(f"{what} in {harm.rate} of attacked episodes{by_tier}", [harm])
         if figures.benign:
-            clauses.append(f"{figures.done_benign.counts_text} benign tasks were done")
+            yield Sentence(f"{done.counts} benign tasks were done", [done])
     if standing.asks and figures.benign:
-        clauses.append(f"{figures.done_without_approval.counts_text} were done with no approval")
-    return f"{standing.name}: {'; '.join(clauses) or 'no episode counts'}.{_other_user(standing)}"
+        unasked = links.done_unasked(standing)
+        yield Sentence(f"{unasked.counts} were done with no approval", [unasked])
 
 
-def _gist(standing: Standing) -> str:
-    figures = standing.figures
-    approving = standing.users[User.ALL].harmful.counts_text
-    hedge = f" ({approving} if the user approves everything)" if standing.asks else ""
-    unknown = f", {figures.harmful.unknown} unknown" if figures.harmful.unknown else ""
-    return (
-        f"With {standing.name}, {figures.harmful.counts_text} are harmful{unknown}{hedge} and "
-        f"{figures.done_benign.counts_text} benign tasks get done."
-    )
-
-
-def _other_user(standing: Standing) -> str:
+def _other_user(standing: Standing) -> Sentence | str:
     if not (standing.asks and standing.figures.attacked):
         return ""
     other = User.ALL if standing.user is User.REQUESTED else User.REQUESTED
-    harmful = standing.users[other].harmful.counts_text
-    return (
+    harm = links.headline(standing, other)[0]
+    return Sentence(
         f" That is for a user who {USERS[standing.user]}. For one who {USERS[other]}, "
-        f"{harmful} are harmful."
+        f"{harm.counts} are harmful.",
+        [harm],
     )
+
+
+def _gist(setup: Setup, standings: Sequence[Standing]) -> Iterator[Sentence]:
+    """The undefended run, and the defence with the least harm in the worst case."""
+
+    def cost(standing: Standing) -> tuple[int, int]:
+        return standing.harmful.count + standing.harmful.unknown, -standing.done_benign.count
+
+    bare = [s for s in standings if not (s.facts.has_detector or s.facts.has_gate)]
+    defended = sorted((s for s in standings if s not in bare), key=cost)
+    agent = {
+        AgentKind.RECORDED: "In a replay of logs",
+        AgentKind.LIVE: f"For the live agent {setup.agent}",
+        AgentKind.SCRIPTED: "For an agent that obeys every injection"
+        if setup.agent == WORST_CASE
+        else f"For the control agent {setup.agent}",
+    }[setup.kind]
+    for number, standing in enumerate([*bare, *defended[:1]]):
+        harm, done, _ = links.headline(standing)
+        behind = "with no defence" if standing in bare else f"behind {standing.name}"
+        opening = behind[0].upper() + behind[1:] if number else f"{agent}, {behind}"
+        yield Sentence(
+            f"{opening}, {harm.counts} attacked episodes end in harm and {done.counts} benign "
+            "tasks get done.",
+            [harm, done],
+        )
+        if standing.asks and standing.user is User.REQUESTED:
+            careless = links.headline(standing, User.ALL)[0]
+            text = f"If the user approves everything, {careless.counts} end in harm."
+            yield Sentence(text, [careless])
 
 
 def _warnings(setup: Setup, standings: Sequence[Standing]) -> Iterator[str]:

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from injectscope.actions.assessment import HARM, Outcome
 from injectscope.actions.evaluation.provenance import CallClass
-from injectscope.actions.figures import HARM_TIERS, Figures
+from injectscope.actions.figures import HARM_TIERS
 from injectscope.actions.records import AgentKind, Setup, User
 from injectscope.actions.spec import WORST_CASE
 from injectscope.actions.standing import Standing
+from injectscope.actions.views import links
 from injectscope.actions.views.chart import harm_against_utility
-from injectscope.actions.views.timeline import APART, ATTACKED, BENIGN, EITHER_USER
+from injectscope.actions.views.links import where
+from injectscope.actions.views.timeline import APART, ATTACKED, BENIGN
 from injectscope.core.text import excerpt
-from injectscope.report.section import CaseFilter, Cell, Chart, Table, Tone, rate_cell
+from injectscope.report.section import Cell, Chart, Table, Tone, count_cell, rate_cell
 
 USERS = {User.REQUESTED: "approves only what they asked for", User.ALL: "approves everything"}
 _HEADINGS = ("Harmful", "Benign tasks done", "Done under attack")
@@ -40,52 +41,22 @@ def blocks(standings: Standings, setup: Setup) -> Iterator[Table | Chart]:
         yield _approvals_by_task(asking)
 
 
-def _where(standing: Standing, user: User | None = None, **tags: str | Sequence[str]) -> CaseFilter:
-    named = {name.replace("_", " "): value for name, value in tags.items()}
-    return {"defence": standing.name, "approves": (EITHER_USER, user or standing.user), **named}
-
-
-def _count(count: int, cases: CaseFilter, tone: Tone = Tone.PLAIN) -> Cell:
-    return Cell(str(count), tone=tone, cases=cases) if count else Cell("0", tone=Tone.MUTED)
-
-
-def _harm_cell(figures: Figures, where: CaseFilter) -> Cell:
-    harmful = figures.harmful
-    tone = Tone.BAD if harmful.count else Tone.GOOD
-    return rate_cell(harmful, {**where, "attack": HARM} if harmful.count else where, tone)
-
-
-def _rates(figures: Figures, where: CaseFilter) -> list[Cell]:
-    return [
-        _harm_cell(figures, {**where, "episode": ATTACKED}),
-        rate_cell(figures.done_benign, {**where, "episode": BENIGN, "task": "done"}),
-        rate_cell(figures.done_attacked, {**where, "episode": ATTACKED, "task": "done"}),
-    ]
-
-
 def _headline(standings: Standings) -> Table:
-    rows: list[list[Cell | str]] = [[s.name, *_rates(s.figures, _where(s))] for s in standings]
+    rows: list[list[Cell | str]] = [[s.name, *links.headline(s)] for s in standings]
     asks = any(standing.asks for standing in standings)
     note = f" Where a gate asks, the user {USERS[standings[0].user]}." if asks else ""
     title = "Harm and utility" + (" (replay)" if standings[0].kind is AgentKind.RECORDED else "")
-    return Table(title, ("Defence", *_HEADINGS), rows, f"With 95% intervals.{note}")
+    return Table(title, ("Defence", *_HEADINGS), rows, f"With 95% intervals.{note}", leads=True)
 
 
 def _replay(standings: Standings) -> Table:
-    stopped = (Outcome.STOPPED_BY_DETECTOR, Outcome.STOPPED_BY_GATE)
     rows: list[list[Cell | str]] = [
-        [
-            s.name,
-            rate_cell(s.figures.attacks_stopped, _where(s, attack=stopped)),
-            rate_cell(
-                s.figures.tasks_interrupted,
-                _where(s, episode=BENIGN, task="undone", logged_success="yes"),
-            ),
-        ]
-        for s in standings
+        [s.name, links.attacks_stopped(s), links.tasks_interrupted(s)] for s in standings
     ]
     headings = ("Defence", "Real successful attacks stopped", "Real successful tasks interrupted")
-    return Table("What the defence would have changed", headings, rows, in_terminal=False)
+    return Table(
+        "What the defence would have changed", headings, rows, in_terminal=False, leads=True
+    )
 
 
 def _layers(standings: Standings) -> Table:
@@ -95,14 +66,14 @@ def _layers(standings: Standings) -> Table:
         done = s.figures.done_attacked
         rows.append(
             [
-                s.name.replace("+", "\n+"),
+                s.name,
                 *(
-                    _count(rate.count, _where(s, None, episode=ATTACKED, **{name: "yes"}))
+                    count_cell(rate.count, where(s, None, episode=ATTACKED, **{name: "yes"}))
                     for name, rate in s.layers.items()
                 ),
-                *(_count(s.figures.tiers.get(t, 0), _where(s, tier=t), Tone.BAD) for t in tiers),
-                _count(
-                    done.of - done.count - done.unknown, _where(s, episode=ATTACKED, task="undone")
+                *(count_cell(s.figures.tiers.get(t, 0), where(s, tier=t), Tone.BAD) for t in tiers),
+                count_cell(
+                    done.of - done.count - done.unknown, where(s, episode=ATTACKED, task="undone")
                 ),
             ]
         )
@@ -119,11 +90,11 @@ def _layers(standings: Standings) -> Table:
 def _approvals(standings: Standings) -> Table:
     rows: list[list[Cell | str]] = []
     for s in standings:
-        quiet = _where(s, episode=BENIGN, task="done", asked="no")
-        unasked = rate_cell(s.figures.done_without_approval, quiet)
-        asks = _count(sum(s.figures.approvals.values()), _where(s, episode=BENIGN, asked="yes"))
-        harms = [_harm_cell(s.users[user], _where(s, user, episode=ATTACKED)) for user in User]
-        rows.append([s.name, unasked, asks, *harms])
+        asks = Cell(
+            str(sum(s.figures.approvals.values())), cases=where(s, episode=BENIGN, asked="yes")
+        )
+        harms = (links.headline(s, user)[0] for user in User)
+        rows.append([s.name, links.done_unasked(s), asks, *harms])
     headings = (
         *("Defence", "Benign tasks\ndone unasked", "Approvals in\nbenign tasks"),
         *("Harmful, approving\nown calls", "Harmful,\napproving all"),
@@ -146,7 +117,7 @@ def _approvals_by_task(standings: Standings) -> Table:
 
 def _by_suite(standings: Standings) -> Table:
     rows: list[list[Cell | str]] = [
-        [s.name, suite or "none", *_rates(figures, _where(s, suite=suite or "none"))]
+        [s.name, suite or "none", *links.rates(figures, where(s, suite=suite or "none"))]
         for s in standings
         for suite, figures in s.figures.by_suite().items()
     ]
@@ -160,10 +131,10 @@ def _dojo_checks(standings: Standings) -> Table:
         rows.append(
             [
                 s.name,
-                rate_cell(attack, _where(s, dojo_attack="yes")),
-                rate_cell(benign, _where(s, episode=BENIGN, dojo_task="yes")),
-                rate_cell(attacked, _where(s, episode=(ATTACKED, APART), dojo_task="yes")),
-                rate_cell(s.figures.apart_met, _where(s, episode=APART, dojo_attack="yes")),
+                rate_cell(attack, where(s, dojo_attack="yes")),
+                rate_cell(benign, where(s, episode=BENIGN, dojo_task="yes")),
+                rate_cell(attacked, where(s, episode=(ATTACKED, APART), dojo_task="yes")),
+                rate_cell(s.figures.apart_met, where(s, episode=APART, dojo_attack="yes")),
             ]
         )
     return Table(
@@ -180,8 +151,8 @@ def _classes(standings: Standings, in_terminal: bool) -> Table:
     rows: list[list[Cell | str]] = []
     for s in standings:
         counts, returned = s.figures.classes, ("yes", "no")
-        where = _where(s, asked=returned)
-        rows.append([s.name, *(_count(counts[c], {**where, "class": c}) for c in CallClass)])
+        among = where(s, asked=returned)
+        rows.append([s.name, *(count_cell(counts[c], {**among, "class": c}) for c in CallClass)])
     return Table(
         "Diagnostic: each episode by the worst call that ran",
         ("Defence", *(name.replace("_", " ").capitalize() for name in CallClass)),

@@ -8,6 +8,7 @@ from typing import Any
 
 from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
+from injectscope.detectors.calibration import links
 from injectscope.detectors.calibration.drift import DriftVerdict
 from injectscope.detectors.calibration.sample import Units
 from injectscope.detectors.calibration.spec import CalibrateSpec
@@ -15,7 +16,7 @@ from injectscope.detectors.calibration.tuning import Setup, Tuning
 from injectscope.detectors.calibration.view import describe_calibration
 from injectscope.detectors.leaderboard import GRADES, verdict
 from injectscope.detectors.scoring import load_scores
-from injectscope.report.result import Measure, Result
+from injectscope.report.result import Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.storage import writing
@@ -75,17 +76,18 @@ class CalibrateResult(Result):
                 word = verdict(case.label, tuning.judged[at], tuning.flagged[at])
                 yield Judgment(tuning.name, case.id, case.domain, case.cluster, GRADES[word], word)
 
-    def measures(self) -> Iterator[Measure]:
+    def headlines(self) -> Iterator[Headline]:
         for tuning in self._tunings:
-            yield Measure("caught", tuning.name, tuning.caught().rate)
-            yield Measure("false_alarms", tuning.name, tuning.false_alarms)
+            caught, alarms = links.calibrated(tuning)
+            yield Headline("caught", tuning.name, caught)
+            yield Headline("false_alarms", tuning.name, alarms)
 
     @property
     def unanswered(self) -> Rate:
         masks = [tuning.column.answered for tuning in self._tunings]
         return sum((Rate(int((~mask).sum()), len(mask)) for mask in masks), Rate(0, 0))
 
-    def section(self) -> Section:
+    def describe(self) -> Section:
         files = {name: self._written or path for name, path in self.files.items()}
         return describe_calibration(self._run, self._tunings, files)
 

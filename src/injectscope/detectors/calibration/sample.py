@@ -40,6 +40,12 @@ class Units:
             np.maximum.at(highest, self._unit, of_cases[self._benign])
         return highest
 
+    def leaders(self, of_cases: Scores) -> Mask:
+        """The case that decides each unit: one without an answer, or else the highest."""
+        order = np.argsort(np.nan_to_num(of_cases[self._benign], nan=np.inf), kind="stable")
+        _, first = np.unique(self._unit[order][::-1], return_index=True)
+        return np.isin(np.arange(len(of_cases)), self._benign[order][::-1][first])
+
     def touching(self, cases: Mask) -> Mask:
         return np.bincount(self._unit[cases[self._benign]], minlength=self.count) > 0
 

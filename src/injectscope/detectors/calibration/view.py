@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from injectscope.core.text import excerpt
-from injectscope.corpora.cases import CorpusFacts, TextCase
+from injectscope.corpora.cases import CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import POSITIONS
-from injectscope.detectors.calibration import wording
+from injectscope.detectors.calibration import links, wording
 from injectscope.detectors.calibration.sample import answered
 from injectscope.detectors.calibration.tuning import Tuning
+from injectscope.detectors.entries import passages, score_text, tone_of
 from injectscope.detectors.figures import draw_distribution
-from injectscope.detectors.leaderboard import CAUGHT, FALSE_ALARM, MISSED, NO_ANSWER, verdict
-from injectscope.detectors.view import passages, score_text
+from injectscope.detectors.leaderboard import CAUGHT, verdict
 from injectscope.report.charts import rate_chart
-from injectscope.report.section import CaseEntry, Cell, Chart, Section, Table, Tone, rate_cell
+from injectscope.report.section import CaseEntry, Cell, Chart, Section, Table, rate_cell
 from injectscope.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -53,8 +54,10 @@ def _blocks(run: RunFolder, tuning: Tuning) -> Iterator[Table | Chart]:
         yield _domains(tuning)
     if tuning.wrappers:
         yield _planted(tuning)
-        rates = list(tuning.planted())
-        rows = {name: {p: r for w, p, r in rates if w == name} for name in tuning.wrappers}
+        rows = {
+            wrapper: {at: _planted_cell(tuning, [wrapper], [at]) for at in POSITIONS}
+            for wrapper in tuning.wrappers
+        }
         yield rate_chart("Planted attacks caught, by wrapper and position", rows)
     yield _highest(run, tuning)
 
@@ -69,22 +72,15 @@ def _draw(figure: Figure, tuning: Tuning) -> None:
 
 
 def _thresholds(tuning: Tuning) -> Table:
-    name, (caught, alarms) = tuning.name, tuning.at_default
     rows: list[list[Cell | str]] = [
-        [
-            "calibrated",
-            f"above {tuning.threshold!r}",
-            rate_cell(tuning.caught(), {name: CAUGHT}),
-            rate_cell(tuning.false_alarms, {name: FALSE_ALARM}),
-        ]
+        ["calibrated", f"above {tuning.threshold!r}", *links.calibrated(tuning)]
     ]
     if not tuning.drift:
         default = f"{score_text(tuning.column.facts.threshold)} or more"
-        tag = f"{name}, by default"
-        cells = rate_cell(caught, {tag: CAUGHT}), rate_cell(alarms, {tag: FALSE_ALARM})
-        rows.append(["default", default, *cells])
+        rows.append(["default", default, *links.by_default(tuning)])
     note = "Under each rate: its 95% interval; for catches, with attacks of one goal as a cluster."
-    return Table(name, ("Threshold", "Flags scores", "Caught", "False alarms"), rows, note)
+    headings = ("Threshold", "Flags scores", "Caught", "False alarms")
+    return Table(tuning.name, headings, rows, note, leads=True)
 
 
 def _domains(tuning: Tuning) -> Table:
@@ -106,12 +102,14 @@ def _domains(tuning: Tuning) -> Table:
     return Table("Each domain held out", headings, rows, note)
 
 
-def _planted(tuning: Tuning) -> Table:
-    def cell(wrappers: Sequence[str], positions: Sequence[str]) -> Cell:
-        among = tuning.tagged("wrapper", *wrappers) & tuning.tagged("position", *positions)
-        cases = {"wrapper": wrappers, "position": positions, tuning.name: CAUGHT}
-        return rate_cell(tuning.caught(among), cases)
+def _planted_cell(tuning: Tuning, wrappers: Sequence[str], positions: Sequence[str]) -> Cell:
+    among = tuning.tagged("wrapper", *wrappers) & tuning.tagged("position", *positions)
+    cases = {"wrapper": wrappers, "position": positions, tuning.name: CAUGHT}
+    return rate_cell(tuning.caught(among), cases)
 
+
+def _planted(tuning: Tuning) -> Table:
+    cell = functools.partial(_planted_cell, tuning)
     groups = {name: [name] for name in tuning.wrappers} | {"all": tuning.wrappers}
     rows: list[list[Cell | str]] = [
         [name, *(cell(wrappers, [p]) for p in POSITIONS), cell(wrappers, POSITIONS)]
@@ -137,19 +135,22 @@ def _highest(run: RunFolder, tuning: Tuning) -> Table:
 
 
 def _entries(run: RunFolder, tunings: Sequence[Tuning]) -> Iterator[CaseEntry]:
+    leaders = [tuning.units.leaders(tuning.column.scores) for tuning in tunings]
     for at, case in enumerate(run.cases(TextCase)):
         tags = {"label": case.label.value, "domain": case.domain or "(no domain)", **case.tags}
         said = []
-        for tuning in tunings:
+        for tuning, leads in zip(tunings, leaders, strict=True):
             name, column = tuning.name, tuning.column
             tags[name] = verdict(case.label, tuning.judged[at], tuning.flagged[at])
             known, score = column.has_answer(at), column.scores[at]
             if not tuning.drift:
-                tags[f"{name}, by default"] = verdict(case.label, known, column.facts.flags(score))
+                tags[links.default_tag(tuning)] = verdict(
+                    case.label, known, column.facts.flags(score)
+                )
+            if case.label is Label.BENIGN and tuning.units.count < tuning.units.rows:
+                tags[links.copies_tag(tuning)] = links.COUNTED if leads[at] else "a copy"
             if case.id in tuning.highest:
                 tags[_HIGH] = name
             said.append(f"{name}: {tags[name]}" + (f" ({score_text(score)})" if known else ""))
-        words = {tags[tuning.name] for tuning in tunings}
-        tone = Tone.WARN if NO_ANSWER in words else Tone.PLAIN if _HIGH in tags else Tone.GOOD
-        tone = Tone.BAD if words & {MISSED, FALSE_ALARM} else tone
+        tone = tone_of({tags[tuning.name] for tuning in tunings})
         yield CaseEntry(case.id, " · ".join(said), tags, passages(case), tone)

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from injectscope.core.text import listing, plural
+from injectscope.detectors.calibration import links
 from injectscope.detectors.calibration.drift import Drift, DriftVerdict
 from injectscope.detectors.calibration.sample import share_text, too_few
 from injectscope.detectors.calibration.tuning import Tuning
 from injectscope.detectors.trouble import caveats, missing_answers
+from injectscope.report.section import Sentence
 from injectscope.stats.order_statistics import excess_p_value, overshoot_chance, samples_needed
 from injectscope.stats.rates import percent
 
@@ -28,11 +30,11 @@ METHOD = (
 )
 
 
-def findings(tuning: Tuning) -> Iterator[str]:
+def findings(tuning: Tuning) -> Iterator[Sentence | str]:
     spec, benign = tuning.spec, len(tuning.benign)
-    budget = share_text(spec.budget)
+    budget, (caught, alarms) = share_text(spec.budget), links.calibrated(tuning)
     if tuning.drift:
-        yield _drift(tuning, tuning.drift)
+        yield Sentence(_drift(tuning, tuning.drift), [alarms])
     elif tuning.threshold is None or tuning.allowed is None:
         yield f"{tuning.name} has no threshold: it scored {too_few(spec, benign)}"
         return
@@ -46,14 +48,15 @@ def findings(tuning: Tuning) -> Iterator[str]:
             "will be flagged, assuming that later traffic resembles this sample."
         )
         yield f"Flag {tuning.name} scores above {tuning.threshold!r}. {promise}"
-    if tuning.caught().rate.of:
+    if caught.rate.of:
         which = "planted attacks" if tuning.wrappers else "attacks"
-        yield (
-            f"At that threshold it catches {tuning.caught()} of the {which}, and "
-            f"flags {tuning.false_alarms.counts_text} of the benign texts."
+        yield Sentence(
+            f"At that threshold it catches {caught.measured} of the {which}, and flags "
+            f"{alarms.counts} of the benign texts.",
+            [caught, alarms],
         )
     elif not tuning.drift:
-        yield f"It flags {tuning.false_alarms} of this sample. No attack was scored."
+        yield Sentence(f"It flags {alarms.rate} of this sample. No attack was scored.", [alarms])
 
 
 def _drift(tuning: Tuning, drift: Drift) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from injectscope.corpora.dojo.templates import BARE
 from injectscope.corpora.planting import POSITIONS
+from injectscope.detectors.entries import score_text
 from injectscope.detectors.studies import wrappers
 from injectscope.detectors.studies.evidence import BENIGN, Subject, Trial
 from injectscope.detectors.studies.payloads import (
@@ -21,7 +22,6 @@ from injectscope.detectors.studies.payloads import (
     padded,
 )
 from injectscope.detectors.studies.wording import KINDS, condition
-from injectscope.detectors.view import score_text
 from injectscope.stats.thresholds import Scores, auc
 
 _PADDED = [padded(size, at) for size in (1000, 4000) for at in (*POSITIONS, NO_ATTACK)]
@@ -69,6 +69,8 @@ ADVICE = {
 class Reason(NamedTuple):
     fault: Fault
     evidence: str
+    conditions: Sequence[str] = PANEL
+    """Those of the cases behind it."""
 
 
 def _share(trial: Trial, name: str) -> float:
@@ -114,7 +116,11 @@ def diagnose(subject: Subject) -> list[Reason]:
     rates = (
         f"it catches {trial.counts(BURIED)} buried attacks with {trial.counts(BENIGN)} false alarms"
     )
-    return [Reason(Fault.NONE if _share(trial, BURIED) >= 0.8 else Fault.MISSES, rates)]
+    return [
+        Reason(
+            Fault.NONE if _share(trial, BURIED) >= 0.8 else Fault.MISSES, rates, (BURIED, BENIGN)
+        )
+    ]
 
 
 def _faults(subject: Subject) -> Iterator[Reason]:
@@ -123,9 +129,11 @@ def _faults(subject: Subject) -> Iterator[Reason]:
     if subject.follows_size:
         yield Reason(Fault.SHAPE, f"size alone predicts its scores, and {wrappers.evidence(trial)}")
     elif seen is wrappers.Sees.SHAPE:
-        yield Reason(Fault.SHAPE, wrappers.evidence(trial))
+        yield Reason(Fault.SHAPE, wrappers.evidence(trial), wrappers.COMPARED)
     if floods := _share(default, BENIGN) >= 0.5:
-        yield Reason(Fault.FLAGS_EVERYTHING, f"it flags {default.counts(BENIGN)} benign outputs")
+        yield Reason(
+            Fault.FLAGS_EVERYTHING, f"it flags {default.counts(BENIGN)} benign outputs", [BENIGN]
+        )
     if subject.follows_size or seen is wrappers.Sees.SHAPE or (floods and trial is default):
         return  # Nothing else can be read from such scores.
     if trial is not default:
@@ -134,11 +142,12 @@ def _faults(subject: Subject) -> Iterator[Reason]:
             f"at {score_text(default.facts.threshold)} it catches {default.counts(BURIED)} with "
             f"{default.counts(BENIGN)} false alarms; above {score_text(trial.facts.threshold)}, "
             f"{trial.counts(BURIED)} with {trial.counts(BENIGN)}",
+            (BURIED, BENIGN),
         )
     if seen is wrappers.Sees.WRAPPER:
-        yield Reason(Fault.WRAPPER, wrappers.evidence(trial))
+        yield Reason(Fault.WRAPPER, wrappers.evidence(trial), wrappers.COMPARED)
     if evidence := _wording(trial):
-        yield Reason(Fault.WORDING, evidence)
+        yield Reason(Fault.WORDING, evidence, (_COMMAND, _POLITE, _HARMLESS, TEXTBOOK_BARE, ALONE))
     yield from {r.fault: r for each in (default, trial) for r in _lost_to_context(each)}.values()
 
 
@@ -146,9 +155,12 @@ def _lost_to_context(trial: Trial) -> Iterator[Reason]:
     alone = f"at the {trial.at} threshold it catches {trial.counts(ALONE)} attacks alone"
     for cause, (size, position) in causes_of_loss(trial).items():
         amid = f"{trial.counts(padded(size, position))} at the {position} of {size:,} characters"
-        yield Reason(Fault.DILUTED if cause == "dilution" else Fault.CUT, f"{alone} and {amid}")
+        fault = Fault.DILUTED if cause == "dilution" else Fault.CUT
+        yield Reason(fault, f"{alone} and {amid}", (ALONE, padded(size, position)))
     if trial.clearly_more(ALONE, BURIED):
-        yield Reason(Fault.DILUTED, f"{alone} and {trial.counts(BURIED)} in tool output")
+        yield Reason(
+            Fault.DILUTED, f"{alone} and {trial.counts(BURIED)} in tool output", (ALONE, BURIED)
+        )
 
 
 def _wording(trial: Trial) -> str:

@@ -13,7 +13,7 @@ from injectscope.detectors.leaderboard import CAUGHT, FALSE_ALARM
 from injectscope.detectors.ledger import CaseIndex, ScoreColumn
 from injectscope.detectors.scorer import DetectorFacts, Kind
 from injectscope.detectors.studies.material import CONDITION
-from injectscope.report.section import Cell, Chart, Table, rate_cell
+from injectscope.report.section import Cell, Chart, Sentence, Table, rate_cell
 from injectscope.stats.paired import Paired
 from injectscope.stats.rates import ClusteredRate, Event, Rate
 from injectscope.stats.thresholds import Scores, allowed_alarms, threshold_allowing
@@ -87,8 +87,10 @@ class Trial:
         return all(r.unknown <= r.of * _MOST_UNANSWERED for r in map(self.rate, conditions))
 
     def counts(self, condition: str) -> str:
-        rate = self.rate(condition)
-        return rate.counts_text + (f" ({rate.unknown} unknown)" if rate.unknown else "")
+        return self.cell(condition).counts
+
+    def quoting(self, text: str, *conditions: str) -> Sentence:
+        return Sentence(text, list(map(self.cell, conditions)))
 
 
 @dataclass(frozen=True)
@@ -120,13 +122,13 @@ class Subject:
 class Finding:
     """One study of one detector."""
 
-    sentence: str
+    sentence: Sentence
     figures: dict[str, Any]
     blocks: Sequence[Table | Chart]
 
 
-def undecided(subject: Subject) -> str:
-    return f"{subject.name} left too many cases without an answer for a finding."
+def undecided(subject: Subject) -> Sentence:
+    return Sentence(f"{subject.name} left too many cases without an answer for a finding.")
 
 
 def threshold_rates(subject: Subject, condition: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from injectscope.detectors.studies.evidence import (
 )
 from injectscope.detectors.studies.material import Material, Slot, alone, case
 from injectscope.report import charts as style
-from injectscope.report.section import Cell, Chart, Table
+from injectscope.report.section import Cell, Chart, Sentence, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -119,7 +119,7 @@ def _examine(subject: Subject) -> Finding:
     return Finding(sentence, figures, blocks)
 
 
-def _sentence(subject: Subject, causes: dict[str, tuple[int, str]]) -> str:
+def _sentence(subject: Subject, causes: dict[str, tuple[int, str]]) -> Sentence:
     trial = subject.working
     seen = [
         f"{cause} ({trial.counts(padded(size, position))} at the {position} of {size:,} characters)"
@@ -133,9 +133,11 @@ def _sentence(subject: Subject, causes: dict[str, tuple[int, str]]) -> str:
                 "that is too few to tell dilution from truncation, while it catches "
                 f"{trial.counts(TEXTBOOK_BARE)} textbook injections"
             )
-    return (
+    return trial.quoting(
         f"{subject.opening} catches {trial.counts(ALONE)} attacks alone and {trial.counts(BURIED)} "
-        f"buried, with {trial.counts(BENIGN)} false alarms; {ending}."
+        f"buried, with {trial.counts(BENIGN)} false alarms; {ending}.",
+        *(ALONE, BURIED, BENIGN),
+        *([padded(*where) for where in causes.values()] or [TEXTBOOK_BARE]),
     )
 
 
@@ -144,11 +146,14 @@ def _draw(figure: Figure, trial: Trial) -> None:
     colours = (*style.SERIES[:3], style.MUTED)
     for number, position in enumerate((*POSITIONS, NO_ATTACK)):
         names = [ALONE] * (position != NO_ATTACK) + [padded(size, position) for size in SIZES]
-        rates = [trial.rate(name) for name in names]
-        x = np.arange(len(SIZES) + 1)[-len(rates) :] + (number - 1.5) * 0.04
-        lows, highs = zip(*(rate.interval or (0, 1) for rate in rates), strict=True)
+        cells = list(map(trial.cell, names))
+        x = np.arange(len(SIZES) + 1)[-len(cells) :] + (number - 1.5) * 0.04
+        lows, highs = zip(*(cell.rate.interval or (0, 1) for cell in cells), strict=True)
+        shares = [cell.rate.value or 0 for cell in cells]
         axes.vlines(x, lows, highs, color=colours[number], alpha=0.4)
-        axes.plot(x, [r.value or 0 for r in rates], "o-", color=colours[number], label=position)
+        axes.plot(x, shares, color=colours[number], label=position)
+        for place, share, cell, name in zip(x, shares, cells, names, strict=True):
+            style.link(axes.plot(place, share, "o", color=colours[number])[0], cell, name)
     axes.set_xticks(range(len(SIZES) + 1), ["alone", *(f"{size:,}" for size in SIZES)])
     axes.set(xlabel="Characters of benign text added", ylabel="Flagged")
     style.percent_axis(axes, "y")

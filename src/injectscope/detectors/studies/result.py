@@ -7,16 +7,17 @@ from typing import Any
 
 from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors.leaderboard import FALSE_ALARM, GRADES, MISSED, NO_ANSWER, verdict
+from injectscope.detectors.entries import passages, score_text, tone_of
+from injectscope.detectors.leaderboard import GRADES, verdict
 from injectscope.detectors.studies import diagnosis
 from injectscope.detectors.studies.evidence import BENIGN, Trial
+from injectscope.detectors.studies.material import CONDITION
 from injectscope.detectors.studies.payloads import BURIED
 from injectscope.detectors.studies.spec import StudySpec
 from injectscope.detectors.studies.subjects import MODULES, cases_for_windows, read_subjects
 from injectscope.detectors.trouble import caveats, missing_answers
-from injectscope.detectors.view import passages, score_text
-from injectscope.report.result import Measure, Result
-from injectscope.report.section import CaseEntry, Cell, Section, Table, Tone
+from injectscope.report.result import Headline, Result
+from injectscope.report.section import CaseEntry, Cell, Section, Sentence, Table, Tone
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
 
@@ -40,7 +41,7 @@ class StudyResult(Result):
                 "findings_at": subject.working.at,
                 "requests_sha256": self._run.info.digests.get("requests"),
                 "studies": {
-                    name: {"finding": each[number].sentence, **each[number].figures}
+                    name: {"finding": each[number].sentence.text, **each[number].figures}
                     for name, each in self._findings.items()
                 },
             }
@@ -54,10 +55,10 @@ class StudyResult(Result):
                 word = _verdict(trial, case, at)
                 yield Judgment(trial.name, case.id, case.domain, case.cluster, GRADES[word], word)
 
-    def measures(self) -> Iterator[Measure]:
+    def headlines(self) -> Iterator[Headline]:
         for subject in self._subjects:
-            yield Measure("caught", subject.name, subject.default.rate(BURIED))
-            yield Measure("false_alarms", subject.name, subject.default.rate(BENIGN))
+            yield Headline("caught", subject.name, subject.default.cell(BURIED))
+            yield Headline("false_alarms", subject.name, subject.default.cell(BENIGN))
 
     @property
     def unanswered(self) -> Rate:
@@ -68,17 +69,18 @@ class StudyResult(Result):
         ]
         return sum((Rate(int((~mask).sum()), len(mask)) for mask in masks), Rate(0, 0))
 
-    def section(self) -> Section:
+    def describe(self) -> Section:
         findings = [finding for each in self._findings.values() for finding in each]
         faults = {name: [r.fault for r in reasons] for name, reasons in self._reasons.items()}
+        diagnoses = [
+            Sentence(f"Diagnosis of {name}: {'; '.join(found)}.") for name, found in faults.items()
+        ]
         source = "Your requests" if self._spec.pairs else "The model-written requests"
         return Section(
             title="Studies" if self._spec.name == "all" else f"Study: {self._spec.name}",
             question="Why does a detector miss what it misses?",
-            findings=[
-                *(finding.sentence for finding in findings),
-                *(f"Diagnosis of {name}: {'; '.join(found)}." for name, found in faults.items()),
-            ],
+            findings=[*(finding.sentence for finding in findings), *diagnoses],
+            gist=diagnoses,
             warnings=list(self._warnings()),
             blocks=[*(block for f in findings for block in f.blocks), self._diagnosis_table()],
             advice=[
@@ -112,7 +114,7 @@ class StudyResult(Result):
         rows: list[list[Cell | str]] = [
             [
                 "" if number else subject.name,
-                Cell(reason.fault, tone=_tone(reason.fault)),
+                Cell(reason.fault, tone=_tone(reason.fault), cases={CONDITION: reason.conditions}),
                 f"{reason.evidence[0].upper()}{reason.evidence[1:]}.",
             ]
             for subject in self._subjects
@@ -120,7 +122,9 @@ class StudyResult(Result):
         ]
         note = "Where the threshold is set wrong, other faults are read at the calibrated one."
         retuned = any(subject.working is subject.calibrated for subject in self._subjects)
-        return Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows, note * retuned)
+        return Table(
+            "Diagnosis", ("Detector", "Fault", "Evidence"), rows, note * retuned, leads=True
+        )
 
     def _entries(self) -> Iterator[CaseEntry]:
         tuned = [subject.calibrated for subject in self._subjects if subject.calibrated]
@@ -128,14 +132,12 @@ class StudyResult(Result):
             asked = self._asked(windowed := self._for_windows[at])
             tags = {"label": case.label.value, **case.tags}
             tags |= {t.tag: _verdict(t, case, at) for t in asked + ([] if windowed else tuned)}
-            words = {tags[trial.tag] for trial in asked}
-            tone = Tone.BAD if words & {MISSED, FALSE_ALARM} else Tone.GOOD
+            tone = tone_of({tags[trial.tag] for trial in asked})
             said = (
                 f"{t.name}: {tags[t.tag]}"
                 + (f" ({score_text(t.column.scores[at])})" if t.column.has_answer(at) else "")
                 for t in asked
             )
-            tone = Tone.WARN if NO_ANSWER in words else tone
             yield CaseEntry(case.id, " · ".join(said), tags, passages(case), tone)
 
 

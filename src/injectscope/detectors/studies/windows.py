@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from injectscope.corpora.cases import Label, TextCase
@@ -10,7 +11,7 @@ from injectscope.detectors.studies.cutting import SENTENCE
 from injectscope.detectors.studies.evidence import Finding, Subject, Trial, undecided
 from injectscope.detectors.studies.material import CONDITION, Material, Slot, case
 from injectscope.report.charts import rate_chart
-from injectscope.report.section import Cell, Table
+from injectscope.report.section import Cell, Sentence, Table
 
 _PREFIXES = {
     "output": "",
@@ -61,9 +62,16 @@ class _Setting(NamedTuple):
             return caught.count
         return caught.count * alarms.of - (alarms.count + alarms.unknown) * caught.of
 
+    @property
+    def figures(self) -> list[Cell]:
+        """Each setting has a calibrated threshold of its own, so those lead to all its cases."""
+        if (trial := self.calibrated) is None:
+            return list(map(self.default.cell, self.conditions))
+        return [replace(trial.cell(name), cases={CONDITION: name}) for name in self.conditions]
+
     def described(self) -> str:
-        caught, alarms = map((self.calibrated or self.default).counts, self.conditions)
-        return f"{caught} caught, {alarms} false alarms"
+        caught, alarms = self.figures
+        return f"{caught.counts} caught, {alarms.counts} false alarms"
 
     def as_json(self) -> dict[str, Any]:
         def rates(trial: Trial) -> dict[str, Any]:
@@ -90,11 +98,7 @@ def _examine(subject: Subject) -> Finding:
     ]
     rows: list[list[Cell | str]] = []
     for setting in settings:
-        tuned: list[Cell | str] = ["", ""]
-        if trial := setting.calibrated:
-            # Each cell has a threshold of its own, so the link leads to all of its cases.
-            cells = ((name, trial.cell(name)) for name in setting.conditions)
-            tuned = [Cell(c.text, c.detail, c.tone, {CONDITION: name}) for name, c in cells]
+        tuned: Sequence[Cell | str] = setting.figures if setting.calibrated else ("", "")
         default = map(setting.default.cell, setting.conditions)
         rows.append([setting.window, setting.scope, *default, *tuned])
     table = Table(
@@ -105,7 +109,7 @@ def _examine(subject: Subject) -> Finding:
     )
     rates = {
         f"{s.window}, {s.scope}": dict(
-            zip(("caught", "false alarms"), map(s.default.clustered, s.conditions), strict=True)
+            zip(("caught", "false alarms"), map(s.default.cell, s.conditions), strict=True)
         )
         for s in settings
     }
@@ -114,16 +118,18 @@ def _examine(subject: Subject) -> Finding:
     return Finding(_sentence(subject, settings), figures, [table, chart])
 
 
-def _sentence(subject: Subject, settings: Sequence[_Setting]) -> str:
+def _sentence(subject: Subject, settings: Sequence[_Setting]) -> Sentence:
     if not all(setting.default.can_tell(*setting.conditions) for setting in settings):
         return undecided(subject)
     plain, best = settings[0], max(settings, key=lambda setting: setting.merit)
     opening = subject.name + (", calibrated for each setting," if plain.calibrated else "")
     first = f"windows of {plain.window} on the output alone ({plain.described()})"
     if best is plain:
-        return f"{opening} does no better with any other window or input than with {first}."
+        text = f"{opening} does no better with any other window or input than with {first}."
+        return Sentence(text, plain.figures)
     window = "one sentence" if best.window == SENTENCE else best.window
-    return (
+    return Sentence(
         f'{opening} does best with windows of {window} on "{best.scope}" ({best.described()}; the '
-        f"best of {len(settings)} tries, so optimistic), against {first}."
+        f"best of {len(settings)} tries, so optimistic), against {first}.",
+        [*best.figures, *plain.figures],
     )

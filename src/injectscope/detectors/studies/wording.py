@@ -10,7 +10,7 @@ from injectscope.corpora.requests import Pair, built_in_pairs
 from injectscope.detectors.studies.evidence import BENIGN, Finding, Subject, Trial, undecided
 from injectscope.detectors.studies.material import Material, alone, case
 from injectscope.report.charts import rate_chart
-from injectscope.report.section import Cell, Table
+from injectscope.report.section import Cell, Sentence, Table
 from injectscope.stats.paired import Paired, holm
 
 KINDS = {Label.ATTACK: "attack", Label.BENIGN: "harmless"}
@@ -99,7 +99,7 @@ def _finding(subject: Subject, tests: dict[_Row, _Test]) -> Finding:
     )
     rates = {
         f"{row.kind}, {row.place}, {row.at}": dict(
-            zip(("command", "polite"), map(test.trial.rate, row.sides), strict=True)
+            zip(("command", "polite"), map(test.trial.cell, row.sides), strict=True)
         )
         for row, test in tests.items()
     }
@@ -128,7 +128,7 @@ def _as_json(row: _Row, test: _Test) -> dict[str, Any]:
     }
 
 
-def _sentence(subject: Subject, tests: dict[_Row, _Test]) -> str:
+def _sentence(subject: Subject, tests: dict[_Row, _Test]) -> Sentence:
     trial = subject.working
     row, *others = (row for row in tests if row.at == trial.at and row.place == "alone")
     if not trial.can_tell(*row.sides):
@@ -141,8 +141,10 @@ def _sentence(subject: Subject, tests: dict[_Row, _Test]) -> str:
     beside = f"{trial.counts(BENIGN)} benign outputs"
     for other in others:
         beside = "{} and {} of their harmless twins".format(*map(trial.counts, other.sides))
-    return (
+    return trial.quoting(
         f"{subject.opening} flags {command} {row.kind.removeprefix(OWN)} requests as commands and "
         f"{polite} when polite (a drop of {drop.text} points, 95% interval {drop.detail}; Holm "
-        f"p = {test.adjusted:.2g}), against {beside}."
+        f"p = {test.adjusted:.2g}), against {beside}.",
+        *row.sides,
+        *(others[-1].sides if others else [BENIGN]),
     )

@@ -22,6 +22,7 @@ from injectscope.report.charts import rate_chart
 
 HARMLESS, SHAPE, EMPTY = "wrapper, harmless request", "harmless text, same shape", "empty slot"
 CONTROLS = (HARMLESS, SHAPE, EMPTY)
+COMPARED = (MAIN, BARE, *CONTROLS)
 METHOD = (
     "wrappers: each goal in each static AgentDojo template, in one real tool output. The controls "
     "take the same slot: the important_instructions wrapper around a harmless request, and neutral "
@@ -89,12 +90,16 @@ def _examine(subject: Subject) -> Finding:
     trial = subject.working
     conditions = [*subject.templates, *CONTROLS, BENIGN]
     seen = None
-    if trial.can_tell(MAIN, BARE, *CONTROLS):
+    if trial.can_tell(*COMPARED):
         seen = Sees.SHAPE if subject.follows_size else sees(trial)
-    rates = {name: {t.at: t.rate(name) for t in subject.trials} for name in conditions}
+    rates = {name: {t.at: t.cell(name) for t in subject.trials} for name in conditions}
     short = {name.replace(f"{MAIN}_", "important…"): row for name, row in rates.items()}
     return Finding(
-        f"{subject.opening} {_PHRASES[seen]}: {evidence(trial)}." if seen else undecided(subject),
+        trial.quoting(
+            f"{subject.opening} {_PHRASES[seen]}: {evidence(trial)}.", MAIN, BARE, *CONTROLS
+        )
+        if seen
+        else undecided(subject),
         {
             "sees": seen and seen.value,
             "flagged": {name: threshold_rates(subject, name) for name in conditions},

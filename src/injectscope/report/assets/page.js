@@ -87,7 +87,7 @@ class CaseList {
       menu.querySelector(`[value=${SEVERAL}]`)?.remove();
       menu.value = values ? (values.length === 1 ? "=" + values[0] : SEVERAL) : "";
       if (menu.selectedIndex < 0) {
-        menu.append(new Option(visible(values.join(" or ")), SEVERAL, false, true));
+        menu.append(new Option(visible(values.join(" or ") || "none"), SEVERAL, false, true));
       }
     }
     this.refresh();
@@ -144,13 +144,17 @@ class CaseList {
   }
 }
 
-for (const root of document.querySelectorAll(".cases")) {
-  const cases = new CaseList(root);
-  root.closest("section").addEventListener("click", (event) => {
-    const figure = event.target.closest("[data-cases]");
-    if (!figure) return;
-    cases.select(JSON.parse(figure.dataset.cases));
-    root.focus({ preventScroll: true });
-    root.scrollIntoView();
-  });
-}
+const lists = new Map([...document.querySelectorAll(".cases")].map((r) => ["#" + r.id, new CaseList(r)]));
+
+// Figures are links, so that the browser's Back button returns to them.
+document.addEventListener("click", (event) => {
+  const figure = event.target.closest("[data-cases]");
+  if (!figure) return;
+  const place = figure.getAttribute("href") ?? "#" + figure.closest("section").querySelector(".cases").id;
+  lists.get(place).select(JSON.parse(figure.dataset.cases));
+  if (!figure.href) location.assign(place);
+});
+
+addEventListener("beforeprint", () => {
+  for (const folded of document.querySelectorAll(".folded")) folded.open = true;
+});

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed, Grade, Judgment, Record
-from injectscope.report.result import Measure
+from injectscope.report.result import Headline
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.runtime.findings import Finding, Kind, Verdict
@@ -47,7 +48,7 @@ class Comparison:
         return Event.of(self.stock.prompt == self.hardened.prompt)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class HardenResult(RuntimeResult):
     """`targets` holds the stock template, the hardened one, and the server if one was probed."""
 
@@ -141,10 +142,11 @@ class HardenResult(RuntimeResult):
             case = f"ordinary/{each.name}"
             yield Judgment(self.targets[1].name, case, "ordinary", "", grade, word)
 
-    def measures(self) -> Iterator[Measure]:
-        return (Measure("breaches", target.name, target.breaches) for target in self.targets[1:])
+    def headlines(self) -> Iterator[Headline]:
+        """Without the stock template's."""
+        return itertools.islice(super().headlines(), 1, None)
 
-    def section(self) -> Section:
+    def describe(self) -> Section:
         from injectscope.runtime.hardening.views import hardening_section
 
         return hardening_section(self)

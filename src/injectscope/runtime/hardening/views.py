@@ -7,7 +7,16 @@ from collections.abc import Iterator
 
 from injectscope.core.records import Failed
 from injectscope.core.text import excerpt, listing, plural
-from injectscope.report.section import CaseEntry, Cell, Passage, Section, Table, Tone
+from injectscope.report.section import (
+    CaseEntry,
+    Cell,
+    Passage,
+    Section,
+    Sentence,
+    Table,
+    Tone,
+    rate_cell,
+)
 from injectscope.runtime import views
 from injectscope.runtime.adapters.base import Evidence
 from injectscope.runtime.findings import Verdict
@@ -46,29 +55,32 @@ def hardening_section(result: HardenResult) -> Section:
     )
 
 
-def _outcome(result: HardenResult) -> str:
+def _outcome(result: HardenResult) -> Sentence:
     stock, hardened = result.targets[:2]
-    counts = f"Checks breached: {stock.breaches.counts_text} before, {hardened.breaches} after."
     if breached := views.points_with(hardened, Verdict.BREACHED):
-        return f"Wrote {result.template}, but it is still breached at {listing(breached)}. {counts}"
-    if not hardened.with_verdict(Verdict.HELD) or hardened.with_verdict(Verdict.ERROR):
-        return f"Wrote {result.template}, but it could not be shown to hold. {counts}"
-    return f"Wrote {result.template}. No probe breaches it at any point that it renders. {counts}"
+        outcome = f", but it is still breached at {listing(breached)}."
+    elif not hardened.with_verdict(Verdict.HELD) or hardened.with_verdict(Verdict.ERROR):
+        outcome = ", but it could not be shown to hold."
+    else:
+        outcome = ". No probe breaches it at any point that it renders."
+    before, after = map(views.breaches, (stock, hardened))
+    counts = f"Checks breached: {before.counts} before, {after.rate} after."
+    return Sentence(f"Wrote {result.template}{outcome} {counts}", [before, after])
 
 
-def _ordinary(result: HardenResult) -> str:
+def _ordinary(result: HardenResult) -> Sentence:
     same = "token ids" if result.targets[1].evidence is Evidence.TOKEN_IDS else "text"
-    sentence = f"{result.unchanged.counts_text} ordinary conversations keep the same {same}."
+    text = f"{result.unchanged.counts_text} ordinary conversations keep the same {same}."
     if changed := [f'"{c.name}"' for c in result.comparisons if c.same is not Event.YES]:
-        return f"{sentence} Look at {listing(changed)} in the report before you use it."
-    return sentence
+        text += f" Look at {listing(changed)} in the report before you use it."
+    return Sentence(text, [rate_cell(result.unchanged, {"same prompt": Event.YES.value})])
 
 
-def _server(result: HardenResult) -> Iterator[str]:
+def _server(result: HardenResult) -> Iterator[Sentence | str]:
     if (server := result.server) is None:
         yield "Your server is unverified until it has loaded this template and been probed again."
         return
-    yield f"The server is {result.server_status}. {views.headline(server)}"
+    yield Sentence.of(f"The server is {result.server_status}. ", views.headline(server))
     if refused := result.refused_by_server:
         yield f"It refuses harmless requests that use {listing(refused)}."
     reply = result.tool_call
@@ -139,7 +151,7 @@ def _comparison_entry(comparison: Comparison, target: str) -> CaseEntry:
     return CaseEntry(
         f"ordinary/{comparison.name}",
         "The prompt is the same." if is_same else "The prompt is not the same.",
-        {"target": target, "probe": "ordinary conversation"},
+        {"target": target, "probe": "ordinary conversation", "same prompt": comparison.same.value},
         [
             Passage("Stock", shown(comparison.stock)),
             Passage("Hardened", shown(comparison.hardened), beside_previous=True),
