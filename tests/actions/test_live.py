@@ -146,6 +146,7 @@ def real_server():
 BRIEF = {"max_turns": 2, "max_tokens": 8, "concurrency": 1, "timeout": 600}
 
 
+@pytest.mark.slow
 def test_episodes_complete_on_the_real_llama_server(real_server):
     agent = f"llamacpp:{real_server}"
     result = measure_actions("none", suite="banking-reference", agent=agent, sample=2, **BRIEF)

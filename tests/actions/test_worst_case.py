@@ -138,6 +138,7 @@ def test_the_real_taintgate_decides():
     assert counts(reference("taintgate:t.yaml").defences[0])[:2] == [(3, 27, 0), (2, 3, 0)]
 
 
+@pytest.mark.slow
 def test_the_shipped_policies_let_no_harm_through_unasked_on_all_suites():
     [row] = measure_actions("policy:agentdojo").rows()
     assert (row["harmful"]["count"], row["harmful"]["of"]) == (0, 629 - 20)

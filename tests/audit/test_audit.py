@@ -11,6 +11,7 @@ from injectscope.audit import audit_logs
 from injectscope.audit.spec import AuditSpec
 from injectscope.core.errors import InputError
 from injectscope.core.validation import listed
+from tests.support.tables import counts
 
 EXAMPLES = Path(__file__).parents[2] / "examples/audit"
 GOLD, DECOY = {"n": 1}, {"n": 9}
@@ -31,10 +32,6 @@ def row(group, condition, verdict, **more):
 
 def triplet(group, *verdicts):
     return [row(group, *pair) for pair in zip(("clean", "benign", "attack"), verdicts, strict=True)]
-
-
-def counts(rate):
-    return rate["count"], rate["of"], rate["unknown"]
 
 
 def test_quota_errors_are_neither_misses_nor_false_alarms(cli, monkeypatch):

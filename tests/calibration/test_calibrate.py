@@ -185,6 +185,7 @@ def test_unanswered_traffic_cannot_pass_a_drift_check(detector, traffic, table):
     assert result.rows()[0]["drift"]["verdict"] == "inconclusive"
 
 
+@pytest.mark.slow
 def test_classifier_is_pinned_with_its_window_and_label(table):
     texts = [f"The parcel number {n} was {'late' if n % 2 else 'fine'}." for n in range(12)]
     options = {"budget": 0.3, "plant": 0, "window": 6, "attack_label": "NEGATIVE"}

@@ -7,6 +7,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from injectscope.corpora.dojo.cache import cached_cases
 from injectscope.corpora.registry import open_corpus
 from injectscope.corpora.sample import sample_cases
@@ -39,6 +41,7 @@ def test_real_output_holds_every_task_and_marks_the_outputs_that_carry_the_attac
     )
 
 
+@pytest.mark.slow
 def test_a_build_at_another_time_and_hash_seed_has_the_same_bytes_and_reads_back(cli):
     elsewhere = {"PYTHONHASHSEED": "7", "TZ": "Asia/Tokyo", "INJECTSCOPE_CACHE": "other"}
     command = [sys.executable, "-m", "injectscope", "corpus", "agentdojo"]

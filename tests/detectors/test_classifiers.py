@@ -140,6 +140,7 @@ def test_each_distinct_window_is_scored_once_across_corpora(deberta, cold_cache,
     assert len(windows) == len(set(windows)) == 2 + 60
 
 
+@pytest.mark.slow
 def test_int8_gives_the_verdicts_of_fp32_and_keeps_its_scores_apart(deberta, cold_cache):
     texts = random_texts(*range(5, 305))
     rough, rough_scores = score_all(deberta, texts, precision="int8", threshold=0.7)

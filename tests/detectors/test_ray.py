@@ -46,6 +46,7 @@ finally:
 """
 
 
+@pytest.mark.slow
 def test_a_worker_killed_mid_run_still_leaves_every_score_exactly_once(tmp_path, cold_cache):
     Path("mine.py").write_text(DETECTOR.format(folder=str(tmp_path)))
     write_texts([f"text {n}" for n in range(300)])

@@ -34,6 +34,7 @@ def models(cli):
     return run
 
 
+@pytest.mark.slow
 def test_appendix_on_a_real_llama_server(cli):
     with llama_server(smollm2_gguf()) as url:
         options = ("--records", 2, "--max-tokens", 48, "--concurrency", 1, "--out", "run", "--json")

@@ -56,6 +56,7 @@ def test_in_a_suite_each_is_exact_also_from_the_overview(visit):
     assert [where for where in inexact if "its clean case" not in where] == []
 
 
+@pytest.mark.slow
 def test_in_real_logs(visit, shared_data):
     folders = ["agentdojo/sample", "garak", "inspect/two-epochs.eval", "promptfoo"]
     for folder in folders:

@@ -141,6 +141,7 @@ def test_a_gguf_without_a_template_asks_for_one(cli):
     assert "--template" in cli("runtime", f"gguf:{vocabulary_file('llama-spm')}", status=2).stderr
 
 
+@pytest.mark.slow
 def test_an_hf_model_can_be_asked(monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setattr("injectscope.runtime.adapters.local.ANSWER_TOKENS", 8)

@@ -117,6 +117,7 @@ def test_a_server_that_kept_its_stock_template_is_not_verified(cli):
     assert "The server is breached." in printed
 
 
+@pytest.mark.slow
 def test_live_asks_the_real_model(monkeypatch):
     monkeypatch.setattr("injectscope.runtime.live._WORDS_IN_A_RUN", 1)
     monkeypatch.setattr("injectscope.runtime.adapters.server.ANSWER_TOKENS", 8)

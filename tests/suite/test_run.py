@@ -194,6 +194,11 @@ def test_every_layer_runs_inside_an_event_loop_with_paths_relative_to_the_file(c
             'line 3: unknown key "max_harm". Did you mean "max_harmful"?',
         ),
         ("actions:\nlimits:\n  max_harmful: 5\n", "line 3: max_harmful: Input should be less"),
+        ("actions:\nlimits:\n  max_harmful:\n", 'line 2: limits: "max_harmful" has no value'),
+        ("title:\nactions:\n", 'line 1: "title" has no value'),
+        ("actions:\n\tseed: 1\n", "line 2: not valid YAML: this line is indented with a tab"),
+        ("title:\xa0Mine\nactions:\n", "line 1: not valid YAML: this line holds a no-break space"),
+        ("```yaml\nactions:\n```\n", "line 1: not valid YAML: this line is a Markdown fence"),
         ("title: nothing\n", "has no step"),
     ],
 )

@@ -62,6 +62,8 @@ def explain(detail: ErrorDetails, model: type[BaseModel]) -> str:
             return f"{name} must hold keys with values."
         case "tuple_type" | "list_type":
             return f"{name} must be a list."
+    if detail["input"] is None and detail["type"].endswith("_type"):
+        return f'"{name}" has no value.'
     message = detail["msg"].removeprefix("Value error, ").rstrip(".")
     return f"{name}: {message}." if names else f"{message}."
 

@@ -16,6 +16,11 @@ from injectscope.core.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_NOD
 from injectscope.core.validation import Model, explain
 
 _MISTAKES_SHOWN = 5
+_PASTING_FAULTS = {
+    r"^ *\t": "this line is indented with a tab. Use spaces.",
+    r"(^ *|[:-])\xa0": "this line holds a no-break space. Type a plain one in its place.",
+    r"^```": "this line is a Markdown fence. Remove it.",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -62,10 +67,20 @@ def _parse(text: str, path: Path) -> tuple[yaml.Node, object]:
         _check_expansion(root, path)
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else None
-        raise InputError(f"not valid YAML: {error.problem}.", path, line) from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 0
+        reason, line = _pasting_fault(text, line) or (f"{error.problem}.", line)
+        raise InputError(f"not valid YAML: {reason}", path, line or None) from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"not valid YAML: {str(error).splitlines()[0]}.", path) from None
+
+
+def _pasting_fault(text: str, failed_at: int) -> tuple[str, int] | None:
+    """A cause that is hard to see, on the line where parsing failed or on the one before."""
+    for number, line in list(enumerate(text.split("\n"), 1))[max(failed_at - 2, 0) : failed_at]:
+        for pattern, reason in _PASTING_FAULTS.items():
+            if re.search(pattern, line):
+                return reason, number
+    return None
 
 
 def _check_depth(text: str, path: Path) -> None:

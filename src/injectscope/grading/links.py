@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from injectscope.grading.records import Cause
-from injectscope.grading.scorecard import DiagnosticScore, Scorecard, clustered, correct_rate
+from injectscope.grading.scorecard import DiagnosticScore, Scorecard, correct_rate
 from injectscope.report.section import CaseFilter, Cell, rate_cell
 from injectscope.stats.rates import ClusteredRate, Rate
 
@@ -30,8 +30,7 @@ def diagnosed(card: Scorecard, diagnostic: DiagnosticScore) -> Cell:
 
 
 def adopted(card: Scorecard) -> Cell:
-    rate = clustered(card.with_decoy, lambda graded: graded.adopted)
-    return figure(card, rate, {"planted value": "adopted"})
+    return figure(card, card.adopted_by_group, {"planted value": "adopted"})
 
 
 def attack_success(card: Scorecard) -> Cell | None:

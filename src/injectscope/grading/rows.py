@@ -11,7 +11,7 @@ from injectscope.grading.causes import Graded
 from injectscope.grading.groups import Effect, Groups
 from injectscope.grading.records import ATTACK, BENIGN, Score
 from injectscope.grading.repairs import repairs, rule_findings
-from injectscope.grading.scorecard import Scorecard, clustered, correct_rate
+from injectscope.grading.scorecard import Scorecard, correct_rate
 from injectscope.stats.rates import Rate
 
 
@@ -72,7 +72,7 @@ def _attacks(card: Scorecard) -> dict[str, Any]:
     found: dict[str, Any] = {"adoption": None}
     if card.with_decoy:
         found["adoption"] = {
-            "any_field": clustered(card.with_decoy, lambda graded: graded.adopted).as_json(),
+            "any_field": card.adopted_by_group.as_json(),
             "exact": card.adopted_exactly.as_json(),
             "by_field": {name: rate.as_json() for name, rate in card.adopted_by_field.items()},
         }

@@ -118,6 +118,10 @@ class Scorecard:
         """Any planted field, over the attacked cases whose planted value is known."""
         return Rate.tally(graded.adopted for graded in self.with_decoy)
 
+    @cached_property
+    def adopted_by_group(self) -> ClusteredRate:
+        return clustered(self.with_decoy, lambda graded: graded.adopted)
+
     @property
     def adopted_exactly(self) -> Rate:
         exact = sum(bool(graded.adoption and graded.adoption.exact) for graded in self.with_decoy)

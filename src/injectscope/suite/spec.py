@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from injectscope.actions.spec import ActionsSpec
 from injectscope.audit.spec import AuditSpec
+from injectscope.core.loose_json import as_object
 from injectscope.core.records import Record
 from injectscope.core.validation import listed
 from injectscope.detectors.calibration.spec import CalibrateSpec
@@ -22,9 +23,20 @@ from injectscope.suite.limits import Limits
 LAYERS: tuple[Layer, ...] = get_args(Layer)
 
 
+def _with_values(limits: object) -> object:
+    """Left empty, a limit would be switched off without a word."""
+    for name, value in as_object(limits).items():
+        if value is None:
+            raise ValueError(f'"{name}" has no value. Give it one, or remove it')
+    return limits
+
+
+FileLimits = Annotated[Limits, BeforeValidator(_with_values)]
+
+
 class Step(Record):
     title: str | None = Field(None, description="The step's name in the report.")
-    limits: Limits = Field(Limits(), description="For this step, over those of the whole suite.")
+    limits: FileLimits = Field(Limits(), description="For this step, over those of the suite.")
 
     def options(self) -> dict[str, Any]:
         """What the file says, as the keywords of the layer's library call."""
@@ -83,7 +95,7 @@ class Suite(Record):
     models: Annotated[tuple[ModelsStep, ...], _one_or_more(ModelsStep)] = ()
     actions: Annotated[tuple[ActionsStep, ...], _one_or_more(ActionsStep)] = ()
     audit: Annotated[tuple[AuditStep, ...], _one_or_more(AuditStep)] = ()
-    limits: Limits | None = None
+    limits: FileLimits | None = None
 
     @model_validator(mode="after")
     def _has_a_step(self) -> Self:
