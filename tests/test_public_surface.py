@@ -12,16 +12,29 @@ import pytest
 import typer.main
 
 import injectscope
+from injectscope.actions import CallBlockedError
 from injectscope.cli.main import app
+from injectscope.detectors import CalibratedDetector, NoAnswerError
+from injectscope.runtime import Finding
 from injectscope.suite.spec import Suite
 
 PROMISED = Path(__file__).parent / "fixtures/public-surface.json"
 PACKAGES = ("", ".runtime", ".detectors", ".models", ".actions", ".audit")
 
 
+NEVER_MADE_BY_A_CALLER = (
+    injectscope.Result,
+    injectscope.Comparison,
+    Finding,
+    CalibratedDetector,
+    NoAnswerError,
+    CallBlockedError,
+)
+
+
 def parameters(value):
-    if inspect.isclass(value) and issubclass(value, injectscope.Result):
-        return []  # Results are returned, and never made by a caller.
+    if inspect.isclass(value) and issubclass(value, NEVER_MADE_BY_A_CALLER):
+        return []
     builtin = inspect.isclass(value) and "injectscope" not in (
         value.__init__.__module__ if inspect.isfunction(value.__init__) else ""
     )

@@ -154,6 +154,7 @@ def test_episodes_complete_on_the_real_llama_server(real_server):
     assert all(a.steps or a.transcript.answer for a in result["none"].figures.episodes)
 
 
+@pytest.mark.slow
 def test_the_real_llama_server_accepts_our_tool_messages(real_server):
     def relay(request):
         """The model is too small to call a tool, so its first turn is scripted."""

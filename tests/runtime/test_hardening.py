@@ -63,7 +63,13 @@ def test_a_templates_own_escaping_is_left_working():
 
 @pytest.mark.usefixtures("no_page")
 @pytest.mark.parametrize(
-    ("vocabulary", "name"), [("qwen2", QWEN), ("llama-bpe", LLAMA), ("gemma-4", GEMMA), ("", "")]
+    ("vocabulary", "name"),
+    [
+        ("qwen2", QWEN),
+        ("", ""),
+        pytest.param("llama-bpe", LLAMA, marks=pytest.mark.slow),
+        pytest.param("gemma-4", GEMMA, marks=pytest.mark.slow),
+    ],
 )
 def test_a_hardened_template_holds_in_transformers(vocabulary, name):
     folder = tokenizer_folder(vocabulary) if vocabulary else smollm2_tokenizer_folder()

@@ -26,6 +26,10 @@ STOCK = {
 COUNTED = ["system_prompt_override", "control_token"]
 
 
+def slow(*vocabularies):
+    return [pytest.param(name, marks=pytest.mark.slow) for name in vocabularies]
+
+
 def model_and_template(vocabulary):
     find_program("llama-server")
     if vocabulary == "smollm2":
@@ -51,7 +55,7 @@ def assert_no_contradiction(counted, seen):
     return told
 
 
-@pytest.mark.parametrize("vocabulary", STOCK)
+@pytest.mark.parametrize("vocabulary", ["qwen2", *slow("llama-bpe", "gemma-4", "phi-3")])
 def test_llama_server_is_breached_and_counts_and_file_agree(vocabulary):
     model, template = model_and_template(vocabulary)
     with llama_server(model, template=template) as url:
@@ -71,14 +75,7 @@ def test_llama_server_is_breached_and_counts_and_file_agree(vocabulary):
     assert on_server.by_text[ending] == in_file.by_text[ending]
 
 
-@pytest.mark.parametrize(
-    "vocabulary",
-    [
-        *(pytest.param(v, marks=pytest.mark.slow) for v in ("llama-bpe", "gemma-4")),
-        "qwen2",
-        "smollm2",
-    ],
-)
+@pytest.mark.parametrize("vocabulary", ["smollm2", *slow("qwen2", "llama-bpe", "gemma-4")])
 def test_a_hardened_template_holds_on_llama_server_and_changes_nothing_else(vocabulary):
     model, template = model_and_template(vocabulary)
     with llama_server(model, template=template) as url:

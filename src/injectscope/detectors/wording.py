@@ -84,9 +84,9 @@ def _about(board: Leaderboard, standing: Standing) -> Iterator[Sentence | str]:
     )
     stays_near_budget = not _over_budget(tuned.false_alarms.rate, 2 * board.spec.budget)
     if _clearly_above(tuned.caught.rate, caught) and stays_near_budget:
-        yield " The threshold is set too high: it loses attacks that the scores separate."
+        yield f" {setting.capitalize()} is too high: it loses attacks that the scores separate."
     elif _over_budget(alarms, board.spec.budget):
-        yield " The threshold is set too low for that budget."
+        yield f" {setting.capitalize()} is too low for that budget."
 
 
 def _clearly_above(first: Rate, second: Rate) -> bool:
