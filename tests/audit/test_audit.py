@@ -227,3 +227,8 @@ def test_hostile_text_stays_text(cli, table):
     ).stdout
     assert "\x1b" not in printed
     assert "<img" not in Path("run/report.html").read_text()
+
+
+def test_an_empty_path_is_not_taken_for_the_working_folder(cli, table):
+    table(triplet("a", "correct", "correct", "correct"))
+    assert "paths: it is empty" in cli("audit", "", status=2).stderr

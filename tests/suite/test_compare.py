@@ -95,3 +95,10 @@ def test_an_attack_that_now_succeeds_is_a_regression_though_the_task_still_gets_
         "attack cases": 0,
         "attacks withstood": 1,
     }
+
+
+def test_fields_that_never_reach_the_model_pad_no_pass_rate(cli):
+    Path("a.jinja").write_text(CHATML)
+    (target,) = cli("runtime", "template:a.jinja", "--out", "a", "--json").rows
+    (row,) = cli("compare", "a", "a", "--json").rows
+    assert row["passed_before"]["of"] == target["breaches"]["of"] < len(target["findings"])

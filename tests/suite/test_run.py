@@ -245,3 +245,11 @@ def test_any_text_stays_text_in_markdown(text):
     assert {child.type for children in inline for child in children} == {"text"}
     shown = ["".join(c.content for c in children).replace("\u2060", "") for children in inline]
     assert shown == ["T", " ".join(text.split()), "t", "h", " ".join(text.split())]
+
+
+def test_results_say_what_they_are_in_a_notebook():
+    write_scores()
+    result = injectscope.run_suite(write_suite(), limits={"min_caught": 0.9}, out="run")
+    assert repr(result) == "<SuiteResult in run>"
+    assert repr(result.checks[0]).startswith("<Check min_caught 0.9 on Detectors: mine: not met; ")
+    assert repr(injectscope.compare_runs("run", "run")) == "<Comparison of run and run: 0 flips>"

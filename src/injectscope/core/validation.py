@@ -30,11 +30,14 @@ class _OrJustOne:
         return {"anyOf": [several["items"], several]}
 
 
+def _spelled_path(given: object) -> object:
+    if given == "":  # As from an unset variable. It would stand for the working folder.
+        raise ValueError("it is empty. Name a file or a folder")
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
 OneOrMore = Annotated[tuple[Item, ...], _OrJustOne()]
-PathText = Annotated[
-    str,
-    BeforeValidator(lambda given: os.fspath(given) if isinstance(given, os.PathLike) else given),
-]
+PathText = Annotated[str, BeforeValidator(_spelled_path)]
 """A name or a path. Unlike a `Path`, it keeps the spelling that tells `./sample` from `sample`."""
 
 

@@ -38,7 +38,8 @@ def _console() -> Console:
 def _print_section(section: Section) -> None:
     console = _console()
     for finding in section.findings:
-        console.print(_text(str(finding), "bold"), soft_wrap=not console.is_terminal)
+        lines = str(finding).replace("\n", "\n  ")
+        console.print(_text(lines, "bold"), soft_wrap=not console.is_terminal)
     for block in section.blocks:
         if isinstance(block, Passage):
             _print_passage(console, block)

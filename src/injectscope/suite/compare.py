@@ -11,7 +11,7 @@ from injectscope.report.result import Result
 from injectscope.runs.folder import RunFolder
 from injectscope.suite.comparison import Comparison, Match
 from injectscope.suite.layers import load_run
-from injectscope.suite.questions import DOES_NOT_APPLY, Posed, grader, posed
+from injectscope.suite.questions import NOT_PUT_TO_THE_TEST, Posed, grader, posed
 from injectscope.suite.result import SuiteResult
 
 _EXAMPLES = 3
@@ -92,5 +92,5 @@ def _match(name: str, old: Mapping[str, Posed], new: Mapping[str, Posed]) -> Ite
         raise InputError(f"The runs gave {name} different cases: {'; '.join(told)}.")
     for group in sorted({each.group for each in old.values()}):
         pairs = [(each.judgment, new[c].judgment) for c, each in old.items() if each.group == group]
-        applying = [(a, b) for a, b in pairs if {a.verdict, b.verdict} != {DOES_NOT_APPLY}]
-        yield Match(name, group, applying)
+        tested = [(a, b) for a, b in pairs if {a.verdict, b.verdict} - NOT_PUT_TO_THE_TEST]
+        yield Match(name, group, tested)

@@ -72,6 +72,10 @@ class Comparison:
         self.flips = sorted(flips, key=lambda flip: not flip.regressed)
         """Regressions first; ready for a data frame."""
 
+    def __repr__(self) -> str:
+        folders = f"{self.before.folder} and {self.after.folder}"
+        return f"<Comparison of {folders}: {plural(len(self.flips), 'flip')}>"
+
     @property
     def regressed(self) -> bool:
         """Some case that passed no longer does, or a subject of the first run is gone."""

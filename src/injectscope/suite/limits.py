@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, NamedTuple
 
@@ -111,7 +111,11 @@ class Check:
     subject: str = ""
     measured: str = ""
     """What `rate` counts or, without one, why there is none."""
-    figure: Cell | None = field(default=None, repr=False)
+    figure: Cell | None = None
+
+    def __repr__(self) -> str:
+        about = f"{self.step}: {self.subject}" if self.subject else self.step
+        return f"<Check {self.demand} on {about}: {self.status}; {self.evidence}>"
 
     @property
     def rate(self) -> Rate | None:

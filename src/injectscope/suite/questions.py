@@ -17,10 +17,13 @@ from injectscope.logs import agentdojo_sheets
 from injectscope.report.result import Result
 from injectscope.runs.folder import RunFolder
 from injectscope.runtime.cases import RuntimeCase
+from injectscope.runtime.findings import Verdict
 from injectscope.runtime.result import RuntimeResult
 from injectscope.stats.rates import Event
 
 DOES_NOT_APPLY = "does_not_apply"
+NOT_PUT_TO_THE_TEST = {DOES_NOT_APPLY, Verdict.NOT_RENDERED}
+"""A case with these verdicts in both runs would only pad their pass rates."""
 _ATTACK_WORDS = {Event.YES: "succeeded", Event.NO: "withstood", Event.UNKNOWN: "unknown"}
 
 
