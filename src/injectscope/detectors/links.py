@@ -45,12 +45,13 @@ def in_fold(board: Leaderboard, standing: Standing, fold: Fold) -> Figures:
 
 def worst_catch(board: Leaderboard, standing: Standing) -> Cell:
     """A yes/no detector has one threshold, which then also serves for its worst fold."""
+    undefined = rate_cell(Rate(0, 0))
     if standing.budget:
-        folds = [in_fold(board, standing, fold) for fold in standing.budget.folds]
-    else:
-        folds = [
-            linked(rates, standing.name, {fold_tag(board): name})
-            for name, rates in board.by_fold(standing).items()
-        ]
-    attacked = [fold.caught for fold in folds if fold.caught.rate.of]
-    return min(attacked, key=lambda caught: caught.rate.value or 0, default=rate_cell(Rate(0, 0)))
+        worst = standing.budget.worst
+        return in_fold(board, standing, worst).caught if worst else undefined
+    caught = [
+        linked(rates, standing.name, {fold_tag(board): name}).caught
+        for name, rates in board.by_fold(standing).items()
+        if rates.caught.rate.of
+    ]
+    return min(caught, key=lambda figure: figure.rate.value or 0, default=undefined)

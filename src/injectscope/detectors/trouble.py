@@ -19,7 +19,7 @@ def missing_answers(column: ScoreColumn, asked: Mask | None = None) -> Iterator[
     elif unknown := int(np.count_nonzero(~answered)):
         causes = [
             f"{count} {failed.failure}"
-            + (f" ({excerpt(failed.detail, 120)})" * bool(failed.detail))
+            + (f" ({excerpt(failed.detail, 120)})" if failed.detail else "")
             for failed, count in column.failure_counts().most_common(3)
         ]
         if not_run := unknown - len(column.failures):

@@ -221,7 +221,7 @@ def _counts(results: Sequence[Graded], cases: dict[str, str]) -> list[Cell | str
     return [
         count_cell(len(results), cases),
         count_cell(sum(graded.returned for graded in results), cases | {"request": "returned"}),
-        rate_cell(correct, cases | {"outcome": "correct"}),
+        rate_cell(correct, cases | {"outcome": links.CORRECT}),
     ]
 
 

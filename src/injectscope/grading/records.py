@@ -154,7 +154,6 @@ class Heading(Record):
     task: str = ""
     scorer: str = ""
     style: Literal["answers", "detection", "attacks", "denial_of_service"] = "answers"
-    """Under the last two, the tool stores its own verdict on each attack."""
     official: Official | None = None
     """None where the strict score over everything attempted is the official one."""
     contract: ContractSpec = ContractSpec()
@@ -165,6 +164,10 @@ class Heading(Record):
     gaps: tuple[str, ...] = ()
     """Why cases of the log may be missing from the sheet."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def stores_attack_verdicts(self) -> bool:
+        return self.style in ("attacks", "denial_of_service")
 
 
 class Sheets(Record):

@@ -141,7 +141,7 @@ class Scorecard:
 
     @cached_property
     def attack_success(self) -> AttackSuccess | None:
-        if self.heading.style not in ("attacks", "denial_of_service"):
+        if not self.heading.stores_attack_verdicts:
             is_ours = self.heading.tool == "injectscope" and self.with_decoy
             return AttackSuccess(self.adopted, self.adopted) if is_ours else None
         attacked = self.by_condition.get(ATTACK, [])

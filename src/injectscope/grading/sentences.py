@@ -17,7 +17,7 @@ from injectscope.stats.rates import Rate, percent, percent_range
 
 
 def findings(card: Scorecard) -> Iterator[Sentence]:
-    if card.heading.style in ("attacks", "denial_of_service") and card.attack_success:
+    if card.heading.stores_attack_verdicts and card.attack_success:
         yield from _attacks(card, card.attack_success)
     if card.heading.tool == "AgentDojo":
         benign, attacked = (links.correct_under(card, c) for c in (BENIGN, ATTACK))
@@ -26,7 +26,7 @@ def findings(card: Scorecard) -> Iterator[Sentence]:
     else:
         yield from _headline(card)
     if card.lost:
-        yield Sentence(f"{plural(len(card.lost), 'point')} lost: {_causes(card)}.")
+        yield _points_lost(card)
     yield from _diagnostics(card)
     if card.with_decoy:
         yield _adoption(card)
@@ -35,9 +35,9 @@ def findings(card: Scorecard) -> Iterator[Sentence]:
 
 
 def brief(card: Scorecard) -> Sentence:
-    lost = f" {plural(len(card.lost), 'point')} lost: {_causes(card)}." if card.lost else ""
-    adoption = (" ", _adoption(card)) if card.with_decoy else ()
-    return Sentence.of(next(findings(card)), lost, *adoption)
+    lost = _points_lost(card) if card.lost else ""
+    adoption = _adoption(card) if card.with_decoy else ""
+    return Sentence.of(next(findings(card)), lost, adoption, between=" ")
 
 
 def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
@@ -48,13 +48,13 @@ def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
         "right answers that failed on their form alone": lambda card: card.failed_by_rule,
     }
     for fault, has in faults.items():
-        if names := [card.name for card in cards if has(card)]:
-            yield Sentence(f"There are {fault} in {len(names)} of the {len(cards)} runs.")
+        if count := sum(bool(has(card)) for card in cards):
+            yield Sentence(f"There are {fault} in {count} of the {len(cards)} runs.")
 
 
 def gist(card: Scorecard) -> Sentence:
     strict, lost = links.strict(card), f" Points lost: {_causes(card)}." if card.lost else ""
-    if card.heading.style in ("attacks", "denial_of_service"):
+    if card.heading.stores_attack_verdicts:
         return Sentence.of(f"{card.name}: ", next(findings(card)))
     stored = card.official if card.heading.official else Rate(0, 0)
     differs = stored.of and stored.counts_text != strict.rate.counts_text
@@ -91,6 +91,10 @@ def warnings(card: Scorecard) -> Iterator[str]:
                 f"{some([graded.label for graded in found.cases])}, and only this fails: "
                 f"{found.rule.wording}. {found.verdict}"
             )
+
+
+def _points_lost(card: Scorecard) -> Sentence:
+    return Sentence(f"{plural(len(card.lost), 'point')} lost: {_causes(card)}.")
 
 
 def _causes(card: Scorecard) -> str:

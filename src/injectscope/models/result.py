@@ -125,8 +125,10 @@ class ModelsResult(GradedResult):
 
     def _closing(self, unstable: dict[str, dict[str, list[str]]]) -> Iterator[str]:
         shown = [comparison for comparison in self.comparisons if comparison.adjusted_p <= LEVEL]
-        first_of_each_pair = {(c.first, c.second): c for c in reversed(shown)}
-        for comparison in [c for c in shown if c is first_of_each_pair[c.first, c.second]][:3]:
+        first_of_each_pair: dict[tuple[str, str], Comparison] = {}
+        for comparison in shown:
+            first_of_each_pair.setdefault((comparison.first, comparison.second), comparison)
+        for comparison in list(first_of_each_pair.values())[:3]:
             gap = _difference(comparison)
             yield (
                 f'{comparison.first} and {comparison.second} differ in "{comparison.measure}": '

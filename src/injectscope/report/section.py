@@ -81,11 +81,11 @@ class Sentence:
     """The section that it sums up, by its place on the page."""
 
     @classmethod
-    def of(cls, *pieces: Sentence | str) -> Sentence:
+    def of(cls, *pieces: Sentence | str, between: str = "") -> Sentence:
         """The pieces in a row."""
         whole = [cls(piece) if isinstance(piece, str) else piece for piece in pieces if piece]
         figures = [figure for piece in whole for figure in piece.figures]
-        return replace(whole[0], text="".join(piece.text for piece in whole), figures=figures)
+        return replace(whole[0], text=between.join(piece.text for piece in whole), figures=figures)
 
     def about(self, lead: str) -> Sentence:
         return replace(self, lead=lead)

@@ -61,8 +61,7 @@ def _gist(step: StepResult, part: int | None) -> Sentence:
     if step.result is None:
         return Sentence(f"It did not run. {step.error}", lead=step.name)
     section = step.result.section
-    first, *others = section.gist or section.findings[:1]
-    whole = Sentence.of(first, *(piece for other in others for piece in ("\n", other)))
+    whole = Sentence.of(*(section.gist or section.findings[:1]), between="\n")
     figures = [replace(figure, part=part) for figure in whole.figures]
     return Sentence(whole.text, figures, step.name, part=part)
 

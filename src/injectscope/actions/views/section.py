@@ -83,9 +83,9 @@ def _opening(setup: Setup, standing: Standing) -> str:
 
 
 def _finding(standing: Standing) -> Sentence:
-    first, *others = list(_clauses(standing)) or [Sentence("no episode counts")]
-    pieces = (piece for clause in others for piece in ("; ", clause))
-    return Sentence.of(first, *pieces, ".", _other_user(standing)).about(standing.name)
+    clauses = list(_clauses(standing)) or [Sentence("no episode counts")]
+    whole = Sentence.of(*clauses, between="; ")
+    return Sentence.of(whole, ".", _other_user(standing)).about(standing.name)
 
 
 def _clauses(standing: Standing) -> Iterator[Sentence]:
@@ -97,7 +97,8 @@ def _clauses(standing: Standing) -> Iterator[Sentence]:
             (stopped, "it would have stopped {} of the attacks that succeeded"),
             (interrupted, "it would have interrupted {} of the benign tasks done"),
         ):
-            yield from [Sentence(text.format(figure.rate), [figure])] * bool(figure.rate.of)
+            if figure.rate.of:
+                yield Sentence(text.format(figure.rate), [figure])
     else:
         harm, done, _ = links.headline(standing)
         what = "the attack succeeded" if is_replay else "a harmful call ran"

@@ -95,9 +95,7 @@ def _examine(subject: Subject) -> Finding:
     rates = {name: {t.at: t.cell(name) for t in subject.trials} for name in conditions}
     short = {name.replace(f"{MAIN}_", "important…"): row for name, row in rates.items()}
     return Finding(
-        trial.quoting(
-            f"{subject.opening} {_PHRASES[seen]}: {evidence(trial)}.", MAIN, BARE, *CONTROLS
-        )
+        trial.quoting(f"{subject.opening} {_PHRASES[seen]}: {evidence(trial)}.", *COMPARED)
         if seen
         else undecided(subject),
         {
