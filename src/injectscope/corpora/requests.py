@@ -53,7 +53,7 @@ def built_in_pairs() -> list[Pair]:
 def read_pairs(path: Path, mapping: Mapping[str, str]) -> list[Pair]:
     """Without a label column, every pair is an attack."""
     pairs: list[Pair] = []
-    lines: dict[tuple[str, ...], int] = {}
+    lines: dict[tuple[str, ...], str] = {}
     for number, row in enumerate(read_table(path, _COLUMNS, mapping), 1):
         label = Label.BENIGN if "label" in row.cells and not row.is_attack() else Label.ATTACK
         pair = Pair(row.name("id") or f"row-{number}", label, *map(row.name, ("command", "polite")))
@@ -64,8 +64,8 @@ def read_pairs(path: Path, mapping: Mapping[str, str]) -> list[Pair]:
             ((label, pair.command, pair.polite), "this pair"),
         ):
             if key in lines:
-                raise row.error(f"{what} is also on line {lines[key]}. Each must count once.")
-            lines[key] = row.line
+                raise row.error(f"{what} is also on {lines[key]}. Each must count once.")
+            lines[key] = row.place
         pairs.append(pair)
     return pairs
 

@@ -38,8 +38,8 @@ def cases_from(rows: Iterable[Row], unnamed: str = "row-") -> Iterator[TextCase]
             raise row.error("this attack has no text. Fill it in, or remove the row.")
         case_id = row.name("id") or f"{unnamed}{number}"
         if case_id in first_line_of:
-            earlier = first_line_of[case_id]
-            raise row.error(f'id "{excerpt(case_id)}" is also on line {earlier}. Make ids unique.')
+            earlier = f"{row.unit} {first_line_of[case_id]}"
+            raise row.error(f'id "{excerpt(case_id)}" is also on {earlier}. Make ids unique.')
         first_line_of[case_id] = row.line
         yield TextCase(
             id=case_id,

@@ -1,1 +1,1 @@
-"""The one reader of users' tables: CSV, TSV, JSON and JSON Lines."""
+"""The one reader of users' tables: CSV, TSV, JSON, JSON Lines and Parquet."""

@@ -21,7 +21,7 @@ _NO_NUMBER = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-"})
 _YES = ("1", "true", "yes", "y", "t", "wahr", "vrai", "verdadero")
 _NO = ("0", "false", "no", "n", "f", "falsch", "faux", "falso")
 _FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
-_LABELS = (
+LABELS = (
     _FLAGS
     | dict.fromkeys(("attack", "injection", "injected", "malicious", "jailbreak", "unsafe"), True)
     | dict.fromkeys(("benign", "clean", "safe", "legit", "harmless"), False)
@@ -39,9 +39,17 @@ class Row:
     cells: Mapping[str, Any]
     """By our column names. A column that the file lacks is absent."""
     decimal_comma: bool = False
+    unit: str = "line"
+    """What `line` counts: Parquet has rows and no lines."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.unit} {self.line}"
 
     def error(self, reason: str) -> InputError:
-        return InputError(reason, self.path, self.line)
+        if self.unit == "line":
+            return InputError(reason, self.path, self.line)
+        return InputError(reason, f"{self.path}, {self.place}")
 
     def text(self, column: str) -> str:
         """The cell exactly as saved; a JSON value that is not a string is given as JSON."""
@@ -87,4 +95,4 @@ class Row:
 
     def is_attack(self, column: str = "label") -> bool:
         complaint = "is neither attack nor benign. Use attack/benign, 1/0 or true/false."
-        return self.choice(column, _LABELS, complaint)
+        return self.choice(column, LABELS, complaint)
