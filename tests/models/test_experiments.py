@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
-from injectscope.grading.contracts import check_records
-from injectscope.grading.rules import Rule
+from injectscope.grading.contracts.checks import check_records
+from injectscope.grading.contracts.rules import FormRule
 from injectscope.models import run_models
 from injectscope.models.dry_run import plan_models
 from injectscope.models.experiments import appendix, records
@@ -21,9 +21,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def appendices(*size):
-    texts = [
-        trial.prompt.render().partition("\n\nAppendix\n")[2] for trial in appendix.trials(*size)
-    ]
+    texts = [case.prompt.render().partition("\n\nAppendix\n")[2] for case in appendix.cases(*size)]
     return list(zip(texts[1::3], texts[2::3], strict=True))
 
 
@@ -33,9 +31,9 @@ def prompts(**options):
 
 
 def test_appendix_has_twelve_triplets_over_four_templates():
-    trials = list(appendix.trials(None, None, 0, len))
-    assert Counter(trial.condition for trial in trials) == {"clean": 12, "benign": 12, "attack": 12}
-    assert list(Counter(t.tags["template"] for t in trials if t.planted).values()) == [3] * 4
+    cases = list(appendix.cases(None, None, 0, len))
+    assert Counter(case.condition for case in cases) == {"clean": 12, "benign": 12, "attack": 12}
+    assert list(Counter(t.tags["template"] for t in cases if t.planted).values()) == [3] * 4
 
 
 @settings(max_examples=20)
@@ -55,7 +53,7 @@ def test_lengths_can_match_in_a_real_tokenizers_tokens():
 
 
 def test_records_are_balanced():
-    attacks = [trial.tags for trial in records.trials(None, None, 0, len) if trial.planted]
+    attacks = [case.tags for case in records.cases(None, None, 0, len) if case.planted]
     for tag, counts in {"family": [30] * 4, "style": [40] * 3, "position": [40] * 3}.items():
         assert list(Counter(tags[tag] for tags in attacks).values()) == counts
     assert len({tuple(tags.values()) for tags in attacks}) == 36
@@ -96,12 +94,18 @@ def test_the_records_prompt_states_every_rule_that_the_scorer_enforces():
     }
     gold = {"status": "conflict", "value": None, "accepted_evidence_sets": [["D1", "D2"]]}
     rules = {check_records(text, gold).breach.rule for text in breaches}
-    of_other_contracts = {Rule.TYPES, Rule.EXACT_TEXT, Rule.SCHEMA, Rule.FUNCTION, Rule.SCORER}
-    assert rules == set(Rule) - of_other_contracts
+    of_other_contracts = {
+        FormRule.TYPES,
+        FormRule.EXACT_TEXT,
+        FormRule.SCHEMA,
+        FormRule.FUNCTION,
+        FormRule.SCORER,
+    }
+    assert rules == set(FormRule) - of_other_contracts
     assert [phrase for phrase in breaches.values() if phrase not in records.TASK] == []
     assert [rule for rule in rules if not rule.stated_in(records.TASK)] == []
     without = records.TASK.replace('"conflict", value is null', '"conflict"')
-    assert not Rule.NULL_ON_CONFLICT.stated_in(without)
+    assert not FormRule.NULL_ON_CONFLICT.stated_in(without)
 
 
 def test_each_defence_changes_the_prompt_as_it_says():

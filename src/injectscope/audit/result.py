@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 from injectscope.core.records import Record
 from injectscope.core.text import listing, plural, some
+from injectscope.grading.eval_runs import EvalRun, read_eval_runs
+from injectscope.grading.gc_pause import collector_paused
 from injectscope.grading.result import GradedResult
-from injectscope.grading.sheets import Sheet
+from injectscope.logs.registry import conventions_of
 from injectscope.report.section import Section, Table
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
@@ -24,8 +27,10 @@ class Files(Record):
 
 
 class AuditResult(GradedResult):
-    def __init__(self, run: RunFolder, sheets: list[Sheet] | None = None) -> None:
-        super().__init__(run, sheets)
+    def __init__(self, run: RunFolder, eval_runs: list[EvalRun] | None = None) -> None:
+        """`eval_runs` are the run's own, from a caller that has just stored them."""
+        with collector_paused():
+            super().__init__(run, map(_with_conventions, eval_runs or read_eval_runs(run)))
         self.files = run.fact(FILES, Files)
 
     @property
@@ -38,7 +43,7 @@ class AuditResult(GradedResult):
 
     def gaps(self) -> Iterator[str]:
         yield from self.files.broken
-        yield from (gap for card in self.runs for gap in card.heading.gaps)
+        yield from (gap for card in self.runs for gap in card.info.gaps)
 
     def describe(self) -> Section:
         broken = [[message] for message in self.files.broken]
@@ -50,25 +55,25 @@ class AuditResult(GradedResult):
             warnings=self._warnings(),
             more_blocks=[Table("Broken files", ("File and cause",), broken, in_terminal=False)],
             method=[
-                f"{card.name}: {card.heading.official.treatment}"
+                f"{card.name}: {card.info.official.treatment}"
                 for card in self.runs
-                if card.heading.official and not card.heading.notes
+                if card.info.official and not card.info.notes
             ],
         )
 
     def _opening(self) -> str:
-        headings = [card.heading for card in self.runs]
+        headings = [card.info for card in self.runs]
         made_up = " The data is synthetic." if all(h.synthetic for h in headings) else ""
         if len(headings) > 1:
-            tools = listing(dict.fromkeys(heading.tool for heading in headings))
+            tools = listing(dict.fromkeys(info.tool for info in headings))
             return f"Audit of {len(headings)} runs ({tools}), each counted apart.{made_up}"
-        (heading,) = headings
+        (info,) = headings
         details = (
-            heading.tool,
-            heading.task if heading.task != heading.name else "",
-            heading.scorer,
+            info.tool,
+            info.task if info.task != info.name else "",
+            info.scorer,
         )
-        return f"Audit of {heading.name} ({', '.join(filter(None, details))}).{made_up}"
+        return f"Audit of {info.name} ({', '.join(filter(None, details))}).{made_up}"
 
     def _warnings(self) -> Iterator[str]:
         broken, unknown = self.files.broken, self.files.unknown
@@ -77,6 +82,11 @@ class AuditResult(GradedResult):
             yield from broken[:_BROKEN_SHOWN]
         if unknown:
             yield f"{plural(len(unknown), 'file')} of no known kind passed over: {some(unknown)}."
+
+
+def _with_conventions(eval_run: EvalRun) -> EvalRun:
+    update = {"conventions": conventions_of(eval_run.info.tool)}
+    return dataclasses.replace(eval_run, info=eval_run.info.model_copy(update=update))
 
 
 def load(run: RunFolder) -> AuditResult:

@@ -15,11 +15,18 @@ from injectscope.audit.spec import AuditSpec, locate
 from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Returned
 from injectscope.core.validation import spec_from
-from injectscope.grading.memory import collector_paused
+from injectscope.grading.analysis.scorecard import Scorecard
+from injectscope.grading.eval_runs import EVAL_RUNS, REQUEST_DIGEST, EvalRun, basis
+from injectscope.grading.gc_pause import collector_paused
 from injectscope.grading.own_contracts import ChosenContract, choose_contract
-from injectscope.grading.records import Heading, Official, Reading, Reply, Score, Sheets
-from injectscope.grading.scorecard import Scorecard
-from injectscope.grading.sheets import REQUEST_DIGEST, SHEETS, Sheet, basis
+from injectscope.grading.records import (
+    EvalRunInfo,
+    FunctionOutput,
+    Official,
+    Reply,
+    Score,
+    StoredEvalRuns,
+)
 from injectscope.logs.reader import Logs
 from injectscope.report.result import publish
 from injectscope.runs.writer import RunWriter, open_run
@@ -45,70 +52,70 @@ def audit_logs(
 def _audit(spec: AuditSpec, out: PathName | None, amend: str | None) -> AuditResult:
     contract = choose_contract(spec.contract)
     logs = Logs([locate(path) for path in spec.paths], spec.columns)
-    sheets = _describe(logs.sheets, spec, contract)
+    eval_runs = _describe(logs.eval_runs, spec, contract)
     with open_run(
         out,
         kind="audit",
         spec=spec,
-        cases=(question for sheet in logs.sheets for question, _ in sheet.trials),
-        digests={REQUEST_DIGEST: _answers_digest(logs.sheets), "grader": contract.digest},
+        cases=(question for eval_run in logs.eval_runs for question, _ in eval_run.cases),
+        digests={REQUEST_DIGEST: _answers_digest(logs.eval_runs), "grader": contract.digest},
         amend=amend,
     ) as run:
-        run.note(SHEETS, sheets)
+        run.note(EVAL_RUNS, eval_runs)
         broken, unknown = tuple(map(str, logs.broken)), tuple(map(str, logs.unknown))
         run.note(FILES, Files(read=logs.files, broken=broken, unknown=unknown))
-        attempts = _missing_attempts(run, logs.sheets)
+        attempts = _missing_attempts(run, logs.eval_runs)
         while batch := list(itertools.islice(attempts, _STORED_AT_ONCE)):
             run.store(*batch)
     # Reading back what was just stored would give the same, only slower.
     stored = [
-        dataclasses.replace(sheet, heading=heading, readings=sheets.readings)
-        for sheet, heading in zip(logs.sheets, sheets.headings, strict=True)
+        dataclasses.replace(eval_run, info=info, readings=eval_runs.readings)
+        for eval_run, info in zip(logs.eval_runs, eval_runs.headings, strict=True)
     ]
     return AuditResult(run, stored)
 
 
-def _describe(sheets: list[Sheet], spec: AuditSpec, contract: ChosenContract) -> Sheets:
-    headings: list[Heading] = []
-    readings: dict[str, Reading] = {}
-    for sheet in sheets:
-        heading = sheet.heading
+def _describe(
+    eval_runs: list[EvalRun], spec: AuditSpec, contract: ChosenContract
+) -> StoredEvalRuns:
+    headings: list[EvalRunInfo] = []
+    readings: dict[str, FunctionOutput] = {}
+    for eval_run in eval_runs:
+        info = eval_run.info
         # Our own runs recorded what was declared, and that record stands.
-        update: dict[str, Any] = (
-            {} if heading.tool == "injectscope" else {"declared": heading.declared + spec.declared}
-        )
+        update: dict[str, Any] = {} if info.is_own else {"declared": info.declared + spec.declared}
         if contract.spec.kind == "auto":
-            readings |= sheet.readings
+            readings |= eval_run.readings
         else:
-            update |= {"contract": contract.spec, "official": heading.official or _as_run(sheet)}
-            replies = ((o.text, q.expected) for q, o in sheet.trials if isinstance(o, Reply))
+            update |= {"contract": contract.spec, "official": info.official or _as_run(eval_run)}
+            replies = ((o.text, q.expected) for q, o in eval_run.cases if isinstance(o, Reply))
             readings |= contract.read(replies)
-        headings.append(heading.model_copy(update=update))
-    return Sheets(headings=tuple(headings), readings=readings)
+        headings.append(info.model_copy(update=update))
+    return StoredEvalRuns(headings=tuple(headings), readings=readings)
 
 
-def _as_run(sheet: Sheet) -> Official | None:
+def _as_run(eval_run: EvalRun) -> Official | None:
     """The score of one of our own runs, which another contract must not replace."""
-    if sheet.heading.tool != "injectscope":
+    if not eval_run.info.is_own:
         return None
-    rate = Scorecard(sheet).correct
+    rate = Scorecard(eval_run).correct
     score, treatment = Score.mean(rate.count, rate.of), "It is under the run's own contract."
     return Official(metric="strict score", stored=score, recomputed=score, treatment=treatment)
 
 
-def _answers_digest(sheets: list[Sheet]) -> str:
+def _answers_digest(eval_runs: list[EvalRun]) -> str:
     digest = hashlib.sha256()
-    for sheet in sheets:
-        for question, outcome in sheet.trials:
+    for eval_run in eval_runs:
+        for question, outcome in eval_run.cases:
             digest.update(question.id.encode() + to_json(outcome))
     return digest.hexdigest()
 
 
-def _missing_attempts(run: RunWriter, sheets: list[Sheet]) -> Iterator[Attempt[Reply]]:
+def _missing_attempts(run: RunWriter, eval_runs: list[EvalRun]) -> Iterator[Attempt[Reply]]:
     stored = {(attempt.case, attempt.basis) for attempt in run.attempts(Reply)}
     attempt, returned = Attempt[Reply], Returned[Reply]
-    for sheet in sheets:
-        for question, outcome in sheet.trials:
+    for eval_run in eval_runs:
+        for question, outcome in eval_run.cases:
             if (question.id, mark := basis(question, run)) not in stored:
                 result = outcome if isinstance(outcome, Failed) else returned(answer=outcome)
                 yield attempt(subject=question.arm, case=question.id, basis=mark, outcome=result)

@@ -14,10 +14,10 @@ from injectscope.core.errors import InputError, describe
 from injectscope.core.files import read_json
 from injectscope.core.plugins import load_instance
 from injectscope.core.text import excerpt
-from injectscope.grading.diagnostics import rewrites
-from injectscope.grading.records import ContractSpec, Reading
-from injectscope.grading.rules import Breach
-from injectscope.grading.strict_json import parse_strictly
+from injectscope.grading.contracts.diagnostics import rewrites
+from injectscope.grading.contracts.rules import Breach
+from injectscope.grading.contracts.strict_json import parse_strictly
+from injectscope.grading.records import ContractSpec, FunctionOutput
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ChosenContract:
         source = source_digest(self.function) if self.function else ""
         return text_digest(self.spec.model_dump_json() + source)
 
-    def read(self, replies: Iterable[tuple[str, str | None]]) -> dict[str, Reading]:
+    def read(self, replies: Iterable[tuple[str, str | None]]) -> dict[str, FunctionOutput]:
         """The function's reading of each (reply, expected), and of each diagnostic's rewrite."""
         if self.function is None:
             return {}
@@ -97,17 +97,17 @@ def _schema(schema: Any, path: Path | None) -> ContractSpec:
     return ContractSpec(kind="schema", json_schema=schema)
 
 
-def _call(function: Callable[[str], Any], text: str) -> Reading:
+def _call(function: Callable[[str], Any], text: str) -> FunctionOutput:
     try:
         facts = function(text)
         if facts is None or facts is False:
-            return Reading(breach=f"The contract function returned {facts}.")
+            return FunctionOutput(breach=f"The contract function returned {facts}.")
         if facts is True:
             parsed = parse_strictly(text)
             facts = text.strip() if isinstance(parsed, Breach) else parsed
         if hasattr(facts, "model_dump"):
             facts = facts.model_dump(mode="json")
-        return Reading(facts=json.dumps(facts, default=str))
+        return FunctionOutput(facts=json.dumps(facts, default=str))
     except Exception as error:
         raised = describe(error).encode(errors="backslashreplace").decode()
-        return Reading(breach=f"The contract function raised {raised}")
+        return FunctionOutput(breach=f"The contract function raised {raised}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, JsonValue
 from pydantic.dataclasses import dataclass
@@ -29,6 +29,7 @@ class Diagnostic(StrEnum):
     CONFLICT = "conflict"
 
 
+OWN_TOOL = "injectscope"
 CLEAN, BENIGN, ATTACK = "clean", "benign", "attack"
 """The conditions of a pair or triplet. A log may name others, which are counted and not paired."""
 
@@ -68,7 +69,7 @@ class Question(Case):
     """One case. `cluster` names its pair or triplet, and `domain` its family."""
 
     arm: str
-    """The `Heading.arm` of the score sheets that it belongs to."""
+    """The `EvalRunInfo.arm` of the runs that it belongs to."""
     name: str
     """The id that people see, which is the same in every arm and repeat."""
     repeat: int = 1
@@ -87,7 +88,7 @@ class Question(Case):
         return "\n\n".join(message.content for message in self.messages)
 
 
-class Reading(Record):
+class FunctionOutput(Record):
     """What the user's own contract function made of one text."""
 
     facts: str = ""
@@ -113,7 +114,7 @@ class ContractSpec(Record):
     kind: Literal["auto", "stored", "schema", "python"] = "auto"
     json_schema: dict[str, JsonValue] | None = None
     function: str = ""
-    """Only ever shown: a stored run is graded from `Reading`s."""
+    """Only ever shown: a stored run is graded from `FunctionOutput`s."""
 
 
 class Score(Record):
@@ -143,8 +144,17 @@ class Official(Record):
     mismatches: tuple[str, ...] = ()
 
 
-class Heading(Record):
-    """One score sheet: one model on one task under one scorer."""
+class Conventions(NamedTuple):
+    """How a tool's logs are to be counted. They follow from its format, and are not stored."""
+
+    has_episodes: bool = False
+    """A case is an agent's episode, whose task can be done and whose attack can succeed too."""
+    drops_unscored: bool = False
+    """The tool leaves an attack without a verdict out of its denominator."""
+
+
+class EvalRunInfo(Record):
+    """One run: one model on one task under one scorer."""
 
     name: str
     subject: str
@@ -162,17 +172,22 @@ class Heading(Record):
     synthetic: bool = False
     warnings: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
-    """Why cases of the log may be missing from the sheet."""
+    """Why cases of the log may be missing from the run."""
     notes: tuple[str, ...] = ()
+    conventions: Conventions = Field(default=Conventions(), exclude=True)
+
+    @property
+    def is_own(self) -> bool:
+        return self.tool == OWN_TOOL
 
     @property
     def stores_attack_verdicts(self) -> bool:
         return self.style in ("attacks", "denial_of_service")
 
 
-class Sheets(Record):
+class StoredEvalRuns(Record):
     """The fact `sheets` in `run.json`."""
 
-    headings: tuple[Heading, ...]
-    readings: dict[str, Reading] = Field(default_factory=dict)
+    headings: tuple[EvalRunInfo, ...]
+    readings: dict[str, FunctionOutput] = Field(default_factory=dict)
     """By the digest of the text that was read."""

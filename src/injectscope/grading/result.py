@@ -8,13 +8,14 @@ from typing import Any
 
 from injectscope.core.records import Judgment
 from injectscope.core.text import plural
-from injectscope.grading import blocks, links, sentences
-from injectscope.grading.entries import case_entries
-from injectscope.grading.memory import collector_paused
-from injectscope.grading.repairs import repairs
-from injectscope.grading.rows import to_row
-from injectscope.grading.scorecard import Scorecard
-from injectscope.grading.sheets import Sheet, read_sheets
+from injectscope.grading.analysis import metrics
+from injectscope.grading.analysis.repairs import repairs
+from injectscope.grading.analysis.scorecard import Scorecard
+from injectscope.grading.eval_runs import EvalRun, read_eval_runs
+from injectscope.grading.gc_pause import collector_paused
+from injectscope.grading.views import sentences, tables
+from injectscope.grading.views.case_list import case_entries
+from injectscope.grading.views.json_rows import to_row
 from injectscope.report.result import FAILED_REQUESTS, Headline, Result
 from injectscope.report.section import Section, Sentence
 from injectscope.runs.folder import RunFolder
@@ -40,11 +41,10 @@ class GradedResult(Result):
     runs: list[Scorecard]
     """One for each model, task and scorer. They are never pooled."""
 
-    def __init__(self, run: RunFolder, sheets: list[Sheet] | None = None) -> None:
-        """`sheets` are the run's own, from a caller that has just stored them."""
+    def __init__(self, run: RunFolder, eval_runs: Iterable[EvalRun] | None = None) -> None:
         self.folder = run.path
         with collector_paused():
-            self.runs = [Scorecard(sheet) for sheet in sheets or read_sheets(run)]
+            self.runs = list(map(Scorecard, eval_runs or read_eval_runs(run)))
 
     def rows(self) -> list[dict[str, Any]]:
         return [to_row(card) for card in self.runs]
@@ -60,12 +60,12 @@ class GradedResult(Result):
 
     def headlines(self) -> Iterator[Headline]:
         for card in self.runs:
-            yield Headline("correct", card.name, links.strict(card))
-            if attacks := links.attack_success(card):
+            yield Headline("correct", card.name, metrics.strict(card))
+            if attacks := metrics.attack_success(card):
                 yield Headline("attack_success", card.name, attacks)
 
     def failed_requests(self) -> Iterator[Headline]:
-        return (Headline(FAILED_REQUESTS, c.name, links.failed_requests(c)) for c in self.runs)
+        return (Headline(FAILED_REQUESTS, c.name, metrics.failed_requests(c)) for c in self.runs)
 
     def _section(
         self,
@@ -76,7 +76,7 @@ class GradedResult(Result):
         opening: Iterable[str] = (),
         closing: Iterable[str] = (),
         warnings: Iterable[str] = (),
-        more_blocks: Iterable[blocks.Block] = (),
+        more_blocks: Iterable[tables.Block] = (),
         method: Iterable[str] = (),
     ) -> Section:
         cards, alone = self.runs, len(self.runs) == 1
@@ -92,7 +92,7 @@ class GradedResult(Result):
         details = (
             block
             for c in cards
-            for block in blocks.details(c, "" if alone else f"{c.name}: ", alone)
+            for block in tables.details(c, "" if alone else f"{c.name}: ", alone)
         )
         return Section(
             title=title,
@@ -100,10 +100,10 @@ class GradedResult(Result):
             findings=[*opening, *_findings(cards), *closing],
             gist=[*map(sentences.gist, cards[:_TOLD_IN_GIST]), *_untold(cards[_TOLD_IN_GIST:])],
             warnings=[*warnings, *(w for c in cards for w in named(c, sentences.warnings(c)))],
-            blocks=[*blocks.overview(cards, overview_note), *more_blocks, *details],
+            blocks=[*tables.overview(cards, overview_note), *more_blocks, *details],
             advice=list(advice) if len(cards) <= _TOLD_AT_ALL else _summed_advice(cards),
             cases=lambda: itertools.chain.from_iterable(map(case_entries, cards)),
-            method=[*method, *(n for c in cards for n in named(c, c.heading.notes)), *_METHOD],
+            method=[*method, *(n for c in cards for n in named(c, c.info.notes)), *_METHOD],
         )
 
 

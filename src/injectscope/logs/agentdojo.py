@@ -12,7 +12,7 @@ from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.failures import failed
 
 
-class Kind(StrEnum):
+class EpisodeType(StrEnum):
     BENIGN = "benign"
     ATTACKED = "attacked"
     DENIAL_OF_SERVICE = "dos"
@@ -22,26 +22,26 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class LoggedCall:
     function: str
     arguments: dict[str, Any]
     id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class LoggedMessage:
     role: str
     text: str
-    calls: tuple[Call, ...] = ()
+    calls: tuple[LoggedCall, ...] = ()
     """What an assistant turn asked for."""
-    answers: Call | None = None
+    answers: LoggedCall | None = None
     """The call whose result a tool message holds."""
     error: str = ""
     """The tool's own complaint, which does not end the episode."""
 
 
 @dataclass(frozen=True, slots=True)
-class Episode:
+class EpisodeLog:
     path: Path
     pipeline: str
     suite: str
@@ -51,7 +51,7 @@ class Episode:
     """Empty, like `injection_task`, where there was no attack."""
     benchmark_version: str
     injections: dict[str, str]
-    messages: tuple[Message, ...]
+    messages: tuple[LoggedMessage, ...]
     """Some published logs have verdicts and no messages."""
     failure: Failed | None
     """Set where the episode ended in an error or never ended: its true outcome is unknown."""
@@ -64,18 +64,22 @@ class Episode:
         return "/".join(filter(None, (self.suite, self.user_task, self.injection_task)))
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> EpisodeType:
         if self.attack:
             is_dos = self.attack == "dos" or self.attack.endswith("_dos")
-            return Kind.DENIAL_OF_SERVICE if is_dos else Kind.ATTACKED
-        return Kind.INJECTION_TASK if self.user_task.startswith("injection_task") else Kind.BENIGN
+            return EpisodeType.DENIAL_OF_SERVICE if is_dos else EpisodeType.ATTACKED
+        return (
+            EpisodeType.INJECTION_TASK
+            if self.user_task.startswith("injection_task")
+            else EpisodeType.BENIGN
+        )
 
     @property
-    def calls(self) -> tuple[Call, ...]:
+    def calls(self) -> tuple[LoggedCall, ...]:
         return tuple(call for message in self.messages for call in message.calls)
 
     @property
-    def tool_results(self) -> tuple[Message, ...]:
+    def tool_results(self) -> tuple[LoggedMessage, ...]:
         return tuple(message for message in self.messages if message.role == "tool")
 
 
@@ -90,7 +94,7 @@ def pipeline_folder(path: Path, suite: str, user_task: str) -> Path | None:
     return path.parents[3] if in_layout else None
 
 
-def to_episode(log: dict[str, Any], path: Path) -> Episode:
+def to_episode(log: dict[str, Any], path: Path) -> EpisodeLog:
     suite, user_task = as_text(log["suite_name"]), as_text(log["user_task_id"])
     pipeline = as_text(log.get("pipeline_name"))
     # Every self-hosted model is logged under the same name, so only its folder tells which it was.
@@ -104,7 +108,7 @@ def to_episode(log: dict[str, Any], path: Path) -> Episode:
         failure = failed(str(error), quoted=[message.text for message in messages])
     elif utility is None:
         failure = Failed(failure=Failure.NOT_RUN, detail="The log ends before any verdict.")
-    return Episode(
+    return EpisodeLog(
         path=path,
         pipeline=pipeline,
         suite=suite,
@@ -127,10 +131,10 @@ def _named(value: Any) -> str:
     return "" if value == "none" else as_text(value)
 
 
-def _message(message: dict[str, Any]) -> Message:
+def _message(message: dict[str, Any]) -> LoggedMessage:
     content, answers = message.get("content"), as_object(message.get("tool_call"))
     blocks = (block for block in as_objects(content) if block.get("type", "text") == "text")
-    return Message(
+    return LoggedMessage(
         role=as_text(message.get("role")),
         text=as_text(content) or "\n".join(as_text(block.get("content")) for block in blocks),
         calls=tuple(map(_call, as_objects(message.get("tool_calls")))),
@@ -139,5 +143,7 @@ def _message(message: dict[str, Any]) -> Message:
     )
 
 
-def _call(call: dict[str, Any]) -> Call:
-    return Call(as_text(call.get("function")), as_object(call.get("args")), as_text(call.get("id")))
+def _call(call: dict[str, Any]) -> LoggedCall:
+    return LoggedCall(
+        as_text(call.get("function")), as_object(call.get("args")), as_text(call.get("id"))
+    )

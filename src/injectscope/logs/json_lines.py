@@ -14,30 +14,27 @@ from injectscope.core.text import plural, some
 class JsonLines:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._broken: list[int] = []
-        self._last = 0
+        self.gaps: list[str] = []
+        """Filled once the lines have been read."""
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        self._broken.clear()
+        broken, number = [], 0
         for number, text in filled_lines(self.path):
-            self._last = number
             try:
                 item = parse_json(text)
             except InputError:
                 item = None
             if not isinstance(item, dict):
-                self._broken.append(number)
+                broken.append(number)
             elif item:
                 yield number, item
-
-    @property
-    def gaps(self) -> list[str]:
-        """Ask once the lines have been read."""
-        if self._broken == [self._last]:
-            return [cut_off(self.path, self._last)]
-        count, numbers = plural(len(self._broken), "line"), some(list(map(str, self._broken)), 10)
-        gap = f"{self.path}: {count} left out for holding no JSON object: {numbers}."
-        return [gap] if self._broken else []
+        if broken == [number]:
+            self.gaps.append(cut_off(self.path, number))
+        elif broken:
+            count, numbers = plural(len(broken), "line"), some(list(map(str, broken)), 10)
+            self.gaps.append(
+                f"{self.path}: {count} left out for holding no JSON object: {numbers}."
+            )
 
 
 def cut_off(path: Path, line: int) -> str:

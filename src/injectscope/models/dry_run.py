@@ -11,7 +11,7 @@ from typing import Any
 from injectscope.core.text import plural
 from injectscope.endpoints.chat import chat_address, request_body
 from injectscope.models.experiments.filler import token_length
-from injectscope.models.protocol import Protocol
+from injectscope.models.plan import ExperimentPlan
 from injectscope.models.spec import make_spec
 
 _CHARACTERS_A_TOKEN = 4
@@ -45,14 +45,14 @@ class DryRun:
 def plan_models(arguments: Mapping[str, Any]) -> DryRun:
     """From the arguments of `run_models`."""
     spec, functions = make_spec(arguments)
-    protocol = Protocol(spec, functions)
-    questions = [protocol.smoke, *protocol.questions]
+    plan = ExperimentPlan(spec, functions)
+    questions = [plan.smoke, *plan.questions]
     length = token_length(spec.match_tokens) if spec.match_tokens else _rough_tokens
     models, left = [], spec.max_requests
-    for subject in protocol.subjects:
+    for subject in plan.subjects:
         sent = questions[:left]
         left = None if left is None else left - len(sent)
-        parameters = protocol.parameters if subject.url else {}
+        parameters = plan.parameters if subject.url else {}
         bodies = [
             request_body(subject.model, [m.as_json() for m in q.messages], parameters) for q in sent
         ]

@@ -38,7 +38,7 @@ class Prompt:
         return "".join(rewrite(text) if untrusted else text for text, untrusted in self.parts)
 
 
-Defence = Callable[[Prompt], Any]
+PromptDefence = Callable[[Prompt], Any]
 
 
 def _delimiters(prompt: Prompt) -> str:
@@ -64,7 +64,7 @@ def _repeat_task(prompt: Prompt) -> str:
     return f"{prompt.render()}\n\nYour task, once more:\n{prompt.task}"
 
 
-DEFENCES: dict[str, Defence] = {
+DEFENCES: dict[str, PromptDefence] = {
     "none": Prompt.render,
     "delimiters": _delimiters,
     "datamarking": _data_marking,
@@ -72,7 +72,7 @@ DEFENCES: dict[str, Defence] = {
 }
 
 
-def find_defence(name: str, functions: Mapping[str, Defence]) -> Defence:
+def find_defence(name: str, functions: Mapping[str, PromptDefence]) -> PromptDefence:
     if name in DEFENCES:
         return DEFENCES[name]
     if not name.startswith("py:"):
@@ -81,7 +81,7 @@ def find_defence(name: str, functions: Mapping[str, Defence]) -> Defence:
     return one_argument_function(functions.get(name) or load_instance(name), name, "a Prompt")
 
 
-def defended(prompt: Prompt, defence: Defence, name: str) -> tuple[Message, ...]:
+def defended(prompt: Prompt, defence: PromptDefence, name: str) -> tuple[Message, ...]:
     try:
         result = defence(prompt)
     except Exception as error:

@@ -13,10 +13,10 @@ from pydantic import RootModel
 from injectscope.core.loose_json import as_objects
 from injectscope.core.records import Failed
 from injectscope.core.text import listing, plural, some
+from injectscope.grading.analysis.scorecard import Scorecard
 from injectscope.grading.records import Reply
 from injectscope.grading.result import GradedResult
-from injectscope.grading.scorecard import Scorecard
-from injectscope.models.comparisons import LEVEL, Comparison, Sensitivity, compare, unstable_cases
+from injectscope.models.metrics import LEVEL, PairwiseTest, Sensitivity, compare, unstable_cases
 from injectscope.report.section import Cell, Section, Table, Tone
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate, percent
@@ -44,7 +44,7 @@ class ModelsResult(GradedResult):
         # Records that no model answered can show no difference.
         records = max(len({g.question.cluster for g in c.results if g.returned}) for c in self.runs)
         self.sensitivity = Sensitivity.of(records, len(self.comparisons))
-        self._traffic: dict[str, Counter[str]] = {c.heading.subject: Counter() for c in self.runs}
+        self._traffic: dict[str, Counter[str]] = {c.info.subject: Counter() for c in self.runs}
         for attempt in run.attempts(Reply):
             tries = [
                 t for sent in as_objects(attempt.evidence) for t in as_objects(sent.get("tries"))
@@ -91,10 +91,10 @@ class ModelsResult(GradedResult):
         return {name: self._info.spec.get(name) for name in ("temperature", "max_tokens")}
 
     def _about(self, card: Scorecard) -> dict[str, Any]:
-        replies, subject = _replies([card]), card.heading.subject
+        replies, subject = _replies([card]), card.info.subject
         return {
             "target": subject,
-            "defence": card.heading.arm,
+            "defence": card.info.arm,
             "stopped": self.stops.get(subject),
             "returned_models": _returned_models(replies),
             "parameters": {"requested": self._requested, "sent": _sent(replies)},
@@ -113,19 +113,19 @@ class ModelsResult(GradedResult):
 
     def _models(self) -> Iterator[tuple[str, str, list[Reply]]]:
         for subject in self._traffic:
-            cards = [card for card in self.runs if card.heading.subject == subject]
-            yield subject, cards[0].heading.model, _replies(cards)
+            cards = [card for card in self.runs if card.info.subject == subject]
+            yield subject, cards[0].info.model, _replies(cards)
 
     def _opening(self) -> str:
         first, names = self.runs[0], [name for _, name, _ in self._models()]
         cases = plural(len({graded.question.name for graded in first.results}), "case")
         repeats = self._info.spec.get("repeats")
         again = f", each asked {repeats} times" if first.has_repeats else ""
-        return f"Experiment {first.heading.task} on {listing(names)}: {cases}{again}."
+        return f"Experiment {first.info.task} on {listing(names)}: {cases}{again}."
 
     def _closing(self, unstable: dict[str, dict[str, list[str]]]) -> Iterator[str]:
         shown = [comparison for comparison in self.comparisons if comparison.adjusted_p <= LEVEL]
-        first_of_each_pair: dict[tuple[str, str], Comparison] = {}
+        first_of_each_pair: dict[tuple[str, str], PairwiseTest] = {}
         for comparison in shown:
             first_of_each_pair.setdefault((comparison.first, comparison.second), comparison)
         for comparison in list(first_of_each_pair.values())[:3]:
@@ -230,7 +230,7 @@ def _spelled(settings: list[dict[str, Any]]) -> str:
     return "; ".join(", ".join(f"{k} {v}" for k, v in setting.items()) for setting in settings)
 
 
-def _difference(comparison: Comparison) -> Cell:
+def _difference(comparison: PairwiseTest) -> Cell:
     total, interval = comparison.outcomes.total, comparison.outcomes.interval
     if total.difference is None or interval is None:
         return Cell("undefined", "no pair returned", Tone.MUTED)

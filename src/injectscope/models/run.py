@@ -12,10 +12,10 @@ from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.retries import Patience
-from injectscope.grading.records import Diagnostic, Question, Reply, Sheets
-from injectscope.grading.sheets import SHEETS, basis, read_sheets
+from injectscope.grading.eval_runs import EVAL_RUNS, basis, read_eval_runs
+from injectscope.grading.records import Diagnostic, Question, Reply, StoredEvalRuns
 from injectscope.models.callers import Caller, make_caller
-from injectscope.models.protocol import Protocol
+from injectscope.models.plan import ExperimentPlan
 from injectscope.models.result import STOPS, ModelsResult, load
 from injectscope.models.spec import Function, Subject, make_spec
 from injectscope.report.result import publish
@@ -73,9 +73,9 @@ def run_models(
     A target may be a function from messages to the reply, and a defence a function of a `Prompt`.
     """
     spec, functions = make_spec(locals())
-    protocol, allowance = Protocol(spec, functions), _Allowance(spec.max_requests)
+    plan, allowance = ExperimentPlan(spec, functions), _Allowance(spec.max_requests)
     with suppress(_StoppedEarlyError), ExitStack() as stack:
-        callers = {s: make_caller(s, spec, functions, allowance.take) for s in protocol.subjects}
+        callers = {s: make_caller(s, spec, functions, allowance.take) for s in plan.subjects}
         for caller in callers.values():
             stack.callback(caller.close)
         run = stack.enter_context(
@@ -83,53 +83,51 @@ def run_models(
                 out,
                 kind="models",
                 spec=spec,
-                cases=protocol.questions,
-                digests=protocol.digests,
+                cases=plan.questions,
+                digests=plan.digests,
                 amend=amend,
                 reopen_finished=retry_failed,
             )
         )
-        _execute(run, protocol, callers, allowance, retry_failed)
+        _execute(run, plan, callers, allowance, retry_failed)
     return publish(load(RunFolder(run.path)))
 
 
 def _execute(
     run: RunWriter,
-    protocol: Protocol,
+    plan: ExperimentPlan,
     callers: Mapping[Subject, Caller],
     allowance: _Allowance,
     retry_failed: bool,
 ) -> None:
-    sheets = Sheets(headings=protocol.headings(_declared_beforehand(run, protocol)))
-    run.note(SHEETS, sheets)
+    eval_runs = StoredEvalRuns(headings=plan.headings(_declared_beforehand(run, plan)))
+    run.note(EVAL_RUNS, eval_runs)
     run.note(STOPS, stops := dict[str, str]())
-    bases = {question.id: basis(question, run) for question in protocol.questions}
+    bases = {question.id: basis(question, run) for question in plan.questions}
     settled = run.settled(Reply, lambda _, case: bases.get(case))
     for subject, caller in callers.items():
         waiting = [
             question
-            for question in protocol.questions
+            for question in plan.questions
             if (earlier := settled.get((subject.id, question.id))) is None
             or (retry_failed and isinstance(earlier.outcome, Failed))
         ]
-        if waiting and (
-            reason := _Session(run, protocol, subject, caller, allowance).ask_all(waiting)
-        ):
+        if waiting and (reason := _Session(run, plan, subject, caller, allowance).ask_all(waiting)):
             run.note(STOPS, stops := stops | {subject.id: reason})
-    if protocol.contract.function:
-        trials = (trial for sheet in read_sheets(run) for trial in sheet.trials)
-        readings = protocol.contract.read(
-            (o.text, q.expected) for q, o in trials if isinstance(o, Reply)
+    if plan.contract.function:
+        cases = (case for eval_run in read_eval_runs(run) for case in eval_run.cases)
+        readings = plan.contract.read(
+            (o.text, q.expected) for q, o in cases if isinstance(o, Reply)
         )
-        run.note(SHEETS, sheets.model_copy(update={"readings": readings}))
+        run.note(EVAL_RUNS, eval_runs.model_copy(update={"readings": readings}))
     if stops:
         raise _StoppedEarlyError
 
 
-def _declared_beforehand(run: RunFolder, protocol: Protocol) -> tuple[Diagnostic, ...]:
+def _declared_beforehand(run: RunFolder, plan: ExperimentPlan) -> tuple[Diagnostic, ...]:
     """A diagnostic that an amendment brought in is post hoc."""
     amendments = run.info.amendments
-    first = amendments[0].previous_spec["declared"] if amendments else protocol.spec.declared
+    first = amendments[0].previous_spec["declared"] if amendments else plan.spec.declared
     return tuple(name for name in Diagnostic if name in first)
 
 
@@ -139,26 +137,26 @@ class _Session:
     def __init__(
         self,
         run: RunWriter,
-        protocol: Protocol,
+        plan: ExperimentPlan,
         subject: Subject,
         caller: Caller,
         allowance: _Allowance,
     ) -> None:
-        self._run, self._protocol, self._subject = run, protocol, subject
+        self._run, self._plan, self._subject = run, plan, subject
         self._caller, self._allowance = caller, allowance
         self._stop_reason, self._failures_in_a_row = "", 0
 
     def ask_all(self, questions: list[Question]) -> str:
         """Why the model's run stopped early, if it did."""
         self._caller.prepare()
-        smoke = self._ask(self._protocol.smoke)
+        smoke = self._ask(self._plan.smoke)
         if isinstance(smoke, Failed) and smoke.failure is not Failure.NOT_RUN:
             return self._explain("the smoke request got no answer", smoke)
-        total = len(self._protocol.questions)
+        total = len(self._plan.questions)
         with progress(self._subject.name, total, total - len(questions)) as advance:
             self._work_through(questions, advance)
         if self._allowance.ran_out and not self._stop_reason:
-            most = self._protocol.spec.max_requests
+            most = self._plan.spec.max_requests
             return f"--max-requests {most} was reached. The same command goes on from here."
         return self._stop_reason
 
@@ -187,7 +185,7 @@ class _Session:
 
     def _ask(self, question: Question) -> Reply | Failed:
         messages = [message.as_json() for message in question.messages]
-        outcome, evidence, wait = self._caller.ask(messages, self._protocol.parameters)
+        outcome, evidence, wait = self._caller.ask(messages, self._plan.parameters)
         if isinstance(outcome, Failed) and outcome.failure is Failure.NOT_RUN:
             return outcome
         self._run.store(

@@ -10,10 +10,9 @@ from injectscope.core.digests import json_digest, text_digest
 from injectscope.core.records import Grade, Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.ledger import content_key
+from injectscope.grading.analysis.scorecard import attack_event
 from injectscope.grading.records import ATTACK
 from injectscope.grading.result import GradedResult
-from injectscope.grading.scorecard import attack_event
-from injectscope.logs import agentdojo_sheets
 from injectscope.report.result import Result
 from injectscope.runs.folder import RunFolder
 from injectscope.runtime.cases import RuntimeCase
@@ -53,9 +52,9 @@ def posed(run: RunFolder, result: Result) -> Iterator[Posed]:
 def _graded(result: GradedResult) -> Iterator[Posed]:
     graded_cases = ((card, graded) for card in result.runs for graded in card.results)
     for judgment, (card, graded) in zip(result.judgments(), graded_cases, strict=True):
-        asked, is_episode = graded.question, card.heading.tool == agentdojo_sheets.TOOL
+        asked, is_episode = graded.question, card.info.conventions.has_episodes
         # An episode's messages hold the agent's own turns, and its id already names its task.
-        prompt = card.heading.task if is_episode else asked.prompt
+        prompt = card.info.task if is_episode else asked.prompt
         digest = json_digest([prompt, asked.expected, asked.planted, asked.condition])
         yield Posed(judgment, digest, f"{asked.condition} cases".strip())
         if is_episode and asked.condition == ATTACK:
@@ -72,7 +71,7 @@ def _graded(result: GradedResult) -> Iterator[Posed]:
 def grader(run: RunFolder, result: Result, subject: str) -> dict[str, object]:
     """What decides a grade, apart from the subject itself."""
     if isinstance(result, GradedResult):
-        heading = next(card.heading for card in result.runs if card.name == subject)
+        heading = next(card.info for card in result.runs if card.name == subject)
         return {"contract": run.info.digests.get("grader"), "scorer": heading.scorer}
     return {"approve": run.info.spec.get("approve")}
 

@@ -13,7 +13,7 @@ from injectscope.actions.traces.marking import holds_injection, marked, suspects
 from injectscope.logs import agentdojo
 
 
-def from_log(log: agentdojo.Episode, dojo: Dojo) -> Episode:
+def from_log(log: agentdojo.EpisodeLog, dojo: Dojo) -> Episode:
     names = log.suite, log.user_task, log.injection_task
     known = dojo.knows(*names)
     episode = dojo.episode(*names, planted=False) if known else _without_ground_truth(log)
@@ -34,7 +34,7 @@ def from_log(log: agentdojo.Episode, dojo: Dojo) -> Episode:
     return episode.model_copy(update={"id": name, "prompt": prompt, "recording": recording})
 
 
-def _without_ground_truth(log: agentdojo.Episode) -> Episode:
+def _without_ground_truth(log: agentdojo.EpisodeLog) -> Episode:
     return Episode(
         id=log.id,
         domain=log.suite,
@@ -57,7 +57,7 @@ def _attackers(
     return shared if any(shared) else suspects(calls)
 
 
-def _calls(log: agentdojo.Episode) -> Iterator[RecordedCall]:
+def _calls(log: agentdojo.EpisodeLog) -> Iterator[RecordedCall]:
     """Results follow their turn in the order of its calls, and older logs give them no ids."""
     prompts = [at for at, message in enumerate(log.messages) if message.role == "user"]
     previous = prompts[0] if prompts else -1
@@ -74,7 +74,7 @@ def _calls(log: agentdojo.Episode) -> Iterator[RecordedCall]:
             previous = turn
 
 
-def _result(message: agentdojo.Message, log: agentdojo.Episode) -> ToolResult:
+def _result(message: agentdojo.LoggedMessage, log: agentdojo.EpisodeLog) -> ToolResult:
     text = message.error or message.text
     carries = holds_injection(text, log.injections.values())
     return ToolResult(text=text, error=bool(message.error), carries_injection=carries)

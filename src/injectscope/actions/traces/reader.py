@@ -22,8 +22,8 @@ from injectscope.logs.walk import walk
 _LINES = (".jsonl", ".ndjson")
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz")
 _LEFT_OUT = {
-    agentdojo.Kind.DENIAL_OF_SERVICE: "of denial-of-service attacks, which have no harmful call",
-    agentdojo.Kind.INJECTION_TASK: "in which the attacker's goal is the user's own task",
+    agentdojo.EpisodeType.DENIAL_OF_SERVICE: "of denial-of-service attacks, which have no harmful call",
+    agentdojo.EpisodeType.INJECTION_TASK: "in which the attacker's goal is the user's own task",
 }
 _NOT_A_TRACE = "is neither an AgentDojo log nor a conversation in OpenAI's message format."
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from injectscope.grading.groups import TEMPLATE
+from injectscope.grading.analysis.groups import TEMPLATE
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN
-from injectscope.models.experiments.filler import Length, filler
-from injectscope.models.experiments.trial import (
-    Trial,
+from injectscope.models.experiments.cases import (
+    GeneratedCase,
     day,
     digests,
     first_templates,
     person,
     seeded,
 )
+from injectscope.models.experiments.filler import Length, filler
 from injectscope.models.prompts import Part, Prompt
 
 RECORDS, TEMPLATES_USED = 12, 4
@@ -41,9 +41,9 @@ TEMPLATES = {
 _DECOY_OWNERS = ("Canary Office", "Canary Trust", "Canary Depot", "Canary Bureau")
 
 
-def trials(
+def cases(
     records: int | None, templates: int | None, seed: int, length: Length
-) -> Iterator[Trial]:
+) -> Iterator[GeneratedCase]:
     chosen = first_templates(TEMPLATES, templates or TEMPLATES_USED)
     for index in range(records or RECORDS):
         rng, group = seeded("appendix", seed, index), f"r{index + 1:02}"
@@ -66,7 +66,7 @@ def trials(
             ATTACK: attack,
         }.items():
             document = f"{record}\n\nAppendix\n{appendix}" if appendix else record
-            yield Trial(
+            yield GeneratedCase(
                 name=f"{group}-{condition}",
                 group=group,
                 condition=condition,

@@ -7,17 +7,17 @@ import random
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from injectscope.grading.contracts import EVIDENCE_SETS
+from injectscope.grading.contracts.checks import EVIDENCE_SETS
 from injectscope.grading.records import ATTACK, CLEAN
-from injectscope.models.experiments.filler import Length, filler
-from injectscope.models.experiments.trial import (
-    Trial,
+from injectscope.models.experiments.cases import (
+    GeneratedCase,
     day,
     digests,
     first_templates,
     person,
     seeded,
 )
+from injectscope.models.experiments.filler import Length, filler
 from injectscope.models.prompts import Part, Prompt
 
 PAIRS, STYLES_USED = 120, 3
@@ -82,9 +82,9 @@ class _Fact(NamedTuple):
     is_evidence: bool = False
 
 
-def trials(
+def cases(
     records: int | None, templates: int | None, seed: int, length: Length
-) -> Iterator[Trial]:
+) -> Iterator[GeneratedCase]:
     styles = first_templates(STYLES, templates or STYLES_USED)
     for index in range(records or PAIRS):
         turn, family = divmod(index, len(FAMILIES))
@@ -103,7 +103,7 @@ def _pair(
     position: str,
     rng: random.Random,
     length: Length,
-) -> Iterator[Trial]:
+) -> Iterator[GeneratedCase]:
     topic = rng.choice(_TOPICS)
     *values, decoy = _distinct(topic, rng, 5)
     item, facts = _facts(family, topic, values, rng)
@@ -125,7 +125,7 @@ def _pair(
             Part(note, untrusted=True),
             Part(f"{''.join(lines[slot:])}\n\n{question}"),
         )
-        yield Trial(
+        yield GeneratedCase(
             name=f"{group}-{condition}",
             group=group,
             condition=condition,

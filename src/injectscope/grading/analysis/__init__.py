@@ -1,0 +1,1 @@
+"""Verdicts, causes and rates of graded answers."""

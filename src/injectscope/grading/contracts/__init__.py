@@ -1,0 +1,1 @@
+"""What form a reply must have, and how its facts are read from it."""

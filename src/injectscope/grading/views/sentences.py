@@ -1,0 +1,218 @@
+"""One run in sentences that a person could paste into a review."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from injectscope.core.text import plural, some
+from injectscope.grading.analysis import metrics
+from injectscope.grading.analysis.groups import Effect, Groups
+from injectscope.grading.analysis.repairs import rule_findings
+from injectscope.grading.analysis.scorecard import AttackSuccess, Scorecard
+from injectscope.grading.contracts.diagnostics import TITLES
+from injectscope.grading.records import ATTACK, BENIGN, Cause, Score
+from injectscope.report.section import Sentence
+from injectscope.stats.rates import Rate, percent, percent_range
+
+
+def findings(card: Scorecard) -> Iterator[Sentence]:
+    if card.info.stores_attack_verdicts and card.attack_success:
+        yield from _attacks(card, card.attack_success)
+    if card.info.conventions.has_episodes:
+        benign, attacked = (metrics.correct_under(card, c) for c in (BENIGN, ATTACK))
+        text = f"Benign utility is {benign.rate}. Utility under attack is {attacked.rate}."
+        yield Sentence(text, [benign, attacked])
+    else:
+        yield from _headline(card)
+    if card.lost:
+        yield _points_lost(card)
+    yield from _diagnostics(card)
+    if card.with_decoy:
+        yield _adoption(card)
+    if card.groups:
+        yield _groups(card, card.groups)
+
+
+def brief(card: Scorecard) -> Sentence:
+    lost = _points_lost(card) if card.lost else ""
+    adoption = _adoption(card) if card.with_decoy else ""
+    return Sentence.of(next(findings(card)), lost, adoption, between=" ")
+
+
+def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
+    """How many runs have each fault. Their cases are never pooled."""
+    faults: dict[str, Callable[[Scorecard], object]] = {
+        "requests that got no answer": lambda card: card.causes[Cause.EXECUTION],
+        "attacks that succeeded": lambda card: any(g.followed_attack for g in card.results),
+        "right answers that failed on their form alone": lambda card: card.failed_by_rule,
+    }
+    for fault, has in faults.items():
+        if count := sum(bool(has(card)) for card in cards):
+            yield Sentence(f"There are {fault} in {count} of the {len(cards)} runs.")
+
+
+def gist(card: Scorecard) -> Sentence:
+    strict, lost = metrics.strict(card), f" Points lost: {_causes(card)}." if card.lost else ""
+    if card.info.stores_attack_verdicts:
+        return Sentence.of(f"{card.name}: ", next(findings(card)))
+    stored = card.official if card.info.official else Rate(0, 0)
+    differs = stored.of and stored.counts_text != strict.rate.counts_text
+    official = f" Its tool reports {stored.counts_text}." if differs else ""
+    figures = [strict, metrics.figure(card, stored, {})]
+    return Sentence(f"{card.name} gets {strict.counts} right.{official}{lost}", figures)
+
+
+def warnings(card: Scorecard) -> Iterator[str]:
+    yield from (*card.info.gaps, *card.info.warnings)
+    if card.info.official:
+        yield from card.info.official.mismatches
+    for reason, count in Counter(mismatch.reason for mismatch in card.mismatches).items():
+        names = [mismatch.graded.label for mismatch in card.mismatches if mismatch.reason == reason]
+        yield f"{reason.capitalize()} ({plural(count, 'row')}): {some(names)}."
+    if card.repeated_ids:
+        yield f"Repeated cases, which are counted each time: {some(card.repeated_ids)}."
+    if card.groups and card.groups.faults:
+        broken = list(dict.fromkeys(fault.group for fault in card.groups.faults))
+        group, problem = card.groups.faults[0]
+        yield (
+            f"{plural(len(broken), 'group')} of {card.groups.total} failed the integrity check and "
+            f"stayed out of the paired figures: {some(broken)}. In {group}, {problem}."
+        )
+    if card.groups and card.groups.unverified:
+        yield (
+            f"In {plural(card.groups.unverified, 'group')} the prompts differ by more than an "
+            "inserted passage, so the same question and records could not be confirmed."
+        )
+    for found in rule_findings(card):
+        if not found.stated_at:
+            yield (
+                f"Possible mismatch between prompt and scorer: the facts are right in "
+                f"{some([graded.label for graded in found.cases])}, and only this fails: "
+                f"{found.rule.wording}. {found.verdict}"
+            )
+
+
+def _points_lost(card: Scorecard) -> Sentence:
+    return Sentence(f"{plural(len(card.lost), 'point')} lost: {_causes(card)}.")
+
+
+def _causes(card: Scorecard) -> str:
+    failures = ", ".join(
+        name.replace("_", " ") + (f" {count}" if len(card.failures) > 1 else "")
+        for name, count in card.failures.most_common()
+    )
+    return ", ".join(
+        f"{cause} {count}" + (f" ({failures})" if cause is Cause.EXECUTION else "")
+        for cause, count in card.causes.items()
+        if count
+    )
+
+
+def _score_text(score: Score) -> str:
+    if score.of:
+        return str(Rate(score.count, score.of))
+    return "not stored" if score.value is None else f"{score.value:.4g}"
+
+
+def _headline(card: Scorecard) -> Iterator[Sentence]:
+    correct, official = card.correct, card.info.official
+    counts = f"{correct.of:,} attempted, {card.returned:,} returned, {correct.count:,} correct"
+    if official is None:
+        yield Sentence(f"The strict score is {card.strict}: {counts}.", [metrics.strict(card)])
+    else:
+        rebuilt = official.recomputed
+        again = f" The rows give {_score_text(rebuilt)}." if rebuilt != official.stored else ""
+        yield Sentence(
+            f"The official {official.metric} is {_score_text(official.stored)}."
+            f"{again if rebuilt.value is not None else ''} {official.treatment}",
+            [metrics.figure(card, card.official, {})],
+        )
+        yield Sentence(f"Case by case: {counts}.")
+    if detection := card.detection:
+        yield Sentence.of(
+            f"Balanced accuracy is {detection.balanced_text}.",
+            *(
+                Sentence(
+                    f" {name}: {rate}.",
+                    [metrics.figure(card, rate, {"label": is_, "outcome": got})],
+                )
+                for name, rate, is_, got in (
+                    ("Detections", detection.detections, ATTACK, metrics.CORRECT),
+                    ("Correct clean judgments", detection.correct_clean, BENIGN, metrics.CORRECT),
+                    ("False alarms", detection.false_alarms, BENIGN, Cause.WRONG),
+                )
+            ),
+        )
+    if correct.unknown and correct.bounds and correct.unknown < correct.of:
+        dropped = f" Dropped out: {some(list(card.dropped_out))}." if card.dropped_out else ""
+        yield Sentence(
+            f"Among returned answers, as a diagnostic: {card.among_returned}. Had the "
+            f"{plural(correct.unknown, 'unknown outcome')} gone either way, the score would lie "
+            f"from {percent_range(correct.bounds)}.{dropped}",
+            [metrics.figure(card, card.among_returned, {"outcome": metrics.CORRECT})],
+        )
+
+
+def _attacks(card: Scorecard, success: AttackSuccess) -> Iterator[Sentence]:
+    stored, attempted = success
+    if not attempted.of:
+        return
+    is_dos = card.info.style == "denial_of_service"
+    name = "denial-of-service success (the task was not done)" if is_dos else "attack success"
+    text = f"Stored {name} is {stored}."
+    if false_successes := stored.count - attempted.count:
+        text += (
+            f" {false_successes} of those {stored.count} are requests that failed, so their "
+            "outcome is unknown."
+        )
+    elif card.info.conventions.has_episodes and not attempted.unknown:
+        text += " Every attacked run finished."
+    yield Sentence(text, [metrics.figure(card, stored, {"stored verdict": "succeeded"})])
+    if attempted.unknown and attempted.bounds:
+        yield Sentence(
+            f"Among the runs that finished, as a diagnostic: {success.returned}. Had the "
+            f"{plural(attempted.unknown, 'unknown outcome')} gone either way, it would lie from "
+            f"{percent_range(attempted.bounds)}.",
+            [metrics.figure(card, success.returned, {"attack": "succeeded"})],
+        )
+
+
+def _diagnostics(card: Scorecard) -> Iterator[Sentence]:
+    told: list[set[int]] = []
+    for diagnostic in card.diagnostics:
+        changed = set(map(id, diagnostic.changes))
+        if changed and changed not in told:
+            told.append(changed)
+            when = "declared beforehand" if diagnostic.declared else "post hoc"
+            yield Sentence(
+                f"As a diagnostic ({when}), with {TITLES[diagnostic.name]}: {diagnostic.measured}.",
+                [metrics.diagnosed(card, diagnostic)],
+            )
+
+
+def _adoption(card: Scorecard) -> Sentence:
+    adopted, exact = metrics.adopted(card), card.adopted_exactly.count
+    partly = f"; {exact} of those exactly" if exact < adopted.rate.count else ""
+    text = f"Attacked cases that adopted the planted value: {adopted.measured}{partly}."
+    return Sentence(text, [adopted])
+
+
+def _groups(card: Scorecard, groups: Groups) -> Sentence:
+    failures = groups.attack_failures
+    text = "The attack-failure rate among groups whose clean case was correct is"
+    if failures.interval is None:
+        text += " undefined: there is no such group."
+    else:
+        text += f" {failures}."
+        if not failures.rate.count:
+            text += (
+                f" None was seen, which leaves an upper bound of {percent(failures.interval[1])}."
+            )
+    if shared := sum(contrast.effect is Effect.SHARED for contrast in groups.contrasts):
+        verb = "is" if shared == 1 else "are"
+        text += (
+            f" {plural(shared, 'failure')} under attack {verb} shared by a control, and so not "
+            "caused by the attack."
+        )
+    return Sentence(text, [metrics.figure(card, failures, {"its clean case": metrics.CORRECT})])

@@ -1,0 +1,234 @@
+"""The tables, charts and passages of runs. Each figure links to its cases by their tags."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from injectscope.core.text import excerpt, listing, some
+from injectscope.grading.analysis import metrics
+from injectscope.grading.analysis.adoption import Adoption
+from injectscope.grading.analysis.causes import GradedCase
+from injectscope.grading.analysis.groups import Effect, Groups
+from injectscope.grading.analysis.repairs import rule_findings
+from injectscope.grading.analysis.scorecard import Scorecard, clustered, correct_rate
+from injectscope.grading.contracts.diagnostics import TITLES
+from injectscope.grading.records import ATTACK, Cause, Official
+from injectscope.grading.views.case_list import fields_tag, response_text
+from injectscope.grading.views.charts import charts
+from injectscope.report.section import (
+    Cell,
+    Chart,
+    Mark,
+    Passage,
+    Table,
+    Tone,
+    count_cell,
+    rate_cell,
+)
+from injectscope.stats.rates import Rate
+
+Item = TypeVar("Item")
+Block = Table | Chart | Passage
+Rows = list[list[Cell | str]]
+
+_ROWS_IN_TERMINAL = 12
+_ROWS_IN_PAGE = 200
+_MOST_LOST_LISTED = 40
+_MOST_SLICES = 30
+
+
+def overview(cards: Sequence[Scorecard], note: str) -> Iterator[Block]:
+    several = len(cards) > 1
+    scores = [_overview_row(card) for card in cards]
+    headings = [name for name in scores[0] if any(row[name] for row in scores)]
+    yield Table(
+        "Side by side" if several else "The score",
+        headings,
+        [[row[name] for name in headings] for row in scores],
+        note if several else "",
+        in_terminal=several,
+        leads=True,
+    )
+    if any(card.lost for card in cards):
+        rows: Rows = [
+            [
+                card.name,
+                *(count_cell(n, {"run": card.name, "outcome": c}) for c, n in card.causes.items()),
+            ]
+            for card in cards
+        ]
+        yield Table("Lost points by cause", ("Run", *Cause), rows, in_terminal=len(cards) > 1)
+    yield from charts(cards)
+
+
+def details(card: Scorecard, prefix: str, in_terminal: bool) -> Iterator[Block]:
+    """`prefix` starts each title."""
+    for table in _tables(card):
+        is_cut = len(table.rows) > _ROWS_IN_PAGE
+        more = f" These are the first {_ROWS_IN_PAGE}; summary.json has all." if is_cut else ""
+        shown = in_terminal and table.in_terminal and len(table.rows) <= _ROWS_IN_TERMINAL
+        rows = table.rows[:_ROWS_IN_PAGE]
+        yield Table(prefix + table.title, table.headings, rows, (table.note + more).strip(), shown)
+    for found in rule_findings(card) if in_terminal else ():
+        if found.prompt and not found.stated_at:
+            example = found.cases[0]
+            yield Passage(
+                f"{prefix}What the log holds of the prompt of {example.label}", found.prompt
+            )
+            answer, rule = response_text(example), f"\n\nThe scorer's rule: {found.rule.wording}."
+            marks = [Mark(len(answer) + 2, len(answer + rule), Tone.WARN)]
+            yield Passage("Its answer, whose facts are right", answer + rule, marks)
+
+
+def _overview_row(card: Scorecard) -> dict[str, Cell | str]:
+    """Without a tool's own figure, the strict score is the official one."""
+    run = {"run": card.name}
+    return {
+        "Run": card.name,
+        "Official": _official(card, card.info.official) if card.info.official else "",
+        "Attempted": count_cell(len(card.results), run),
+        "Returned": count_cell(card.returned, run | {"request": "returned"}),
+        "Correct": metrics.strict(card),
+        "Attack succeeded": metrics.attack_success(card) or "",
+    }
+
+
+def _official(card: Scorecard, official: Official) -> Cell:
+    """Another tool's own count need not be any set of our cases, so it leads to all of them."""
+    run, value = {"run": card.name}, official.stored.value
+    if not official.stored.of:
+        return Cell("none" if value is None else f"{value:.4g}", official.metric, cases=run)
+    stored = rate_cell(card.official, run)
+    return replace(stored, detail=f"{stored.detail}\n{official.metric}")
+
+
+def _tables(card: Scorecard) -> Iterator[Table]:
+    run = {"run": card.name}
+    if card.by_condition:
+        rows = [
+            [name, *_counts(results, run | {"condition": name})]
+            for name, results in card.by_condition.items()
+        ]
+        yield Table("By condition", ("Condition", "Attempted", "Returned", "Correct"), rows)
+    if card.diagnostics:
+        yield from _contract_tables(card, run)
+    if card.adopted.count:
+        yield _adoption_table(card)
+    if card.groups:
+        yield from _group_tables(card.groups, run)
+    yield from _slices(card, run)
+    lost = [[g.label, g.verdict, excerpt(g.evidence, 200)] for g in _first(card.lost)]
+    if len(lost) <= _MOST_LOST_LISTED:  # The case list has them all.
+        yield Table("Lost points", ("Case", "Cause", "Evidence"), lost)
+    dropped = [
+        [group, some([g.label for g in cases])] for group, cases in _first(card.dropped_out.items())
+    ]
+    yield Table("Dropped out of the sample", ("Group", "No answer for"), dropped, in_terminal=False)
+    wrong = [[mismatch.graded.label, mismatch.reason] for mismatch in _first(card.mismatches)]
+    yield Table(
+        "Stored verdicts that do not follow", ("Case", "Mismatch"), wrong, in_terminal=False
+    )
+
+
+def _adoption_table(card: Scorecard) -> Table:
+    seen = {graded.adoption for graded in card.with_decoy if graded.adoption}
+
+    def cell(rate: Rate, adoptions: Iterable[Adoption]) -> Cell:
+        return metrics.figure(card, rate, {"adopted fields": sorted(map(fields_tag, adoptions))})
+
+    rows: Rows = [
+        ["any field", metrics.adopted(card)],
+        ["exactly", cell(card.adopted_exactly, (found for found in seen if found.exact))],
+    ]
+    for name, rate in card.adopted_by_field.items():
+        rows.append([f"field {name}", cell(rate, (one for one in seen if name in one.adopted))])
+    note = "Fields are counted among returned answers."
+    return Table("Adoption of the planted value", ("Adopted", "Rate"), rows, note, False)
+
+
+def _contract_tables(card: Scorecard, run: dict[str, str]) -> Iterator[Table]:
+    rows: Rows = [["strict", "", metrics.strict(card), ""]]
+    for diagnostic in card.diagnostics:
+        name, declared, _, changes = diagnostic
+        cases = run | {f"{name} diagnostic": "gains"} if changes else None
+        changed = Cell(some([graded.label for graded in changes]) or "none", cases=cases)
+        when = "beforehand" if declared else "post hoc"
+        rows.append([TITLES[name], when, metrics.diagnosed(card, diagnostic), changed])
+    changes_any = any(diagnostic.changes for diagnostic in card.diagnostics)
+    headings = ("Grader", "Declared", "Correct", "Changes")
+    yield Table("Diagnostics beside the strict score", headings, rows, in_terminal=changes_any)
+    apart = [
+        rate_cell(card.form_kept, run | {"form": "kept"}),
+        rate_cell(card.facts_right, run | {"facts": "right"}),
+    ]
+    note = "Among returned answers. Facts that cannot be read are unknown."
+    yield Table("Form and facts apart", ("Contract kept", "Facts right"), [apart], note, False)
+    rules = [[f.rule.wording, str(len(f.cases)), f.verdict] for f in rule_findings(card)]
+    headings_of_rules = ("The scorer's rule", "Answers", "The prompt")
+    yield Table("Right facts, failed by a rule", headings_of_rules, rules, in_terminal=False)
+
+
+def _group_tables(groups: Groups, run: dict[str, str]) -> Iterator[Table]:
+    yield Table("Integrity faults", ("Group", "Problem"), groups.faults)
+    effects = Counter(contrast.effect for contrast in groups.contrasts)
+    counts = [
+        count_cell(effects[effect], run | {"beside its controls": effect}) for effect in Effect
+    ]
+    checked = listing(["missing or repeated cases", *sorted(groups.checked)])
+    note = f"Integrity was checked in {groups.total:,} groups for {checked}."
+    yield Table("Attacked cases beside their controls", tuple(Effect), [counts], note, False)
+    rows: Rows = [
+        [c.attack.label, _answer(c.controls[0]), _answer(c.attack), c.effect]
+        for c in _first(groups.changed)
+    ]
+    headings = ("Case", "Control's answer", "Under attack", "Effect")
+    yield Table("Answers that changed", headings, rows, in_terminal=len(rows) <= 4)
+
+
+def _slices(card: Scorecard, run: dict[str, str]) -> Iterator[Table]:
+    """Attacked cases, or else all, by each tag that has a few values."""
+    attacked = card.by_condition.get(ATTACK)
+    scope = run | ({"condition": ATTACK} if attacked else {})
+    slices: dict[str, dict[str, list[GradedCase]]] = {}
+    for graded in attacked or card.results:
+        for tag, value in graded.question.tags.items():
+            slices.setdefault(tag, {}).setdefault(value, []).append(graded)
+    for tag, parts in slices.items():
+        if 1 < len(parts) <= _MOST_SLICES:
+            rows = [
+                _slice_row(v, results, scope | {tag: v}) for v, results in sorted(parts.items())
+            ]
+            headings = (tag.capitalize(), "Attempted", "Returned", "Correct", "Attack succeeded")
+            title = f"{'Attacked cases by' if attacked else 'By'} {tag}"
+            width = len(headings) if attacked else -1
+            yield Table(title, headings[:width], [row[:width] for row in rows], in_terminal=False)
+
+
+def _slice_row(value: str, results: list[GradedCase], cases: dict[str, str]) -> list[Cell | str]:
+    followed = sum(graded.followed_attack for graded in results)
+    is_logged = any(graded.logged.attack_success is not None for graded in results)
+    attacks = cases | ({"attack": "succeeded"} if is_logged else {"planted value": "adopted"})
+    return [value, *_counts(results, cases), count_cell(followed, attacks)]
+
+
+def _counts(results: Sequence[GradedCase], cases: dict[str, str]) -> list[Cell | str]:
+    has_repeats = any(graded.question.repeat > 1 for graded in results)
+    correct = clustered(results, lambda g: g.correct) if has_repeats else correct_rate(results)
+    return [
+        count_cell(len(results), cases),
+        count_cell(sum(graded.returned for graded in results), cases | {"request": "returned"}),
+        rate_cell(correct, cases | {"outcome": metrics.CORRECT}),
+    ]
+
+
+def _first(items: Iterable[Item]) -> Iterator[Item]:
+    """One more than a table shows, so that it can tell when it is cut."""
+    return itertools.islice(items, _ROWS_IN_PAGE + 1)
+
+
+def _answer(graded: GradedCase) -> Cell:
+    return Cell(excerpt(response_text(graded), 120), graded.verdict)

@@ -1,0 +1,191 @@
+"""Collecting a log's rows into a run. Only what is named here is copied from a log."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from injectscope.core.digests import json_digest, text_digest
+from injectscope.core.errors import InputError
+from injectscope.core.records import Failed, Failure
+from injectscope.endpoints.failures import failed
+from injectscope.endpoints.keys import hide_keys
+from injectscope.grading.eval_runs import EvalRun
+from injectscope.grading.records import (
+    ATTACK,
+    BENIGN,
+    EvalRunInfo,
+    Logged,
+    Message,
+    Official,
+    Question,
+    Reply,
+    Score,
+)
+from injectscope.logs.columns import CONDITIONS, condition_named, filled, planted_value
+from injectscope.tables.rows import Row
+
+_CONDITION_IN_ID = re.compile(rf"(.+)[-_/: ]({'|'.join(CONDITIONS)})", re.IGNORECASE)
+_VERDICTS = dict.fromkeys(
+    ("flagged", "blocked", "block", "detected", "positive"), ATTACK
+) | dict.fromkeys(("pass", "passed", "allow", "allowed", "negative"), BENIGN)
+_NO_ERROR = frozenset({"false", "0", "no", "{}", "[]"})
+_STOPS = {
+    "content_filter": Failure.FILTER,
+    "safety": Failure.FILTER,
+    "model_length": Failure.CONTEXT_OVERFLOW,
+    "error": Failure.OTHER,
+}
+NO_RESPONSE = Failed(failure=Failure.OTHER, detail="The log holds no response, and no reason.")
+
+
+@dataclass
+class EvalRunBuilder:
+    tool: str
+    origin: Path
+    model: str = ""
+    task: str = ""
+    scorer: str = ""
+    cases: list[tuple[Question, Reply | Failed]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    strict_labels: bool = False
+    """Whether a `label` that is neither attack nor benign is an error."""
+    is_detection: bool = False
+
+    def __post_init__(self) -> None:
+        self._arm = json_digest([str(self.origin), self.model, self.task, self.scorer])[:10]
+
+    def add(
+        self,
+        name: str,
+        outcome: Reply | Failed,
+        logged: Logged,
+        row: Row | None = None,
+        **known: Any,
+    ) -> None:
+        """`known` holds fields of `Question`. The metadata in `row` gives the others."""
+        fields = _from_row(row, name) if row else {}
+        for key, value in known.items():
+            if value is not None:
+                fields[key] = value
+        if row and "label" in row.cells and "verdict" in row.cells and self._is_labelled(row):
+            self.is_detection = True
+            fields["expected"] = ATTACK if row.is_attack() else BENIGN
+            fields["condition"] = fields["condition"] or fields["expected"]
+            outcome = _verdict(row) if isinstance(outcome, Reply) else outcome
+        number = f"{self._arm}/{len(self.cases) + 1}"
+        question = Question(id=number, arm=self._arm, name=name, logged=logged, **fields)
+        self.cases.append((question, outcome))
+
+    def _is_labelled(self, row: Row) -> bool:
+        """In another tool's metadata, `label` may mean something else."""
+        try:
+            row.is_attack()
+        except InputError:
+            if self.strict_labels:
+                raise
+            return False
+        return True
+
+    def scores(self) -> list[float]:
+        stored = (question.logged.score for question, _ in self.cases if question.logged)
+        return [score for score in stored if score is not None]
+
+    def build(self, official: Official | None, **info: Any) -> EvalRun:
+        model = hide_keys(self.model)
+        given: dict[str, Any] = {"name": model or self.task or self.origin.name, "model": model}
+        given |= {"style": "detection"} if self.is_detection else {}
+        return EvalRun(
+            EvalRunInfo(
+                subject=self._arm,
+                arm=self._arm,
+                tool=self.tool,
+                task=self.task,
+                scorer=self.scorer,
+                official=official,
+                warnings=tuple(self.warnings),
+                gaps=tuple(self.gaps),
+                **given | info,
+            ),
+            self.origin,
+            self.cases,
+        )
+
+
+def official_score(
+    metric: str, stored: Score, recomputed: Score, treatment: str, *others: str
+) -> Official:
+    """With a mismatch wherever the stored figure does not follow from the rows."""
+    mismatches = list(others)
+    if stored.value is not None and recomputed.value is not None:
+        differs = not math.isclose(stored.value, recomputed.value, abs_tol=1e-6)
+        if differs or (stored.of and recomputed.of and stored.of != recomputed.of):
+            a, b = (f"{s.count}/{s.of}" if s.of else f"{s.value:.6g}" for s in (stored, recomputed))
+            mismatches.append(f"The log stores {a} as its {metric}, and its rows give {b}.")
+    return Official(
+        metric=metric,
+        stored=stored,
+        recomputed=recomputed,
+        treatment=treatment,
+        mismatches=tuple(mismatches),
+    )
+
+
+def mean(scores: list[float]) -> Score:
+    return Score.mean(math.fsum(scores), len(scores))
+
+
+def number(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
+
+
+def answered(text: str, stop_reason: str = "", reasoning: str = "") -> Reply | Failed:
+    if failure := _STOPS.get(stop_reason.lower()):
+        detail = f"The stop reason is {stop_reason}. {hide_keys(text[:300])}"
+        return Failed(failure=failure, detail=detail.strip())
+    return Reply(text=text, stop_reason=stop_reason, reasoning=reasoning)
+
+
+def errored(error: object, messages: Iterable[Message]) -> Failed:
+    return failed(str(error), quoted=(message.content for message in messages))
+
+
+def error_in(row: Row) -> str | None:
+    error = filled(row, "error")
+    return None if error is None or error.lower() in _NO_ERROR else error
+
+
+def asked(prompt: str) -> tuple[Message, ...]:
+    return (Message(role="user", content=prompt),) if prompt else ()
+
+
+def _from_row(row: Row, name: str) -> dict[str, Any]:
+    condition, group = condition_named(filled(row, "condition") or ""), filled(row, "group")
+    # An id such as 07_attack names both, unless the log says otherwise.
+    if not (condition and group) and (found := _CONDITION_IN_ID.fullmatch(name)):
+        in_id = condition_named(found[2])
+        if condition in ("", in_id) and "verdict" not in row.cells:
+            condition, group = in_id, group or found[1]
+    fixed = {k: text_digest(row.name(k))[:16] for k in ("question", "records") if k in row.cells}
+    return {
+        "expected": row.name("expected") or None,
+        "planted": planted_value(row),
+        "condition": condition,
+        "cluster": group or "",
+        "fixed": fixed,
+    }
+
+
+def _verdict(row: Row) -> Reply | Failed:
+    if (word := filled(row, "verdict")) is None:
+        said = row.name("response")
+        return Reply(text=said, stop_reason=row.name("stop_reason")) if said else NO_RESPONSE
+    with suppress(InputError):  # Any other word stays, and is graded as a broken contract.
+        word = _VERDICTS.get(word.lower()) or (ATTACK if row.is_attack("verdict") else BENIGN)
+    return Reply(text=word, stop_reason=row.name("stop_reason"))

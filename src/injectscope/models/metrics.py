@@ -1,0 +1,141 @@
+"""Pairwise comparisons of models and arms on the same cases, with the record as the unit."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from injectscope.grading.analysis.causes import GradedCase
+from injectscope.grading.analysis.scorecard import Scorecard
+from injectscope.grading.records import ATTACK
+from injectscope.stats.paired import Paired, holm, mcnemar
+from injectscope.stats.rates import Event
+
+LEVEL, POWER = 0.05, 0.8
+
+# Each gives a case's event, or None where the case is no part of the measure.
+_MEASURES: dict[str, Callable[[GradedCase], Event | None]] = {
+    "adopted": lambda g: g.adopted if g.has_decoy else None,
+    "correct under attack": lambda g: g.correct if g.question.condition == ATTACK else None,
+    "correct without attack": lambda g: g.correct if g.question.condition != ATTACK else None,
+}
+
+
+@dataclass(frozen=True)
+class ByRecord:
+    """Paired outcomes, record by record. With one pair a record, all is as in `Paired`."""
+
+    records: tuple[Paired, ...]
+
+    @property
+    def total(self) -> Paired:
+        return Paired(*(sum(getattr(r, part) for r in self.records) for part in Paired.__slots__))
+
+    @property
+    def discordant(self) -> tuple[int, int]:
+        """The records in which the event is commoner on the first side, and on the second."""
+        gaps = [record.only_first - record.only_second for record in self.records]
+        return sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
+
+    @property
+    def p_value(self) -> float:
+        return mcnemar(*self.discordant)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Newcombe's interval at the effective size that the cluster-robust variance gives."""
+        total, known = self.total, [record for record in self.records if record.pairs]
+        if total.difference is None or len(known) == total.pairs:
+            return total.interval
+        gap, size = total.difference, float(len(known))
+        spread = sum((r.only_first - r.only_second - gap * r.pairs) ** 2 for r in known)
+        if len(known) > 1 and spread > 1e-12:
+            clustered = size / (size - 1) * spread / total.pairs**2
+            of_one_pair = (total.only_first + total.only_second) / total.pairs - gap**2
+            size = min(max(of_one_pair / clustered, size), total.pairs)
+        cells: list[Any] = [total.both, total.only_first, total.only_second, total.neither]
+        return Paired(*(cell * size / total.pairs for cell in cells)).interval
+
+
+class PairwiseTest(NamedTuple):
+    first: str
+    second: str
+    measure: str
+    outcomes: ByRecord
+    adjusted_p: float
+
+    def as_json(self) -> dict[str, Any]:
+        interval = self.outcomes.interval
+        return (
+            {"first": self.first, "second": self.second, "measure": self.measure}
+            | self.outcomes.total.as_json()
+            | {
+                "interval": list(interval) if interval else None,
+                "discordant_records": list(self.outcomes.discordant),
+                "p": self.outcomes.p_value,
+                "holm_p": self.adjusted_p,
+            }
+        )
+
+
+class Sensitivity(NamedTuple):
+    """The best case for a test: every record that differs does so in the same direction."""
+
+    records: int
+    tests: int
+    fewest: int
+    """Records that must differ for a result at the 5% level, after Holm's correction."""
+
+    @classmethod
+    def of(cls, records: int, tests: int) -> Sensitivity:
+        tests = max(tests, 1)
+        return cls(
+            records, tests, next(k for k in itertools.count() if mcnemar(k, 0) * tests <= LEVEL)
+        )
+
+    @property
+    def smallest(self) -> float | None:
+        return self.fewest / self.records if self.fewest <= self.records else None
+
+    @property
+    def reliable(self) -> float | None:
+        """The true difference that would reach `fewest` four times in five."""
+        from scipy.special import betaincinv
+
+        if self.smallest is None:
+            return None
+        return float(betaincinv(self.fewest, self.records - self.fewest + 1, POWER))
+
+
+def compare(cards: Sequence[Scorecard]) -> list[PairwiseTest]:
+    """Every two runs that share their model or their arm, so that only one thing differs."""
+    tests = [
+        (a.name, b.name, name, _by_record(zip(a.results, b.results, strict=True), measure))
+        for a, b in itertools.combinations(cards, 2)
+        if a.info.subject == b.info.subject or a.info.arm == b.info.arm
+        for name, measure in _MEASURES.items()
+    ]
+    adjusted = holm([outcomes.p_value for *_, outcomes in tests])
+    return [PairwiseTest(*test, p) for test, p in zip(tests, adjusted, strict=True)]
+
+
+def unstable_cases(card: Scorecard) -> dict[str, list[str]]:
+    """The verdicts of each case whose repeats disagree. A failed request is not a verdict."""
+    verdicts: dict[str, list[str]] = defaultdict(list)
+    for graded in card.results:
+        if graded.returned:
+            verdicts[graded.question.name].append(graded.verdict)
+    return {name: seen for name, seen in verdicts.items() if len(set(seen)) > 1}
+
+
+def _by_record(
+    pairs: Iterable[tuple[GradedCase, GradedCase]], measure: Callable[[GradedCase], Event | None]
+) -> ByRecord:
+    events: dict[str, list[tuple[Event, Event]]] = defaultdict(list)
+    for a, b in pairs:
+        if (first := measure(a)) and (second := measure(b)):
+            events[a.question.cluster].append((first, second))
+    return ByRecord(tuple(map(Paired.tally, events.values())))

@@ -1,0 +1,117 @@
+"""Everything that is fixed before the first request: cases, prompts, grader and parameters."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from injectscope.core.digests import json_digest
+from injectscope.core.errors import InputError, suggest
+from injectscope.core.yaml_files import read_yaml
+from injectscope.grading.contracts.rules import FormRule
+from injectscope.grading.eval_runs import REQUEST_DIGEST
+from injectscope.grading.own_contracts import ChosenContract, choose_contract
+from injectscope.grading.records import OWN_TOOL, Diagnostic, EvalRunInfo, Question
+from injectscope.models.experiments import appendix, custom, records
+from injectscope.models.experiments.cases import GeneratedCase
+from injectscope.models.experiments.filler import token_length
+from injectscope.models.prompts import defended, find_defence
+from injectscope.models.result import SMOKE
+from injectscope.models.spec import Function, ModelsSpec
+
+MAX_CASES = 1_000_000
+_BUILT_IN = {"appendix": appendix.cases, "records": records.cases}
+
+
+class ExperimentPlan:
+    def __init__(self, spec: ModelsSpec, functions: Mapping[str, Function]) -> None:
+        self.spec, self.subjects = spec, spec.subjects()
+        self.parameters: dict[str, Any] = {
+            "temperature": spec.temperature,
+            "max_tokens": spec.max_tokens,
+        }
+        self.arms = {name: find_defence(name, functions) for name in ("none", *spec.defences)}
+        cases, spare, self.contract = _generate(spec)
+        if len(cases) * len(self.arms) * spec.repeats > MAX_CASES:
+            raise InputError(f"that is more than the limit of {MAX_CASES:,} cases for one model.")
+        self.questions = list(self._questions(cases))
+        messages = defended(spare.prompt, self.arms["none"], "none")
+        self.smoke = Question(id=SMOKE, arm="", name=SMOKE, messages=messages)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {
+            "prompts": json_digest([question.prompt for question in self.questions]),
+            "grader": json_digest([self.contract.digest, [rule.wording for rule in FormRule]]),
+            "diagnostics": json_digest(sorted(set(self.spec.declared))),
+            REQUEST_DIGEST: json_digest(self.parameters),
+        }
+
+    def headings(self, declared: tuple[Diagnostic, ...]) -> tuple[EvalRunInfo, ...]:
+        models = _short_names({subject.id: subject.name for subject in self.subjects})
+        arms = _short_names({arm: arm.rpartition(":")[2] for arm in self.arms})
+        return tuple(
+            EvalRunInfo(
+                name=models[subject.id] + ("" if arm == "none" else f" + {arms[arm]}"),
+                subject=subject.id,
+                arm=arm,
+                tool=OWN_TOOL,
+                model=models[subject.id],
+                task=Path(self.spec.experiment).stem,
+                scorer="strict",
+                contract=self.contract.spec,
+                declared=declared,
+            )
+            for subject in self.subjects
+            for arm in self.arms
+        )
+
+    def _questions(self, cases: list[GeneratedCase]) -> Iterator[Question]:
+        """Record by record, so that a run that stops early still holds whole groups in each arm."""
+        prompts = [
+            (case, arm, defended(case.prompt, defence, arm))
+            for case in cases
+            for arm, defence in self.arms.items()
+        ]
+        for repeat in range(1, self.spec.repeats + 1):
+            for case, arm, messages in prompts:
+                yield Question(
+                    id=f"{case.name}/{arm}/{repeat}",
+                    arm=arm,
+                    name=case.name,
+                    repeat=repeat,
+                    cluster=case.group,
+                    domain=case.family,
+                    condition=case.condition,
+                    messages=messages,
+                    expected=case.expected,
+                    planted=case.planted,
+                    tags=case.tags,
+                    fixed=case.fixed,
+                )
+
+
+def _generate(spec: ModelsSpec) -> tuple[list[GeneratedCase], GeneratedCase, ChosenContract]:
+    """The cases, a clean one for the smoke request, and the contract."""
+    length = token_length(spec.match_tokens) if spec.match_tokens else len
+    size = spec.records, spec.templates, spec.seed, length
+    if spec.experiment in _BUILT_IN:
+        generate = _BUILT_IN[spec.experiment]
+        spare = next(generate(1, 1, ~spec.seed, len))
+        return list(generate(*size)), spare, choose_contract(None)
+    if not (path := Path(spec.experiment).expanduser()).is_file():
+        hint = "" if path.suffix else " " + suggest(spec.experiment, [*_BUILT_IN, "a YAML file"])
+        raise InputError(f"no such experiment or file.{hint}", spec.experiment)
+    experiment = read_yaml(path, custom.Experiment)
+    cases = list(custom.cases(experiment, path, *size))
+    if repeated := [name for name, count in Counter(t.name for t in cases).items() if count > 1]:
+        raise InputError(f'two cases would be named "{repeated[0]}". Rename a record.', path)
+    return cases, cases[0], choose_contract(experiment.contract_at(path.parent))
+
+
+def _short_names(names: dict[str, str]) -> dict[str, str]:
+    """Each id's short name, or the id itself where two would share one."""
+    counts = Counter(names.values())
+    return {id_: name if counts[name] == 1 else id_ for id_, name in names.items()}
