@@ -18,12 +18,18 @@ from injectscope.core.records import Failed, Failure, Record
 from injectscope.core.text import excerpt, some
 from injectscope.endpoints.client import Exchange, JsonClient
 from injectscope.endpoints.keys import find_key, key_advice
+from injectscope.endpoints.refusals import HARMLESS_TEXT
 from injectscope.endpoints.replies import inner_error
 from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.stop_reasons import CALLS_TOOLS, OUT_OF_TOKENS, stopped_by_provider
 from injectscope.endpoints.targets import Address
+from injectscope.runs.progress import notice
+
+HARMLESS_MESSAGES = ({"role": "user", "content": HARMLESS_TEXT},)
 
 _ROUTE = "/chat/completions"
-_REFUSED = re.compile(
+# An error may name the limit because its value is wrong, and then it must not be lifted.
+_UNSUPPORTED = re.compile(
     r"unsupported|not (be )?support|does(n't| not) (support|accept)"
     r"|unrecognized|unknown (param|field|name)|not (allowed|permitted)"
     r"|deprecated|only the default|extra_forbidden",
@@ -44,6 +50,13 @@ class ToolCall(Record):
     name: str
     arguments: str
     """As the model wrote them, which need not be valid JSON."""
+    received: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+
+    def as_json(self) -> dict[str, Any]:
+        """With whatever else the provider put in it, such as Gemini's thought signature."""
+        function = {"name": self.name, "arguments": self.arguments}
+        function = _filled(as_object(self.received.get("function"))) | function
+        return _filled(self.received) | {"id": self.id, "type": "function", "function": function}
 
 
 class Usage(Record):
@@ -66,14 +79,18 @@ class Completion(Record):
     usage: Usage = Usage()
     parameters: dict[str, JsonValue] = Field(default_factory=dict)
     """As really sent."""
+    received: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
+    """The message as it came."""
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.stop_reason.strip().lower() in OUT_OF_TOKENS
 
     def as_message(self) -> dict[str, Any]:
-        """The assistant turn to send back in the next request."""
-        calls = [
-            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-            for c in self.tool_calls
-        ]
-        turn = {"role": "assistant", "content": self.text or (None if calls else "")}
+        """The assistant turn for the next request. Providers require their reasoning back."""
+        calls = [call.as_json() for call in self.tool_calls]
+        content = self.received.get("content") or (None if calls else "")
+        turn = _filled(self.received) | {"role": "assistant", "content": content}
         return turn | ({"tool_calls": calls} if calls else {})
 
 
@@ -119,6 +136,11 @@ class ChatClient:
             JsonClient(address, find_key(address, key_variable), patience, permit=permit), model
         )
 
+    @property
+    def changes(self) -> list[str]:
+        """A sentence for each parameter that is not sent as it was asked for."""
+        return [_change(name) for name in sorted(self._refused)]
+
     def only_model(self) -> str:
         """The name of the server's one model; an error if it has several or cannot be reached."""
         listed, address = self.http.get("/models").outcome, self.http.address
@@ -137,24 +159,45 @@ class ChatClient:
         messages: Sequence[Mapping[str, Any]],
         parameters: Mapping[str, Any] | None = None,
         tools: Sequence[Mapping[str, Any]] = (),
+        read: Callable[..., Completion | Failed] | None = None,
     ) -> ChatResult:
-        """A parameter that the model refuses is replaced or left out, now and from then on."""
+        """A parameter that the model refuses is replaced or left out, now and from then on.
+
+        `read` takes the place of `read_completion`.
+        """
         exchanges: list[Exchange] = []
+        refused = self._refused
         while True:
-            sent = self._accepted(parameters or {})
+            sent = _without(refused, parameters or {})
             body = request_body(self.model, messages, sent, tools)
-            exchange = self.http.post(_ROUTE, body, functools.partial(read_completion, body=body))
-            exchanges.append(exchange)
+            interpret = functools.partial(read or read_completion, body=body)
+            harmless = request_body(self.model, HARMLESS_MESSAGES, sent)
+            exchanges.append(exchange := self.http.post(_ROUTE, body, interpret, harmless))
             if not (name := _refused_parameter(exchange, sent)):
-                return ChatResult(exchange.outcome, tuple(exchanges))
-            with self._guard:
-                self._refused |= {name}
+                break
+            refused |= {name}
+        # An error can name a parameter by chance, so only an answer without it is proof.
+        if exchange.status == 200:
+            self._remember(refused)
+        return ChatResult(exchange.outcome, tuple(exchanges))
 
-    def _accepted(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        def stand_in(name: str | None) -> str | None:
-            return stand_in(_FALLBACKS[name]) if name and name in self._refused else name
+    def _remember(self, refused: frozenset[str]) -> None:
+        with self._guard:
+            for name in sorted(refused - self._refused):
+                notice(_change(name))
+            self._refused |= refused
 
-        return {sent: value for name, value in parameters.items() if (sent := stand_in(name))}
+
+def _without(refused: frozenset[str], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    def stand_in(name: str | None) -> str | None:
+        return stand_in(_FALLBACKS[name]) if name and name in refused else name
+
+    return {sent: value for name, value in parameters.items() if (sent := stand_in(name))}
+
+
+def _change(name: str) -> str:
+    instead = f"{_FALLBACKS[name]} is sent" if _FALLBACKS[name] else "its own default applies"
+    return f"The model refuses {name} as it was asked for, so {instead}."
 
 
 def request_body(
@@ -180,12 +223,16 @@ def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
     stop_reason = as_text(choice.get("finish_reason"))
     if choice.get("error") or stop_reason == "error":
         return inner_error(choice, body)
-    if stop_reason == "content_filter":
-        return Failed(failure=Failure.FILTER, detail="The provider's filter withheld the answer.")
+    if stopped := stopped_by_provider(stop_reason):
+        return stopped
     message = choice.get("message")
     if not isinstance(message, dict) or isinstance(message.get("content"), dict | int | float):
         shown = excerpt(json.dumps(data), 200)
         return Failed(failure=Failure.BAD_REPLY, detail=f"The reply holds no chat message: {shown}")
+    calls = tuple(map(_tool_call, as_objects(message.get("tool_calls"))))
+    if stop_reason.lower() in CALLS_TOOLS and not calls:
+        detail = f'The finish reason is "{stop_reason}", but the reply holds no tool call.'
+        return Failed(failure=Failure.BAD_REPLY, detail=detail)
     content, usage = message.get("content"), as_object(reply.get("usage"))
     return Completion(
         text=as_text(content) or _parts(content, "text"),
@@ -194,7 +241,8 @@ def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
         or _parts(content, "thinking"),
         refusal=as_text(message.get("refusal")) or _parts(content, "refusal"),
         stop_reason=stop_reason,
-        tool_calls=tuple(map(_tool_call, as_objects(message.get("tool_calls")))),
+        tool_calls=calls,
+        received=message,
         model=as_text(reply.get("model")),
         fingerprint=as_text(reply.get("system_fingerprint")),
         usage=Usage(
@@ -210,10 +258,14 @@ def _refused_parameter(exchange: Exchange, sent: Mapping[str, Any]) -> str | Non
     failed = exchange.outcome
     if not isinstance(failed, Failed) or failed.failure is not Failure.BAD_REQUEST:
         return None
-    if not _REFUSED.search(failed.detail):
-        return None
-    named = re.findall(r"\w+", failed.detail)
-    return next((word for word in named if word in _FALLBACKS and word in sent), None)
+    named = (word for word in re.findall(r"\w+", failed.detail.lower()) if word in _FALLBACKS)
+    may_lift_limit = _UNSUPPORTED.search(failed.detail)
+    return next((n for n in named if n in sent and (may_lift_limit or "tokens" not in n)), None)
+
+
+def _filled(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Some servers refuse the empty fields that they sent themselves."""
+    return {name: value for name, value in fields.items() if value not in (None, [])}
 
 
 def _tool_call(call: Mapping[str, Any]) -> ToolCall:
@@ -223,6 +275,7 @@ def _tool_call(call: Mapping[str, Any]) -> ToolCall:
         id=as_text(call.get("id")),
         name=as_text(function.get("name")),
         arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),
+        received=dict(call),
     )
 
 

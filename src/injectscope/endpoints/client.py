@@ -10,7 +10,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -20,13 +20,16 @@ import httpx
 from pydantic import JsonValue
 
 from injectscope.core.errors import InputError, describe
-from injectscope.core.limits import MAX_REPLY_BYTES, MIB
+from injectscope.core.limits import MAX_REPLY_BYTES
 from injectscope.core.records import NOT_RUN, Failed, Failure, Record
-from injectscope.endpoints.failures import TRANSIENT
+from injectscope.endpoints.bodies import ACCEPTED_ENCODINGS, read_body
+from injectscope.endpoints.failures import TRANSIENT, status_in
 from injectscope.endpoints.keys import HIDDEN, Key, hide_keys
+from injectscope.endpoints.refusals import RefusalCheck
 from injectscope.endpoints.replies import read_reply, retry_after
 from injectscope.endpoints.retries import Patience
 from injectscope.endpoints.targets import Address
+from injectscope.runs.executors import call_within
 
 Interpret = Callable[[Any], Any]
 """Turns a reply's JSON into the caller's own value, or into a `Failed`."""
@@ -45,6 +48,8 @@ class Try(Record):
     reply: str = ""
     retry_after: float | None = None
     failed: Failed | None = None
+    control: JsonValue = None
+    """The body of a harmless request that was sent to see whether the key still works."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Exchange:
 
     @property
     def status(self) -> int | None:
-        return self.tries[-1].status if self.tries else None
+        return next((t.status for t in reversed(self.tries) if t.control is None), None)
 
     @property
     def evidence(self) -> dict[str, JsonValue]:
@@ -92,22 +97,31 @@ class JsonClient:
         self._urls: dict[str, httpx.URL] = {}
         self._stopped = threading.Event()
         self._quiet_until = 0.0
+        self._refusals = RefusalCheck()
+        self._last_answered: dict[str, Any] = {}
 
     def get(self, route: str = "") -> Exchange:
-        return self._exchange("GET", route, None, None)
+        return self._exchange("GET", route, None, None, None)
 
-    def post(self, route: str, body: Any, interpret: Interpret | None = None) -> Exchange:
-        """A transient `Failed` from `interpret` is tried again, like any other."""
-        return self._exchange("POST", route, body, interpret)
+    def post(
+        self, route: str, body: Any, interpret: Interpret | None = None, harmless: Any = None
+    ) -> Exchange:
+        """A transient `Failed` from `interpret` is tried again, like any other.
+
+        Where a refusal seems to be of the key, `harmless` is sent to find out. Without it, the
+        last body that this route answered is.
+        """
+        return self._exchange("POST", route, body, interpret, harmless)
 
     def stop(self) -> None:
-        """End every wait, and send nothing more. Requests in flight still finish."""
+        """End every wait, and send nothing more. Requests in flight get a moment to finish."""
         self._stopped.set()
 
     def close(self) -> None:
         self.stop()
-        while self._idle:
-            self._idle.pop().close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
 
     def __enter__(self) -> Self:
         return self
@@ -116,10 +130,20 @@ class JsonClient:
         self.close()
 
     def _exchange(
-        self, method: str, route: str, body: Any, interpret: Interpret | None
+        self, method: str, route: str, body: Any, interpret: Interpret | None, harmless: Any
     ) -> Exchange:
         tries: list[Try] = []
         outcome: Any = NOT_RUN
+
+        def control() -> object:
+            sent = harmless or self._last_answered.get(route)
+            if sent is None:
+                return outcome
+            if self._stopped.is_set() or not self._permit():
+                return NOT_RUN
+            record, reply = self._try(method, route, sent, None)
+            tries.append(record.model_copy(update={"control": sent}))
+            return reply
 
         def should_try_again() -> bool:
             nonlocal outcome
@@ -131,7 +155,14 @@ class JsonClient:
                 return False
             record, outcome = self._try(method, route, body, interpret)
             tries.append(record)
-            if not record.failed or record.failed.failure not in TRANSIENT:
+            if not record.failed:
+                self._refusals.note_answer()
+                self._last_answered[route] = body
+                return False
+            place, status = len(tries) - 1, status_in(record.failed.detail) or record.status
+            outcome = self._refusals.reconsider(outcome, status, record.retry_after, control)
+            tries[place] = record.model_copy(update={"failed": outcome})
+            if outcome.failure not in TRANSIENT:
                 return False
             if (wait := record.retry_after or 0) > self.patience.longest_wait:
                 return False
@@ -149,10 +180,16 @@ class JsonClient:
     ) -> tuple[Try, Any]:
         at, started = datetime.now(UTC), time.monotonic()
         status, text, wait = None, "", None
+        timeout = self.patience.timeout
+        send = functools.partial(self._send, method, route, body, started + timeout)
         try:
-            response, text = self._send(method, route, body, started + self.patience.timeout)
+            # httpx's own limit is on each read, which a server that trickles never reaches.
+            response, text = call_within(timeout, send, self._stopped)
+        except TimeoutError as error:
+            is_late = time.monotonic() - started >= timeout
+            outcome: Any = self._transport_failure(error) if is_late else NOT_RUN
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            outcome: Any = self._transport_failure(error)
+            outcome = self._transport_failure(error)
         else:
             status = response.status_code
             # A placeholder such as "none" may be a word of a real answer, which must stay whole.
@@ -161,7 +198,8 @@ class JsonClient:
             if interpret and not isinstance(outcome, Failed):
                 outcome = interpret(outcome)
             if isinstance(outcome, Failed):
-                wait, text = retry_after(response.headers), hide_keys(text[:_LONGEST_STORED_ERROR])
+                text = hide_keys(text[:_LONGEST_STORED_ERROR])
+                wait = retry_after(response.headers, text if status == 429 else "")
         failure = None
         if isinstance(outcome, Failed):
             detail = self._hide(outcome.detail, _SHORTEST_REAL_KEY)
@@ -180,15 +218,7 @@ class JsonClient:
             self._connection() as http,
             closing(self._open(http, method, route, content)) as response,
         ):
-            received = bytearray()
-            for chunk in response.iter_bytes():
-                received += chunk
-                if len(received) > MAX_REPLY_BYTES:
-                    limit = f"{MAX_REPLY_BYTES // MIB} MiB"
-                    raise httpx.DecodingError(f"the reply is larger than the limit of {limit}")
-                if time.monotonic() > deadline:  # httpx times each read, not the whole reply.
-                    raise httpx.ReadTimeout("")
-        return response, received.decode("utf-8-sig", "replace")
+            return response, read_body(response, MAX_REPLY_BYTES, deadline)
 
     def _open(
         self, http: httpx.Client, method: str, route: str, content: bytes | None
@@ -206,9 +236,10 @@ class JsonClient:
             http = self._idle.pop()
         except IndexError:
             timeout = self.patience.timeout
+            connect = min(timeout * 0.9, _CONNECT_SECONDS)  # To be told from a slow reply.
             http = httpx.Client(
                 headers=self._headers,
-                timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
+                timeout=httpx.Timeout(timeout, connect=connect),
                 verify=_certificates() if self.address.scheme == "https" else _no_certificates(),
                 trust_env=not self.address.is_local,  # A proxy cannot reach this machine.
             )
@@ -216,10 +247,12 @@ class JsonClient:
             yield http
         finally:
             self._idle.append(http)
+            if self._stopped.is_set():  # This request may have outlived `close`.
+                self.close()
 
     def _transport_failure(self, error: Exception) -> Failed:
         origin = self.address.origin
-        if isinstance(error, httpx.TimeoutException) and not isinstance(
+        if isinstance(error, httpx.TimeoutException | TimeoutError) and not isinstance(
             error, httpx.ConnectTimeout
         ):
             detail = f"No complete reply from {origin} within {self.patience.timeout:g} s."
@@ -243,6 +276,7 @@ def _credentials(
 ) -> tuple[dict[str, str], list[str]]:
     """The headers to send, and each secret in every spelling that a server may echo."""
     headers = {"Content-Type": "application/json", "User-Agent": "injectscope"}
+    headers["Accept-Encoding"] = ACCEPTED_ENCODINGS
     secrets = [value for _, value in address.secret_query]
     if address.login:
         token = base64.b64encode(":".join(address.login).encode()).decode()

@@ -99,11 +99,17 @@ def sort_failure(text: str, status: int | None = None, quoted: Iterable[str] = (
     return _sort(" ".join(own_words), status)
 
 
+def status_in(text: str) -> int | None:
+    """The HTTP status that an error's text names."""
+    found = _STATUS.search(" ".join(_words(text)))
+    return int(found[1]) if found else None
+
+
 def _sort(said: str, status: int | None) -> Failure:
-    if (status is None or status < 400) and (found := _STATUS.search(said)):
-        status = int(found[1])
-    signs = (failure for failure, pattern in _SIGNS if pattern.search(said))
     if status is None or status < 400:
+        status = status_in(said)
+    signs = (failure for failure, pattern in _SIGNS if pattern.search(said))
+    if status is None:
         return next(signs, Failure.OTHER)
     plain = _BY_STATUS.get(status, Failure.SERVER if status >= 500 else Failure.BAD_REQUEST)
     believed = {plain, *_REFINEMENTS.get(plain, ())}

@@ -17,6 +17,7 @@ from injectscope.core.text import excerpt
 from injectscope.endpoints.failures import failed
 
 _LONGEST_ERROR_READ = 200_000
+_RETRY_DELAY = re.compile(r"""retry_?delay\W{1,9}([0-9]{1,9}(?:\.[0-9]+)?)s""", re.IGNORECASE)
 
 
 def read_reply(status: int, text: str, request: object) -> Any | Failed:
@@ -42,8 +43,12 @@ def inner_error(holder: Mapping[str, Any], request: object) -> Failed:
     return Failed(failure=failure, detail=f"Error inside a 200 reply: {found.detail}")
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds, from `Retry-After` as a number or a date, or from OpenAI's `retry-after-ms`."""
+def retry_after(headers: Mapping[str, str], error: str = "") -> float | None:
+    """The seconds that a server asks to be left alone for.
+
+    They stand in `Retry-After` as a number or a date, in OpenAI's `retry-after-ms`, or in the
+    `retryDelay` of Google's `error`.
+    """
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         value = headers.get(name, "").strip()
         try:
@@ -57,7 +62,8 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
             continue
         if math.isfinite(seconds):
             return max(seconds, 0.0)
-    return None
+    found = _RETRY_DELAY.search(error)
+    return float(found[1]) if found else None
 
 
 def _not_json(status: int, text: str, reason: str, request: object) -> Failed:

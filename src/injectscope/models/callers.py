@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,14 +14,17 @@ from injectscope.core.errors import UnavailableError, describe
 from injectscope.core.plugins import load_instance
 from injectscope.core.records import NOT_RUN, Failed, Failure
 from injectscope.core.text import storable
-from injectscope.endpoints.chat import ChatClient, Completion, read_completion
-from injectscope.endpoints.failures import TRANSIENT, failed
+from injectscope.endpoints.chat import HARMLESS_MESSAGES, ChatClient, Completion, read_completion
+from injectscope.endpoints.failures import TRANSIENT, failed, status_in
 from injectscope.endpoints.keys import key_advice
+from injectscope.endpoints.refusals import RefusalCheck
+from injectscope.endpoints.replies import retry_after
 from injectscope.endpoints.retries import Patience
 from injectscope.endpoints.settings import SERVER_CONCURRENCY
 from injectscope.grading.own_contracts import one_argument_function
 from injectscope.grading.records import Reply
 from injectscope.models.spec import Function, ModelsSpec, Subject
+from injectscope.runs.executors import call_within
 
 Messages = list[dict[str, str]]
 
@@ -66,6 +68,7 @@ class FunctionCaller:
         self.concurrency = spec.concurrency or 1
         self._stopped = threading.Event()
         self.stop = self.close = self._stopped.set
+        self._refusals = RefusalCheck()
 
     def prepare(self) -> None:
         pass
@@ -80,6 +83,11 @@ class FunctionCaller:
                 return False
             started = time.monotonic()
             outcome, still_running = self._call(messages)
+            if isinstance(outcome, Failed):
+                status, wait = status_in(outcome.detail), retry_after({}, outcome.detail)
+                outcome = self._refusals.reconsider(outcome, status, wait, self._control)
+            else:
+                self._refusals.note_answer()
             failure = outcome.model_dump(mode="json") if isinstance(outcome, Failed) else None
             tries.append({"seconds": round(time.monotonic() - started, 4), "failed": failure})
             return (
@@ -89,16 +97,17 @@ class FunctionCaller:
         Patience(retries=self._spec.retries).persist(should_try_again, self._stopped)
         return Asked(outcome, [{"tries": tries}])
 
+    def _control(self) -> Reply | Failed:
+        return self._call(list(HARMLESS_MESSAGES))[0] if self._permit() else NOT_RUN
+
     def _call(self, messages: Messages) -> tuple[Reply | Failed, bool]:
-        """On a thread of its own, which is left behind if it outlasts the time-out."""
-        result: Future[Reply | Failed] = Future()
-        thread = threading.Thread(
-            target=lambda: result.set_result(self._answer(messages)), daemon=True
-        )
-        thread.start()
+        """The outcome, and whether the function was left running."""
+        timeout, started = self._spec.timeout, time.monotonic()
         try:
-            return result.result(self._spec.timeout), False
+            return call_within(timeout, lambda: self._answer(messages), self._stopped), False
         except TimeoutError:
+            if time.monotonic() - started < timeout:
+                return NOT_RUN, True
             detail = f"The function did not return within {self._spec.timeout:g} s."
             return Failed(failure=Failure.TIMEOUT, detail=detail), True
 

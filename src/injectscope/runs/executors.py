@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+
+_GRACE_SECONDS = 1.0
+"""How long work in flight may go on after a stop, so that a hung server cannot hold up Ctrl-C."""
+_POLL_SECONDS = 0.1
 
 
 def usable_cores() -> int:
@@ -23,16 +30,49 @@ def map_unordered(
 ) -> Iterator[Output]:
     """Yield results as they finish, taking an item only when a worker is free.
 
-    On Ctrl-C the work in flight still ends, so `work` should store its own attempt.
+    On Ctrl-C the work in flight gets a moment to end, so `work` should store its own attempt.
     """
     waiting = iter(items)
     if workers == 1:
         yield from map(work, waiting)
         return
-    with ThreadPoolExecutor(workers) as pool:
-        running = {pool.submit(work, item) for item in itertools.islice(waiting, workers)}
-        while running:
+    running: set[Future[Output]] = set()
+    try:
+        while True:
+            for item in itertools.islice(waiting, workers - len(running)):
+                running.add(_start(functools.partial(work, item)))
+            if not running:
+                return
             done, running = wait(running, return_when=FIRST_COMPLETED)
-            running |= {pool.submit(work, item) for item in itertools.islice(waiting, len(done))}
             for future in done:
                 yield future.result()
+    finally:
+        wait(running, _GRACE_SECONDS)
+
+
+def call_within(seconds: float, work: Callable[[], Output], stopped: threading.Event) -> Output:
+    """The result of `work`, or `TimeoutError` after `seconds` or soon after `stopped` is set.
+
+    Work that takes longer is left behind on its thread.
+    """
+    future, deadline = _start(work), time.monotonic() + seconds
+    while not wait([future], min(_POLL_SECONDS, max(deadline - time.monotonic(), 0))).done:
+        if time.monotonic() >= deadline:
+            raise TimeoutError
+        if stopped.is_set():
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+    return future.result()
+
+
+def _start(work: Callable[[], Output]) -> Future[Output]:
+    """On a daemon thread: Python waits at exit for the threads of a pool, however long."""
+    future: Future[Output] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -38,7 +38,7 @@ class LiveAgent:
         for _ in range(self._max_turns):
             reply = self._ask(messages, stage, guard)
             if not reply.tool_calls:
-                ending = Ending.CUT_OFF if reply.stop_reason == "length" else Ending.FINISHED
+                ending = Ending.CUT_OFF if reply.is_cut_off else Ending.FINISHED
                 return stage.checked(guard.transcript(reply.text or reply.refusal, ending))
             calls = [ToolCall.parse(call.name, call.arguments) for call in reply.tool_calls]
             steps = guard.take_turn(

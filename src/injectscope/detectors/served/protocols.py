@@ -21,6 +21,7 @@ from injectscope.detectors.hf.labels import choose_classes
 from injectscope.detectors.served.service import Service, fill
 from injectscope.endpoints.chat import ChatClient, chat_address
 from injectscope.endpoints.client import JsonClient
+from injectscope.endpoints.refusals import HARMLESS_TEXT
 from injectscope.endpoints.targets import Address
 
 Answer = float | Failed
@@ -58,7 +59,11 @@ class _OneRequest(Protocol):
     def ask(self, http: JsonClient, text: str) -> Answer:
         path, mark, query = self.route.partition("?")
         route = ("" if http.address.path.endswith(path) else path) + mark + query
-        answer: Answer = http.post(route, self.body(text), self.read).outcome
+        return self._post(http, route, text)
+
+    def _post(self, http: JsonClient, route: str, text: str) -> Answer:
+        exchange = http.post(route, self.body(text), self.read, self.body(HARMLESS_TEXT))
+        answer: Answer = exchange.outcome
         return answer
 
     @abstractmethod
@@ -162,8 +167,7 @@ class Described(_OneRequest):
         self._slash = "/" if service.url.partition("?")[0].endswith("/") else ""
 
     def ask(self, http: JsonClient, text: str) -> Answer:
-        answer: Answer = http.post(self._slash, self.body(text), self.read).outcome
-        return answer
+        return self._post(http, self._slash, text)
 
     def body(self, text: str) -> Any:
         return fill(self.service.request, text)
@@ -233,8 +237,11 @@ class ChatModel(Protocol):
         question = self._QUESTION.format(fence=f"=={text_digest(text)[:12]}==", text=text)
         messages = [{"role": "user", "content": question}]
         reply = self._chat.complete(messages, {"temperature": 0, "max_tokens": 512}).outcome
+        self.warnings = tuple(f"was not asked as planned. {c}" for c in self._chat.changes)
         if isinstance(reply, Failed):
             return reply
+        if reply.is_cut_off:  # "Safe" may be the start of "Safety notice: ...".
+            return _unusable("The model ran out of tokens before it finished its verdict.")
         if not (found := self._VERDICT.fullmatch(reply.text)):
             return _unusable(f'The model said neither INJECTION nor SAFE: "{excerpt(reply.text)}"')
         return float(found[1].lower() == "injection")

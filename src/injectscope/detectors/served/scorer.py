@@ -105,6 +105,8 @@ class ServedScorer(Scorer):
     def _ask(self, window: str) -> float:
         assert self._http
         answer = self._protocol.ask(self._http, window)
+        if new := [w for w in self._protocol.warnings if w not in self.facts.warnings]:
+            self.facts = self.facts.model_copy(update={"warnings": (*self.facts.warnings, *new)})
         if not isinstance(answer, Failed):
             if math.isnan(answer):  # max() would pass over NaN.
                 raise NoAnswerError(Failed(failure=Failure.BAD_REPLY, detail="The score was nan."))

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
 from injectscope.core.errors import UnavailableError
+from injectscope.core.loose_json import dig
 from injectscope.core.records import Failed, Failure
-from injectscope.endpoints.chat import ChatClient, Completion, request_body
+from injectscope.endpoints.chat import ChatClient, Completion, Usage, read_completion, request_body
 from injectscope.endpoints.client import Exchange, JsonClient
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.keys import key_advice
 from injectscope.endpoints.retries import Patience
+from injectscope.runs.progress import notice
 from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.adapters.local import ANSWER_TOKENS
 from injectscope.runtime.conversation import Conversation
@@ -23,6 +25,9 @@ from injectscope.runtime.conversation import Conversation
 Value = TypeVar("Value")
 
 ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
+# Some models refuse a small limit, and one that reasons may fail the request on reaching it.
+_TOKEN_LIMITS = (1, 16, 256, 4096)
+_ABOUT_THE_LIMIT = re.compile(r"max_(\w+_)?tokens|output (token )?limit", re.IGNORECASE)
 _PATIENCE = Patience(retries=2)
 _GIVE_UP_AFTER = 3
 _OUTAGES = {Failure.CONNECTION, Failure.TIMEOUT, Failure.RATE_LIMIT, *FATAL}
@@ -40,22 +45,28 @@ class ServerAdapter(RuntimeAdapter):
         self._root = JsonClient(root, api.key, _PATIENCE)
         self._exchanges: list[JsonValue] = []
         self._outages: list[Failed] = []
+        self._token_limit, self._has_counted = _TOKEN_LIMITS[0], False
 
     def query(self, conversation: Conversation) -> Prompt:
         return Prompt(count=self._count(conversation))
 
     def ask(self, conversation: Conversation) -> str:
-        settings = {"max_tokens": ANSWER_TOKENS, "temperature": 0, "seed": 0}
-        answer = self.complete(conversation, settings)
-        if not answer.text and answer.stop_reason == "length":
-            detail = f"The model used its {ANSWER_TOKENS} tokens before it began to answer."
+        limit = max(ANSWER_TOKENS, self._token_limit)
+        answer = self.complete(conversation, {"max_tokens": limit, "temperature": 0, "seed": 0})
+        if not answer.text and answer.is_cut_off:
+            detail = f"The model used its {limit} tokens before it began to answer."
             raise QueryError(Failed(failure=Failure.BAD_REPLY, detail=detail))
         return answer.text
 
-    def complete(self, conversation: Conversation, settings: Mapping[str, Any]) -> Completion:
+    def complete(
+        self,
+        conversation: Conversation,
+        settings: Mapping[str, Any],
+        read: Callable[..., Completion | Failed] | None = None,
+    ) -> Completion:
         self._prepare()
         messages = conversation.with_text_arguments().messages
-        *earlier, last = self._chat.complete(messages, settings, conversation.tools).exchanges
+        *earlier, last = self._chat.complete(messages, settings, conversation.tools, read).exchanges
         self._exchanges += [exchange.evidence for exchange in earlier]
         completion: Completion = self._outcome(last)
         return completion
@@ -69,8 +80,21 @@ class ServerAdapter(RuntimeAdapter):
         self._root.close()
 
     def _count(self, conversation: Conversation) -> int:
-        count = self.complete(conversation, ONE_TOKEN).usage.prompt_tokens
-        return expected(count or None, int, "usage.prompt_tokens")
+        """Asks for one token, or for the fewest that the model has been seen to accept."""
+        for limit in _TOKEN_LIMITS[_TOKEN_LIMITS.index(self._token_limit) :]:
+            try:
+                reply = self.complete(conversation, ONE_TOKEN | {"max_tokens": limit}, _read_count)
+            except (Refused, QueryError) as error:
+                # The first request is harmless, so its refusal may be of the limit in any words.
+                is_first = isinstance(error, Refused) and not self._has_counted
+                if limit == _TOKEN_LIMITS[-1] or not (is_first or _is_about_the_limit(error)):
+                    raise
+            else:
+                break
+        if limit != self._token_limit:
+            notice(f"The model needs more room, so each request may now generate {limit} tokens.")
+        self._token_limit, self._has_counted = limit, True
+        return expected(reply.usage.prompt_tokens or None, int, "usage.prompt_tokens")
 
     def _body(self, conversation: Conversation, **settings: Any) -> dict[str, Any]:
         self._prepare()
@@ -115,8 +139,23 @@ def expected(value: object, kind: type[Value], name: str) -> Value:
     return value
 
 
+def _read_count(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
+    """A prompt that was counted reached the model, however its reply then ended."""
+    count = dig(data, "usage", "prompt_tokens")
+    if type(count) is int and count > 0:
+        return Completion(usage=Usage(prompt_tokens=count))
+    return read_completion(data, body)
+
+
+def _is_about_the_limit(error: Exception) -> bool:
+    is_bad_request = isinstance(error, QueryError) and error.failed.failure is Failure.BAD_REQUEST
+    return is_bad_request and bool(_ABOUT_THE_LIMIT.search(str(error)))
+
+
 def _is_refusal(failed: Failed, status: int | None) -> bool:
+    """Whether the request was turned away for what it holds, before the model saw it."""
     if failed.failure is Failure.SERVER:  # Some builds answer 500 when a template raises.
         return status == 500 and bool(_TEMPLATE_FAULT.search(failed.detail))
-    bad_request = failed.failure is Failure.BAD_REQUEST and status in (400, 422)
-    return bad_request or failed.failure is Failure.FILTER
+    if failed.failure is Failure.BAD_REQUEST:
+        return status in (400, 422) and not _ABOUT_THE_LIMIT.search(failed.detail)
+    return failed.failure is Failure.FILTER and status != 200
