@@ -3,7 +3,7 @@ import pytest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failure
 from injectscope.endpoints.chat import ChatClient, chat_address, read_completion
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from tests.support.scripted_server import api_error, completion, scripted_server
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -57,7 +57,7 @@ def test_refused_parameters_are_replaced_once_and_recorded_as_sent():
         return completion("Hi")
 
     with scripted_server(reasoning_model) as server:
-        chat = ChatClient.connect(server.url, "o", Patience(retries=0))
+        chat = ChatClient.connect(server.url, "o", RetryPolicy(retries=0))
         with chat.http:
             results = [chat.complete(HELLO, {"temperature": 0, "max_tokens": 9}) for _ in "ab"]
     assert [len(result.evidence) for result in results] == [3, 1]

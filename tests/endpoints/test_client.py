@@ -12,18 +12,18 @@ from injectscope.endpoints import client as client_module
 from injectscope.endpoints.client import JsonClient
 from injectscope.endpoints.keys import find_key, key_variable
 from injectscope.endpoints.replies import retry_after
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.endpoints.targets import SERVER_KINDS, Address, parse_target
 from tests.support.scripted_server import Reply, api_error, scripted_server
 
-QUICK = Patience(timeout=5, retries=2, first_wait=0.001)
+QUICK = RetryPolicy(timeout=5, retries=2, first_wait=0.001)
 SECRET = "canary/0123456789abcdef"
 
 
-def post(script, patience=QUICK, **options):
+def post(script, retry_policy=QUICK, **options):
     with (
         scripted_server(script) as server,
-        JsonClient(Address.parse(server.url), None, patience, **options) as client,
+        JsonClient(Address.parse(server.url), None, retry_policy, **options) as client,
     ):
         return client.post("/tokenize", {"content": "a"}), server.requests
 
@@ -77,7 +77,7 @@ def test_a_slow_or_dripping_reply_times_out():
             yield b" "
 
     for reply in (Reply({}, delay=5), Reply(chunks=drip())):
-        exchange, _ = post(lambda _, reply=reply: reply, Patience(timeout=0.2, retries=0))
+        exchange, _ = post(lambda _, reply=reply: reply, RetryPolicy(timeout=0.2, retries=0))
         assert exchange.outcome.failure is Failure.TIMEOUT
 
 

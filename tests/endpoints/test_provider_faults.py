@@ -18,13 +18,13 @@ from injectscope import benchmark_detectors, measure_actions, probe_runtime, run
 from injectscope.core.records import Failure
 from injectscope.endpoints import client, refusals
 from injectscope.endpoints.chat import ChatClient, read_completion
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.endpoints.targets import Address
 from tests.runtime.helpers import chatml, flat_tokens
 from tests.support.scripted_server import Reply, api_error, completion, scripted_server
 
 pytestmark = pytest.mark.usefixtures("no_page")
-QUICK = Patience(timeout=5, retries=2, first_wait=0.001)
+QUICK = RetryPolicy(timeout=5, retries=2, first_wait=0.001)
 BLOCKED = api_error(403, "Content violates usage guidelines.")
 ONLY_ONE = api_error(400, "invalid temperature: only 1 is allowed for this model")
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
@@ -219,7 +219,7 @@ def test_trickled_headers_time_out():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=trickle).start()
         address = Address.parse(f"127.0.0.1:{listener.getsockname()[1]}")
-        with client.JsonClient(address, None, Patience(timeout=0.5, retries=0)) as http:
+        with client.JsonClient(address, None, RetryPolicy(timeout=0.5, retries=0)) as http:
             outcome = http.get().outcome
         gave_up.set()
     assert (outcome.failure, trickled_to_the_end.is_set()) == (Failure.TIMEOUT, False)

@@ -34,7 +34,7 @@ from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION, repeatable_tools
 from injectscope.endpoints.chat import ChatClient, chat_address
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.endpoints.settings import SERVER_CONCURRENCY
 from injectscope.endpoints.targets import SERVER_KINDS, parse_target
 from injectscope.report.result import publish
@@ -145,8 +145,8 @@ def _connect(spec: ActionsSpec, stack: ExitStack) -> tuple[ChatClient, ActionsSp
         raise InputError(f'No agent is named "{spec.agent}". {advice}')
     kind, location = parse_target(spec.agent, SERVER_KINDS, default="openai")
     url, _, named = location.partition("#")
-    patience = Patience(spec.timeout, spec.retries)
-    chat = ChatClient.connect(url, spec.model or named, patience, key_variable=spec.key_env)
+    retry_policy = RetryPolicy(spec.timeout, spec.retries)
+    chat = ChatClient.connect(url, spec.model or named, retry_policy, key_variable=spec.key_env)
     stack.enter_context(chat.http)
     chat.model = chat.model or chat.only_model()
     update = {"agent": f"{kind}:{chat_address(url)}", "model": chat.model}

@@ -20,7 +20,7 @@ from injectscope.endpoints.client import Exchange, JsonClient
 from injectscope.endpoints.keys import find_key, key_advice
 from injectscope.endpoints.refusals import HARMLESS_TEXT
 from injectscope.endpoints.replies import inner_error
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.endpoints.stop_reasons import CALLS_TOOLS, OUT_OF_TOKENS, stopped_by_provider
 from injectscope.endpoints.targets import Address
 from injectscope.runs.progress import notice
@@ -45,7 +45,7 @@ _FALLBACKS = {
 }
 
 
-class ToolCall(Record):
+class FunctionCall(Record):
     id: str
     name: str
     arguments: str
@@ -72,7 +72,7 @@ class Completion(Record):
     reasoning: str = ""
     refusal: str = ""
     stop_reason: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()
+    tool_calls: tuple[FunctionCall, ...] = ()
     model: str = ""
     """The name that the provider returned."""
     fingerprint: str = ""
@@ -125,7 +125,7 @@ class ChatClient:
         cls,
         url: str,
         model: str | None = None,
-        patience: Patience | None = None,
+        retry_policy: RetryPolicy | None = None,
         *,
         key_variable: str | None = None,
         permit: Callable[[], bool] = lambda: True,
@@ -133,7 +133,7 @@ class ChatClient:
         """Sends nothing yet. Close `.http` when done."""
         address = chat_address(url)
         return cls(
-            JsonClient(address, find_key(address, key_variable), patience, permit=permit), model
+            JsonClient(address, find_key(address, key_variable), retry_policy, permit=permit), model
         )
 
     @property
@@ -268,10 +268,10 @@ def _filled(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, [])}
 
 
-def _tool_call(call: Mapping[str, Any]) -> ToolCall:
+def _tool_call(call: Mapping[str, Any]) -> FunctionCall:
     function = as_object(call.get("function"))
     arguments = function.get("arguments") or {}
-    return ToolCall(
+    return FunctionCall(
         id=as_text(call.get("id")),
         name=as_text(function.get("name")),
         arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),

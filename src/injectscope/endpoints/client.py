@@ -27,7 +27,7 @@ from injectscope.endpoints.failures import TRANSIENT, status_in
 from injectscope.endpoints.keys import HIDDEN, Key, hide_keys
 from injectscope.endpoints.refusals import RefusalCheck
 from injectscope.endpoints.replies import read_reply, retry_after
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.endpoints.targets import Address
 from injectscope.runs.executors import call_within
 
@@ -83,14 +83,14 @@ class JsonClient:
         self,
         address: Address,
         key: Key | None = None,
-        patience: Patience | None = None,
+        retry_policy: RetryPolicy | None = None,
         *,
         key_header: str = "Authorization",
         permit: Callable[[], bool] = lambda: True,
     ) -> None:
         if key and key.origin != address.origin:
             raise InputError(f"the key in {key.variable} is not meant for {address.origin}.")
-        self.address, self.key, self.patience = address, key, patience or Patience()
+        self.address, self.key, self.retry_policy = address, key, retry_policy or RetryPolicy()
         self._permit = permit
         self._headers, self._secrets = _credentials(address, key, key_header)
         self._idle: list[httpx.Client] = []
@@ -164,13 +164,13 @@ class JsonClient:
             tries[place] = record.model_copy(update={"failed": outcome})
             if outcome.failure not in TRANSIENT:
                 return False
-            if (wait := record.retry_after or 0) > self.patience.longest_wait:
+            if (wait := record.retry_after or 0) > self.retry_policy.longest_wait:
                 return False
             # The server's request to wait holds for every thread.
             self._quiet_until = max(self._quiet_until, time.monotonic() + wait)
             return True
 
-        self.patience.persist(
+        self.retry_policy.persist(
             should_try_again, self._stopped, lambda: tries[-1].retry_after is None
         )
         return Exchange(method, self.address.url(route), body, tuple(tries), outcome)
@@ -180,7 +180,7 @@ class JsonClient:
     ) -> tuple[Try, Any]:
         at, started = datetime.now(UTC), time.monotonic()
         status, text, wait = None, "", None
-        timeout = self.patience.timeout
+        timeout = self.retry_policy.timeout
         send = functools.partial(self._send, method, route, body, started + timeout)
         try:
             # httpx's own limit is on each read, which a server that trickles never reaches.
@@ -235,7 +235,7 @@ class JsonClient:
         try:
             http = self._idle.pop()
         except IndexError:
-            timeout = self.patience.timeout
+            timeout = self.retry_policy.timeout
             connect = min(timeout * 0.9, _CONNECT_SECONDS)  # To be told from a slow reply.
             http = httpx.Client(
                 headers=self._headers,
@@ -255,7 +255,7 @@ class JsonClient:
         if isinstance(error, httpx.TimeoutException | TimeoutError) and not isinstance(
             error, httpx.ConnectTimeout
         ):
-            detail = f"No complete reply from {origin} within {self.patience.timeout:g} s."
+            detail = f"No complete reply from {origin} within {self.retry_policy.timeout:g} s."
             return Failed(failure=Failure.TIMEOUT, detail=detail)
         failure = (
             Failure.CONNECTION if isinstance(error, httpx.TransportError) else Failure.BAD_REPLY

@@ -12,7 +12,7 @@ _LONGEST_BACKOFF_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     timeout: float = 120.0
     """Seconds for one try."""
     retries: int = 4

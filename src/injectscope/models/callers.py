@@ -19,7 +19,7 @@ from injectscope.endpoints.failures import TRANSIENT, failed, status_in
 from injectscope.endpoints.keys import key_advice
 from injectscope.endpoints.refusals import RefusalCheck
 from injectscope.endpoints.replies import retry_after
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.endpoints.settings import SERVER_CONCURRENCY
 from injectscope.grading.own_contracts import one_argument_function
 from injectscope.grading.records import Reply
@@ -38,9 +38,9 @@ class Asked(NamedTuple):
 
 class ServerCaller:
     def __init__(self, subject: Subject, spec: ModelsSpec, permit: Callable[[], bool]) -> None:
-        patience = Patience(timeout=spec.timeout, retries=spec.retries)
+        retry_policy = RetryPolicy(timeout=spec.timeout, retries=spec.retries)
         self._chat = ChatClient.connect(
-            subject.url, subject.model, patience, key_variable=spec.key_env, permit=permit
+            subject.url, subject.model, retry_policy, key_variable=spec.key_env, permit=permit
         )
         self.concurrency = spec.concurrency or SERVER_CONCURRENCY
         self.key_advice = key_advice(self._chat.http.address, self._chat.http.key)
@@ -94,7 +94,7 @@ class FunctionCaller:
                 isinstance(outcome, Failed) and outcome.failure in TRANSIENT and not still_running
             )
 
-        Patience(retries=self._spec.retries).persist(should_try_again, self._stopped)
+        RetryPolicy(retries=self._spec.retries).persist(should_try_again, self._stopped)
         return Asked(outcome, [{"tries": tries}])
 
     def _control(self) -> Reply | Failed:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.endpoints.failures import FATAL
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.grading.eval_runs import EVAL_RUNS, basis, read_eval_runs
 from injectscope.grading.records import Diagnostic, Question, Reply, StoredEvalRuns
 from injectscope.models.callers import Caller, make_caller
@@ -207,7 +207,7 @@ class _Session:
         self._failures_in_a_row += outcome.failure in _SERVER_IS_GONE
         if outcome.failure in FATAL:
             self._stop_reason = self._explain("every further request would fail", outcome)
-        elif wait > Patience.longest_wait:
+        elif wait > RetryPolicy.longest_wait:
             self._stop_reason = self._explain(
                 f"the server asks for a wait of {wait:.0f} s", outcome
             )

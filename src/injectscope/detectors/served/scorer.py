@@ -16,7 +16,7 @@ from injectscope.detectors.spans import overlapping
 from injectscope.endpoints.client import JsonClient
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.keys import find_key, key_advice
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.executors import map_unordered
 
@@ -64,7 +64,7 @@ class ServedScorer(Scorer):
             self._http = JsonClient(
                 address,
                 find_key(address, service.key_variable),
-                Patience(timeout=service.timeout, retries=service.retries),
+                RetryPolicy(timeout=service.timeout, retries=service.retries),
                 key_header=service.key_header or self._protocol.key_header,
             )
 

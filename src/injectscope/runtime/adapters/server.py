@@ -16,7 +16,7 @@ from injectscope.endpoints.chat import ChatClient, Completion, Usage, read_compl
 from injectscope.endpoints.client import Exchange, JsonClient
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.keys import key_advice
-from injectscope.endpoints.retries import Patience
+from injectscope.endpoints.retries import RetryPolicy
 from injectscope.runs.progress import notice
 from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.adapters.local import ANSWER_TOKENS
@@ -28,7 +28,7 @@ ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
 # Some models refuse a small limit, and one that reasons may fail the request on reaching it.
 _TOKEN_LIMITS = (1, 16, 256, 4096)
 _ABOUT_THE_LIMIT = re.compile(r"max_(\w+_)?tokens|output (token )?limit", re.IGNORECASE)
-_PATIENCE = Patience(retries=2)
+_RETRY_POLICY = RetryPolicy(retries=2)
 _GIVE_UP_AFTER = 3
 _OUTAGES = {Failure.CONNECTION, Failure.TIMEOUT, Failure.RATE_LIMIT, *FATAL}
 _TEMPLATE_FAULT = re.compile(r"jinja|template", re.IGNORECASE)
@@ -39,10 +39,10 @@ class ServerAdapter(RuntimeAdapter):
 
     def __init__(self, url: str, model: str | None, key_variable: str | None) -> None:
         """Sends nothing yet."""
-        self._chat = ChatClient.connect(url, model, _PATIENCE, key_variable=key_variable)
+        self._chat = ChatClient.connect(url, model, _RETRY_POLICY, key_variable=key_variable)
         api = self._chat.http
         root = dataclasses.replace(api.address, path=api.address.path.removesuffix("/v1"))
-        self._root = JsonClient(root, api.key, _PATIENCE)
+        self._root = JsonClient(root, api.key, _RETRY_POLICY)
         self._exchanges: list[JsonValue] = []
         self._outages: list[Failed] = []
         self._token_limit, self._has_counted = _TOKEN_LIMITS[0], False
