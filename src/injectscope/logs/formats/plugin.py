@@ -31,7 +31,7 @@ class PluginFormat(LogFormat):
     def read(self, file: LogFile) -> list[EvalRun]:
         with self._naming_faults(file):
             items = enumerate(self._plugin.read(file), 1)
-            rows = [self.columns.row(file.path, item, number) for number, item in items]
+            rows = [self.columns.row(file.path, dict(item), number) for number, item in items]
         if not (found := runs_from_rows(rows, file.path, [], self.name)):
             reason = f'the log format "{self.name}" gave no row with a response or a verdict.'
             raise InputError(reason, file.path)
