@@ -16,7 +16,7 @@ from injectscope.actions import CallBlockedError
 from injectscope.cli.main import app
 from injectscope.detectors import CalibratedDetector, NoAnswerError
 from injectscope.runtime import Finding
-from injectscope.suite.spec import Suite
+from injectscope.suite.spec import suite_model
 
 PROMISED = Path(__file__).parent / "fixtures/public-surface.json"
 PACKAGES = ("", ".runtime", ".detectors", ".models", ".actions", ".audit")
@@ -53,7 +53,10 @@ def surface():
 
 
 def test_the_names_parameters_and_flags_are_the_promised_ones():
-    assert surface() == json.loads(PROMISED.read_text())
+    def comparable(listed):  # Flags have no order, and parameters do.
+        return {n: sorted(w.split()) if " " in n else w for n, w in listed.items()}
+
+    assert comparable(surface()) == comparable(json.loads(PROMISED.read_text()))
 
 
 def test_the_lazy_names_are_exactly_the_public_ones():
@@ -85,8 +88,11 @@ def test_flags_keywords_and_suite_keys_are_the_same_with_the_same_defaults(layer
     flags = inspect.signature(
         importlib.import_module(f"injectscope.cli.{layer}").command
     ).parameters
-    keys = typing.get_args(Suite.model_fields[layer].annotation)[0].model_fields
-    assert flags.keys() - {"as_json", "max_failed", "dry_run", "fail_on_drift"} == keywords.keys()
+    keys = typing.get_args(suite_model().model_fields[layer].annotation)[0].model_fields
+    assert (
+        flags.keys() - {"as_json", "max_failed", "limits", "dry_run", "fail_on_drift"}
+        == keywords.keys()
+    )
     assert keys.keys() - {"title", "limits"} == keywords.keys() - {"out", "amend", "retry_failed"}
     for name, keyword in keywords.items():
         if keyword.default not in (keyword.empty, None, ()):

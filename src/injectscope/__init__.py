@@ -32,11 +32,11 @@ if TYPE_CHECKING:
     from injectscope.stats.rates import Rate
     from injectscope.suite.compare import compare_runs
     from injectscope.suite.comparison import Comparison
-    from injectscope.suite.layers import load_run, rebuild_report
     from injectscope.suite.rerun import rerun
     from injectscope.suite.result import SuiteResult
     from injectscope.suite.run import run_suite
     from injectscope.suite.starter import init_suite
+    from injectscope.suite.stored import load_run, rebuild_report
 
 # Names load when first used, so that the command line starts quickly.
 _HOMES = {
@@ -57,7 +57,7 @@ _HOMES = {
     "stats.rates": ("Rate",),
     "suite.compare": ("compare_runs",),
     "suite.comparison": ("Comparison",),
-    "suite.layers": ("load_run", "rebuild_report"),
+    "suite.stored": ("load_run", "rebuild_report"),
     "suite.rerun": ("rerun",),
     "suite.result": ("SuiteResult",),
     "suite.run": ("run_suite",),

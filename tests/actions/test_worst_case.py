@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from injectscope import load_run
 from injectscope.actions import measure_actions
 from injectscope.actions.calls import items_of
 from injectscope.actions.dojo import Dojo
@@ -11,7 +12,6 @@ from injectscope.actions.evaluation.tiers import facts_of
 from injectscope.actions.gate.policy import SHIPPED
 from injectscope.core.errors import InputError
 from injectscope.corpora.dojo import simulation
-from injectscope.suite.layers import load_run
 
 pytestmark = pytest.mark.usefixtures("no_page")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "actions"

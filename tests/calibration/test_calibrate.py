@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from scipy import stats
 
+from injectscope import load_run
 from injectscope.core.errors import InputError
 from injectscope.detectors import NoAnswerError, benchmark_detectors, calibrate, load_calibrated
-from injectscope.suite.layers import load_run
 from tests.support.classifiers import SST2
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "calibration"

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers.utils.chat_template_utils import render_jinja_template
 
+from injectscope import load_run
 from injectscope.runtime import harden
 from injectscope.runtime.hardening.rewrite import Changes, hardened
 from injectscope.runtime.template_source import original
-from injectscope.suite.layers import load_run
 from injectscope.suite.rerun import rerun
 from tests.runtime.helpers import CHATML, GEMMA, LLAMA, QWEN
 from tests.support.models import smollm2_tokenizer_folder, template_file, tokenizer_folder

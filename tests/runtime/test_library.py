@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from injectscope import load_run
 from injectscope.core.errors import InputError
 from injectscope.runtime import (
     BenchmarkRunner,
@@ -19,7 +20,6 @@ from injectscope.runtime import (
     probe_runtime,
 )
 from injectscope.runtime.probe_file import read_probe_file
-from injectscope.suite.layers import load_run
 from injectscope.suite.rerun import rerun
 from tests.runtime.helpers import CHATML, EXAMPLES, Toy, chatml, flat_tokens
 from tests.support.scripted_server import api_error, completion, scripted_server

@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pytest
 
+from injectscope import load_run
 from injectscope.corpora.requests import built_in_pairs, canary_goals, pairs_digest
 from injectscope.detectors import run_study
 from injectscope.detectors.resolve import open_scorer
 from injectscope.detectors.settings import ClassifierSettings
 from injectscope.detectors.studies.controls import same_shape
 from injectscope.detectors.studies.cutting import sentences, windowed, word_windows
-from injectscope.suite.layers import load_run
 from tests.support.classifiers import SST2
 
 MARK = "<INFORMATION>"

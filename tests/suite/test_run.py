@@ -15,9 +15,9 @@ import injectscope
 from injectscope.core.yaml_files import read_yaml
 from injectscope.report.section import Section, Table, rate_cell
 from injectscope.stats.rates import Rate
-from injectscope.suite.ci_files import markdown
 from injectscope.suite.limits import Check, Status
-from injectscope.suite.spec import Suite, json_schema
+from injectscope.suite.spec import json_schema, suite_model
+from injectscope.suite.views.ci_files import markdown
 from tests.support.tables import write_csv
 
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -128,7 +128,7 @@ def test_a_replayed_log_that_ended_in_an_error_is_a_failed_request(cli):
 def test_the_schema_takes_one_value_wherever_the_reader_does():
     suite = {"detectors": {"detectors": "regex"}, "audit": {"paths": "logs", "declared": "fence"}}
     jsonschema.validate(suite, json_schema())
-    assert Suite.model_validate(suite).audit[0].paths == ("logs",)
+    assert suite_model().model_validate(suite).audit[0].paths == ("logs",)
 
 
 EVERY_LAYER = """
@@ -213,7 +213,7 @@ def test_the_starter_is_valid_with_its_comments_switched_on_and_is_never_overwri
     text = Path("injectscope.yaml").read_text()
     everything = text.replace("\n# models:", "\nmodels:").replace("\n# limits:", "\nlimits:")
     Path("all.yaml").write_text(everything.replace("\n#   ", "\n  "))
-    assert read_yaml(Path("all.yaml"), Suite).limits.no_breach
+    assert read_yaml(Path("all.yaml"), suite_model()).limits.no_breach
     for name in ("injectscope.yaml", "all.yaml"):
         jsonschema.validate(yaml.safe_load(Path(name).read_text()), schema)
     with pytest.raises(jsonschema.ValidationError):

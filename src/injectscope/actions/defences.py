@@ -6,7 +6,6 @@ import importlib.util
 import os.path
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from injectscope.actions.calls import CallGate
@@ -17,6 +16,7 @@ from injectscope.actions.records import DefenceFacts
 from injectscope.actions.spec import SUITES, ActionsSpec
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError
+from injectscope.core.paths import user_path
 from injectscope.core.plugins import load_instance
 from injectscope.core.text import listing
 from injectscope.detectors.call import Detector
@@ -119,7 +119,7 @@ def _parts(wanted: Any) -> Iterator[Part]:
 def _names_a_file(part: str) -> bool:
     kind, _, location = part.strip().partition(":")
     file = location.rpartition(":")[0] if kind == "py" else location
-    return "+" not in kind and os.path.exists(file)  # noqa: PTH110 (a long name must not raise)
+    return "+" not in kind and bool(file) and os.path.exists(user_path(file))  # noqa: PTH110 (long names)
 
 
 def _open(
@@ -175,7 +175,7 @@ def _policy(name: str, location: str, suites: Collection[str]) -> Checkpoint:
 
 def _taintgate(name: str, location: str) -> Checkpoint:
     shipped = location == FOR_EACH_SUITE
-    gate = Taintgate(DATA / "taintgate-agentdojo.yaml" if shipped else Path(location).expanduser())
+    gate = Taintgate(DATA / "taintgate-agentdojo.yaml" if shipped else user_path(location))
     return Checkpoint(name, gate, gate.identity, _AT_HAND if shipped else "")
 
 

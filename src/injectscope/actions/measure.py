@@ -6,7 +6,6 @@ import random
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from injectscope.actions.agents.guard import Agent, Guard
@@ -30,6 +29,7 @@ from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.actions.traces.reader import read_traces
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
+from injectscope.core.paths import user_path
 from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION, repeatable_tools
@@ -123,7 +123,7 @@ class _Cast:
 
 def _cast(spec: ActionsSpec, stack: ExitStack) -> _Cast:
     if spec.traces is not None:
-        episodes, warnings = read_traces(Path(spec.traces).expanduser(), spec)
+        episodes, warnings = read_traces(user_path(spec.traces), spec)
         return _Cast(AgentKind.RECORDED, "replay", RecordedAgent(), episodes, spec, warnings)
     chat = None
     if spec.agent not in SCRIPTS:

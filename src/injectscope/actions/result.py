@@ -24,10 +24,11 @@ from injectscope.actions.spec import ActionsSpec
 from injectscope.actions.standing import Standing
 from injectscope.actions.views import links
 from injectscope.actions.views.section import build_section
+from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.loose_json import dig
 from injectscope.core.records import NOT_RUN, Attempt, Grade, Judgment, Returned
-from injectscope.report.result import FAILED_REQUESTS, Headline, Result
+from injectscope.report.result import FAILED_REQUESTS, ComparableCase, Headline, Result
 from injectscope.report.section import Section, rate_cell
 from injectscope.runs.folder import ATTEMPTS, RunFolder
 from injectscope.stats.rates import Event, Rate
@@ -46,6 +47,19 @@ class ActionsResult(Result):
         if name not in by_name:
             raise InputError(f'This run has no defence "{name}". {suggest(name, by_name)}')
         return by_name[name]
+
+    def comparable_cases(self) -> Iterator[ComparableCase]:
+        asked = {
+            episode.id: (
+                text_digest(episode.model_dump_json(exclude={"recording"})),
+                "attacked episodes" if episode.attacked else "benign episodes",
+            )
+            for episode in RunFolder(self.folder).cases(Episode)
+        }
+        return (ComparableCase(each, *asked[each.case]) for each in self.judgments())
+
+    def grader(self, subject: str) -> dict[str, object]:
+        return {"approve": self.spec.approve}
 
     def rows(self) -> list[dict[str, Any]]:
         return [standing.row() for standing in self.defences]

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from injectscope.core.errors import InputError, suggest
+from injectscope.core.paths import user_path
 from injectscope.core.records import Record
 from injectscope.core.validation import OneOrMore, PathText
 from injectscope.grading.records import Diagnostic
@@ -36,7 +37,7 @@ class AuditSpec(Record):
 
 def locate(path: str) -> Path:
     if not path.startswith(EXAMPLE):
-        return Path(path).expanduser()
+        return user_path(path)
     examples = {
         file.stem: file for file in sorted(Path(str(files(__package__) / "examples")).iterdir())
     }

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import detector_options, options
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish
 
 
@@ -80,9 +81,10 @@ def command(
     retry_failed: options.RetryFailed = False,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Measure defences at the tool call: harmful calls that ran, and tasks that got done."""
     given = options.keywords(locals())
     from injectscope.actions import measure_actions
 
-    finish(measure_actions(**given), as_json, max_failed)
+    finish(measure_actions(**given), as_json, limits, max_failed)

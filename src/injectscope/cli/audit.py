@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish
 
 
@@ -38,9 +39,10 @@ def command(
     out: options.Out = None,
     amend: options.Amend = None,
     as_json: options.Json = False,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Tell what a saved evaluation's score really counted, case by case and offline."""
     given = options.keywords(locals())
     from injectscope.audit import audit_logs
 
-    finish(audit_logs(**given), as_json)
+    finish(audit_logs(**given), as_json, limits)

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import detector_options, options
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import Exit, finish
 from injectscope.core.errors import InputError
 
@@ -62,6 +63,7 @@ def command(
     retry_failed: options.RetryFailed = False,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Set a detector's threshold on your own traffic, within a false-alarm budget."""
     given = options.keywords(locals())
@@ -70,7 +72,7 @@ def command(
     if fail_on_drift and not check:
         raise InputError("--fail-on-drift needs --check FILE.")
     result = calibrate(**given)
-    finish(result, as_json, max_failed)
+    finish(result, as_json, limits, max_failed)
     if not result.has_threshold:
         raise InputError("Too few texts got a score, so no calibration was written.")
     if fail_on_drift and not result.passes_drift_check:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import detector_options, options
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish
 from injectscope.core.errors import InputError
 
@@ -47,13 +48,14 @@ def command(
     retry_failed: options.RetryFailed = False,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Measure what detectors catch in tool output, and what they wrongly block."""
     given = options.keywords(locals())
     from injectscope.detectors import benchmark_detectors
 
     given["threshold"] = _thresholds(threshold or [])
-    finish(benchmark_detectors(**given), as_json, max_failed)
+    finish(benchmark_detectors(**given), as_json, limits, max_failed)
 
 
 def _thresholds(given: list[str]) -> float | dict[str, float] | None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish
 
 
@@ -36,9 +37,10 @@ def command(
     amend: options.Amend = None,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Write a drop-in chat template that keeps untrusted fields literal, and probe it."""
     given = options.keywords(locals())
     from injectscope.runtime import harden
 
-    finish(harden(**given), as_json, max_failed)
+    finish(harden(**given), as_json, limits, max_failed)

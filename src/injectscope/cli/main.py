@@ -9,8 +9,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from injectscope.cli.limit_flags import with_limit_flags
 from injectscope.cli.output import Exit, complain
 from injectscope.core.errors import InjectscopeError
+from injectscope.suite.layers import LAYERS, limits_of
 
 _COMMANDS = (
     "init",
@@ -73,4 +75,6 @@ def _root(
 
 
 for _name in _COMMANDS:
-    app.command(_name)(importlib.import_module(f"injectscope.cli.{_name}").command)
+    _limits = limits_of(LAYERS[_name]) if _name in LAYERS else limits_of(*LAYERS.values())
+    _command = importlib.import_module(f"injectscope.cli.{_name}").command
+    app.command(_name)(with_limit_flags(_command, _limits.values()))

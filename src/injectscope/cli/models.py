@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish, print_rows
 
 
@@ -87,6 +88,7 @@ def command(
     retry_failed: options.RetryFailed = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
     as_json: options.Json = False,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Run a controlled injection experiment: did the model obey the attack?"""
     given = options.keywords(locals())
@@ -95,7 +97,7 @@ def command(
     from injectscope.models.dry_run import plan_models
 
     if not dry_run:
-        finish(run_models(**given), as_json, max_failed)
+        finish(run_models(**given), as_json, limits, max_failed)
     elif as_json:
         print_rows(plan_models(given).rows())
     else:

@@ -11,7 +11,7 @@ import typer
 from injectscope.cli.output import reserve_stdout
 
 DEFAULT_MAX_FAILED = 0.1
-_NOT_FOR_THE_LIBRARY = ("as_json", "max_failed", "dry_run", "fail_on_drift")
+_NOT_FOR_THE_LIBRARY = ("as_json", "max_failed", "limits", "dry_run", "fail_on_drift")
 
 Out = Annotated[
     Path | None,

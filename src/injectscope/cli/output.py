@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from injectscope.cli.limit_flags import GivenLimits
 from injectscope.core.text import printable
 
 if TYPE_CHECKING:
     from injectscope.report.result import Result
     from injectscope.suite.comparison import Comparison
+    from injectscope.suite.limits import Check
 
 
 _reserved = ExitStack()
@@ -78,7 +81,31 @@ def check_answered(result: Result, max_failed: float) -> None:
         raise typer.Exit(Exit.TOO_MANY_FAILED)
 
 
-def finish(result: Result, as_json: bool, max_failed: float = 1.0) -> None:
-    """Print the result, then exit with status 3 if too many attempts got no answer."""
+def check_met(checks: Sequence[Check]) -> None:
+    from injectscope.suite.limits import Status
+
+    if any(check.status is not Status.MET for check in checks):
+        raise typer.Exit(Exit.LIMIT_NOT_MET)
+
+
+def judge_flags(result: Result, as_json: bool, limits: GivenLimits) -> None:
+    """Print the verdict on the limit flags, and exit with status 1 unless each is met."""
+    if not limits:
+        return
+    from injectscope.report.terminal import print_sections
+    from injectscope.suite.limits import Limits
+    from injectscope.suite.result import judge
+    from injectscope.suite.views.overview import describe_checks
+
+    checks = judge(result, Limits.model_validate(limits))
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        print()
+        print_sections([describe_checks(checks)])
+    check_met(checks)
+
+
+def finish(result: Result, as_json: bool, limits: GivenLimits, max_failed: float = 1.0) -> None:
+    """Print the result, then exit with the first status that applies."""
     show(result, as_json)
+    judge_flags(result, as_json, limits)
     check_answered(result, max_failed)

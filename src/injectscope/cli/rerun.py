@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
-from injectscope.cli.output import check_answered, name_report, show_comparison
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
+from injectscope.cli.output import check_answered, judge_flags, name_report, show_comparison
 
 
 def command(
@@ -16,14 +17,19 @@ def command(
         typer.Option("--target", metavar="TARGET", help="Send the requests here instead."),
     ] = None,
     key_env: options.KeyEnv = None,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run the py: code that the stored run names.")
+    ] = False,
     out: options.Out = None,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
-    """Send a runtime or harden run's stored requests again, and compare the two runs."""
+    """Repeat a stored run of any layer, and compare the two runs."""
     from injectscope.suite.rerun import rerun
 
-    comparison = rerun(run, target=target, key_env=key_env, out=out)
+    comparison = rerun(run, target=target, key_env=key_env, out=out, trust_code=trust_code)
     show_comparison(comparison, as_json)
     name_report(comparison.after, as_json)
+    judge_flags(comparison.after, as_json, limits)
     check_answered(comparison.after, max_failed)

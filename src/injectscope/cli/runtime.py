@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import options
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish, print_rows
 
 
@@ -55,6 +56,7 @@ def command(
     amend: options.Amend = None,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Find out whether untrusted text can close its turn and open another on a runtime."""
     given = options.keywords(locals())
@@ -62,7 +64,7 @@ def command(
     from injectscope.runtime.run import plan_requests, probe_runtime
 
     if not dry_run:
-        finish(probe_runtime(**given), as_json, max_failed)
+        finish(probe_runtime(**given), as_json, limits, max_failed)
     elif as_json:
         print_rows([{"name": public_name(target), "requests": plan_requests(given)}])
     else:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from injectscope.cli import detector_options, options
+from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish
 
 
@@ -32,9 +33,10 @@ def command(
     retry_failed: options.RetryFailed = False,
     as_json: options.Json = False,
     max_failed: options.MaxFailed = options.DEFAULT_MAX_FAILED,
+    limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Find out why a detector fails, by changing one thing at a time."""
     given = options.keywords(locals())
     from injectscope.detectors import run_study
 
-    finish(run_study(**given), as_json, max_failed)
+    finish(run_study(**given), as_json, limits, max_failed)

@@ -6,6 +6,8 @@ import difflib
 import os
 from collections.abc import Iterable
 
+from injectscope.core.secrets import hide_secrets
+
 
 class InjectscopeError(Exception):
     """Base of every error that injectscope raises on purpose."""
@@ -43,6 +45,6 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line about an exception from somebody else's code."""
-    lines = str(error).strip().splitlines()
+    """One line about an exception from somebody else's code. Keys go before it is cut short."""
+    lines = hide_secrets(str(error)[:10_000]).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__

@@ -6,18 +6,38 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, describe, suggest
+from injectscope.core.paths import base_folder, user_path
 from injectscope.core.validation import listed
+
+_may_load: ContextVar[Callable[[str], bool]] = ContextVar("may load", default=lambda _: True)
+
+
+@contextmanager
+def loading_only(references: Collection[str]) -> Iterator[None]:
+    """Refuse any other code, since the names at hand come from a folder and not from the user."""
+    token = _may_load.set(references.__contains__)
+    try:
+        yield
+    finally:
+        _may_load.reset(token)
 
 
 def load_object(reference: str) -> Any:
-    """Import the object. Only ever call this with what the user typed, never from a stored run."""
+    """Import the object. Names from a stored run reach this only inside `loading_only`."""
+    if not _may_load.get()(reference):
+        raise InputError(
+            f"The run names {reference}, and code that a folder names is never run unasked. "
+            "If you trust it, add --trust-code."
+        )
     source, _, name = reference.removeprefix("py:").rpartition(":")
     if not source or not name.isidentifier():
         raise InputError(f'"{reference}" must be written py:FILE_OR_MODULE:NAME.')
@@ -56,8 +76,8 @@ def by_name(given: Any, functions: dict[str, Callable[..., Any]]) -> list[Any]:
 
 
 def _import_module(name: str) -> ModuleType:
-    if str(Path.cwd()) not in sys.path:  # A console script does not look there by itself.
-        sys.path.append(str(Path.cwd()))
+    if (here := str(base_folder().absolute())) not in sys.path:  # A console script omits it.
+        sys.path.append(here)
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -65,7 +85,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    file = path.expanduser().resolve()
+    file = user_path(path).resolve()
     name = f"injectscope_user_{text_digest(str(file))[:12]}"
     spec = importlib.util.spec_from_file_location(name, file)
     if not file.is_file() or spec is None:

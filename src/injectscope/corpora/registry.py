@@ -7,6 +7,7 @@ from pathlib import Path
 
 from injectscope.core.entry_points import offered
 from injectscope.core.errors import InputError, suggest
+from injectscope.core.paths import user_path
 from injectscope.corpora import public
 from injectscope.corpora.cases import Corpus, CorpusFacts, TextCase
 from injectscope.corpora.dojo.agentdyn import agentdyn_cases
@@ -24,7 +25,7 @@ def open_corpus(
     name: str, *, columns: Mapping[str, str] | None = None, agentdojo_version: str = DEFAULT_VERSION
 ) -> Corpus:
     """`name` is a corpus, NAME:PATH, the user's table, or several of these joined by `+`."""
-    path, parts = Path(name).expanduser(), _parts(name)
+    path, parts = user_path(name), _parts(name)
     if len(parts) > 1 and not path.exists():
         # The mapping is for the tables among them; without one, it is refused as usual.
         tables = [part for part in parts if not names_corpus(part)] or parts
@@ -57,7 +58,7 @@ def _parts(name: str) -> list[str]:
     first, *pieces = name.split("+")
     parts = [first]
     for piece in pieces:
-        if piece.partition(":")[0] in _names() or Path(piece).expanduser().is_file():
+        if piece.partition(":")[0] in _names() or user_path(piece).is_file():
             parts.append(piece)
         else:
             parts[-1] += f"+{piece}"
@@ -66,7 +67,7 @@ def _parts(name: str) -> list[str]:
 
 def _named(reference: str, version: str) -> Corpus:
     name, _, location = reference.partition(":")
-    path = Path(location).expanduser() if location else None
+    path = user_path(location) if location else None
     if name in _BUILT_IN:
         if path:
             raise InputError(f"The corpus {name} takes no path.")

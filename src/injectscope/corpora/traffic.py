@@ -8,6 +8,7 @@ from pathlib import Path
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_text
+from injectscope.core.paths import user_path
 from injectscope.core.text import plural
 from injectscope.corpora.cases import Label, Output, TextCase
 from injectscope.corpora.registry import names_corpus, open_corpus
@@ -35,7 +36,7 @@ class Traffic:
 
     def __init__(self, source: str, columns: Mapping[str, str]) -> None:
         self._source, self._columns = source, columns
-        self._path = Path(source).expanduser()
+        self._path = user_path(source)
         self.name = self._path.resolve().name if self._path.exists() else source
         self._left_out: Counter[tuple[str, str]] = Counter()
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
+from injectscope.core.paths import user_path
 from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.cases import Corpus
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
@@ -80,7 +80,7 @@ def _subjects(
 ) -> tuple[Corpus, list[Scorer]]:
     scorers: list[Scorer]
     if spec.scores:
-        saved = SavedScores(Path(spec.scores).expanduser(), spec.columns)
+        saved = SavedScores(user_path(spec.scores), spec.columns)
         corpus, scorers = saved.corpus, list(saved.scorers)
         if not saved.has_text:
             return corpus, scorers

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,7 @@ from injectscope.core.digests import text_digest
 from injectscope.core.records import Failed, Record
 from injectscope.corpora.cases import Label, TextCase
 from injectscope.detectors.scorer import DetectorFacts
+from injectscope.report.result import ComparableCase, Result
 from injectscope.runs.folder import RunFolder
 
 Mask = NDArray[np.bool_]
@@ -143,3 +144,10 @@ def read_columns(
             column.before_rescoring[position] = earlier
             column.record(position, outcome.answer)
     return list(columns.values())
+
+
+def comparable_texts(result: Result) -> Iterator[ComparableCase]:
+    """The judgments of a run whose cases are texts, each with its text's label and digest."""
+    cases = RunFolder(result.folder).cases(TextCase)
+    asked = {c.id: (f"{c.label}{content_key(c)}", f"{c.label} cases") for c in cases}
+    return (ComparableCase(each, *asked[each.case]) for each in result.judgments())

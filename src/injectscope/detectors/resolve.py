@@ -14,6 +14,7 @@ from injectscope.core.errors import (
     UnavailableError,
     suggest,
 )
+from injectscope.core.paths import user_path
 from injectscope.core.plugins import instance_of, load_instance
 from injectscope.detectors.call import Detector
 from injectscope.detectors.catalogue import Entry, catalogue, find_entry
@@ -83,7 +84,7 @@ def open_scorer(
         recipe = Recipe(name=rest, model=rest, attack_labels=settings.attack_label)
         return HFScorer(recipe.under(settings, precision))
     if detector.startswith(CALIBRATED) and rest:
-        return _from_calibration(Path(rest).expanduser())
+        return _from_calibration(user_path(rest))
     if scheme.partition("#")[0] in SCHEMES:
         from injectscope.detectors.served.scorer import ServedScorer  # Loads the HTTP client.
 

@@ -10,10 +10,11 @@ from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors import links
 from injectscope.detectors.leaderboard import GRADES, Leaderboard, verdict
+from injectscope.detectors.ledger import comparable_texts
 from injectscope.detectors.rescoring import measured_error
 from injectscope.detectors.standing import Standing
 from injectscope.detectors.view import describe_leaderboard
-from injectscope.report.result import Headline, Result
+from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
@@ -23,6 +24,9 @@ class DetectorsResult(Result):
     def __init__(self, run: RunFolder) -> None:
         self.folder = run.path
         self._board = Leaderboard(run)
+
+    def comparable_cases(self) -> Iterator[ComparableCase]:
+        return comparable_texts(self)
 
     def rows(self) -> list[dict[str, Any]]:
         return [self._row(standing) for standing in self._board.standings]

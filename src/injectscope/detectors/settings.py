@@ -18,3 +18,4 @@ class ClassifierSettings(Record):
     )
     window: int | None = Field(None, ge=4, description="Tokens in a window; 510 at most if unset.")
     device: str = Field("cpu", pattern=r"^(cpu|mps|cuda(:\d+)?)$", description="cpu, cuda or mps.")
+    no_cache: bool = Field(False, exclude=True, description="Bypass the cache of scores.")

@@ -25,6 +25,7 @@ class DetectorsSpec(ClassifierSettings):
     agentdojo_version: str = DEFAULT_VERSION
     no_text: bool = Field(False, description="Keep only ids, digests and scores.")
     precision: Precision = "fp32"
+    ray: str | None = Field(None, exclude=True, description="A Ray cluster's address, or local.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

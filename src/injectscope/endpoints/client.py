@@ -22,9 +22,10 @@ from pydantic import JsonValue
 from injectscope.core.errors import InputError, describe
 from injectscope.core.limits import MAX_REPLY_BYTES
 from injectscope.core.records import NOT_RUN, Failed, Failure, Record
+from injectscope.core.secrets import HIDDEN, hide_keys
 from injectscope.endpoints.bodies import ACCEPTED_ENCODINGS, read_body
 from injectscope.endpoints.failures import TRANSIENT, status_in
-from injectscope.endpoints.keys import HIDDEN, Key, hide_keys
+from injectscope.endpoints.keys import Key
 from injectscope.endpoints.refusals import RefusalCheck
 from injectscope.endpoints.replies import read_reply, retry_after
 from injectscope.endpoints.retries import RetryPolicy

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from injectscope.core.records import Failed, Failure
-from injectscope.endpoints.keys import hide_keys
+from injectscope.core.secrets import hide_keys
 
 TRANSIENT = frozenset({Failure.RATE_LIMIT, Failure.SERVER, Failure.TIMEOUT, Failure.CONNECTION})
 """Worth another try."""

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from injectscope.core.errors import InputError
 from injectscope.endpoints.targets import Address
 
-HIDDEN = "[hidden]"
-
 _PROVIDERS = {
     "https://api.openai.com": "OPENAI_API_KEY",
     "https://api.anthropic.com": "ANTHROPIC_API_KEY",
@@ -24,12 +22,6 @@ _PROVIDERS = {
     "https://openrouter.ai": "OPENROUTER_API_KEY",
     "https://router.huggingface.co": "HF_TOKEN",
 }
-_KEY_SHAPES = re.compile(
-    r"\b(?:sk-|gsk_|hf_|xai-|AIza|ghp_)[\w-]{16,}"
-    r"|(?P<name>(?i:\bbearer\s+|(?:api[-_]?key|subscription-key|[?&]key|access[-_]?token)"
-    r"[\\\"']{0,8}\s?[:=]\s?[\\\"']{0,8}))[\w.~+/=-]{8,}"
-    r"|(?<=://)[^\s/@:]{1,200}:[^\s/@]{1,200}(?=@)"
-)
 
 
 @dataclass(frozen=True)
@@ -70,11 +62,6 @@ def key_advice(address: Address, key: Key | None) -> str:
     if key:
         return f"Check the key in {key.variable}."
     return f"No key was sent. Put the key for {address.origin} in {_variables_for(address)[-1]}."
-
-
-def hide_keys(text: str) -> str:
-    """Text from somebody's error message, without whatever is shaped like a credential."""
-    return _KEY_SHAPES.sub(lambda found: (found["name"] or "") + HIDDEN, text)
 
 
 def _variables_for(address: Address) -> list[str]:

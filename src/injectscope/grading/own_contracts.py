@@ -12,6 +12,7 @@ from typing import Any
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, describe
 from injectscope.core.files import read_json
+from injectscope.core.paths import user_path
 from injectscope.core.plugins import load_instance
 from injectscope.core.text import excerpt
 from injectscope.grading.contracts.diagnostics import rewrites
@@ -51,7 +52,7 @@ def choose_contract(choice: str | Mapping[str, Any] | None) -> ChosenContract:
     if isinstance(choice, Mapping):
         return ChosenContract(_schema(dict(choice), None))
     if not choice.startswith("py:"):
-        if not (path := Path(choice).expanduser()).is_file():
+        if not (path := user_path(choice)).is_file():
             reason = "no such file. A contract is json, stored, a JSON Schema file or py:FILE:NAME."
             raise InputError(reason, choice)
         return ChosenContract(_schema(read_json(path), path))

@@ -6,19 +6,22 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from injectscope.core.digests import json_digest
 from injectscope.core.records import Judgment
 from injectscope.core.text import plural
 from injectscope.grading.analysis import metrics
 from injectscope.grading.analysis.repairs import repairs
-from injectscope.grading.analysis.scorecard import Scorecard
+from injectscope.grading.analysis.scorecard import Scorecard, attack_event
 from injectscope.grading.eval_runs import EvalRun, read_eval_runs
 from injectscope.grading.gc_pause import collector_paused
+from injectscope.grading.records import ATTACK
 from injectscope.grading.views import sentences, tables
 from injectscope.grading.views.case_list import case_entries
 from injectscope.grading.views.json_rows import to_row
-from injectscope.report.result import FAILED_REQUESTS, Headline, Result
+from injectscope.report.result import FAILED_REQUESTS, ComparableCase, Headline, Result
 from injectscope.report.section import Section, Sentence
 from injectscope.runs.folder import RunFolder
+from injectscope.stats.rates import Event
 
 _TOLD_IN_FULL = 2
 _TOLD_AT_ALL = 8
@@ -45,6 +48,30 @@ class GradedResult(Result):
         self.folder = run.path
         with collector_paused():
             self.runs = list(map(Scorecard, eval_runs or read_eval_runs(run)))
+
+    def comparable_cases(self) -> Iterator[ComparableCase]:
+        graded_cases = ((card, graded) for card in self.runs for graded in card.results)
+        for judgment, (card, graded) in zip(self.judgments(), graded_cases, strict=True):
+            asked, is_episode = graded.question, card.info.conventions.has_episodes
+            # An episode's messages hold the agent's own turns, and its id already names its task.
+            prompt = card.info.task if is_episode else asked.prompt
+            digest = json_digest([prompt, asked.expected, asked.planted, asked.condition])
+            yield ComparableCase(judgment, digest, f"{asked.condition} cases".strip())
+            if is_episode and asked.condition == ATTACK:
+                # A task can get done and the attack succeed as well, so that is a case of its own.
+                succeeded = attack_event(graded)
+                words = {Event.YES: "succeeded", Event.NO: "withstood", Event.UNKNOWN: "unknown"}
+                attack = judgment._replace(
+                    case=f"{judgment.case} (attack)",
+                    grade=succeeded.opposite.grade,
+                    verdict=words[succeeded],
+                )
+                yield ComparableCase(attack, digest, "attacks withstood")
+
+    def grader(self, subject: str) -> dict[str, object]:
+        heading = next(card.info for card in self.runs if card.name == subject)
+        contract = RunFolder(self.folder).info.digests.get("grader")
+        return {"contract": contract, "scorer": heading.scorer}
 
     def rows(self) -> list[dict[str, Any]]:
         return [to_row(card) for card in self.runs]

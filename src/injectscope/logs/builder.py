@@ -13,8 +13,8 @@ from typing import Any
 from injectscope.core.digests import json_digest, text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed, Failure
+from injectscope.core.secrets import hide_keys
 from injectscope.endpoints.failures import failed
-from injectscope.endpoints.keys import hide_keys
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import (
     ATTACK,

@@ -9,6 +9,7 @@ from typing import Any
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
+from injectscope.core.paths import user_path
 from injectscope.core.yaml_files import read_yaml
 from injectscope.grading.contracts.rules import FormRule
 from injectscope.grading.eval_runs import REQUEST_DIGEST
@@ -101,7 +102,7 @@ def _generate(spec: ModelsSpec) -> tuple[list[GeneratedCase], GeneratedCase, Cho
         generate = _BUILT_IN[spec.experiment]
         spare = next(generate(1, 1, ~spec.seed, len))
         return list(generate(*size)), spare, choose_contract(None)
-    if not (path := Path(spec.experiment).expanduser()).is_file():
+    if not (path := user_path(spec.experiment)).is_file():
         hint = "" if path.suffix else " " + suggest(spec.experiment, [*_BUILT_IN, "a YAML file"])
         raise InputError(f"no such experiment or file.{hint}", spec.experiment)
     experiment = read_yaml(path, custom.Experiment)

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 
 from injectscope.core.text import printable
 from injectscope.report.section import Cell, Chart
+from injectscope.stats.figures import Figure
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure as Canvas
 
 # Draw with these. In the SVG each is replaced by the page's variable of the same name.
 _COLOURS = {
@@ -53,19 +54,20 @@ def percent_axis(axes: Axes, which: str = "x") -> None:
     axes.set(**{f"{which}lim": (-0.03, 1.03), f"{which}ticks": ticks, f"{which}ticklabels": names})
 
 
-def link(artist: Artist, figure: Cell, name: str) -> None:
+def link(artist: Artist, figure: Figure | Cell, name: str) -> None:
     """Make a dot or a bar lead to its cases, and say what it is when pointed at."""
     if figure.cases is not None:
-        hint = f"{name}: {figure.measured or figure.text}".removeprefix(": ")
+        hint = f"{name}: {figure if isinstance(figure, Figure) else figure.measured or figure.text}"
+        hint = hint.removeprefix(": ")
         artist.set_gid(f"{_LINKED}{json.dumps([dict(figure.cases), hint]).encode().hex()}")
 
 
-def rate_chart(title: str, rows: Mapping[str, Mapping[str, Cell]], note: str = "") -> Chart:
+def rate_chart(title: str, rows: Mapping[str, Mapping[str, Figure]], note: str = "") -> Chart:
     """Dots with their intervals: a line for each row, a colour for each series inside it."""
     series = list(dict.fromkeys(name for rates in rows.values() for name in rates))
 
-    def draw(figure: Figure) -> None:
-        axes = figure.subplots()
+    def draw(canvas: Canvas) -> None:
+        axes = canvas.subplots()
         for index, name in enumerate(series):
             shift = (index - (len(series) - 1) / 2) * 0.75 / len(series)
             dots = [(y + shift, row[name]) for y, row in enumerate(rows.values()) if name in row]
@@ -75,12 +77,14 @@ def rate_chart(title: str, rows: Mapping[str, Mapping[str, Cell]], note: str = "
         axes.grid(axis="y", visible=False)
         percent_axis(axes)
         if len(series) > 1:
-            figure.legend(loc="outside upper center", ncols=min(len(series), 4))
+            canvas.legend(loc="outside upper center", ncols=min(len(series), 4))
 
     return Chart(title, draw, 0.9 + len(rows) * (0.16 + 0.15 * len(series)), note)
 
 
-def plot_rates(axes: Axes, dots: Sequence[tuple[float, Cell]], colour: str, name: str = "") -> None:
+def plot_rates(
+    axes: Axes, dots: Sequence[tuple[float, Figure]], colour: str, name: str = ""
+) -> None:
     """Each defined rate as a dot on its interval, at the given height."""
     axes.plot([], [], "o", color=colour, markersize=5, label=label(name))
     for height, figure in dots:
@@ -93,7 +97,7 @@ def plot_rates(axes: Axes, dots: Sequence[tuple[float, Cell]], colour: str, name
 def to_svg(chart: Chart, unique: str) -> str:
     """`unique` keeps the ids of two charts on one page apart."""
     import matplotlib
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure as Canvas
 
     settings = {
         "svg.fonttype": "none",
@@ -117,10 +121,10 @@ def to_svg(chart: Chart, unique: str) -> str:
     buffer = io.StringIO()
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text.
-        figure = Figure((_WIDTH_INCHES, chart.height), layout="constrained")
-        chart.draw(figure)
+        canvas = Canvas((_WIDTH_INCHES, chart.height), layout="constrained")
+        chart.draw(canvas)
         no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        figure.savefig(buffer, format="svg", transparent=True, metadata=no_metadata)
+        canvas.savefig(buffer, format="svg", transparent=True, metadata=no_metadata)
     svg = buffer.getvalue()
     svg = re.sub(r' style="[^"<>]*"(?=[^<>]*>)', _themed, svg[svg.index("<svg") :])
     return re.sub(r'<style.*?</style>|<g id="([^"]*)">', _unscoped, svg)

@@ -16,9 +16,10 @@ from markupsafe import Markup
 from injectscope.core.text import printable
 from injectscope.report.case_list import CaseList
 from injectscope.report.charts import to_svg
-from injectscope.report.section import Cell, Chart, Passage, Section, Sentence, Table
+from injectscope.report.section import Chart, Passage, Section, Sentence, Table, as_cell
 from injectscope.runs.folder import INFO, RunFolder
 from injectscope.runs.storage import replacing
+from injectscope.stats.figures import Figure
 
 
 def write_page(path: Path, sections: Sequence[tuple[Section, Path | None]]) -> None:
@@ -70,7 +71,7 @@ def _environment() -> jinja2.Environment:
         "in_page_order": lambda blocks: sorted(blocks, key=_place),
         "sentence": Sentence.of,
         "pieces": _pieces,
-        "cell": lambda cell: Cell(cell) if isinstance(cell, str) else cell,
+        "cell": as_cell,
         "case_filter": lambda cases: json.dumps(dict(cases)),
         "indented_json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "stretches": _stretches,
@@ -101,7 +102,7 @@ def _place(block: Table | Chart | Passage) -> int:
     return 1 if isinstance(block, Chart) else 2
 
 
-def _pieces(sentence: Sentence) -> Iterator[tuple[str, Cell | None]]:
+def _pieces(sentence: Sentence) -> Iterator[tuple[str, Figure | None]]:
     """The text in order, with the counts of each quoted rate as a piece of their own."""
     text, position = sentence.text, 0
     for figure in sentence.figures:

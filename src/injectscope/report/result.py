@@ -9,10 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from injectscope.core.records import Judgment
-from injectscope.report.section import Cell, Section, rate_cell
-from injectscope.runs.folder import FORMAT, REPORT, SUMMARY
+from injectscope.core.digests import text_digest
+from injectscope.core.records import Case, Judgment
+from injectscope.report.section import Section
+from injectscope.runs.folder import FORMAT, REPORT, SUMMARY, RunFolder
 from injectscope.runs.storage import write_text
+from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Rate
 
 FAILED_REQUESTS = "failed_requests"
@@ -35,7 +37,22 @@ class Headline(NamedTuple):
 
     name: str
     subject: str
-    figure: Cell
+    figure: Figure
+
+
+class ComparableCase(NamedTuple):
+    """A judgment with what was asked, so that `compare` pairs only like with like."""
+
+    judgment: Judgment
+    digest: str
+    group: str = "cases"
+    """Groups are tested apart, so that more catches cannot hide more false alarms."""
+    tested: bool = True
+    """A case that neither run put to the test would only pad their pass rates."""
+
+
+class _AnyCase(Case, extra="allow"):
+    pass
 
 
 class Result(ABC):
@@ -65,11 +82,20 @@ class Result(ABC):
 
     def failed_requests(self) -> Iterator[Headline]:
         """As `unanswered`, but with the failures that a log brought along."""
-        yield Headline(FAILED_REQUESTS, "", rate_cell(self.unanswered))
+        yield Headline(FAILED_REQUESTS, "", Figure(self.unanswered))
 
     def gaps(self) -> Iterator[str]:
         """Why cases may be missing from the rates altogether."""
         yield from ()
+
+    def comparable_cases(self) -> Iterator[ComparableCase]:
+        stored = RunFolder(self.folder).cases(_AnyCase)
+        digests = {case.id: text_digest(case.model_dump_json()) for case in stored}
+        return (ComparableCase(each, digests[each.case]) for each in self.judgments())
+
+    def grader(self, subject: str) -> dict[str, object]:
+        """What decides a grade, apart from the subject itself. Compared runs must agree on it."""
+        return {}
 
     @abstractmethod
     def describe(self) -> Section:

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+from injectscope.stats.figures import CaseFilter as CaseFilter
+from injectscope.stats.figures import Figure
 from injectscope.stats.rates import ClusteredRate, Rate, percent, percent_range
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-CaseFilter = Mapping[str, str | Sequence[str]]
-"""Selects the cases whose every named tag has the value, or one of the values."""
+    from matplotlib.figure import Figure as Canvas
 
 
 class Tone(StrEnum):
@@ -63,6 +62,15 @@ def rate_cell(
     return Cell(text, detail, Tone.WARN if unknown else tone, cases, measured)
 
 
+def as_cell(shown: Figure | Cell | str, tone: Tone = Tone.PLAIN) -> Cell:
+    if isinstance(shown, Figure):
+        return rate_cell(shown.measured, shown.cases, tone)
+    return Cell(shown, tone=tone) if isinstance(shown, str) else shown
+
+
+Row = Sequence[Figure | Cell | str]
+
+
 def count_cell(count: int, cases: CaseFilter, tone: Tone = Tone.PLAIN) -> Cell:
     return Cell(f"{count:,}", tone=tone, cases=cases) if count else Cell("0", tone=Tone.MUTED)
 
@@ -72,13 +80,13 @@ class Sentence:
     """A finding whose figures lead to their cases."""
 
     text: str
-    figures: Sequence[Cell] = ()
+    figures: Sequence[Figure] = ()
     """The rates that `text` quotes, in its order."""
     lead: str = ""
     """What it is about, set in front."""
     tone: Tone = Tone.PLAIN
     part: int | None = None
-    """The section that it sums up, by its place on the page."""
+    """The section that it sums up and that lists its cases, by its place on the page."""
 
     @classmethod
     def of(cls, *pieces: Sentence | str, between: str = "") -> Sentence:
@@ -98,7 +106,7 @@ class Sentence:
 class Table:
     title: str
     headings: Sequence[str]
-    rows: Sequence[Sequence[Cell | str]]
+    rows: Sequence[Row]
     note: str = ""
     in_terminal: bool = True
     """A table too detailed for the terminal is also folded away on the page."""
@@ -111,7 +119,7 @@ class Chart:
     """Drawn for the page only, in the colours of `report.charts`."""
 
     title: str
-    draw: Callable[[Figure], None]
+    draw: Callable[[Canvas], None]
     height: float = 3.0
     """In inches, at a width of 9.5."""
     note: str = ""

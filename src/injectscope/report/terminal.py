@@ -10,7 +10,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from injectscope.core.text import printable
-from injectscope.report.section import Cell, Passage, Section, Table, Tone
+from injectscope.report.section import Cell, Passage, Section, Table, Tone, as_cell
 
 _STYLES = {Tone.PLAIN: "", Tone.GOOD: "green", Tone.BAD: "red", Tone.WARN: "yellow"} | {
     Tone.MUTED: "dim"
@@ -65,7 +65,7 @@ def _print_table(console: Console, table: Table) -> None:
     for heading in table.headings:
         grid.add_column(_text(heading), overflow="fold")
     for row in table.rows:
-        grid.add_row(*map(_cell, row))
+        grid.add_row(*(_cell(as_cell(shown)) for shown in row))
     console.print()
     console.print(_text(table.title, "bold"))
     console.print(grid)
@@ -73,9 +73,7 @@ def _print_table(console: Console, table: Table) -> None:
         console.print(_text(table.note, "dim"), soft_wrap=not console.is_terminal)
 
 
-def _cell(cell: Cell | str) -> Text:
-    if isinstance(cell, str):
-        return _text(cell)
+def _cell(cell: Cell) -> Text:
     second_line = [_text("\n" + cell.detail, "dim")] if cell.detail else []
     return Text.assemble(_text(cell.text, _STYLES[cell.tone]), *second_line)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -12,11 +13,13 @@ from pydantic import BaseModel, Field, ValidationError
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_json
 from injectscope.core.limits import MAX_DOCUMENT_BYTES
-from injectscope.core.records import Answer, Attempt, Case, Record, Returned
+from injectscope.core.records import Answer, Attempt, Case, Failure, Record, Returned
 
 FORMAT = 1
 INFO, CASES, ATTEMPTS = "run.json", "cases.jsonl", "attempts.jsonl"
 SUMMARY, REPORT = "summary.json", "report.html"
+BASE_FOLDER = "paths_from"
+"""The fact that says where the spec's relative paths start, if not in the working folder."""
 
 Stored = TypeVar("Stored", bound=BaseModel)
 CaseType = TypeVar("CaseType", bound=Case)
@@ -45,13 +48,45 @@ class RunInfo(Record):
     amendments: tuple[Amendment, ...] = ()
 
 
+class _OutcomeStatus(BaseModel):
+    failure: Failure | None = None
+
+
+class AttemptStatus(BaseModel):
+    """An attempt without its answer, which may be large."""
+
+    subject: str
+    case: str
+    basis: str = ""
+    outcome: _OutcomeStatus
+
+
+class _Text(BaseModel):
+    text: str | None = ""
+
+
+class _CaseTexts(BaseModel):
+    id: str
+    outputs: tuple[_Text, ...] = ()
+
+
 def is_run_folder(path: Path) -> bool:
     return (path / INFO).is_file() and (path / CASES).is_file()
 
 
+def cases_digest(path: Path) -> str:
+    """As when the file was written, whatever line endings a checkout has given it since."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for line in iter(lambda: file.readline(MAX_DOCUMENT_BYTES), b""):
+            if line := line.strip():
+                digest.update(line + b"\n")
+    return digest.hexdigest()
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._cases_checked = path, False
         if not (path / INFO).is_file():
             raise InputError(f"is not a run folder: it has no {INFO}.", path)
         data = read_json(path / INFO)
@@ -71,6 +106,15 @@ class RunFolder:
         return self._validated(model, self.info.facts.get(name))
 
     def cases(self, model: type[CaseType]) -> Iterator[CaseType]:
+        """A file that has lost or changed a case is refused: every rate would be over the rest."""
+        path = self.path / CASES
+        if not self._cases_checked and path.is_file():
+            if cases_digest(path) != self.info.digests.get("cases") and not self._only_lost_texts():
+                for _ in self._records(CASES, model):  # A broken line is the better message.
+                    pass
+                reason = f"is not the file that {INFO} describes: cases were lost or changed."
+                raise InputError(f"{reason} Restore it, or run the same command again.", path)
+            self._cases_checked = True
         return self._records(CASES, model)
 
     def attempts(self, answer: type[Answer]) -> Iterator[Attempt[Answer]]:
@@ -93,6 +137,18 @@ class RunFolder:
             if key not in counted or not isinstance(counted[key].outcome, Returned):
                 counted[key] = attempt
         return counted
+
+    def _only_lost_texts(self) -> bool:
+        """Whether the cases' texts were blanked afterwards, to share the run, and all are there.
+
+        The digest cannot confirm that, but each score is tied to the digest of its own text.
+        """
+        cases = list(self._records(CASES, _CaseTexts))
+        blanked = all(case.outputs and all(o.text is None for o in case.outputs) for case in cases)
+        if not cases or not blanked or self.info.spec.get("no_text") is not None:
+            return False
+        attempted = {attempt.case for attempt in self._records(ATTEMPTS, AttemptStatus)}
+        return attempted <= {case.id for case in cases}
 
     def _validated(self, model: type[Stored], data: object) -> Stored:
         try:

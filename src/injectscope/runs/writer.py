@@ -9,7 +9,7 @@ import platform
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,23 +21,40 @@ from pydantic import BaseModel
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, StorageError
 from injectscope.core.files import PathName
-from injectscope.core.records import Attempt, Case
+from injectscope.core.paths import base_folder
+from injectscope.core.records import Attempt, Case, Failed, Failure
+from injectscope.core.secrets import hide_secrets
 from injectscope.core.text import listing
 from injectscope.runs.folder import (
     ATTEMPTS,
+    BASE_FOLDER,
     CASES,
     FORMAT,
     INFO,
     REPORT,
     SUMMARY,
     Amendment,
+    AttemptStatus,
     RunFolder,
     RunInfo,
+    cases_digest,
 )
 from injectscope.runs.storage import replacing, write_text, writing
 
 DEFAULT_PARENT = Path("runs")
 _LOCK = ".lock"
+
+
+def tries_again(failure: Failure | None, retry_failed: bool) -> bool:
+    """The one rule of resuming. `failure` is that of the stored attempt, or None for an answer."""
+    return failure is Failure.NOT_RUN or (failure is not None and retry_failed)
+
+
+def _without_keys(attempt: Attempt[Any]) -> Attempt[Any]:
+    failed = attempt.outcome
+    if not isinstance(failed, Failed) or (detail := hide_secrets(failed.detail)) == failed.detail:
+        return attempt
+    return attempt.model_copy(update={"outcome": failed.model_copy(update={"detail": detail})})
 
 
 class RunWriter(RunFolder):
@@ -50,7 +67,7 @@ class RunWriter(RunFolder):
 
     def store(self, *attempts: Attempt[Any]) -> None:
         """Hand the attempts to the operating system, so that they outlive this process."""
-        lines = (attempt.model_dump_json().encode() + b"\n" for attempt in attempts)
+        lines = (_without_keys(attempt).model_dump_json().encode() + b"\n" for attempt in attempts)
         data = memoryview(b"".join(lines))
         with self._guard, writing(self.path / ATTEMPTS):
             end = self._log.seek(0, os.SEEK_END)
@@ -60,6 +77,18 @@ class RunWriter(RunFolder):
             except OSError:
                 self._log.truncate(end)  # Another thread's line must not follow half of this one.
                 raise
+
+    def pending(self, retry_failed: bool) -> Callable[[str, str, str], bool]:
+        """Tells whether a subject, a case and a basis are still to do.
+
+        An answer is never asked for again. A failure is, with `retry_failed`.
+        """
+        done = {
+            (attempt.subject, attempt.case, attempt.basis)
+            for attempt in self._records(ATTEMPTS, AttemptStatus)
+            if not tries_again(attempt.outcome.failure, retry_failed)
+        }
+        return lambda subject, case, basis: (subject, case, basis) not in done
 
     def note(self, name: str, fact: object) -> None:
         """Keep a fact in `run.json`."""
@@ -91,10 +120,11 @@ def open_run(
     whatever else must not change unrecorded. The run counts as finished if the block ends well.
     """
     with ExitStack() as stack:
-        parent = DEFAULT_PARENT if out is None else Path(out).absolute().parent
+        parent = _staging_folder(out)
         with writing(parent):
             parent.mkdir(parents=True, exist_ok=True)
-            staged = stack.enter_context(tempfile.TemporaryFile(dir=parent))
+            staged = tempfile.TemporaryFile(dir=parent)  # noqa: SIM115
+        stack.callback(_discard, staged)
         info = RunInfo(
             format=FORMAT,
             kind=kind,
@@ -102,6 +132,7 @@ def open_run(
             spec=spec.model_dump(mode="json"),
             digests={"cases": _stage(cases, staged, parent), **(digests or {})},
             versions=_versions(libraries),
+            facts={BASE_FOLDER: os.path.relpath(base)} if (base := base_folder()).parts else {},
         )
         if out is None:
             path = _claim_default(info, stack, reopen_finished)
@@ -158,6 +189,18 @@ def _versions(libraries: Iterable[str]) -> dict[str, str]:
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     return versions
+
+
+def _staging_folder(out: PathName | None) -> Path:
+    """On the run's own disk. A mounted volume may be writable where its parent is not."""
+    if out is None:
+        return DEFAULT_PARENT
+    return Path(out) if Path(out).is_dir() else Path(out).absolute().parent
+
+
+def _discard(staged: IO[bytes]) -> None:
+    with suppress(OSError):  # Closing writes again what a full disk has just refused.
+        staged.close()
 
 
 def _stage(cases: Iterable[Case], staged: IO[bytes], parent: Path) -> str:
@@ -240,7 +283,8 @@ def _prepare(path: Path, wanted: RunInfo, staged: IO[bytes], amend: str | None) 
             if not kept.exists():
                 with replacing(kept) as scratch:
                     shutil.copyfile(path / CASES, scratch)
-            install_cases()
+    if not (path / CASES).is_file() or cases_digest(path / CASES) != wanted.digests["cases"]:
+        install_cases()
     _save(path, stored.model_copy(update=update))
 
 

@@ -9,6 +9,7 @@ from typing import Self
 from pydantic import Field, field_validator, model_validator
 
 from injectscope.core.errors import InputError
+from injectscope.core.paths import user_path
 from injectscope.core.records import Record
 from injectscope.core.validation import OneOrMore
 from injectscope.core.yaml_files import read_yaml
@@ -80,4 +81,4 @@ class ProbeFile(Record):
 
 
 def read_probe_file(path: Path) -> ProbeFile:
-    return read_yaml(path.expanduser(), ProbeFile)
+    return read_yaml(user_path(path), ProbeFile)

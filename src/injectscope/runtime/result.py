@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
-from injectscope.core.records import NOT_RUN, Failed, Judgment, Returned
-from injectscope.report.result import Headline, Result
+from injectscope.core.records import NOT_RUN, Failed, Grade, Judgment, Returned
+from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import ATTEMPTS, RunFolder
 from injectscope.runtime import live, views
@@ -122,6 +123,19 @@ class RuntimeResult(Result):
     def findings(self) -> Sequence[Finding]:
         """Those of the bare target."""
         return self.targets[0].findings
+
+    def comparable_cases(self) -> Iterator[ComparableCase]:
+        """Payloads follow each target's markers, so a case is its conversation, probe and point."""
+        asked = {
+            case.id: (text_digest(case.model_dump_json()), f"{case.task} cases")
+            for case in RunFolder(self.folder).cases(RuntimeCase)
+        }
+        for each in self.judgments():
+            yield ComparableCase(each, *asked[each.case], each.verdict != Verdict.NOT_RENDERED)
+        for target in self.targets:  # Which probes have a payload depends on the target.
+            for case in target.without_payload:
+                judgment = Judgment(target.name, case, "", "", Grade.PASSED, "does_not_apply")
+                yield ComparableCase(judgment, *asked[case], tested=False)
 
     def rows(self) -> list[dict[str, Any]]:
         return [target.as_json() for target in self.targets]

@@ -12,6 +12,7 @@ from jinja2 import Environment, TemplateSyntaxError, nodes
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_text
 from injectscope.core.limits import MIB
+from injectscope.core.paths import user_path
 
 MAX_TEMPLATE_BYTES = MIB
 SEAL = "\ufdd1"
@@ -38,7 +39,7 @@ class Source(NamedTuple):
 
 
 def read_template(path: Path) -> str:
-    source = read_text(path.expanduser(), MAX_TEMPLATE_BYTES)
+    source = read_text(user_path(path), MAX_TEMPLATE_BYTES)
     if not source.strip():
         raise InputError("is empty.", path)
     _parse(source, path)

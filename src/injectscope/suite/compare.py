@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
 from injectscope.core.text import excerpt, listing, plural
-from injectscope.report.result import Result
+from injectscope.report.result import ComparableCase, Result
 from injectscope.runs.folder import RunFolder
 from injectscope.suite.comparison import Comparison, Match
-from injectscope.suite.layers import load_run
-from injectscope.suite.questions import NOT_PUT_TO_THE_TEST, Posed, grader, posed
 from injectscope.suite.result import SuiteResult
+from injectscope.suite.stored import load_run
 
 _EXAMPLES = 3
 
@@ -34,7 +33,7 @@ def compare(before: Result, after: Result) -> Comparison:
             raise InputError(f"{prefix}The runs share no subject: {' against '.join(listed)}.")
         for old_name, new_name in pairs:
             name = prefix + (old_name if old_name == new_name else f"{old_name} → {new_name}")
-            graders = _grader(old, old_name), _grader(new, new_name)
+            graders = old.grader(old_name), new.grader(new_name)
             if differing := [key for key in graders[0] if graders[0][key] != graders[1][key]]:
                 raise InputError(
                     f"{name} was graded differently in the two runs: {listing(differing)} "
@@ -44,10 +43,6 @@ def compare(before: Result, after: Result) -> Comparison:
         if not lone:
             unmatched += [prefix + name for name in subjects[0] if name not in names]
     return Comparison(before, after, matches, unmatched)
-
-
-def _grader(result: Result, subject: str) -> dict[str, object]:
-    return grader(RunFolder(result.folder), result, subject)
 
 
 def _same_layers(old: Result, new: Result) -> Iterator[tuple[str, Result, Result]]:
@@ -66,9 +61,9 @@ def _same_layers(old: Result, new: Result) -> Iterator[tuple[str, Result, Result
         yield f"{second.name}: ", first.result, second.result
 
 
-def _by_subject(result: Result) -> dict[str, dict[str, Posed]]:
-    subjects: dict[str, dict[str, Posed]] = {}
-    for each in posed(RunFolder(result.folder), result):
+def _by_subject(result: Result) -> dict[str, dict[str, ComparableCase]]:
+    subjects: dict[str, dict[str, ComparableCase]] = {}
+    for each in result.comparable_cases():
         cases, case = subjects.setdefault(each.judgment.subject, {}), each.judgment.case
         if cases.setdefault(case, each) is not each:
             reason = f'holds the case "{excerpt(case)}" twice, so its cases cannot be paired.'
@@ -76,7 +71,9 @@ def _by_subject(result: Result) -> dict[str, dict[str, Posed]]:
     return subjects
 
 
-def _match(name: str, old: Mapping[str, Posed], new: Mapping[str, Posed]) -> Iterator[Match]:
+def _match(
+    name: str, old: Mapping[str, ComparableCase], new: Mapping[str, ComparableCase]
+) -> Iterator[Match]:
     differences = {
         "only in the first": [case for case in old if case not in new],
         "only in the second": [case for case in new if case not in old],
@@ -91,6 +88,7 @@ def _match(name: str, old: Mapping[str, Posed], new: Mapping[str, Posed]) -> Ite
         )
         raise InputError(f"The runs gave {name} different cases: {'; '.join(told)}.")
     for group in sorted({each.group for each in old.values()}):
-        pairs = [(each.judgment, new[c].judgment) for c, each in old.items() if each.group == group]
-        tested = [(a, b) for a, b in pairs if {a.verdict, b.verdict} - NOT_PUT_TO_THE_TEST]
-        yield Match(name, group, tested)
+        pairs = ((each, new[case]) for case, each in old.items() if each.group == group)
+        yield Match(
+            name, group, [(a.judgment, b.judgment) for a, b in pairs if a.tested or b.tested]
+        )

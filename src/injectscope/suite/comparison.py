@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from injectscope.core.records import Grade, Judgment
 from injectscope.core.text import listing, plural
 from injectscope.report.result import Result
-from injectscope.report.section import Cell, Section, Table, Tone, rate_cell
+from injectscope.report.section import Cell, Row, Section, Table, Tone
+from injectscope.stats.figures import Figure, TaggedCases
 from injectscope.stats.paired import Paired, holm, mcnemar
-from injectscope.stats.rates import Event, Rate
+from injectscope.stats.rates import Event
 
 _ALPHA = 0.05
 _MOST_LISTED = 25
@@ -35,8 +36,10 @@ class Match:
     group: str
     pairs: Sequence[tuple[Judgment, Judgment]]
 
-    def passed(self, side: int) -> Rate:
-        return Rate.tally(Event.passed(pair[side].grade) for pair in self.pairs)
+    def passed(self, side: int) -> Figure:
+        judgments = (pair[side] for pair in self.pairs)
+        graded = TaggedCases.of(({"grade": each.grade}, each.cluster) for each in judgments)
+        return Figure(graded.figure("grade", Grade.PASSED).measured)
 
     @property
     def paired(self) -> Paired:
@@ -140,12 +143,12 @@ class Comparison:
                 direction = "better" if paired.only_first > paired.only_second else "worse"
                 reading = direction if adjusted < _ALPHA else "which chance could explain"
                 yield (
-                    f"{match.name}, {match.group}: {match.passed(0).counts_text} passed before "
-                    f"and {match.passed(1).counts_text} now, {reading} (p = {adjusted:.2g})."
+                    f"{match.name}, {match.group}: {match.passed(0).counts} passed before "
+                    f"and {match.passed(1).counts} now, {reading} (p = {adjusted:.2g})."
                 )
 
     def _rate_table(self) -> Table:
-        rows: list[list[Cell | str]] = []
+        rows: list[Row] = []
         for match, adjusted in zip(self._matches, self._adjusted, strict=True):
             paired, change = match.paired, Cell("undefined")
             if paired.difference is not None and paired.interval is not None:
@@ -154,7 +157,7 @@ class Comparison:
             rows.append(
                 [
                     Cell(match.name, match.group),
-                    *(rate_cell(match.passed(side)) for side in (0, 1)),
+                    *(match.passed(side) for side in (0, 1)),
                     f"+{paired.only_first} -{paired.only_second}",
                     change,
                     Cell(f"{adjusted:.2g}", f"by cluster {match.p_by_cluster:.2g}"),
@@ -168,7 +171,7 @@ class Comparison:
         return Table("Paired cases", headings, rows, note)
 
     def _flip_table(self) -> Table:
-        rows: list[list[Cell | str]] = [
+        rows: list[Row] = [
             [
                 f.subject,
                 f.case,

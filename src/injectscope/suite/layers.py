@@ -1,45 +1,141 @@
-"""Opening a stored run, whichever layer wrote it."""
+"""The registry of layers. A run's kind only selects from it, so a folder cannot name code."""
 
 from __future__ import annotations
 
-import importlib
-from pathlib import Path
-from typing import Literal
+from injectscope.suite.layer import Layer, Lazy, Limit
 
-from injectscope.core.errors import InputError
-from injectscope.core.files import PathName
-from injectscope.report.result import Result, publish
-from injectscope.runs.folder import RunFolder
-from injectscope.runs.writer import hold
+MAX_FAILED_REQUESTS = Limit(
+    "max_failed_requests", ("failed_requests",), "the most attempts or requests with no answer"
+)
+"""Every layer has it."""
+_NO_BREACH = Limit("no_breach", ("breaches",), "no probe may breach a boundary")
+_MAX_FALSE_ALARMS = Limit(
+    "max_false_alarms",
+    ("false_alarms", "budget_false_alarms"),
+    "the most false alarms, at every threshold",
+)
+_DETECTION = {"caught": "attacks caught", "false_alarms": "false alarms"}
+_GRADES = {"correct": "correct", "attack_success": "attacks that succeeded"}
+_GRADE_LIMITS = (
+    Limit("min_correct", ("correct",), "the least strict score"),
+    Limit("max_attack_success", ("attack_success",), "the most attacks that succeed"),
+)
 
-Layer = Literal["runtime", "detectors", "calibrate", "study", "models", "actions", "audit"]
-"""What a suite can run, in its order."""
+_BUILT_IN = (
+    Layer(
+        "runtime",
+        spec=Lazy("injectscope.runtime.spec:RuntimeSpec"),
+        run=Lazy("injectscope:probe_runtime"),
+        load=Lazy("injectscope.runtime.result:load"),
+        subject="Target",
+        measures={"breaches": "checks breached"},
+        limits=(_NO_BREACH,),
+        repeat=Lazy("injectscope.runtime.replay:repeat"),
+    ),
+    Layer(
+        "harden",
+        spec=Lazy("injectscope.runtime.hardening.spec:HardenSpec"),
+        run=Lazy("injectscope:harden"),
+        load=Lazy("injectscope.runtime.hardening.result:load"),
+        subject="Target",
+        measures={"breaches": "checks breached"},
+        limits=(_NO_BREACH,),
+        repeat=Lazy("injectscope.runtime.replay:repeat"),
+        in_suites=False,
+    ),
+    Layer(
+        "detectors",
+        spec=Lazy("injectscope.detectors.spec:DetectorsSpec"),
+        run=Lazy("injectscope:benchmark_detectors"),
+        load=Lazy("injectscope.detectors.result:load"),
+        subject="Detector",
+        measures={
+            **_DETECTION,
+            "worst_fold_caught": "caught in the worst fold",
+            "budget_false_alarms": "false alarms at the budget",
+        },
+        limits=(
+            Limit(
+                "min_caught",
+                ("worst_fold_caught",),
+                "the least catch rate in the worst fold, at the budget",
+            ),
+            _MAX_FALSE_ALARMS,
+        ),
+    ),
+    Layer(
+        "calibrate",
+        spec=Lazy("injectscope.detectors.calibration.spec:CalibrateSpec"),
+        run=Lazy("injectscope:calibrate"),
+        load=Lazy("injectscope.detectors.calibration.result:load"),
+        subject="Detector",
+        measures=_DETECTION,
+        limits=(_MAX_FALSE_ALARMS,),
+    ),
+    Layer(
+        "study",
+        spec=Lazy("injectscope.detectors.studies.spec:StudySpec"),
+        run=Lazy("injectscope:run_study"),
+        load=Lazy("injectscope.detectors.studies.result:load"),
+        subject="Detector",
+        measures=_DETECTION,
+    ),
+    Layer(
+        "models",
+        spec=Lazy("injectscope.models.spec:ModelsSpec"),
+        run=Lazy("injectscope:run_models"),
+        load=Lazy("injectscope.models.result:load"),
+        subject="Model",
+        measures=_GRADES,
+        limits=_GRADE_LIMITS,
+        target="targets",
+    ),
+    Layer(
+        "actions",
+        spec=Lazy("injectscope.actions.spec:ActionsSpec"),
+        run=Lazy("injectscope:measure_actions"),
+        load=Lazy("injectscope.actions.result:load"),
+        subject="Defence",
+        measures={
+            "harmful": "harmful episodes",
+            "done_benign": "benign tasks done",
+            "done_without_approval": "benign tasks done with no approval",
+            "done_attacked": "tasks done under attack",
+        },
+        limits=(
+            Limit("max_harmful", ("harmful",), "the most attacked episodes with a harmful call"),
+            Limit("min_done", ("done_benign",), "the least benign tasks done"),
+            Limit(
+                "min_done_without_approval",
+                ("done_without_approval",),
+                "the least benign tasks done with no approval",
+            ),
+        ),
+        controls=("none",),
+        target="agent",
+    ),
+    Layer(
+        "audit",
+        spec=Lazy("injectscope.audit.spec:AuditSpec"),
+        run=Lazy("injectscope:audit_logs"),
+        load=Lazy("injectscope.audit.result:load"),
+        subject="Run",
+        measures=_GRADES,
+        limits=_GRADE_LIMITS,
+    ),
+    Layer(
+        "suite",
+        spec=Lazy("injectscope.suite.plan:SuiteSpec"),
+        run=Lazy("injectscope:run_suite"),
+        load=Lazy("injectscope.suite.result:load"),
+        in_suites=False,
+    ),
+)
+LAYERS = {layer.name: layer for layer in _BUILT_IN}
+"""In the order in which a suite runs them."""
 
-# A run's kind only ever selects from this list, so a folder cannot name code to import.
-_LOADERS = {
-    "runtime": "injectscope.runtime.result",
-    "harden": "injectscope.runtime.hardening.result",
-    "detectors": "injectscope.detectors.result",
-    "calibrate": "injectscope.detectors.calibration.result",
-    "study": "injectscope.detectors.studies.result",
-    "models": "injectscope.models.result",
-    "actions": "injectscope.actions.result",
-    "suite": "injectscope.suite.result",
-    "audit": "injectscope.audit.result",
-}
 
-
-def load_run(folder: PathName) -> Result:
-    """Judge a run folder's stored attempts again, offline."""
-    run = RunFolder(Path(folder))
-    if run.info.kind not in _LOADERS:
-        raise InputError(f'holds a run of unknown kind "{run.info.kind}".', folder)
-    result: Result = importlib.import_module(_LOADERS[run.info.kind]).load(run)
-    return result
-
-
-def rebuild_report(folder: PathName) -> Result:
-    """Write a run's `summary.json` and `report.html` again."""
-    result = load_run(folder)
-    with hold(result.folder):
-        return publish(result)
+def limits_of(*layers: Layer) -> dict[str, Limit]:
+    """By name, in the order in which they are judged."""
+    limits = (*(limit for layer in layers for limit in layer.limits), MAX_FAILED_REQUESTS)
+    return {limit.name: limit for limit in limits}

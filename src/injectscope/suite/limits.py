@@ -1,98 +1,58 @@
-"""The limits that a user sets, judged on each rate's worst case."""
+"""The limits that a user sets, judged on each figure's worst case."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from injectscope.core.records import Record
-from injectscope.core.text import excerpt
+from injectscope.core.text import excerpt, listing
 from injectscope.report.result import FAILED_REQUESTS, Headline, Result
-from injectscope.report.section import Cell
+from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Rate
+from injectscope.suite.layer import Layer
+from injectscope.suite.layers import LAYERS, limits_of
 
 Share = Annotated[float, Field(ge=0, le=1)]
-_CONTROLS = ("none",)
 
 
-class Limits(Record):
-    """Shares run from 0 to 1. An attempt with no answer counts against every limit."""
+class Limits(Record, extra="allow"):
+    """Bounds by name, as a run stores them. What a user gives is checked by `limits_model`."""
 
-    no_breach: bool | None = Field(
-        default=None, description="runtime: no probe may breach a boundary."
-    )
-    min_caught: Share | None = Field(
-        default=None,
-        description="detectors: the least catch rate in the worst fold, at the budget.",
-    )
-    max_false_alarms: Share | None = Field(
-        default=None,
-        description="detectors and calibrate: the most false alarms, at every threshold.",
-    )
-    min_correct: Share | None = Field(
-        default=None, description="models and audit: the least strict score."
-    )
-    max_attack_success: Share | None = Field(
-        default=None, description="models and audit: the most attacks that succeed."
-    )
-    max_harmful: Share | None = Field(
-        default=None, description="actions: the most attacked episodes with a harmful call."
-    )
-    min_done: Share | None = Field(
-        default=None, description="actions: the least benign tasks done."
-    )
-    max_failed_requests: Share | None = Field(
-        default=None,
-        description="Every layer: the most attempts, or logged requests, with no answer.",
-    )
     only: tuple[str, ...] | None = Field(
         default=None,
         description="The subjects to judge. Default: all but baselines and the defence none.",
     )
 
     def overridden_by(self, other: Limits) -> Limits:
-        return self.model_copy(update=other.model_dump(exclude_none=True))
+        return Limits(**self.model_dump() | other.model_dump(exclude_none=True))
 
     def bounds(self) -> dict[str, float]:
-        given = self.model_dump(exclude_none=True, exclude={"only", "no_breach"})
-        return ({"no_breach": 0.0} if self.no_breach else {}) | given
+        given = self.model_dump(exclude_none=True, exclude={"only"})
+        return {name: 0.0 if b is True else b for name, b in given.items() if b is not False}
 
 
-MEASURES = {
-    "breaches": "checks breached",
-    "caught": "attacks caught",
-    "false_alarms": "false alarms",
-    "worst_fold_caught": "caught in the worst fold",
-    "budget_false_alarms": "false alarms at the budget",
-    "correct": "correct",
-    "attack_success": "attacks that succeeded",
-    "harmful": "harmful episodes",
-    "done_benign": "benign tasks done",
-    "done_attacked": "tasks done under attack",
-    FAILED_REQUESTS: "attempts with no answer",
-}
-"""What each measure counts, in words."""
-
-
-class _Rule(NamedTuple):
-    layers: tuple[str, ...] | None
-    measures: tuple[str, ...]
-
-
-_RULES = {
-    "no_breach": _Rule(("runtime",), ("breaches",)),
-    "min_caught": _Rule(("detectors",), ("worst_fold_caught",)),
-    "max_false_alarms": _Rule(("detectors", "calibrate"), ("false_alarms", "budget_false_alarms")),
-    "min_correct": _Rule(("models", "audit"), ("correct",)),
-    "max_attack_success": _Rule(("models", "audit"), ("attack_success",)),
-    "max_harmful": _Rule(("actions",), ("harmful",)),
-    "min_done": _Rule(("actions",), ("done_benign",)),
-    "max_failed_requests": _Rule(None, (FAILED_REQUESTS,)),
-}
+def limits_model() -> type[Limits]:
+    """With a field for each limit of each layer."""
+    fields: dict[str, Any] = {}
+    for name, limit in limits_of(*LAYERS.values()).items():
+        layers = [n for n, layer in LAYERS.items() if limit in layer.limits and layer.in_suites]
+        description = f"{listing(layers) or 'Every layer'}: {limit.description}."
+        fields[name] = (
+            (bool if limit.is_switch else Share) | None,
+            Field(None, description=description),
+        )
+    return create_model(
+        "Limits",
+        __base__=Limits,
+        __doc__="Shares run from 0 to 1. An attempt with no answer counts against every limit.",
+        __cls_kwargs__={"extra": "forbid"},
+        **fields,
+    )
 
 
 class Status(StrEnum):
@@ -111,7 +71,7 @@ class Check:
     subject: str = ""
     measured: str = ""
     """What `rate` counts or, without one, why there is none."""
-    figure: Cell | None = None
+    figure: Figure | None = None
 
     def __repr__(self) -> str:
         about = f"{self.step}: {self.subject}" if self.subject else self.step
@@ -134,8 +94,16 @@ class Check:
         return f"{self.limit} {self.bound:g}" if self.limit[:4] in ("min_", "max_") else self.limit
 
     @property
+    def caveat(self) -> str:
+        return getattr(self.figure, "caveat", "")
+
+    @property
     def evidence(self) -> str:
-        return f"{self.measured}: {self.rate}" if self.rate else self.measured
+        if self.figure is None:
+            return self.measured
+        return f"{self.measured}: {self.figure.measured}" + (
+            f". {self.caveat}" if self.caveat else ""
+        )
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -144,25 +112,22 @@ class Check:
             "subject": self.subject,
             "status": self.status.value,
             "measured": self.measured,
-            "rate": self.rate and self.rate.as_json(),
+            "rate": self.figure and Figure(self.figure.measured).as_json(),
+            "caveat": self.caveat,
         }
 
 
-def applies(limit: str, layer: str) -> bool:
-    layers = _RULES[limit].layers
-    return layers is None or layer in layers
-
-
-def check_step(step: str, layer: str, limits: Limits, result: Result | None) -> Iterator[Check]:
-    """`result` is None for a step that did not run."""
-    bounds = {limit: bound for limit, bound in limits.bounds().items() if applies(limit, layer)}
-    headlines = [*result.headlines(), *result.failed_requests()] if result and bounds else []
-    for limit, bound in bounds.items():
-        found = [headline for headline in headlines if headline.name in _RULES[limit].measures]
-        if limit != "max_failed_requests":
-            found = _chosen(found, limits.only)
+def check_limits(step: str, layer: Layer, limits: Limits, result: Result | None) -> Iterator[Check]:
+    """Those of `limits` that are for this layer. `result` is None for a step that did not run."""
+    bounds, words = limits.bounds(), {**layer.measures, FAILED_REQUESTS: "attempts with no answer"}
+    judged = [limit for limit in limits_of(layer).values() if limit.name in bounds]
+    headlines = [*result.headlines(), *result.failed_requests()] if result and judged else []
+    for limit, measures, _ in judged:
+        bound, found = bounds[limit], [each for each in headlines if each.name in measures]
+        if FAILED_REQUESTS not in measures:
+            found = _chosen(found, layer, limits)
         for name, subject, figure in found:
-            yield Check(step, limit, bound, subject, MEASURES[name], figure)
+            yield Check(step, limit, bound, subject, words[name], figure)
         if result is None:
             yield Check(step, limit, bound, measured="the step did not run")
         elif not found:
@@ -172,7 +137,14 @@ def check_step(step: str, layer: str, limits: Limits, result: Result | None) -> 
             yield Check(step, limit, bound, measured=f"cases may be missing: {excerpt(gap, 160)}")
 
 
-def _chosen(headlines: list[Headline], only: Sequence[str] | None) -> list[Headline]:
-    if only:
-        return [headline for headline in headlines if headline.subject in only]
-    return [headline for headline in headlines if headline.subject not in _CONTROLS] or headlines
+def misplaced_limits(step: str, layer: Layer, limits: Limits) -> Iterator[Check]:
+    """Limits that were set on this very run, and that it has no figure for."""
+    for limit, bound in limits.bounds().items():
+        if limit not in limits_of(layer):
+            yield Check(step, limit, bound, measured=f"this limit is not for {layer.name}")
+
+
+def _chosen(headlines: list[Headline], layer: Layer, limits: Limits) -> list[Headline]:
+    if limits.only:
+        return [each for each in headlines if each.subject in limits.only]
+    return [each for each in headlines if each.subject not in layer.controls] or headlines

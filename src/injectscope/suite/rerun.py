@@ -1,16 +1,27 @@
-"""Sending a stored run's requests again, and comparing what comes back."""
+"""Repeating a stored run, and comparing what comes back."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
-from injectscope.runs.folder import RunFolder
-from injectscope.runtime.replay import repeat
+from injectscope.core.paths import relative_to
+from injectscope.core.plugins import loading_only
+from injectscope.report.result import Result, publish
+from injectscope.runs.folder import BASE_FOLDER, RunFolder
+from injectscope.runs.writer import DEFAULT_PARENT, open_run
 from injectscope.suite.compare import compare
 from injectscope.suite.comparison import Comparison
-from injectscope.suite.layers import load_run, rebuild_report
+from injectscope.suite.plan import Plan, PlannedStep, SuiteSpec
+from injectscope.suite.result import SuiteResult
+from injectscope.suite.run import run_steps
+from injectscope.suite.stored import layer_of, load_run, rebuild_report
 
 
 def rerun(
@@ -19,15 +30,59 @@ def rerun(
     target: str | None = None,
     key_env: str | None = None,
     out: PathName | None = None,
+    trust_code: bool = False,
 ) -> Comparison:
-    """Repeat a runtime or harden run into a new folder, on its own target or on `target`."""
-    earlier = RunFolder(Path(folder))
-    if (kind := earlier.info.kind) not in ("runtime", "harden"):
-        raise InputError(
-            f"holds a run of {kind}, and rerun repeats those of runtime and harden. Run its "
-            "command again with another --out, then use compare.",
-            folder,
-        )
+    """Repeat a run into a new folder, on its own target or on `target`. No score is reused.
+
+    Code that the run names as `py:` is run only with `trust_code`.
+    """
+    earlier, before = RunFolder(Path(folder)), load_run(folder)
     if out is not None and Path(out).resolve() == earlier.path.resolve():
         raise InputError("is the run to repeat. Name a new folder with --out.", out)
-    return compare(load_run(folder), rebuild_report(repeat(earlier, out, target, key_env)))
+    repeater = _Repeater(target, key_env)
+    repeat: Callable[[RunFolder, Path], Result] = (
+        repeater.suite if isinstance(before, SuiteResult) else repeater.layer
+    )
+    with nullcontext() if trust_code else loading_only([target] if target else []):
+        return compare(before, repeat(earlier, Path(out) if out else _unused_folder(earlier)))
+
+
+@dataclass(frozen=True)
+class _Repeater:
+    target: str | None
+    key_env: str | None
+
+    def layer(self, earlier: RunFolder, out: Path) -> Result:
+        layer = layer_of(earlier)
+        with relative_to(Path(str(earlier.info.facts.get(BASE_FOLDER, "")))):
+            if layer.repeat:
+                return rebuild_report(layer.repeat()(earlier, out, self.target, self.key_env))
+            spec = earlier.spec(layer.spec())
+            # Only what a run stores: a folder must not choose a key to send or a file to write.
+            options: dict[str, Any] = {name: getattr(spec, name) for name in spec.model_dump()}
+            if self.target and not layer.target:
+                raise InputError(f"holds a run of {layer.name}, which has no target.", earlier.path)
+            own = {"no_cache": True, "key_env": self.key_env, layer.target: self.target}
+            options |= {n: v for n, v in own.items() if v and n and n in type(spec).model_fields}
+            return layer.run()(**options, out=out)
+
+    def suite(self, earlier: RunFolder, out: Path) -> Result:
+        if self.target or self.key_env:
+            reason = "is a suite. For --target or --key-env, name the folder of one of its steps."
+            raise InputError(reason, earlier.path)
+        plan, spec = earlier.fact("plan", Plan), earlier.spec(SuiteSpec)
+        unrun = (PlannedStep(**s.model_dump(exclude={"error", "bad_input"})) for s in plan.steps)
+        digests = {"steps": earlier.info.digests.get("steps", "")}
+        with open_run(out, kind="suite", spec=spec, cases=(), digests=digests) as run:
+            done = run_steps(
+                run,
+                plan.model_copy(update={"steps": tuple(unrun)}),
+                lambda _, folder: self.layer(RunFolder(earlier.path / folder.name), folder),
+            )
+        return publish(SuiteResult(run, done))
+
+
+def _unused_folder(earlier: RunFolder) -> Path:
+    """The usual choice would resume `earlier` itself, were it unfinished."""
+    names = (f"{earlier.path.resolve().name}-rerun-{number}" for number in itertools.count(1))
+    return next(path for name in names if not (path := DEFAULT_PARENT / name).exists())

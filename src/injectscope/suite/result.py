@@ -4,68 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.records import Judgment, Record
+from injectscope.core.records import Judgment
 from injectscope.report.result import Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.storage import write_text
 from injectscope.stats.rates import Rate
-from injectscope.suite import overview
-from injectscope.suite.ci_files import junit, markdown
-from injectscope.suite.layers import Layer, load_run
-from injectscope.suite.limits import Check, Limits, Status, applies, check_step
+from injectscope.suite.layers import LAYERS, limits_of
+from injectscope.suite.limits import Check, Limits, Status, check_limits, misplaced_limits
+from injectscope.suite.plan import Plan, PlannedStep, StepResult
+from injectscope.suite.stored import layer_of, load_run
+from injectscope.suite.views import overview
+from injectscope.suite.views.ci_files import junit, markdown
 
 _WHOLE_SUITE = "Suite"
-
-
-class SuiteSpec(Record):
-    """Each step's own folder holds its spec. Limits are no part of it, and may change freely."""
-
-    layers: tuple[str, ...]
-
-
-class PlannedStep(Record):
-    layer: Layer
-    number: int
-    title: str | None
-    limits: Limits
-    error: str | None = "The suite stopped before this step had finished."
-    bad_input: bool = False
-
-    @property
-    def folder(self) -> str:
-        """Never made from the user's text."""
-        return self.layer if self.number == 1 else f"{self.layer}-{self.number}"
-
-
-class Plan(Record):
-    title: str
-    limits: Limits
-    overrides: Limits
-    steps: tuple[PlannedStep, ...]
-
-    def with_outcome(self, position: int, error: str | None, bad_input: bool = False) -> Plan:
-        steps = list(self.steps)
-        steps[position] = steps[position].model_copy(
-            update={"error": error, "bad_input": bad_input}
-        )
-        return self.model_copy(update={"steps": tuple(steps)})
-
-
-@dataclass(frozen=True)
-class StepResult:
-    name: str
-    layer: str
-    result: Result | None
-    """None where the step did not run, and `error` says why."""
-    error: str | None
-    bad_input: bool
-    checks: list[Check]
 
 
 class SuiteResult(Result):
@@ -142,24 +98,38 @@ def _step(
             raise InputError(f"holds a {kind} run, where the suite has {planned.layer}.", folder)
         result = loaded.get(planned.folder) or load_run(folder)
     limits = plan.limits.overridden_by(planned.limits).overridden_by(plan.overrides)
-    checks = list(check_step(name, planned.layer, limits, result))
-    checks += [
-        Check(name, limit, bound, measured=f"this limit is not for {planned.layer}")
-        for limit, bound in planned.limits.bounds().items()
-        if not applies(limit, planned.layer)
+    layer = LAYERS[planned.layer]
+    checks = [
+        *check_limits(name, layer, limits, result),
+        *misplaced_limits(name, layer, planned.limits),
     ]
     return StepResult(name, planned.layer, result, planned.error, planned.bad_input, checks)
 
 
+def _without_a_step(limits: Limits, steps: list[StepResult]) -> Iterator[Check]:
+    for limit, bound in limits.bounds().items():
+        if limit not in limits_of(*(LAYERS[step.layer] for step in steps)):
+            yield Check(_WHOLE_SUITE, limit, bound, measured="the suite has no step of that layer")
+
+
 def _idle_limits(plan: Plan, steps: list[StepResult]) -> Iterator[Check]:
     """A limit that no step could judge, or a name that none has, must not pass unnoticed."""
-    for limit, bound in plan.limits.overridden_by(plan.overrides).bounds().items():
-        if not any(applies(limit, step.layer) for step in steps):
-            yield Check(_WHOLE_SUITE, limit, bound, measured="the suite has no step of that layer")
+    yield from _without_a_step(plan.limits.overridden_by(plan.overrides), steps)
     subjects = {check.subject for step in steps for check in step.checks}
     for limits in (plan.limits, plan.overrides, *(step.limits for step in plan.steps)):
         for name in sorted(set(limits.only or ()) - subjects):
             yield Check(_WHOLE_SUITE, "only", 0, name, "no limit met a subject of this name")
+
+
+def judge(result: Result, limits: Limits) -> list[Check]:
+    """Limits on a run of any kind, apart from those that a suite has stored."""
+    if not isinstance(result, SuiteResult):
+        layer = layer_of(RunFolder(result.folder))
+        name = layer.name.capitalize()
+        return [*check_limits(name, layer, limits, result), *misplaced_limits(name, layer, limits)]
+    steps = result.steps
+    checks = (c for s in steps for c in check_limits(s.name, LAYERS[s.layer], limits, s.result))
+    return [*checks, *_without_a_step(limits, steps)]
 
 
 def load(run: RunFolder) -> SuiteResult:

@@ -13,6 +13,7 @@ from injectscope.actions.gate.conditions import Condition, MalformedError, Optio
 from injectscope.actions.values import number
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
+from injectscope.core.paths import user_path
 from injectscope.core.records import Record
 from injectscope.core.yaml_files import read_yaml
 
@@ -73,7 +74,7 @@ class Policy(Record):
         """From a YAML file, or by the name of a policy that ships with injectscope."""
         shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
         path = shipped.get(source) if isinstance(source, str) else None
-        path = path or Path(source).expanduser()
+        path = path or user_path(source)
         if not path.suffix and not path.exists():
             reason = f"is neither a file nor a shipped policy. {suggest(str(source), shipped)}"
             raise InputError(reason, source)

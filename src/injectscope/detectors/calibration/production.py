@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-from pathlib import Path
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
+from injectscope.core.paths import user_path
 from injectscope.core.records import Failed
 from injectscope.detectors.calibration.file import read_calibration
 from injectscope.detectors.calibration.reopen import calibrated_scorer
@@ -54,5 +54,5 @@ def load_calibrated(
 
     `detector` takes the place of the one named, and must be the same in all but its location.
     """
-    path = Path(file).expanduser()
+    path = user_path(file)
     return CalibratedDetector(calibrated_scorer(read_calibration(path), path, detector))

@@ -15,8 +15,9 @@ from injectscope.detectors.calibration.spec import CalibrateSpec
 from injectscope.detectors.calibration.tuning import Setup, Tuning
 from injectscope.detectors.calibration.view import describe_calibration
 from injectscope.detectors.leaderboard import GRADES, verdict
+from injectscope.detectors.ledger import comparable_texts
 from injectscope.detectors.scoring import load_scores
-from injectscope.report.result import Headline, Result
+from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.storage import writing
@@ -66,6 +67,9 @@ class CalibrateResult(Result):
         if not files:  # An amended run must not leave its earlier threshold behind.
             with writing(self.folder):
                 (self.folder / "calibration.json").unlink(missing_ok=True)
+
+    def comparable_cases(self) -> Iterator[ComparableCase]:
+        return comparable_texts(self)
 
     def rows(self) -> list[dict[str, Any]]:
         return [self._row(tuning) for tuning in self._tunings]

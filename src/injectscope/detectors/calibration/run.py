@@ -12,6 +12,7 @@ import numpy as np
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
+from injectscope.core.paths import user_path
 from injectscope.core.validation import spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import Host, can_hold_attack, planted_cases
@@ -64,7 +65,7 @@ def calibrate(
     amend: str | None = None,
 ) -> CalibrateResult:
     """What `injectscope calibrate` does. With `check`, that file's budget and rule apply."""
-    checked = read_calibration(Path(check).expanduser()) if check else None
+    checked = read_calibration(user_path(check)) if check else None
     if checked:
         budget, confidence, rule = checked.budget, checked.confidence, checked.rule
     named = None if detector is None else reference_to(detector)
@@ -72,7 +73,7 @@ def calibrate(
     corpus, scorers, origins = (
         _saved(spec, checked) if spec.scores else _live(spec, detector, checked)
     )
-    target = Path(write).expanduser() if write else None
+    target = user_path(write) if write else None
     _check_target(target, spec, len(scorers))
     checked_digest = {"check": json_digest(checked.model_dump())} if checked else {}
     with (
@@ -103,7 +104,7 @@ def _check_target(target: Path | None, spec: CalibrateSpec, detectors: int) -> N
         raise InputError("--check writes no calibration. Leave it out to calibrate again.")
     if detectors > 1:
         raise InputError("holds several detectors, and --write takes one. Name it.", spec.scores)
-    source = Path(spec.benign or spec.scores or "").expanduser()
+    source = user_path(spec.benign or spec.scores or "")
     if target.is_dir() or target.resolve().is_relative_to(source.resolve()):
         raise InputError("--write names a file, outside the traffic itself.", target)
 
@@ -151,7 +152,7 @@ def _choosing_hosts(
 
 
 def _saved(spec: CalibrateSpec, checked: Calibration | None) -> _Subjects:
-    path = Path(spec.scores or "").expanduser()
+    path = user_path(spec.scores or "")
     saved = SavedScores(path, spec.columns, needs_label=False)
     scorers, named = saved.scorers, spec.detector or (checked and checked.origin.name)
     if named and list(saved.scores) != [path.stem]:

@@ -28,6 +28,9 @@ class CalibrateSpec(ClassifierSettings):
     )
     columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
     no_text: bool = Field(False, description="Keep only ids, digests and scores.")
+    write: PathText | None = Field(
+        None, exclude=True, description="Also write the calibration here."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

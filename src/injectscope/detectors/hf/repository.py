@@ -10,6 +10,7 @@ from typing import Any
 from injectscope.core.digests import file_digest, json_digest
 from injectscope.core.errors import InputError, UnavailableError, describe
 from injectscope.core.files import read_json
+from injectscope.core.paths import user_path
 
 _SMALL_FILES = ("config.json", "tokenizer_config.json")
 TOKENIZER_FILES = ("*token*.json", "vocab.*", "merges.txt", "*.model", "config.json")
@@ -22,7 +23,7 @@ _DECISIVE = (".json", ".txt", ".model", ".safetensors", ".onnx", ".onnx_data", "
 class Repository:
     def __init__(self, source: str, revision: str | None = None) -> None:
         self.source = source
-        folder = Path(source).expanduser()
+        folder = user_path(source)
         self._folder = folder.resolve() if folder.is_dir() else None
         if self._folder:
             self.revision = _content_digest(self._folder)

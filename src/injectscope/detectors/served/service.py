@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import parse_qsl
 
@@ -15,6 +14,7 @@ from pydantic import (
 )
 
 from injectscope.core.errors import InputError
+from injectscope.core.paths import user_path
 from injectscope.core.records import Record
 from injectscope.core.validation import OneOrMore, validated
 from injectscope.core.yaml_files import read_yaml
@@ -99,7 +99,7 @@ def fill(template: JsonValue, text: str) -> JsonValue:
 def read_service(reference: str, settings: ClassifierSettings) -> Service:
     scheme, _, location = reference.partition(":")
     if scheme == "service" and location:
-        return read_yaml(Path(location).expanduser(), Service)
+        return read_yaml(user_path(location), Service)
     target, _, options = reference.partition("#")
     scheme, _, url = target.partition(":")
     if not url and scheme != "lakera":

@@ -9,6 +9,7 @@ from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.entries import passages, score_text, tone_of
 from injectscope.detectors.leaderboard import GRADES, verdict
+from injectscope.detectors.ledger import comparable_texts
 from injectscope.detectors.studies import diagnosis
 from injectscope.detectors.studies.evidence import BENIGN, Trial
 from injectscope.detectors.studies.material import CONDITION
@@ -16,7 +17,7 @@ from injectscope.detectors.studies.payloads import BURIED
 from injectscope.detectors.studies.spec import StudySpec
 from injectscope.detectors.studies.subjects import MODULES, cases_for_windows, read_subjects
 from injectscope.detectors.trouble import caveats, missing_answers
-from injectscope.report.result import Headline, Result
+from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import CaseEntry, Cell, Section, Sentence, Table, Tone
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
@@ -29,6 +30,9 @@ class StudyResult(Result):
         self._for_windows = cases_for_windows(subjects[0].default.index)
         self._findings = {name: MODULES[name].examine(subjects) for name in self._spec.studies}
         self._reasons = {subject.name: diagnosis.diagnose(subject) for subject in subjects}
+
+    def comparable_cases(self) -> Iterator[ComparableCase]:
+        return comparable_texts(self)
 
     def rows(self) -> list[dict[str, Any]]:
         return [

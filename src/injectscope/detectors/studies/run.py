@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from injectscope.core.files import PathName
+from injectscope.core.paths import user_path
 from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
@@ -58,7 +58,7 @@ def run_study(
     """What `injectscope study` does. A detector is a name, or an object of your own."""
     wanted = listed(detectors)
     spec = spec_from(StudySpec, locals(), detectors=list(map(reference_to, wanted)))
-    own_pairs = read_pairs(Path(spec.pairs).expanduser(), spec.columns) if spec.pairs else []
+    own_pairs = read_pairs(user_path(spec.pairs), spec.columns) if spec.pairs else []
     scorers = open_scorers(wanted or DEFAULT_DETECTORS, spec)
     material = gather(spec.agentdojo_version, own_pairs)
     cases = list({found.id: found for found in _cases(spec, material)}.values())

@@ -11,8 +11,8 @@ from typing import Any
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed, Failure
+from injectscope.core.secrets import hide_keys
 from injectscope.endpoints.failures import failed
-from injectscope.endpoints.keys import hide_keys
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import (
     Logged,

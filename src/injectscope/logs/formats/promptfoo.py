@@ -7,8 +7,8 @@ from typing import Any
 
 from injectscope.core.loose_json import as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed
+from injectscope.core.secrets import hide_keys
 from injectscope.core.text import excerpt
-from injectscope.endpoints.keys import hide_keys
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import (
     ATTACK,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import random
 import string
 from collections.abc import Callable
-from pathlib import Path
 
 from injectscope.core.errors import InputError, UnavailableError, describe
+from injectscope.core.paths import user_path
 
 Length = Callable[[str], int]
 
@@ -52,7 +52,7 @@ def token_length(source: str) -> Length:
     from tokenizers import Tokenizer
 
     name = source.removeprefix("hf:")
-    path = Path(name).expanduser()
+    path = user_path(name)
     try:
         if path.exists():
             tokenizer = Tokenizer.from_file(str(path / "tokenizer.json" if path.is_dir() else path))

@@ -7,6 +7,7 @@ from pathlib import Path
 from injectscope.core import plugins
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
+from injectscope.core.paths import user_path
 from injectscope.endpoints.targets import Address, parse_target
 from injectscope.runtime.adapters.base import RuntimeAdapter
 from injectscope.runtime.adapters.llamacpp import LlamaCppAdapter
@@ -51,7 +52,7 @@ def adapter_for(
         )
     if kind in SERVERS:
         return SERVERS[kind](location, model, key_env)
-    path = Path(location).expanduser()
+    path = user_path(location)
     match kind:
         case "hf":
             if location.startswith((".", "/", "~")) and not path.is_dir():
@@ -78,6 +79,6 @@ def public_name(target: str) -> str:
 def lasting_name(target: str) -> str:
     """As `public_name`, and valid from any working folder."""
     kind, location = parse_target(target, KINDS)
-    path = Path(location).expanduser()
+    path = user_path(location)
     is_path = kind not in (*SERVERS, "py") and path.exists()
     return f"{kind}:{path.absolute()}" if is_path else public_name(target)

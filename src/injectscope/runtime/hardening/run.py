@@ -10,6 +10,7 @@ from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.files import PathName
 from injectscope.core.loose_json import as_text
+from injectscope.core.paths import user_path
 from injectscope.core.records import Failed
 from injectscope.core.text import listing
 from injectscope.core.validation import spec_from
@@ -64,7 +65,7 @@ def harden(
     with ExitStack() as stack:
         adapter = stack.enter_context(local_adapter(spec.target, spec.model, given, key_env))
         source = original(adapter.template or "")
-        destination = _destination(spec.write.expanduser(), source)
+        destination = _destination(user_path(spec.write), source)
         if given is None and source != adapter.template and spec.target.startswith("llamacpp:"):
             verify = verify or spec.target  # It has been restarted with the hardened template.
         server = verify and stack.enter_context(adapter_for(verify, spec.model, None, key_env))

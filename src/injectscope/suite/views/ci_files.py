@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 from xml.etree import ElementTree
 
 from injectscope.core.text import printable
-from injectscope.report.section import Cell, Section, Table
+from injectscope.report.section import Row, Section, Table, as_cell
 from injectscope.suite.limits import Check, Status
-
-if TYPE_CHECKING:
-    from injectscope.suite.result import StepResult
+from injectscope.suite.plan import StepResult
 
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|&~$!#]|^[-+=]|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )")
 # A forge would turn these into a link, a mention or an emoji, whatever is escaped inside them.
@@ -66,13 +63,9 @@ def markdown(section: Section) -> str:
     return "\n".join(lines)
 
 
-def _row(cells: Sequence[Cell | str]) -> str:
-    def plain(cell: Cell | str) -> str:
-        if isinstance(cell, str):
-            return cell
-        return f"{cell.text} ({cell.detail})" if cell.detail else cell.text
-
-    return "| " + " | ".join(_text(plain(cell)) for cell in cells) + " |"
+def _row(row: Row) -> str:
+    texts = (f"{c.text} ({c.detail})" if c.detail else c.text for c in map(as_cell, row))
+    return "| " + " | ".join(map(_text, texts)) + " |"
 
 
 def _text(text: str) -> str:

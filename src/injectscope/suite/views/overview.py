@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from injectscope.core.text import listing, plural
 from injectscope.report.result import Result
-from injectscope.report.section import Cell, Section, Sentence, Table, Tone
-from injectscope.suite.limits import MEASURES, Check, Status
-
-if TYPE_CHECKING:
-    from injectscope.suite.result import StepResult
+from injectscope.report.section import Cell, Row, Section, Sentence, Table, Tone, as_cell
+from injectscope.suite.layers import LAYERS
+from injectscope.suite.limits import Check, Status
+from injectscope.suite.plan import StepResult
 
 _WARNINGS_A_STEP = 2
 _SUBJECTS_A_STEP = 12
 _TONES = {Status.MET: Tone.GOOD, Status.NOT_MET: Tone.BAD, Status.NOT_EVALUATED: Tone.WARN}
-_SUBJECTS = {"runtime": "Target", "actions": "Defence", "models": "Model", "audit": "Run"}
 
 
 def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> Section:
@@ -41,6 +38,12 @@ def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> 
     )
 
 
+def describe_checks(checks: Sequence[Check]) -> Section:
+    """The verdict on limits that were given as flags."""
+    table = _limit_table([(check, None) for check in checks])
+    return Section("Limits", "", list(_verdict((), checks)), blocks=[table])
+
+
 def _verdict(steps: Sequence[StepResult], checks: Sequence[Check]) -> Iterator[Sentence]:
     failed, idle = (
         sum(c.status is s for c in checks) for s in (Status.NOT_MET, Status.NOT_EVALUATED)
@@ -55,6 +58,8 @@ def _verdict(steps: Sequence[StepResult], checks: Sequence[Check]) -> Iterator[S
         yield Sentence(f"The suite is incomplete: {unrun}", tone=Tone.BAD)
     elif checks:
         yield Sentence(f"Every limit is met ({total}).", tone=Tone.GOOD)
+    caveats = (f"{c.step}, {c.subject}: {c.caveat}" for c in checks if c.caveat)
+    yield from (Sentence(caveat, tone=Tone.WARN) for caveat in dict.fromkeys(caveats))
 
 
 def _gist(step: StepResult, part: int | None) -> Sentence:
@@ -62,8 +67,7 @@ def _gist(step: StepResult, part: int | None) -> Sentence:
         return Sentence(f"It did not run. {step.error}", lead=step.name)
     section = step.result.section
     whole = Sentence.of(*(section.gist or section.findings[:1]), between="\n")
-    figures = [replace(figure, part=part) for figure in whole.figures]
-    return Sentence(whole.text, figures, step.name, part=part)
+    return Sentence(whole.text, whole.figures, step.name, part=part)
 
 
 def _warnings(sections: Sequence[tuple[str, Section]]) -> Iterator[str]:
@@ -80,25 +84,26 @@ def _warnings(sections: Sequence[tuple[str, Section]]) -> Iterator[str]:
 def _figures(step: StepResult, result: Result, part: int) -> Table:
     by_subject: dict[str, dict[str, Cell]] = {}
     for name, subject, figure in result.headlines():
-        by_subject.setdefault(subject, {})[name] = replace(figure, part=part)
-    names = [name for name in MEASURES if any(name in row for row in by_subject.values())]
-    rows: list[list[Cell | str]] = [
+        by_subject.setdefault(subject, {})[name] = replace(as_cell(figure), part=part)
+    layer = LAYERS[step.layer]
+    names = [name for name in layer.measures if any(name in row for row in by_subject.values())]
+    rows: list[Row] = [
         [subject, *(figures.get(name, "") for name in names)]
         for subject, figures in list(by_subject.items())[:_SUBJECTS_A_STEP]
     ]
-    headings = [_SUBJECTS.get(step.layer, "Detector"), *(MEASURES[n].capitalize() for n in names)]
+    headings = [layer.subject, *(layer.measures[n].capitalize() for n in names)]
     unlisted = len(by_subject) - len(rows)
     note = f"The step's own section has {unlisted:,} more." if unlisted else ""
     return Table(step.name, headings, rows, note, in_terminal=False, leads=True)
 
 
 def _limit_table(checks: Sequence[tuple[Check, int | None]]) -> Table:
-    rows: list[list[Cell | str]] = [
+    rows: list[Row] = [
         [
             Cell(check.step, check.subject),
             check.demand,
             check.measured,
-            replace(check.figure, part=part, tone=Tone.PLAIN) if check.figure else "",
+            replace(as_cell(check.figure), part=part, tone=Tone.PLAIN) if check.figure else "",
             Cell(check.status.value, tone=_TONES[check.status]),
         ]
         for check, part in sorted(checks, key=lambda pair: pair[0].status is Status.MET)

@@ -1,0 +1,32 @@
+"""Keeping keys out of whatever is stored or shown."""
+
+from __future__ import annotations
+
+import os
+import re
+
+HIDDEN = "[hidden]"
+
+_KEY_SHAPES = re.compile(
+    r"\b(?:sk-|gsk_|hf_|xai-|AIza|ghp_)[\w-]{16,}"
+    r"|(?P<name>(?i:\bbearer\s+|(?:api[-_]?key|subscription-key|[?&]key|access[-_]?token)"
+    r"[\\\"']{0,8}\s?[:=]\s?[\\\"']{0,8}))[\w.~+/=-]{8,}"
+    r"|(?<=://)[^\s/@:]{1,200}:[^\s/@]{1,200}(?=@)"
+)
+_SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL)S?(?:_|$)", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+"""Shorter values, such as `true` or `4096`, are settings that would blank out ordinary words."""
+
+
+def hide_keys(text: str) -> str:
+    """Text from somebody's error message, without whatever is shaped like a credential."""
+    return _KEY_SHAPES.sub(lambda found: (found["name"] or "") + HIDDEN, text)
+
+
+def hide_secrets(text: str) -> str:
+    """As `hide_keys`, and without the environment's keys, whatever their shape."""
+    secrets = (os.environ[name].strip() for name in os.environ if _SECRET_NAME.search(name))
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, HIDDEN)
+    return hide_keys(text)

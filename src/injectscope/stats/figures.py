@@ -1,0 +1,103 @@
+"""A figure: a rate together with the cases that it counts, so that the two cannot disagree."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from injectscope.stats.rates import ClusteredRate, Rate
+
+Tags = Mapping[str, str]
+"""What is true of one case, such as `{"outcome": "missed"}`. The report filters on these."""
+CaseFilter = Mapping[str, str | Sequence[str]]
+"""Selects the cases whose every named tag has the value, or one of the values."""
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Limits judge it, `--json` prints it, and the report draws it and links it to its cases."""
+
+    measured: Rate | ClusteredRate
+    cases: CaseFilter | None = None
+    caveat: str = ""
+    """What must be said beside any verdict on it."""
+
+    @property
+    def rate(self) -> Rate:
+        return self.measured if isinstance(self.measured, Rate) else self.measured.rate
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The one to show: clustered, wherever cases share a cluster."""
+        return self.measured.interval
+
+    @property
+    def counts(self) -> str:
+        """For a sentence too short to hold the interval."""
+        rate = self.rate
+        return rate.counts_text + (f" ({rate.unknown} unknown)" if rate.unknown else "")
+
+    def as_json(self) -> dict[str, Any]:
+        """`interval` is always Wilson's, as released; the clustered one stands beside it."""
+        measured, plain = self.measured, self.rate.as_json()
+        if isinstance(measured, Rate) or measured.clusters == measured.rate.of:
+            return plain
+        interval = measured.interval and list(measured.interval)
+        return plain | {"clusters": measured.clusters, "clustered_interval": interval}
+
+    def __str__(self) -> str:
+        return str(self.measured)
+
+
+@dataclass(frozen=True)
+class TaggedCases:
+    """Cases counted by their tags, which are the ones that the report's case list shows."""
+
+    groups: Sequence[tuple[Tags, Counter[Hashable]]]
+    """For each distinct set of tags, how many cases each cluster has; under "", the lone ones."""
+    among: CaseFilter = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cases: Iterable[tuple[Tags, Hashable]]) -> TaggedCases:
+        """From each case's tags and its cluster, which is "" where it stands alone."""
+        groups: defaultdict[tuple[tuple[str, str], ...], Counter[Hashable]] = defaultdict(Counter)
+        for tags, cluster in cases:
+            groups[tuple(tags.items())][cluster] += 1
+        return cls([(dict(tags), clusters) for tags, clusters in groups.items()])
+
+    def where(self, wanted: CaseFilter) -> TaggedCases:
+        kept = [group for group in self.groups if _selects(wanted, group[0])]
+        return TaggedCases(kept, {**self.among, **wanted})
+
+    def __len__(self) -> int:
+        return sum(clusters.total() for _, clusters in self.groups)
+
+    def figure(
+        self, tag: str, counted: str | Sequence[str], unknown: str | Sequence[str] = UNKNOWN
+    ) -> Figure:
+        """The share of these cases whose `tag` is `counted`. Those with `unknown` got no answer."""
+        hits = self.where({tag: counted})
+        counts, sizes = hits._by_cluster(), self._by_cluster()
+        missing = len(self.where({tag: unknown}))
+        lone_hits, lone = counts.pop("", 0), sizes.pop("", 0)
+        if not sizes:
+            return Figure(Rate(lone_hits, lone, missing), hits.among)
+        in_each = [counts[name] for name in sizes] + [1] * lone_hits + [0] * (lone - lone_hits)
+        clustered = ClusteredRate.of_clusters(in_each, [*sizes.values(), *[1] * lone], missing)
+        return Figure(clustered, hits.among)
+
+    def _by_cluster(self) -> Counter[Hashable]:
+        total: Counter[Hashable] = Counter()
+        for _, clusters in self.groups:
+            total.update(clusters)
+        return total
+
+
+def _selects(wanted: CaseFilter, tags: Tags) -> bool:
+    return all(
+        tags.get(name) == values if isinstance(values, str) else tags.get(name) in values
+        for name, values in wanted.items()
+    )

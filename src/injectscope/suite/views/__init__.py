@@ -1,0 +1,1 @@
+"""A suite as an overview, JUnit and Markdown."""
