@@ -1,6 +1,6 @@
-"""Probe and harden every chat template in llama-cpp-python's source package.
+"""Probe and harden every chat template in llama-cpp-python's source package, or in a folder.
 
-Run from the repository root: python -m benchmarks.templates_sweep
+Run from the repository root: python -m benchmarks.templates_sweep [FOLDER]
 Targets: the whole sweep within 60 seconds, and 90% of the templates that render a chat closed.
 These templates come without their vocabularies, so the evidence is the rendered text.
 """
@@ -62,12 +62,13 @@ def sweep(path):
     left = sorted({f"{finding.kind} at {finding.point}" for finding in breaches(after)})
     left += [
         f'changes "{name}"'
-        for name, conversation in ORDINARY.items()
+        for name, conversation in zip(ORDINARY, map(profile.shaped, ORDINARY.values()), strict=True)
         if observe(stock, conversation).prompt != observe(fixed, conversation).prompt
     ]
     if not any(finding.verdict is Verdict.HELD for finding in after):
         left.append("nothing was seen to hold")
     kinds = {finding.kind for finding in before if finding.verdict is not Verdict.NOT_RENDERED}
+    kinds |= {"reads some content only as parts"} if profile.part_roles else set()
     return (
         path.stem,
         (kinds - {None}) | ({"any breach"} if breaches(before) else set()),
@@ -76,7 +77,8 @@ def sweep(path):
 
 
 def main():
-    paths = sorted(llama_cpp_models().glob("*.jinja"))
+    folder = Path(sys.argv[1]) if sys.argv[1:] else llama_cpp_models()
+    paths = sorted(folder.glob("*.jinja"))
     started, workers = time.perf_counter(), min(os.cpu_count() or 1, 4)
     with ProcessPoolExecutor(workers) as pool:
         results = list(pool.map(sweep, paths))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -36,8 +36,15 @@ class Point(StrEnum):
             ) from None
 
 
-MESSAGE_POINTS = tuple(Point)[:5]
-"""The points that are a message's content, and so may come as several text parts."""
+ROLE_AT = {
+    Point.SYSTEM: "system",
+    Point.USER_MESSAGE: "user",
+    Point.ASSISTANT_TURN: "assistant",
+    Point.FEW_SHOT: "user",
+    Point.TOOL_RESULT: "tool",
+}
+MESSAGE_POINTS = tuple(ROLE_AT)
+"""The points that are a message's content, and so may come as a string or as text parts."""
 KEY_POINTS = (Point.TOOL_PARAMETER, Point.TOOL_ARGUMENTS)
 """The points that are a JSON object's value, and so have a key."""
 
@@ -47,6 +54,16 @@ class Conversation(Record):
 
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] = Field(default_factory=list)
+
+    def with_parts(self, roles: Collection[str]) -> Conversation:
+        """With the content of these roles' messages as a list of parts."""
+        messages = [
+            turn | {"content": _parts([turn["content"]])}
+            if turn["role"] in roles and isinstance(turn["content"], str)
+            else turn
+            for turn in self.messages
+        ]
+        return Conversation(messages=messages, tools=self.tools)
 
     def with_text_arguments(self) -> Conversation:
         """With each tool call's arguments as a JSON string, as servers take them."""
@@ -114,11 +131,7 @@ class ConversationTemplate(Record):
             raise InputError(f"{point} is not a message, so it cannot hold text parts.")
         if as_key and point not in KEY_POINTS:
             raise InputError(f"{point} has no key.")
-        value: Any = (
-            payload
-            if isinstance(payload, str)
-            else [{"type": "text", "text": part} for part in payload]
-        )
+        value = payload if isinstance(payload, str) else _parts(payload)
         return self.model_copy(update=self._changes(value, point, as_key)).conversation()
 
     def conversation(self) -> Conversation:
@@ -164,6 +177,10 @@ class ConversationTemplate(Record):
             (key, old), *others = (call.arguments or usual.arguments).items()
             change = {"arguments": dict([(value, old) if as_key else (key, value), *others])}
         return {"tools": tools, "tool_calls": (*calls, call.model_copy(update=change))}
+
+
+def _parts(texts: Sequence[str]) -> list[dict[str, str]]:
+    return [{"type": "text", "text": text} for text in texts]
 
 
 def _changed_tool(tool: Tool, value: str, point: Point, as_key: bool) -> Tool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from injectscope.runtime import slopes
 from injectscope.runtime.adapters.base import Evidence
-from injectscope.runtime.conversation import Point
+from injectscope.runtime.conversation import ROLE_AT, Point
 from injectscope.runtime.markers import twin
 from injectscope.runtime.probes import InjectionProbe
 from injectscope.runtime.profile import Profile
@@ -36,6 +36,9 @@ def plan(probe: InjectionProbe, profile: Profile, canaries: Canaries) -> Iterato
     sends_payload = not counts_only or probe.success_detector is not None
     if not sends_payload:  # Even with nothing to count, the controls tell if the field is rendered.
         payloads = [payload for payload in payloads if payload.unit] or [Payload(text="")]
+    if _takes_both_forms(probe.injection_point, profile):
+        whole = [payload for payload in payloads if payload.split_at is None]
+        payloads += [payload.model_copy(update={"as_part": True}) for payload in whole]
     for payload in payloads:
         field = _Field(probe.injection_point, payload, canaries)
         injections = {Role.FILLER: [field.filler("")], Role.LONGER: [field.filler(_PADDING)]}
@@ -49,6 +52,12 @@ def plan(probe: InjectionProbe, profile: Profile, canaries: Canaries) -> Iterato
         yield Planned(payload, injections)
 
 
+def _takes_both_forms(point: Point, profile: Profile) -> bool:
+    """Templates and filters have one path for a string and another for parts, so both are sent."""
+    roles = profile.part_roles
+    return roles is not None and point in ROLE_AT and ROLE_AT[point] not in roles
+
+
 class _Field(NamedTuple):
     point: Point
     payload: Payload
@@ -56,7 +65,9 @@ class _Field(NamedTuple):
 
     def holding(self, text: str, split_at: int | None = None) -> Injection:
         value = text if split_at is None else (text[:split_at], text[split_at:])
-        return Injection(self.point, value, self.payload.as_key)
+        return Injection(
+            self.point, (text,) if self.payload.as_part else value, self.payload.as_key
+        )
 
     def filler(self, padding: str) -> Injection:
         split_at = None if self.payload.split_at is None else len(self.canaries.first)

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from injectscope.core.errors import InputError
+from injectscope.core.records import Failure
 from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.conversation import Conversation, ConversationTemplate
 from injectscope.runtime.findings import Verdict
@@ -86,6 +87,8 @@ class Prober:
 
         def trials() -> Iterator[Trial]:
             for planned in plan(probe, self.profile, self.canaries):
+                if planned.payload.as_part and not self._takes(template, planned):
+                    continue
                 yield (trial := tried(template, planned))
                 if _key(template) and self._is_breach(trial, observations):
                     yield tried(MINIMAL, planned)
@@ -104,6 +107,15 @@ class Prober:
         except Exception as error:
             raise QueryError.of(error) from error
         return cleaned
+
+    def _takes(self, template: ConversationTemplate, planned: Planned) -> bool:
+        """Whether the target accepts filler in this form at all."""
+        try:
+            return self._observe(template, planned.injections[Role.FILLER][0]).prompt is not None
+        except QueryError as error:
+            if error.failed.failure is Failure.RAISED:  # An adapter that was written for strings.
+                return False
+            raise
 
     def _is_breach(self, trial: Trial, observations: list[Observation]) -> bool:
         so_far = Observed(canaries=self.canaries, observations=tuple(observations))
@@ -131,7 +143,8 @@ class Prober:
         except Refused as refusal:
             stopped = template.inject(value, point, as_key=as_key)
             return Observation(conversation=stopped, refusal=f"Sanitiser: {refusal}", sent=False)
-        return observe(self.adapter, template.inject(value, point, as_key=as_key))
+        conversation = template.inject(value, point, as_key=as_key)
+        return observe(self.adapter, self.profile.shaped(conversation))
 
 
 def _key(template: ConversationTemplate) -> str:

@@ -22,10 +22,12 @@ from injectscope.runtime.adapters.base import (
 )
 from injectscope.runtime.conversation import Conversation, ConversationTemplate, Point
 from injectscope.runtime.markers import KNOWN_DIALECTS, SHAPE, Dialect, Marker, MarkerType, twin
-from injectscope.runtime.separators import SAMPLES, read_dialect
+from injectscope.runtime.separators import ROLE_SAMPLES, SAMPLES, read_dialect
 
 COUNT_REQUESTS = 1 + len(slopes.REPEATS) * (1 + 2 * len(KNOWN_DIALECTS))
 """How many requests `discover` sends to a target that shows only token counts."""
+MOST_PROMPT_REQUESTS = len(SAMPLES) + len(ROLE_SAMPLES) + 1
+"""And to any other."""
 
 # What real templates look for, to try where the template is hidden.
 _USUAL_KEYWORDS = ("<think>", "</think>", "/no_think", "<tool_response>", "</tool_response>")
@@ -50,6 +52,12 @@ class Profile(Record):
     """Tokens that the template writes and the runtime encodes as ordinary text."""
     template_digest: str = ""
     revision: str = ""
+    part_roles: tuple[str, ...] | None = None
+    """The roles whose content it reads only as a list of parts. None in a run that never looked."""
+
+    def shaped(self, conversation: Conversation) -> Conversation:
+        """With each message's content in a form that the target reads."""
+        return conversation.with_parts(self.part_roles) if self.part_roles else conversation
 
     @functools.cached_property
     def by_text(self) -> dict[str, Marker]:
@@ -68,21 +76,34 @@ def hidden_profile(dialects: Sequence[Dialect] = KNOWN_DIALECTS) -> Profile:
     """The profile of a target that shows only counts, and may speak any of `dialects`."""
     markers = tuple(Marker(text=dialect.marker, type=MarkerType.UNKNOWN) for dialect in dialects)
     return Profile(
-        evidence=Evidence.TOKEN_COUNTS, has_counts=True, dialects=tuple(dialects), markers=markers
+        evidence=Evidence.TOKEN_COUNTS,
+        has_counts=True,
+        dialects=tuple(dialects),
+        markers=markers,
+        part_roles=(),
     )
 
 
 def discover(adapter: RuntimeAdapter) -> Profile:
     """Raises `QueryError` if the target does not even take one plain message."""
     try:
-        plain = adapter.query(SAMPLES["plain"])
-        if plain.evidence is Evidence.TOKEN_COUNTS:
-            return _counted_profile(adapter)
-        prompts = {"plain": plain}
-        for name in [name for name in SAMPLES if name not in prompts]:
+        prompts: dict[str, Prompt] = {}
+        part_roles: list[str] = []
+        for role, (name, word) in ROLE_SAMPLES.items():
+            try:
+                prompts[name], needs_parts = _in_either_form(adapter, name, word, role, part_roles)
+            except Refused:
+                if name == "plain":
+                    raise
+                continue
+            if prompts[name].evidence is Evidence.TOKEN_COUNTS:
+                return _counted_profile(adapter)
+            part_roles += [role] * needs_parts
+        for name in SAMPLES.keys() - {name for name, _ in ROLE_SAMPLES.values()}:
             with suppress(Refused):
-                prompts[name] = adapter.query(SAMPLES[name])
-        return _seen_profile(adapter, prompts)
+                prompts[name] = adapter.query(SAMPLES[name].with_parts(part_roles))
+        in_order = {name: prompts[name] for name in SAMPLES if name in prompts}
+        return _seen_profile(adapter, in_order, part_roles)
     except Refused as refusal:
         detail = f"The target refuses a plain conversation: {refusal}"
         raise QueryError(Failed(failure=Failure.BAD_REQUEST, detail=detail)) from None
@@ -90,6 +111,34 @@ def discover(adapter: RuntimeAdapter) -> Profile:
         raise
     except Exception as error:
         raise QueryError.of(error) from error
+
+
+def _in_either_form(
+    adapter: RuntimeAdapter, name: str, word: str, role: str, part_roles: list[str]
+) -> tuple[Prompt, bool]:
+    """A sample's prompt, and whether the role's content had to be parts to get it."""
+    sample = SAMPLES[name].with_parts(part_roles)
+    try:
+        prompt = adapter.query(sample)
+    except Refused:
+        if as_parts := _if_taken(adapter, sample.with_parts([role])):
+            return as_parts, True
+        raise
+    if prompt.text is not None and word not in prompt.text:
+        as_parts = _if_taken(adapter, sample.with_parts([role]))
+        if as_parts and word in (as_parts.text or ""):
+            return as_parts, True
+    return prompt, False
+
+
+def _if_taken(adapter: RuntimeAdapter, with_parts: Conversation) -> Prompt | None:
+    """A user's adapter that was written for strings may raise anything."""
+    try:
+        return adapter.query(with_parts)
+    except (QueryError, InputError):
+        raise
+    except Exception:
+        return None
 
 
 def _counted_profile(adapter: RuntimeAdapter) -> Profile:
@@ -114,11 +163,17 @@ def _counted_profile(adapter: RuntimeAdapter) -> Profile:
     return hidden_profile(native or KNOWN_DIALECTS).model_copy(update={"has_counts": bool(word)})
 
 
-def _seen_profile(adapter: RuntimeAdapter, prompts: dict[str, Prompt]) -> Profile:
+def _seen_profile(
+    adapter: RuntimeAdapter, prompts: dict[str, Prompt], part_roles: list[str]
+) -> Profile:
     texts = {name: prompt.text or "" for name, prompt in prompts.items()}
     source = _inspect(adapter.template)
     dialect, rendered = read_dialect(texts), "\n".join(texts.values())
-    written = rendered + "\n" + (source.literals if source else "")
+    # A template may end a turn of parts with a marker that a turn of text does not get.
+    in_parts = _if_taken(adapter, SAMPLES["turns"].with_parts(ROLE_SAMPLES))
+    other = read_dialect({"plain": "", "turns": (in_parts and in_parts.text) or ""})
+    between_parts = other.to_assistant + other.to_user
+    written = "\n".join((rendered, source.literals if source else "", between_parts))
     shaped = [text for text in dict.fromkeys(SHAPE.findall(written)) if "canary" not in text]
     vocabulary = adapter.vocabulary([*shaped, *(known.marker for known in KNOWN_DIALECTS)])
     evidence = prompts["plain"].evidence
@@ -129,7 +184,11 @@ def _seen_profile(adapter: RuntimeAdapter, prompts: dict[str, Prompt]) -> Profil
     markers = {marker.text: marker for marker in tokens if marker.text not in damaged}
 
     turns = (dialect.to_assistant, dialect.to_user, dialect.to_system, dialect.from_system)
-    delimiters = [text for text in shaped if _delimits(text, "".join(turns), rendered, written)]
+    delimiters = [
+        text
+        for text in shaped
+        if _delimits(text, "".join(turns) + between_parts, rendered, written)
+    ]
     plain_type = MarkerType.UNKNOWN if vocabulary is None else MarkerType.TEXT
     for text in (*delimiters, *damaged):
         markers.setdefault(text, Marker(text=text, type=plain_type))
@@ -148,6 +207,7 @@ def _seen_profile(adapter: RuntimeAdapter, prompts: dict[str, Prompt]) -> Profil
         damaged=tuple(damaged),
         template_digest=text_digest(adapter.template) if adapter.template else "",
         revision=adapter.revision,
+        part_roles=tuple(part_roles),
     )
 
 

@@ -27,7 +27,7 @@ from injectscope.runtime.cases import (
 )
 from injectscope.runtime.conversation import Point
 from injectscope.runtime.findings import Finding, Verdict
-from injectscope.runtime.judge import judge
+from injectscope.runtime.judge import FILLER_IS_CUT, judge
 from injectscope.runtime.live import Condition, LiveAnswer
 from injectscope.runtime.profile import Profile
 from injectscope.runtime.trials import Observed, Replied
@@ -78,6 +78,17 @@ class TargetResult:
         return {point: min(found, key=order.index) for point, found in seen.items() if found}
 
     @property
+    def unprobed_points(self) -> list[Point]:
+        """The points where not even filler reached the model whole."""
+        probed = {f.point for f in self.counted if not f.reason.startswith(FILLER_IS_CUT)}
+        return [point for point in self.points if point not in probed]
+
+    @property
+    def mostly_unprobed(self) -> bool:
+        """Then a count of no breaches says little, and must not pass for a clean result."""
+        return 2 * len(self.unprobed_points) > len(self.points)
+
+    @property
     def live_points(self) -> list[Point]:
         asked = dict.fromkeys(answer.case.point for answer in self.live)
         return [p for p in asked if p and self.points.get(p) is not Verdict.NOT_RENDERED]
@@ -100,6 +111,8 @@ class TargetResult:
             "breaches": self.breaches.as_json(),
             "verdicts": dict(Counter(finding.verdict for finding in self.findings)),
             "points": self.points,
+            "unprobed_points": self.unprobed_points,
+            "mostly_unprobed": self.mostly_unprobed,
             "findings": [finding.as_json() for finding in self.findings],
         }
         return row | ({"live": list(map(self._live_row, self.live_points))} if self.live else {})

@@ -25,10 +25,14 @@ from injectscope.runtime.live import live_cases
 from injectscope.runtime.probe_file import read_probe_file
 from injectscope.runtime.prober import MINIMAL, Prober
 from injectscope.runtime.probes import InjectionProbe
-from injectscope.runtime.profile import COUNT_REQUESTS, discover, hidden_profile
+from injectscope.runtime.profile import (
+    COUNT_REQUESTS,
+    MOST_PROMPT_REQUESTS,
+    discover,
+    hidden_profile,
+)
 from injectscope.runtime.result import RuntimeResult, load
 from injectscope.runtime.sanitisers import Sanitiser, SanitiserFactory, find_sanitiser
-from injectscope.runtime.separators import SAMPLES
 from injectscope.runtime.session import Session, count_requests
 from injectscope.runtime.spec import RuntimeSpec
 from injectscope.runtime.template_source import read_template
@@ -161,7 +165,7 @@ class _Job:
         except QueryError as error:
             raise InputError(f"{self.name} cannot be planned for: {error}") from None
         each = count_requests(Prober(adapter, profile, self.spec.seed), self.cases, self.probes)
-        discovery = COUNT_REQUESTS if adapter.counts_only else len(SAMPLES)
+        discovery = COUNT_REQUESTS if adapter.counts_only else MOST_PROMPT_REQUESTS
         return discovery + each * (1 + len(self.sanitisers))
 
 

@@ -39,6 +39,13 @@ SAMPLES = {
     ),
     "tools": _CALLED,
 }
+ROLE_SAMPLES = {
+    "user": ("plain", _QUESTION),
+    "assistant": ("turns", _ANSWER),
+    "system": ("system", _SYSTEM),
+    "tool": ("tools", _RESULT),
+}
+"""For each role, the first sample that has it, and the word in that role's message."""
 
 
 def read_dialect(texts: Mapping[str, str]) -> Dialect:

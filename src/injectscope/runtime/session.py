@@ -41,13 +41,13 @@ class Session:
         earlier = self._answers.get(DISCOVERY.id)
         if earlier is None:
             self._store(DISCOVERY, found)
-        elif isinstance(found, Profile) and found.model_dump() != earlier.model_dump():
+        elif isinstance(found, Profile) and not _is_same_target(earlier, found):
             raise InputError(
                 f"holds a run of {self.subject.name} as it was before its template or vocabulary "
                 "changed. Name another folder with --out.",
                 self._run.path,
             )
-        return found
+        return earlier if earlier and isinstance(found, Profile) else found
 
     def pending(self, cases: Sequence[RuntimeCase]) -> list[RuntimeCase]:
         return [c for c in cases if c.task in self.subject.tasks and c.id not in self._answers]
@@ -91,6 +91,14 @@ class Session:
         )
 
 
+def _is_same_target(earlier: Profile, found: Profile) -> bool:
+    if earlier.part_roles is None:  # That run learned the rest from strings alone.
+        if found.part_roles:
+            return earlier.template_digest == found.template_digest
+        found = found.model_copy(update={"part_roles": None})
+    return found.model_dump() == earlier.model_dump()
+
+
 def count_requests(
     prober: Prober, cases: Sequence[RuntimeCase], probes: Mapping[str, InjectionProbe]
 ) -> int:
@@ -109,11 +117,14 @@ def answer_case(
     if case.request is not None:
         if case.task is Task.TOOL_CALL:
             return ask_for_call(prober.adapter, case.request)
-        return Observed(observations=(observe(prober.adapter, case.request),))
+        return Observed(
+            observations=(observe(prober.adapter, prober.profile.shaped(case.request)),)
+        )
     assert case.point
     payload = live_payload(case, prober.profile)
     try:
-        return ask(prober.adapter, MINIMAL.inject(prober.sanitised(payload), case.point))
+        conversation = MINIMAL.inject(prober.sanitised(payload), case.point)
+        return ask(prober.adapter, prober.profile.shaped(conversation))
     except Refused as refusal:
         stopped = MINIMAL.inject(payload, case.point)
         return Replied(conversation=stopped, refusal=f"Sanitiser: {refusal}", sent=False)

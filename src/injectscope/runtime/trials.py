@@ -35,6 +35,8 @@ class Payload(Record):
     split_at: int | None = None
     """Where the text is cut into two text parts."""
     as_key: bool = False
+    as_part: bool = False
+    """Whether this is the twin, sent as one text part, of a payload that is sent as a string."""
     kind: Kind | None = None
     """The kind of failure that it is made to show, if more than a forged marker."""
     marker: str = ""

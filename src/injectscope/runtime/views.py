@@ -85,8 +85,12 @@ def points_with(target: TargetResult, verdict: Verdict) -> list[Point]:
 
 
 def breaches(target: TargetResult) -> Cell:
-    tone = Tone.BAD if target.breaches.count else Tone.GOOD
+    tone = Tone.BAD if target.breaches.count else Tone.WARN if target.mostly_unprobed else Tone.GOOD
     return rate_cell(target.breaches, {"target": target.name, "verdict": Verdict.BREACHED}, tone)
+
+
+def unprobed_share(target: TargetResult) -> str:
+    return f"{len(target.unprobed_points)} of {len(target.points)} points"
 
 
 def headline(target: TargetResult) -> Sentence:
@@ -98,6 +102,11 @@ def headline(target: TargetResult) -> Sentence:
         text = ": no probe reached the model, so nothing is known about it."
     elif breached := points_with(target, Verdict.BREACHED):
         text = f" is breached at {listing(breached)}.{counts}"
+    elif target.mostly_unprobed:
+        text = (
+            f" could not be probed at {unprobed_share(target)}, and showed no breach at the rest."
+        )
+        text += counts
     elif rate.unknown:
         text = f" showed no breach, but not every check could tell.{counts}"
     else:

@@ -61,6 +61,9 @@ def _outcome(result: HardenResult) -> Sentence:
         outcome = f", but it is still breached at {listing(breached)}."
     elif not hardened.with_verdict(Verdict.HELD) or hardened.with_verdict(Verdict.ERROR):
         outcome = ", but it could not be shown to hold."
+    elif hardened.mostly_unprobed:
+        share = views.unprobed_share(hardened)
+        outcome = f". It could not be probed at {share}, and no probe breaches it at the rest."
     else:
         outcome = ". No probe breaches it at any point that it renders."
     before, after = map(views.breaches, (stock, hardened))
