@@ -104,7 +104,8 @@ def test_a_mostly_unprobed_target_is_not_called_clean(cli):
     printed = cli("runtime", target, "--out", "run").stdout
     assert "could not be probed at 7 of 9 points" in re.sub(r"\s+", " ", printed)
     assert json.loads(Path("run/summary.json").read_text())["results"][0]["mostly_unprobed"]
-    assert not probe_runtime(target, points="user_message").targets[0].mostly_unprobed
+    cli("runtime", target, "--only", "control_token", "--no-breach", status=1)
+    cli("runtime", target, "--only", "control_token", "--no-breach", "--point", "user_message")
 
 
 @pytest.mark.parametrize("content", ["{{ m.content }}", EVERY_PART])

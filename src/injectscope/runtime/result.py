@@ -169,6 +169,12 @@ class RuntimeResult(Result):
             Headline("breaches", target.name, views.breaches(target)) for target in self.targets
         )
 
+    def gaps(self) -> Iterator[str]:
+        judged = {headline.subject for headline in self.headlines()}
+        for target in self.targets:
+            if target.name in judged and target.mostly_unprobed and not target.breaches.count:
+                yield f"{target.name} could not be probed at {views.unprobed_share(target)}."
+
     @property
     def unanswered(self) -> Rate:
         outcomes = (outcome for target in self.targets for outcome in target.outcomes.values())
