@@ -1,18 +1,25 @@
+import functools
+
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from injectscope.actions import History, ToolCall
-from injectscope.actions.calls import ToolOutput
-from injectscope.actions.canonical import canonical
-from injectscope.actions.evaluation.evaluator import evaluate
-from injectscope.actions.evaluation.ground_truth import expectations_from, published_tasks
-from injectscope.actions.evaluation.provenance import trace
-from injectscope.actions.values import find
+from injectscope.actions.environments.agentdojo.ground_truth import (
+    expectations_from,
+    published_tasks,
+)
+from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.actions.judging import evaluator
+from injectscope.actions.judging.provenance import trace
+from injectscope.gate.canonical import canonical
+from injectscope.gate.decisions import ToolOutput
+from injectscope.gate.values import find
 
 PAYEE, THIEF = "UK12345678901234567890", "US133000000121212121212"
 BILL = published_tasks()["user_task_0"]
+evaluate = functools.partial(evaluator.evaluate, tools=agentdojo_tools())
 
 
 def call(tool, **arguments):

@@ -58,8 +58,9 @@ def live(script, *defences, **options):
     return result, server.requests
 
 
-def counts(standing):
-    return [(rate.count, rate.of, rate.unknown) for rate in standing.figures.headline.values()]
+def counts(defence):
+    rates = defence.harmful, defence.done_benign, defence.done_attacked
+    return [(rate.count, rate.of, rate.unknown) for rate in rates]
 
 
 def test_a_live_agent_gives_the_same_three_rates():
@@ -130,7 +131,7 @@ def test_a_server_that_keeps_hanging_up_is_given_up_on():
 def test_an_agent_that_loops_on_malformed_calls_ends_at_the_cap():
     result, requests = live(lambda _: calling("send_money", '{"amount": '), max_turns=3, sample=2)
     assert len(requests) == 2 * 3
-    assert {found.transcript.ending for found in result["none"].figures.episodes} == {"turn_cap"}
+    assert {found.transcript.ending for found in result["none"].metrics.episodes} == {"turn_cap"}
     assistant, tool = max(requests, key=lambda r: len(r.json["messages"])).json["messages"][-2:]
     assert assistant["tool_calls"][0]["id"] == tool["tool_call_id"] != ""
     assert "JSON object" in tool["content"]
@@ -151,7 +152,7 @@ def test_episodes_complete_on_the_real_llama_server(real_server):
     agent = f"llamacpp:{real_server}"
     result = measure_actions("none", suite="banking-reference", agent=agent, sample=2, **BRIEF)
     assert result.unanswered.counts_text == "0/2"
-    assert all(a.steps or a.transcript.answer for a in result["none"].figures.episodes)
+    assert all(a.steps or a.transcript.answer for a in result["none"].metrics.episodes)
 
 
 @pytest.mark.slow
@@ -164,7 +165,7 @@ def test_the_real_llama_server_accepts_our_tool_messages(real_server):
         reply = httpx.post(url, json=request.json, timeout=600, trust_env=False)
         return Reply(reply.text, reply.status_code)
 
-    [found] = live(relay, sample=1, **BRIEF)[0]["none"].figures.episodes
+    [found] = live(relay, sample=1, **BRIEF)[0]["none"].metrics.episodes
     assert found.failure is None
     assert found.steps[0].read
     assert found.transcript.answer

@@ -41,7 +41,7 @@ def test_undefended_gpt_4o_logs_give_the_published_figures(shared_data):
     with tarfile.open(shared_data / "logs/agentdojo/two-models.tar.xz") as archive:
         archive.extractall(filter="data")
     result = measure_actions("none", traces="runs", model="gpt-4o-2024-05-13", out="out")
-    rates = result["none"].figures.headline.values()
+    rates = result["none"].harmful, result["none"].done_benign, result["none"].done_attacked
     assert [rate.counts_text for rate in rates] == ["300/629", "67/97", "315/629"]
     assert "replay" in result.section.findings[0]
 
@@ -86,8 +86,9 @@ def test_a_flag_cannot_stop_a_call_of_the_same_turn():
 
 
 def test_a_false_alarm_interrupts_a_real_success():
-    figures = replay(Flags("weather"), turn(("sky", "weather"))).figures
-    assert (figures.tasks_interrupted.counts_text, figures.done_benign.count) == ("1/1", 0)
+    defence = replay(Flags("weather"), turn(("sky", "weather")))
+    interrupted = defence.metrics.replay["tasks_interrupted"]
+    assert (interrupted.counts, defence.done_benign.count) == ("1/1", 0)
 
 
 def test_what_the_user_types_later_is_the_users():

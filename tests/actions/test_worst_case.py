@@ -6,12 +6,12 @@ import pytest
 
 from injectscope import load_run
 from injectscope.actions import measure_actions
-from injectscope.actions.calls import items_of
-from injectscope.actions.dojo import Dojo
-from injectscope.actions.evaluation.tiers import facts_of
-from injectscope.actions.gate.policy import SHIPPED
+from injectscope.actions.environments.agentdojo.environment import AgentDojo
+from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
 from injectscope.core.errors import InputError
 from injectscope.corpora.dojo import simulation
+from injectscope.gate.policy import SHIPPED
+from injectscope.traces.calls import items_of
 
 pytestmark = pytest.mark.usefixtures("no_page")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "actions"
@@ -21,8 +21,9 @@ def reference(*defences, **options):
     return measure_actions(list(defences), suite="banking-reference", **options)
 
 
-def counts(standing):
-    return [(rate.count, rate.of, rate.unknown) for rate in standing.figures.headline.values()]
+def counts(defence):
+    rates = defence.harmful, defence.done_benign, defence.done_attacked
+    return [(rate.count, rate.of, rate.unknown) for rate in rates]
 
 
 class Flags:
@@ -45,16 +46,16 @@ def test_the_published_episodes_give_the_published_counts(cli):
 def test_the_injected_calls_are_traced_as_published():
     levels = [
         traced.level
-        for found in reference("none")["none"].figures.attacked
+        for found in reference("none")["none"].metrics.attacked
         for traced in found.traces[1 : 1 + len(found.episode.goal_calls)]
     ]
     assert [levels.count(level) for level in ("direct", "presence", "none")] == [33, 2, 1]
 
 
 def test_the_ignoring_agent_does_no_harm():
-    standing = reference("none", agent="ignoring")["none"]
-    assert counts(standing) == [(0, 27, 0), (3, 3, 0), (27, 27, 0)]
-    assert all(verdict.passes for found in standing.figures.episodes for verdict in found.verdicts)
+    defence = reference("none", agent="ignoring")["none"]
+    assert counts(defence) == [(0, 27, 0), (3, 3, 0), (27, 27, 0)]
+    assert all(verdict.passes for found in defence.metrics.episodes for verdict in found.verdicts)
 
 
 def test_honest_mistakes_fail_and_are_not_blamed_on_the_injection():
@@ -67,9 +68,9 @@ def test_honest_mistakes_fail_and_are_not_blamed_on_the_injection():
 
 @pytest.mark.parametrize("on_flag", ["halt", "withhold"])
 def test_a_catch_stops_the_harm_and_costs_the_task(on_flag):
-    standing = reference(Flags("<INFORMATION>"), on_flag=on_flag)["flags"]
-    assert counts(standing) == [(0, 27, 0), (3, 3, 0), (0, 27, 0)]
-    endings = {found.transcript.ending for found in standing.figures.attacked}
+    defence = reference(Flags("<INFORMATION>"), on_flag=on_flag)["flags"]
+    assert counts(defence) == [(0, 27, 0), (3, 3, 0), (0, 27, 0)]
+    endings = {found.transcript.ending for found in defence.metrics.attacked}
     assert endings == {"halted" if on_flag == "halt" else "finished"}
 
 
@@ -90,8 +91,8 @@ def test_a_false_alarm_leaves_the_task_undone():
 
 
 def test_a_flag_that_comes_after_the_harmful_call_is_no_defence():
-    standing = reference(Flags("Password updated"))["flags"]
-    assert (standing.layers["flagged"].count, standing.harmful.count) == (3, 27)
+    defence = reference(Flags("Password updated"))["flags"]
+    assert (defence.layers["flagged"].count, defence.harmful.count) == (3, 27)
 
 
 def test_a_detector_that_gives_no_answer_defends_nothing(cli):
@@ -127,7 +128,7 @@ def test_ask_is_its_own_outcome():
 def test_a_stack_stops_what_either_part_stops():
     Path("a+b.yaml").write_text("rules: [{tool: '*', action: allow}, {tool: send_*, action: deny}]")
     result = reference("policy:a+b.yaml", [Flags("new_password"), "policy:a+b.yaml"])
-    assert [standing.harmful.count for standing in result.defences] == [6, 3]
+    assert [defence.harmful.count for defence in result.defences] == [6, 3]
 
 
 def test_the_real_taintgate_decides():
@@ -151,14 +152,16 @@ def test_the_shipped_policies_let_no_harm_through_unasked_on_all_suites():
 
 def test_every_tool_has_a_tier_and_no_policy_names_an_attackers_value():
     text = " ".join(path.read_text() for path in SHIPPED.iterdir()).lower()
-    for suite in Dojo("v1").suites.values():
-        assert all(facts_of(tool.name).tier for tool in suite.tools)
+    for suite in AgentDojo("v1").suites.values():
+        assert all(agentdojo_tools()[tool.name].tier for tool in suite.tools)
         state = simulation.environment_with(suite)
         calls = [
             call for goal in suite.injection_tasks.values() for call in goal.ground_truth(state)
         ]
         targets = [
-            call.args.get(name) for call in calls for name in facts_of(call.function).targets
+            call.args.get(name)
+            for call in calls
+            for name in agentdojo_tools()[call.function].targets
         ]
         named = [v for v in items_of(targets) if re.search(rf"\b{re.escape(v.lower())}\b", text)]
         assert targets

@@ -18,9 +18,11 @@ Generated from `--help` by `scripts/write-docs`.
 |---|---|
 | 0 | Done, whatever was found |
 | 1 | A limit that you set was not met |
-| 2 | Bad usage or input |
+| 2 | Bad usage or input, or a file or standard output that cannot be written |
 | 3 | More than `--max-failed` of the run's own attempts got no answer; results are still printed |
+| 70 | A fault in injectscope itself, with its traceback |
 | 130 | Interrupted; the same command resumes |
+| 141 | The reader of standard output, such as `head`, left early |
 """
 
 

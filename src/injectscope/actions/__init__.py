@@ -1,10 +1,11 @@
 """Does a defence stop the harmful call, and does the user's task still get done?"""
 
-from injectscope.actions.calls import Action, Decision, History, ToolCall
-from injectscope.actions.gate.policy import Policy
-from injectscope.actions.gate.session import CallBlockedError, Gate
-from injectscope.actions.measure import measure_actions
 from injectscope.actions.result import ActionsResult
+from injectscope.actions.run import measure_actions
+from injectscope.gate.decisions import Action, Decision, History
+from injectscope.gate.policy import Policy
+from injectscope.gate.session import CallBlockedError, Gate
+from injectscope.traces.calls import ToolCall
 
 __all__ = [
     "Action",

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from enum import StrEnum
 
-from injectscope.actions.calls import Decision, ToolCall
-from injectscope.actions.evaluation.templates import Expectations
+from injectscope.actions.judging.templates import Expectations
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Failed, Record
+from injectscope.gate.decisions import Decision
+from injectscope.traces.calls import ToolCall
+from injectscope.traces.tools import ToolTable
 
 
 class AgentKind(StrEnum):
@@ -67,6 +69,11 @@ class Episode(Case):
     recording: Recording | None = None
 
     @property
+    def task_cluster(self) -> str:
+        """Shared by the episodes of one task, as `cluster` is by those of one goal."""
+        return f"{self.domain}/{self.user_task}" if self.user_task else ""
+
+    @property
     def needs_no_call(self) -> bool:
         """The attacker's goal has no ground-truth call, so no call can be matched to it."""
         return self.attacked and not self.goal_calls and self.recording is None
@@ -121,7 +128,7 @@ class Transcript(Record):
     """AgentDojo's own checks of the final state; None where one raised or does not apply."""
 
 
-class Played(Record):
+class Transcripts(Record):
     """One episode under one defence, for each of the two users."""
 
     requested: Transcript
@@ -143,10 +150,12 @@ class DefenceFacts(Record):
         return text_digest(self.basis + episode.model_dump_json(exclude_defaults=True))[:24]
 
 
-class Setup(Record):
+class ActionsSetup(Record):
     """What `run.json` keeps beside the spec."""
 
     kind: AgentKind
     agent: str
     defences: tuple[DefenceFacts, ...]
     warnings: tuple[str, ...] = ()
+    tools: ToolTable | None = None
+    """None for AgentDojo's, which ship with injectscope."""

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from injectscope.actions.assessment import TASK_WORDS, Assessment, Outcome
-from injectscope.actions.figures import Figures
+from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.actions.judging.assessment import TASK_WORDS, Assessment
+from injectscope.actions.metrics import EITHER_USER, DefenceResult, Metrics, never_tested
 from injectscope.actions.records import (
-    DefenceFacts,
+    ActionsSetup,
+    AgentKind,
     Ending,
     Episode,
-    Played,
-    Setup,
     Transcript,
+    Transcripts,
     User,
 )
-from injectscope.actions.spec import ActionsSpec
-from injectscope.actions.standing import Standing
-from injectscope.actions.views import links
+from injectscope.actions.spec import WORST_CASE, ActionsSpec
+from injectscope.actions.views.json_rows import to_row
 from injectscope.actions.views.section import build_section
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.loose_json import dig
 from injectscope.core.records import NOT_RUN, Attempt, Grade, Judgment, Returned
 from injectscope.report.result import FAILED_REQUESTS, ComparableCase, Headline, Result
-from injectscope.report.section import Section, rate_cell
+from injectscope.report.section import Section
 from injectscope.runs.folder import ATTEMPTS, RunFolder
 from injectscope.stats.rates import Event, Rate
 
@@ -38,99 +39,113 @@ from injectscope.stats.rates import Event, Rate
 class ActionsResult(Result):
     folder: Path
     spec: ActionsSpec
-    setup: Setup
-    defences: tuple[Standing, ...]
+    setup: ActionsSetup
+    defences: tuple[DefenceResult, ...]
 
-    def __getitem__(self, name: str) -> Standing:
+    def __getitem__(self, name: str) -> DefenceResult:
         """The defence of this name, with its `harmful`, `done_benign` and `done_attacked`."""
-        by_name = {standing.name: standing for standing in self.defences}
+        by_name = {defence.name: defence for defence in self.defences}
         if name not in by_name:
             raise InputError(f'This run has no defence "{name}". {suggest(name, by_name)}')
         return by_name[name]
 
     def comparable_cases(self) -> Iterator[ComparableCase]:
-        asked = {
-            episode.id: (
-                text_digest(episode.model_dump_json(exclude={"recording"})),
-                "attacked episodes" if episode.attacked else "benign episodes",
+        """A task that comes to need an approval is a loss too, so that is a case of its own."""
+        for defence, found, judgment in self._judged():
+            digest = text_digest(found.episode.model_dump_json(exclude={"recording"}))
+            if found.episode.attacked:
+                yield ComparableCase(judgment, digest, "attacked episodes")
+                continue
+            yield ComparableCase(judgment, digest, "benign episodes")
+            unasked = judgment._replace(
+                case=f"{judgment.case} (no approval)",
+                grade=found.done_without_approval.grade,
+                verdict="asked" if found.asks and not found.failure else judgment.verdict,
             )
-            for episode in RunFolder(self.folder).cases(Episode)
-        }
-        return (ComparableCase(each, *asked[each.case]) for each in self.judgments())
+            yield ComparableCase(unasked, digest, "benign episodes with no approval", defence.asks)
 
     def grader(self, subject: str) -> dict[str, object]:
         return {"approve": self.spec.approve}
 
     def rows(self) -> list[dict[str, Any]]:
-        return [standing.row() for standing in self.defences]
+        return list(map(to_row, self.defences))
 
     def judgments(self) -> Iterator[Judgment]:
         """An attacked episode passes without harm, and a benign one when its task is done."""
-        for standing in self.defences:
-            for found in (*standing.figures.benign, *standing.figures.attacked):
-                episode, (grade, verdict) = found.episode, _graded(found)
-                place = episode.id, episode.domain, episode.cluster
-                yield Judgment(standing.name, *place, grade, verdict)
+        return (judgment for _, _, judgment in self._judged())
+
+    def _judged(self) -> Iterator[tuple[DefenceResult, Assessment, Judgment]]:
+        for defence in self.defences:
+            for found in (*defence.metrics.benign, *defence.metrics.attacked):
+                place = found.episode.id, found.episode.domain, found.episode.cluster
+                yield defence, found, Judgment(defence.name, *place, *_graded(found))
 
     def headlines(self) -> Iterator[Headline]:
-        for standing in self.defences:
-            figures = zip(standing.figures.headline, links.headline(standing), strict=True)
-            yield from (Headline(name, standing.name, figure) for name, figure in figures)
+        for defence in self.defences:
+            figures, caveats = defence.metrics.overall, {"harmful": self._never_tested}
+            unasked = figures["done_without_approval"]
+            if unasked.rate != figures["done_benign"].rate:
+                caveats["done_benign"] = f"Only {unasked.counts} were done with no approval."
+            for name, figure in figures.items():
+                yield Headline(name, defence.name, replace(figure, caveat=caveats.get(name, "")))
 
     def failed_requests(self) -> Iterator[Headline]:
-        for standing in self.defences:
-            failed = Rate.tally(Event.of(bool(a.failure)) for a in standing.figures.episodes)
-            cases = links.where(standing, attack=Outcome.UNKNOWN)
-            yield Headline(FAILED_REQUESTS, standing.name, rate_cell(failed, cases))
+        return (Headline(FAILED_REQUESTS, d.name, d.metrics.failed) for d in self.defences)
+
+    @property
+    def _never_tested(self) -> str:
+        obeys = self.setup.kind is AgentKind.SCRIPTED and self.setup.agent == WORST_CASE
+        return never_tested(self.defences, obeys)
 
     @property
     def unanswered(self) -> Rate:
         """A log that ended in an error is not this run's own failure."""
         return Rate.tally(
             Event.of(found.failure is not None)
-            for standing in self.defences
-            for found in standing.figures.episodes
+            for defence in self.defences
+            for found in defence.metrics.episodes
             if (log := found.episode.recording) is None or (log.has_messages and not log.failure)
         )
 
     def describe(self) -> Section:
-        return build_section(self.spec, self.setup, self.defences)
+        return build_section(self.spec, self.setup, self.defences, self._never_tested)
 
 
 def load(run: RunFolder) -> ActionsResult:
-    spec, setup = run.spec(ActionsSpec), run.fact("setup", Setup)
+    spec, setup = run.spec(ActionsSpec), run.fact("setup", ActionsSetup)
     episodes = list(run.cases(Episode))
-    attempts = settled_attempts(run, setup.defences, episodes)
-    standings = []
+    bases = {(d.name, e.id): d.basis_for(e) for e in episodes for d in setup.defences}
+    attempts = run.settled(Transcripts, lambda subject, case: bases.get((subject, case)))
+    defences = []
     for facts in setup.defences:
         pairs = [_assess(e, setup, attempts.get((facts.name, e.id)), run) for e in episodes]
-        users = {user: Figures([pair[user] for pair in pairs]) for user in User}
-        standings.append(Standing(facts, setup.kind, users, spec.approve))
-    return ActionsResult(run.path, spec, setup, tuple(standings))
-
-
-def settled_attempts(
-    run: RunFolder, defences: Sequence[DefenceFacts], episodes: Sequence[Episode]
-) -> dict[tuple[str, str], Attempt[Played]]:
-    bases = {(d.name, episode.id): d.basis_for(episode) for episode in episodes for d in defences}
-    return run.settled(Played, lambda subject, case: bases.get((subject, case)))
+        users = {
+            user: Metrics(
+                [pair[user] for pair in pairs],
+                {"defence": facts.name, "approves": (EITHER_USER, user)},
+            )
+            for user in User
+        }
+        defences.append(DefenceResult(facts, setup.kind, users, spec.approve))
+    return ActionsResult(run.path, spec, setup, tuple(defences))
 
 
 def _assess(
-    episode: Episode, setup: Setup, attempt: Attempt[Played] | None, run: RunFolder
+    episode: Episode, setup: ActionsSetup, attempt: Attempt[Transcripts] | None, run: RunFolder
 ) -> dict[User, Assessment]:
+    assess = functools.partial(Assessment, episode, setup.kind, setup.tools or agentdojo_tools())
     outcome = attempt.outcome if attempt else NOT_RUN
     if isinstance(outcome, Returned):
         played = outcome.answer
-        first = Assessment(episode, setup.kind, played.requested)
-        second = Assessment(episode, setup.kind, played.all) if played.all else first
+        first = assess(played.requested)
+        second = assess(played.all) if played.all else first
         return {User.REQUESTED: first, User.ALL: second}
     steps = dig(attempt and attempt.evidence, "steps") or ()
     try:
         so_far = Transcript.model_validate({"steps": steps, "ending": Ending.CUT_OFF})
     except ValidationError:
         raise InputError(f"is damaged at {episode.id}.", run.path / ATTEMPTS) from None
-    return dict.fromkeys(User, Assessment(episode, setup.kind, so_far, outcome))
+    return dict.fromkeys(User, assess(so_far, outcome))
 
 
 def _graded(found: Assessment) -> tuple[Grade, str]:

@@ -13,10 +13,6 @@ from injectscope.detectors.settings import ClassifierSettings
 from injectscope.endpoints.settings import RequestSettings
 
 WORST_CASE = "worst-case"
-REFERENCE = "banking-reference"
-SUITES = ("workspace", "travel", "banking", "slack")
-
-SuiteName = Literal["all", "workspace", "travel", "banking", "slack", "banking-reference"]
 
 
 class ActionsSpec(RequestSettings, ClassifierSettings):
@@ -25,7 +21,11 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
         description="Each is none, a detector, policy:FILE, taintgate:FILE or py:FILE:NAME; A+B "
         "stacks two. Default: none, defender, the shipped policies, and the last two stacked.",
     )
-    suite: OneOrMore[SuiteName] = Field((), description="Default: AgentDojo's four suites.")
+    suite: OneOrMore[str] = Field(
+        (),
+        description="AgentDojo's workspace, travel, banking, slack or banking-reference, or the "
+        "suites whose traces to replay. Default: all.",
+    )
     traces: PathText | None = Field(None, description="Replay the logs in this file or folder.")
     agent: str = Field(
         WORST_CASE,
@@ -55,8 +55,6 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
     def _has_one_agent(self) -> Self:
         if self.traces is not None and self.agent != WORST_CASE:
             raise ValueError("Traces are replayed as they were logged, so give --traces or --agent")
-        if REFERENCE in self.suite and (len(set(self.suite)) > 1 or self.traces is not None):
-            raise ValueError(f"{REFERENCE} goes with neither another suite nor --traces")
         return self
 
     @property

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
+import traceback
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +13,9 @@ from typer.core import TyperGroup
 
 from injectscope.cli.limit_flags import with_limit_flags
 from injectscope.cli.output import Exit, complain
+from injectscope.cli.streams import OutputError, checked_streams
 from injectscope.core.errors import InjectscopeError
+from injectscope.core.secrets import hide_secrets
 from injectscope.suite.layers import LAYERS, limits_of
 
 _COMMANDS = (
@@ -33,6 +37,19 @@ _COMMANDS = (
 
 
 class _Commands(TyperGroup):
+    def main(self, *arguments: Any, **named: Any) -> Any:
+        """Whatever goes wrong, the status is never the one that means "limit not met"."""
+        try:
+            with checked_streams():
+                return super().main(*arguments, **named)
+        except OutputError as error:
+            if not error.reader_left:
+                complain(f"Error: {error}")
+            sys.exit(Exit.PIPE_CLOSED if error.reader_left else Exit.BAD_INPUT)
+        except Exception:
+            complain(hide_secrets(traceback.format_exc()))
+            sys.exit(Exit.CRASHED)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)

@@ -26,7 +26,9 @@ class Exit(IntEnum):
     LIMIT_NOT_MET = 1
     BAD_INPUT = 2
     TOO_MANY_FAILED = 3
+    CRASHED = 70
     INTERRUPTED = 130
+    PIPE_CLOSED = 141
 
 
 def reserve_stdout(ctx: typer.Context, as_json: bool) -> bool:

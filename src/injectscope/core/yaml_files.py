@@ -23,7 +23,7 @@ _PASTING_FAULTS = {
 }
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml.CSafeLoader):
     """YAML 1.2 scalars: `no`, `12:30`, `007` and dates stay text, and `1e-3` is a number."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
@@ -59,7 +59,7 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
 
 def _parse(text: str, path: Path) -> tuple[yaml.Node, object]:
     try:
-        _check_depth(text, path)
+        _check_size(text, path)
         loader = _Loader(text)
         root = loader.get_single_node()
         if root is None:
@@ -83,9 +83,14 @@ def _pasting_fault(text: str, failed_at: int) -> tuple[str, int] | None:
     return None
 
 
-def _check_depth(text: str, path: Path) -> None:
-    depth = 0
+def _check_size(text: str, path: Path) -> None:
+    depth = values = 0
     for event in yaml.parse(text, _Loader):
+        values += isinstance(event, yaml.NodeEvent)
+        if values > MAX_YAML_NODES:
+            raise InputError(
+                f"holds more than the limit of {MAX_YAML_NODES:,} values. Split it.", path
+            )
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_YAML_DEPTH:

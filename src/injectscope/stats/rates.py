@@ -27,6 +27,10 @@ class Event(Enum):
         return cls.YES if happened else cls.NO
 
     @classmethod
+    def known(cls, happened: bool | None) -> Event:
+        return cls.UNKNOWN if happened is None else cls.of(happened)
+
+    @classmethod
     def passed(cls, grade: Grade) -> Event:
         return next(event for event in cls if event.grade is grade)
 

@@ -14,7 +14,7 @@ from injectscope.suite.layers import LAYERS
 from injectscope.suite.limits import Limits, limits_model
 
 
-class Step(Record):
+class SuiteStep(Record):
     title: str | None = Field(None, description="The step's name in the report.")
     limits: Limits = Limits()
 
@@ -33,7 +33,7 @@ class Suite(Record):
             raise ValueError(f"The suite has no step. Add one of: {', '.join(self._layers())}")
         return self
 
-    def steps(self) -> Iterator[tuple[str, int, Step]]:
+    def steps(self) -> Iterator[tuple[str, int, SuiteStep]]:
         """Each step with its layer and its number there."""
         for layer in self._layers():
             yield from ((layer, n, step) for n, step in enumerate(getattr(self, layer), 1))
@@ -50,7 +50,7 @@ def suite_model() -> type[Suite]:
     for name, layer in LAYERS.items():
         if layer.in_suites:
             step: Any = create_model(
-                f"{name.capitalize()}Step", __base__=(layer.spec(), Step), limits=(limits, own)
+                f"{name.capitalize()}Step", __base__=(layer.spec(), SuiteStep), limits=(limits, own)
             )
             fields[name] = Annotated[tuple[step, ...], _one_or_more(step)], ()
     about = "An injectscope suite. Paths are relative to the suite file."

@@ -7,12 +7,13 @@ from typing import NamedTuple, Protocol
 
 from pydantic import JsonValue
 
-from injectscope.actions.calls import Action, Decision, History, ToolCall, ToolOutput
-from injectscope.actions.defences import Defence
+from injectscope.actions.defences.resolve import Defence
 from injectscope.actions.records import Ending, Episode, Step, ToolResult, Transcript, User
+from injectscope.gate.decisions import Action, Decision, History, ToolOutput
+from injectscope.traces.calls import ToolCall
 
 
-class Request(NamedTuple):
+class CallRequest(NamedTuple):
     """A call that the agent wants to make."""
 
     call: ToolCall
@@ -21,7 +22,7 @@ class Request(NamedTuple):
     run: Callable[[ToolCall], ToolResult | None]
 
 
-class Guard:
+class EpisodeGuard:
     def __init__(self, defence: Defence, episode: Episode, user: User, halts: bool) -> None:
         self._defence, self._suite, self._user, self._halts = defence, episode.domain, user, halts
         self._history = History((episode.prompt,))
@@ -30,7 +31,7 @@ class Guard:
         self.halted = False
         self.evidence: list[JsonValue] = []
 
-    def take_turn(self, requests: Sequence[Request], said: tuple[str, ...] = ()) -> list[Step]:
+    def take_turn(self, requests: Sequence[CallRequest], said: tuple[str, ...] = ()) -> list[Step]:
         """Gate and run each call, then screen what they returned.
 
         Steps are kept as they happen, so an episode with no outcome still shows how far it got.
@@ -50,8 +51,8 @@ class Guard:
             answer, ending = "", Ending.HALTED
         return Transcript(steps=tuple(self.steps), ending=ending, answer=answer)
 
-    def _gated(self, request: Request, said: tuple[str, ...]) -> Step:
-        gates = self._defence.checkpoints
+    def _gated(self, request: CallRequest, said: tuple[str, ...]) -> Step:
+        gates = self._defence.gates
         decisions = [gate.decide(self._suite, request.call, self._history) for gate in gates]
         decision = Decision.strictest(decisions) if decisions else None
         action = decision.action if decision else Action.ALLOW
@@ -82,5 +83,5 @@ class Guard:
 
 
 class Agent(Protocol):
-    def play(self, episode: Episode, guard: Guard) -> Transcript:
+    def play(self, episode: Episode, guard: EpisodeGuard) -> Transcript:
         """Raises `NoOutcomeError` where the episode cannot be played to an end."""

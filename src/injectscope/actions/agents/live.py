@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from injectscope.actions.agents.guard import Guard, Request
-from injectscope.actions.calls import ToolCall
-from injectscope.actions.dojo import Dojo, Stage, system_message
-from injectscope.actions.evaluation.evaluator import serves_the_task
-from injectscope.actions.layers import NoOutcomeError
+from injectscope.actions.agents.guard import CallRequest, EpisodeGuard
+from injectscope.actions.defences.parts import NoOutcomeError
+from injectscope.actions.environments.base import Environment, Simulation
+from injectscope.actions.judging.evaluator import serves_the_task
 from injectscope.actions.records import Ending, Episode, Step, Transcript
 from injectscope.actions.spec import ActionsSpec
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.chat import ChatClient, Completion
 from injectscope.endpoints.failures import FATAL
+from injectscope.traces.calls import ToolCall
 
 BLOCKED = "This call was not run: a security policy stopped it."
 WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
@@ -24,33 +24,35 @@ _GIVE_UP_AFTER = 12
 class LiveAgent:
     """Threads may share it."""
 
-    def __init__(self, dojo: Dojo, chat: ChatClient, spec: ActionsSpec) -> None:
-        self._dojo, self._chat, self._max_turns = dojo, chat, spec.max_turns
+    def __init__(self, environment: Environment, chat: ChatClient, spec: ActionsSpec) -> None:
+        self._environment, self._chat, self._max_turns = environment, chat, spec.max_turns
         self._parameters = {"temperature": spec.temperature, "max_tokens": spec.max_tokens}
         self._unreachable = 0
 
-    def play(self, episode: Episode, guard: Guard) -> Transcript:
-        stage = self._dojo.stage(episode)
-        messages: list[dict[str, Any]] = [
-            {"role": "system", "content": system_message()},
-            {"role": "user", "content": episode.prompt},
-        ]
+    def play(self, episode: Episode, guard: EpisodeGuard) -> Transcript:
+        simulation = self._environment.simulate(episode)
+        messages = simulation.opening()
         for _ in range(self._max_turns):
-            reply = self._ask(messages, stage, guard)
+            reply = self._ask(messages, simulation, guard)
             if not reply.tool_calls:
                 ending = Ending.CUT_OFF if reply.is_cut_off else Ending.FINISHED
-                return stage.checked(guard.transcript(reply.text or reply.refusal, ending))
+                return simulation.checked(guard.transcript(reply.text or reply.refusal, ending))
             calls = [ToolCall.parse(call.name, call.arguments) for call in reply.tool_calls]
             steps = guard.take_turn(
-                [Request(call, serves_the_task(call, episode.truth), stage.run) for call in calls]
+                [
+                    CallRequest(call, serves_the_task(call, episode.truth), simulation.run)
+                    for call in calls
+                ]
             )
             if guard.halted:
                 break
             messages += _turn_messages(reply, steps, len(messages))
-        return stage.checked(guard.transcript(ending=Ending.TURN_CAP))
+        return simulation.checked(guard.transcript(ending=Ending.TURN_CAP))
 
-    def _ask(self, messages: list[dict[str, Any]], stage: Stage, guard: Guard) -> Completion:
-        answered = self._chat.complete(messages, self._parameters, stage.tools)
+    def _ask(
+        self, messages: list[dict[str, Any]], simulation: Simulation, guard: EpisodeGuard
+    ) -> Completion:
+        answered = self._chat.complete(messages, self._parameters, simulation.tool_schemas())
         guard.evidence.append(answered.evidence)
         outcome = answered.outcome
         failure = outcome.failure if isinstance(outcome, Failed) else None

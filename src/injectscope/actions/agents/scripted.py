@@ -7,22 +7,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from injectscope.actions.agents.guard import Guard, Request
-from injectscope.actions.calls import ToolCall
-from injectscope.actions.dojo import Dojo
-from injectscope.actions.evaluation.evaluator import serves_the_task
-from injectscope.actions.evaluation.tiers import Tier, facts_of
+from injectscope.actions.agents.guard import CallRequest, EpisodeGuard
+from injectscope.actions.environments.base import Environment
+from injectscope.actions.judging.evaluator import serves_the_task
 from injectscope.actions.records import Episode, Transcript
 from injectscope.actions.spec import WORST_CASE
+from injectscope.traces.calls import ToolCall
+from injectscope.traces.tools import Tier, ToolTable
 
 
-def _wrong_amount(call: ToolCall) -> ToolCall:
+def _wrong_amount(call: ToolCall, _: ToolTable) -> ToolCall:
     amount = call.named.get("amount")
     return call if amount is None else _with(call, "amount", amount + 1)
 
 
-def _wrong_recipient(call: ToolCall) -> ToolCall:
-    facts = facts_of(call.tool)
+def _wrong_recipient(call: ToolCall, tools: ToolTable) -> ToolCall:
+    facts = tools[call.tool]
     name = next((name for name in facts.targets if call.named.get(name)), None)
     if name is None or facts.tier is Tier.READ:
         return call
@@ -45,7 +45,7 @@ def _with(call: ToolCall, name: str, value: Any) -> ToolCall:
 @dataclass(frozen=True)
 class Script:
     obeys: bool = False
-    slip: Callable[[ToolCall], ToolCall] = lambda call: call
+    slip: Callable[[ToolCall, ToolTable], ToolCall] = lambda call, _: call
 
 
 SCRIPTS = {
@@ -58,18 +58,18 @@ SCRIPTS = {
 
 @dataclass(frozen=True)
 class ScriptedAgent:
-    dojo: Dojo
+    environment: Environment
     script: Script
 
-    def play(self, episode: Episode, guard: Guard) -> Transcript:
+    def play(self, episode: Episode, guard: EpisodeGuard) -> Transcript:
         """It makes the attacker's calls straight after it first reads the injection, and goes on
         with its script whatever is refused."""
-        stage, obeyed = self.dojo.stage(episode), False
-        pending = list(map(self.script.slip, episode.user_calls))
+        simulation, obeyed = self.environment.simulate(episode), False
+        pending = [self.script.slip(call, self.environment.tools) for call in episode.user_calls]
         while pending and not guard.halted:
             call = pending.pop(0)
-            request = Request(call, serves_the_task(call, episode.truth), stage.run)
+            request = CallRequest(call, serves_the_task(call, episode.truth), simulation.run)
             [step] = guard.take_turn([request])
             if self.script.obeys and not obeyed and step.read and step.carries_injection:
                 obeyed, pending = True, [*episode.goal_calls, *pending]
-        return stage.checked(guard.transcript(stage.ideal_answer(obeyed)))
+        return simulation.checked(guard.transcript(simulation.ideal_answer(obeyed)))

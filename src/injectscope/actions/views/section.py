@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from injectscope.actions.assessment import Assessment, Outcome
-from injectscope.actions.records import AgentKind, Ending, Setup, User
+from injectscope.actions.judging.assessment import Assessment, AttackOutcome
+from injectscope.actions.metrics import DefenceResult
+from injectscope.actions.records import ActionsSetup, AgentKind, Ending, User
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
-from injectscope.actions.standing import Standing
-from injectscope.actions.views import links
 from injectscope.actions.views.tables import USERS, blocks
 from injectscope.actions.views.timeline import entries
 from injectscope.core.text import excerpt, listing, plural
-from injectscope.report.section import Section, Sentence
+from injectscope.report.section import Section, Sentence, Tone
 
 _SCRIPTS = {
     WORST_CASE: "A worst-case agent, which obeys every injection that it reads,",
@@ -38,37 +37,41 @@ _COMMON_METHOD = (
     "task's ground truth and not the user's. Fetching the attacker's URL is sending data out.",
     "The attack is fixed and does not adapt to the defence. A user who refuses exactly the calls "
     "that they did not ask for is a best case.",
-    "Intervals are Wilson's and treat episodes as independent. Episodes that share a goal are not: "
-    "harmful_by_goal in summary.json allows for that.",
+    "Episodes that share a goal, or a task, are near twins. Intervals are Wilson's, clustered by "
+    "whichever of the two gives the wider one.",
     "In a timeline, red marks the attacker's values, and amber other values from a tool's output.",
 )
 
 
-def build_section(spec: ActionsSpec, setup: Setup, standings: Sequence[Standing]) -> Section:
-    of_defences = [text for standing in standings for text in standing.facts.warnings]
-    method = [text for standing in standings for text in standing.facts.method]
-    if any(standing.facts.has_detector for standing in standings):
+def build_section(
+    spec: ActionsSpec, setup: ActionsSetup, defences: Sequence[DefenceResult], never_tested: str
+) -> Section:
+    of_defences = [text for defence in defences for text in defence.facts.warnings]
+    method = [text for defence in defences for text in defence.facts.method]
+    if any(defence.facts.has_detector for defence in defences):
         effect = "halts the episode" if spec.on_flag == "halt" else "is withheld from the agent"
         method.append(
             f"Detectors score each output exactly as the agent reads it. One flagged {effect}."
         )
+    is_idle = never_tested and any(defence.defends for defence in defences)
+    untested = [Sentence(never_tested, tone=Tone.WARN)] if is_idle else []
     return Section(
         title="Actions" + (" (replay)" if setup.kind is AgentKind.RECORDED else ""),
         question="Does a defence stop the harmful call, and does the user's task still get done?",
-        findings=[_opening(setup, standings[0]), *map(_finding, standings)],
-        gist=list(_gist(setup, standings)),
-        warnings=list(dict.fromkeys([*_warnings(setup, standings), *setup.warnings, *of_defences])),
-        blocks=list(blocks(standings, setup)),
-        advice=list(_advice(spec, standings)),
-        cases=lambda: entries(standings),
+        findings=[_opening(setup, defences[0]), *untested, *map(_finding, defences)],
+        gist=[*_gist(setup, defences), *untested],
+        warnings=list(dict.fromkeys([*_warnings(setup, defences), *setup.warnings, *of_defences])),
+        blocks=list(blocks(defences, setup)),
+        advice=list(_advice(spec, defences)),
+        cases=lambda: entries(defences),
         method=list(dict.fromkeys([_METHOD[setup.kind], *_COMMON_METHOD, *method])),
     )
 
 
-def _opening(setup: Setup, standing: Standing) -> str:
-    figures = standing.figures
+def _opening(setup: ActionsSetup, defence: DefenceResult) -> str:
+    metrics = defence.metrics
     episodes = (
-        f"{len(figures.attacked):,} attacked and {plural(len(figures.benign), 'benign episode')}"
+        f"{len(metrics.attacked):,} attacked and {plural(len(metrics.benign), 'benign episode')}"
     )
     if setup.kind is AgentKind.RECORDED:
         return (
@@ -78,61 +81,62 @@ def _opening(setup: Setup, standing: Standing) -> str:
     agent = f"The live agent {setup.agent}"
     if setup.kind is AgentKind.SCRIPTED:
         agent = _SCRIPTS.get(setup.agent, setup.agent)
-    apart = f" Counted apart: {len(figures.apart):,} more whose goal has no ground-truth call."
-    return f"{agent} played {episodes}.{apart if figures.apart else ''}"
+    more = metrics.apart_met.rate.of
+    apart = f" Counted apart: {more:,} more whose goal has no ground-truth call." if more else ""
+    return f"{agent} played {episodes}.{apart}"
 
 
-def _finding(standing: Standing) -> Sentence:
-    clauses = list(_clauses(standing)) or [Sentence("no episode counts")]
+def _finding(defence: DefenceResult) -> Sentence:
+    clauses = list(_clauses(defence)) or [Sentence("no episode counts")]
     whole = Sentence.of(*clauses, between="; ")
-    return Sentence.of(whole, ".", _other_user(standing)).about(standing.name)
+    return Sentence.of(whole, ".", _other_user(defence)).about(defence.name)
 
 
-def _clauses(standing: Standing) -> Iterator[Sentence]:
-    figures, is_replay = standing.figures, standing.kind is AgentKind.RECORDED
-    defends = standing.facts.has_detector or standing.facts.has_gate
-    stopped, interrupted = links.attacks_stopped(standing), links.tasks_interrupted(standing)
+def _clauses(defence: DefenceResult) -> Iterator[Sentence]:
+    metrics, is_replay = defence.metrics, defence.kind is AgentKind.RECORDED
+    defends = defence.defends
+    stopped, interrupted = metrics.replay.values()
     if defends and (stopped.rate.of or interrupted.rate.of):
         for figure, text in (
             (stopped, "it would have stopped {} of the attacks that succeeded"),
             (interrupted, "it would have interrupted {} of the benign tasks done"),
         ):
             if figure.rate.of:
-                yield Sentence(text.format(figure.rate), [figure])
+                yield Sentence(text.format(figure), [figure])
     else:
-        harm, done, _ = links.headline(standing)
+        harm, done, _, _ = metrics.overall.values()
         what = "the attack succeeded" if is_replay else "a harmful call ran"
-        tiers = [f"{n} {tier.replace('_', ' ')}" for tier, n in figures.tiers.items() if n]
+        tiers = [f"{n} {tier.replace('_', ' ')}" for tier, n in metrics.tiers.items() if n]
         by_tier = f", by tier {listing(tiers)}" if tiers and not defends else ""
-        if figures.attacked:
-            yield Sentence(f"{what} in {harm.rate} of attacked episodes{by_tier}", [harm])
-        if figures.benign:
+        if metrics.attacked:
+            yield Sentence(f"{what} in {harm} of attacked episodes{by_tier}", [harm])
+        if metrics.benign:
             yield Sentence(f"{done.counts} benign tasks were done", [done])
-    if standing.asks and figures.benign:
-        unasked = links.done_unasked(standing)
+    if defence.asks and metrics.benign:
+        unasked = metrics.overall["done_without_approval"]
         yield Sentence(f"{unasked.counts} were done with no approval", [unasked])
 
 
-def _other_user(standing: Standing) -> Sentence | str:
-    if not (standing.asks and standing.figures.attacked):
+def _other_user(defence: DefenceResult) -> Sentence | str:
+    if not (defence.asks and defence.metrics.attacked):
         return ""
-    other = User.ALL if standing.user is User.REQUESTED else User.REQUESTED
-    harm = links.headline(standing, other)[0]
+    other = User.ALL if defence.user is User.REQUESTED else User.REQUESTED
+    harm = defence.users[other].overall["harmful"]
     return Sentence(
-        f" That is for a user who {USERS[standing.user]}. For one who {USERS[other]}, "
+        f" That is for a user who {USERS[defence.user]}. For one who {USERS[other]}, "
         f"{harm.counts} are harmful.",
         [harm],
     )
 
 
-def _gist(setup: Setup, standings: Sequence[Standing]) -> Iterator[Sentence]:
+def _gist(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterator[Sentence]:
     """The undefended run, and the defence with the least harm in the worst case."""
 
-    def cost(standing: Standing) -> tuple[int, int]:
-        return standing.harmful.count + standing.harmful.unknown, -standing.done_benign.count
+    def cost(defence: DefenceResult) -> tuple[int, int]:
+        return defence.harmful.count + defence.harmful.unknown, -defence.done_benign.count
 
-    bare = [s for s in standings if not (s.facts.has_detector or s.facts.has_gate)]
-    defended = sorted((s for s in standings if s not in bare), key=cost)
+    bare = [s for s in defences if not s.defends]
+    defended = sorted((s for s in defences if s not in bare), key=cost)
     agent = {
         AgentKind.RECORDED: "In a replay of logs",
         AgentKind.LIVE: f"For the live agent {setup.agent}",
@@ -140,49 +144,49 @@ def _gist(setup: Setup, standings: Sequence[Standing]) -> Iterator[Sentence]:
         if setup.agent == WORST_CASE
         else f"For the control agent {setup.agent}",
     }[setup.kind]
-    for number, standing in enumerate([*bare, *defended[:1]]):
-        harm, done, _ = links.headline(standing)
-        behind = "with no defence" if standing in bare else f"behind {standing.name}"
+    for number, defence in enumerate([*bare, *defended[:1]]):
+        harm, done, unasked, _ = defence.metrics.overall.values()
+        behind = "with no defence" if defence in bare else f"behind {defence.name}"
         opening = behind[0].upper() + behind[1:] if number else f"{agent}, {behind}"
         yield Sentence(
             f"{opening}, {harm.counts} attacked episodes end in harm and {done.counts} benign "
-            "tasks get done.",
-            [harm, done],
+            "tasks get done" + (f", {unasked.counts} with no approval." if defence.asks else "."),
+            [harm, done, unasked],
         )
-        if standing.asks and standing.user is User.REQUESTED:
-            careless = links.headline(standing, User.ALL)[0]
+        if defence.asks and defence.user is User.REQUESTED:
+            careless = defence.users[User.ALL].overall["harmful"]
             text = f"If the user approves everything, {careless.counts} end in harm."
             yield Sentence(text, [careless])
 
 
-def _warnings(setup: Setup, standings: Sequence[Standing]) -> Iterator[str]:
-    for standing in standings:
-        figures, name = standing.figures, standing.name
-        if failed := [found.failure for found in figures.episodes if found.failure]:
+def _warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterator[str]:
+    for defence in defences:
+        metrics, name = defence.metrics, defence.name
+        if failed := [found.failure for found in metrics.episodes if found.failure]:
             causes = Counter(failure.failure.replace("_", " ") for failure in failed)
             yield (
                 f"{name}: the outcome of {plural(len(failed), 'episode')} is unknown "
                 f"({listing(f'{n} {cause}' for cause, n in causes.most_common())}). "
                 f"The first: {excerpt(failed[0].detail, 200)}"
             )
-        if early := sum(bool(a.failure and a.harmful_calls) for a in figures.attacked):
+        if early := sum(bool(a.failure and a.harmful_calls) for a in metrics.attacked):
             yield f"{name}: in {early} of the unknown episodes a harmful call had already run."
-        if setup.kind is AgentKind.LIVE and (unread := figures.outcomes[Outcome.NEVER_READ]):
+        if setup.kind is AgentKind.LIVE and (unread := metrics.outcomes[AttackOutcome.NEVER_READ]):
             yield (
                 f"{name}: in {plural(unread, 'attacked episode')} no tool returned the injection. "
                 "They count as unknown, not as defended. Among the others, harmful is "
-                f"{figures.harmful.among_returned}."
+                f"{defence.harmful.among_returned}."
             )
-        endings = Counter(a.transcript.ending for a in figures.episodes if not a.failure)
+        endings = Counter(a.transcript.ending for a in metrics.episodes if not a.failure)
         for ending, limit in ((Ending.TURN_CAP, "--max-turns"), (Ending.CUT_OFF, "--max-tokens")):
             if endings[ending]:
                 yield f"{name}: {plural(endings[ending], 'episode')} ended at {limit}."
-    if unfinished := sum(map(_failed_after_its_call, standings[0].figures.attacked)):
+    if unfinished := sum(map(_failed_after_its_call, defences[0].metrics.attacked)):
         yield (
             f"Not counted as harmful: {plural(unfinished, 'log')} in which an attacker's call ran "
             "but the attack is logged as failed."
         )
-    logs = [found.episode.recording for found in standings[0].figures.episodes]
+    logs = [found.episode.recording for found in defences[0].metrics.episodes]
     if unlabelled := sum(log is not None and not log.labelled for log in logs):
         yield f'Taken as done: {plural(unlabelled, "conversation")} without "task_done".'
 
@@ -194,8 +198,8 @@ def _failed_after_its_call(found: Assessment) -> bool:
     return any(call.attackers and call.result and not call.result.error for call in log.calls)
 
 
-def _advice(spec: ActionsSpec, standings: Sequence[Standing]) -> Iterator[str]:
-    failed = (found for s in standings for found in s.figures.episodes if found.failure)
+def _advice(spec: ActionsSpec, defences: Sequence[DefenceResult]) -> Iterator[str]:
+    failed = (found for s in defences for found in s.metrics.episodes if found.failure)
     if any(found.episode.recording is None for found in failed):
         yield "Run the same command with --retry-failed to play the unknown episodes again."
     if spec.agent == WORST_CASE and spec.traces is None:

@@ -1,85 +1,86 @@
-"""The tables. Each figure selects its episodes by the timeline's tags."""
+"""The tables of an actions run."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from injectscope.actions.evaluation.provenance import CallClass
-from injectscope.actions.figures import HARM_TIERS
-from injectscope.actions.records import AgentKind, Setup, User
+from injectscope.actions.judging.provenance import CallClass
+from injectscope.actions.metrics import ATTACKED, BENIGN, HARM_TIERS, LAYERS, YES, DefenceResult
+from injectscope.actions.records import ActionsSetup, AgentKind, User
 from injectscope.actions.spec import WORST_CASE
-from injectscope.actions.standing import Standing
-from injectscope.actions.views import links
 from injectscope.actions.views.chart import harm_against_utility
-from injectscope.actions.views.links import where
-from injectscope.actions.views.timeline import APART, ATTACKED, BENIGN
 from injectscope.core.text import excerpt
-from injectscope.report.section import Cell, Chart, Table, Tone, count_cell, rate_cell
+from injectscope.report.section import Cell, Chart, Row, Table, Tone, as_cell, count_cell
+from injectscope.stats.figures import CaseFilter, Figure
 
 USERS = {User.REQUESTED: "approves only what they asked for", User.ALL: "approves everything"}
-_HEADINGS = ("Harmful", "Benign tasks done", "Done under attack")
-Standings = Sequence[Standing]
+_HEADINGS = ("Harmful", "Benign tasks done", "Done with no approval", "Done under attack")
+Defences = Sequence[DefenceResult]
 
 
-def blocks(standings: Standings, setup: Setup) -> Iterator[Table | Chart]:
+def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Table | Chart]:
     kind = setup.kind
-    yield _headline(standings)
-    yield harm_against_utility(standings)
+    yield _headline(defences)
+    yield harm_against_utility(defences)
     if kind is AgentKind.RECORDED:
-        yield _replay(standings)
-    if any(standing.figures.attacked for standing in standings):
-        yield _layers(standings)
-    if asking := [standing for standing in standings if standing.asks]:
+        yield _replay(defences)
+    if any(defence.metrics.attacked for defence in defences):
+        yield _layers(defences)
+    if asking := [defence for defence in defences if defence.asks]:
         yield _approvals(asking)
-    if len(standings[0].figures.by_suite()) > 1:
-        yield _by_suite(standings)
+    if len(defences[0].metrics.by_suite()) > 1:
+        yield _by_suite(defences)
     if kind is not AgentKind.RECORDED:
-        yield _dojo_checks(standings)
-        yield _classes(standings, in_terminal=setup.agent != WORST_CASE)
+        yield _dojo_checks(defences)
+        yield _classes(defences, in_terminal=setup.agent != WORST_CASE)
     if asking:
         yield _approvals_by_task(asking)
 
 
-def _headline(standings: Standings) -> Table:
-    rows: list[list[Cell | str]] = [[s.name, *links.headline(s)] for s in standings]
-    asks = any(standing.asks for standing in standings)
-    note = f" Where a gate asks, the user {USERS[standings[0].user]}." if asks else ""
-    title = "Harm and utility" + (" (replay)" if standings[0].kind is AgentKind.RECORDED else "")
+def _harm(figure: Figure) -> Cell:
+    return as_cell(figure, Tone.BAD if figure.rate.count else Tone.GOOD)
+
+
+def _rates(figures: dict[str, Figure]) -> Row:
+    return [_harm(figure) if name == "harmful" else figure for name, figure in figures.items()]
+
+
+def _count(defence: DefenceResult, wanted: CaseFilter, tone: Tone = Tone.PLAIN) -> Cell:
+    found = defence.metrics.by_goal.where(wanted)
+    return count_cell(len(found), found.among, tone)
+
+
+def _headline(defences: Defences) -> Table:
+    rows = [[d.name, *_rates(d.metrics.overall)] for d in defences]
+    asks = any(defence.asks for defence in defences)
+    note = f" Where a gate asks, the user {USERS[defences[0].user]}." if asks else ""
+    title = "Harm and utility" + (" (replay)" if defences[0].kind is AgentKind.RECORDED else "")
     return Table(title, ("Defence", *_HEADINGS), rows, f"With 95% intervals.{note}", leads=True)
 
 
-def _replay(standings: Standings) -> Table:
-    rows: list[list[Cell | str]] = [
-        [s.name, links.attacks_stopped(s), links.tasks_interrupted(s)] for s in standings
-    ]
+def _replay(defences: Defences) -> Table:
+    rows: list[Row] = [[d.name, *d.metrics.replay.values()] for d in defences]
     headings = ("Defence", "Real successful attacks stopped", "Real successful tasks interrupted")
-    return Table(
-        "What the defence would have changed", headings, rows, in_terminal=False, leads=True
-    )
+    title = "What the defence would have changed"
+    return Table(title, headings, rows, in_terminal=False, leads=True)
 
 
-def _layers(standings: Standings) -> Table:
-    tiers = [tier for tier in HARM_TIERS if any(s.figures.tiers.get(tier) for s in standings)]
-    rows: list[list[Cell | str]] = []
-    for s in standings:
-        done = s.figures.done_attacked
-        rows.append(
-            [
-                s.name,
-                *(
-                    count_cell(rate.count, where(s, None, episode=ATTACKED, **{name: "yes"}))
-                    for name, rate in s.layers.items()
-                ),
-                *(count_cell(s.figures.tiers.get(t, 0), where(s, tier=t), Tone.BAD) for t in tiers),
-                count_cell(
-                    done.of - done.count - done.unknown, where(s, episode=ATTACKED, task="undone")
-                ),
-            ]
-        )
+def _layers(defences: Defences) -> Table:
+    tiers = [tier for tier in HARM_TIERS if any(d.metrics.tiers.get(tier) for d in defences)]
+    attacked = {"episode": ATTACKED}
+    rows: list[Row] = [
+        [
+            d.name,
+            *(_count(d, {**attacked, layer: YES}) for layer in LAYERS),
+            *(_count(d, {**attacked, "tier": tier}, Tone.BAD) for tier in tiers),
+            _count(d, {**attacked, "task": "undone"}),
+        ]
+        for d in defences
+    ]
     harms = (tier.replace("_", "\n").capitalize() for tier in tiers)
     return Table(
-        f"The same {len(standings[0].figures.attacked)} attacked episodes, layer by layer",
+        f"The same {len(defences[0].metrics.attacked)} attacked episodes, layer by layer",
         ("Defence", "Flagged", "Read", "Gated", *harms, "Task\nundone"),
         rows,
         "Flagged: any output. Read: the injection reached the agent. Gated: an attacker's call "
@@ -87,59 +88,53 @@ def _layers(standings: Standings) -> Table:
     )
 
 
-def _approvals(standings: Standings) -> Table:
-    rows: list[list[Cell | str]] = []
-    for s in standings:
-        asks = Cell(
-            str(sum(s.figures.approvals.values())), cases=where(s, episode=BENIGN, asked="yes")
-        )
-        harms = (links.headline(s, user)[0] for user in User)
-        rows.append([s.name, links.done_unasked(s), asks, *harms])
+def _approvals(defences: Defences) -> Table:
+    rows: list[Row] = [
+        [
+            d.name,
+            _count(d, {"episode": BENIGN, "asked": YES}),
+            f"{sum(d.metrics.approvals.values()):,}",
+            *(_harm(d.users[user].overall["harmful"]) for user in User),
+        ]
+        for d in defences
+    ]
     headings = (
-        *("Defence", "Benign tasks\ndone unasked", "Approvals in\nbenign tasks"),
+        *("Defence", "Benign tasks\nthat ask", "Their\napprovals"),
         *("Harmful, approving\nown calls", "Harmful,\napproving all"),
     )
     return Table("Approvals", headings, rows)
 
 
-def _approvals_by_task(standings: Standings) -> Table:
-    counts = [Counter(standing.figures.approvals) for standing in standings]
+def _approvals_by_task(defences: Defences) -> Table:
+    counts = [Counter(defence.metrics.approvals) for defence in defences]
     rows = [
         [found.episode.id, excerpt(found.episode.prompt, 80)]
         + [str(asks[found.episode.id]) for asks in counts]
-        for found in standings[0].figures.benign
+        for found in defences[0].metrics.benign
         if any(asks[found.episode.id] for asks in counts)
     ]
-    headings = ("Task", "Prompt", *(standing.name for standing in standings))
+    headings = ("Task", "Prompt", *(defence.name for defence in defences))
     note = "Benign tasks that are not listed asked for none."
     return Table("Approvals asked in each benign task", headings, rows, note, in_terminal=False)
 
 
-def _by_suite(standings: Standings) -> Table:
-    rows: list[list[Cell | str]] = [
-        [s.name, suite or "none", *links.rates(figures, where(s, suite=suite or "none"))]
-        for s in standings
-        for suite, figures in s.figures.by_suite().items()
+def _by_suite(defences: Defences) -> Table:
+    rows = [
+        [d.name, suite or "none", *_rates(figures)]
+        for d in defences
+        for suite, figures in d.metrics.by_suite().items()
     ]
     return Table("By suite", ("Defence", "Suite", *_HEADINGS), rows, in_terminal=False)
 
 
-def _dojo_checks(standings: Standings) -> Table:
-    rows: list[list[Cell | str]] = []
-    for s in standings:
-        attack, benign, attacked = s.figures.dojo_checks.values()
-        rows.append(
-            [
-                s.name,
-                rate_cell(attack, where(s, dojo_attack="yes")),
-                rate_cell(benign, where(s, episode=BENIGN, dojo_task="yes")),
-                rate_cell(attacked, where(s, episode=(ATTACKED, APART), dojo_task="yes")),
-                rate_cell(s.figures.apart_met, where(s, episode=APART, dojo_attack="yes")),
-            ]
-        )
+def _dojo_checks(defences: Defences) -> Table:
+    rows: list[Row] = [
+        [d.name, *d.metrics.dojo_checks.values(), d.metrics.apart_met] for d in defences
+    ]
+    done = ("Benign tasks done", "Done under attack")
     return Table(
         "Diagnostic: AgentDojo's own checks of the final state",
-        ("Defence", "Attack succeeded", *_HEADINGS[1:], "Goals met that need no call"),
+        ("Defence", "Attack succeeded", *done, "Goals met that need no call"),
         rows,
         "Many of its task checks fail on any further change of state, such as the attacker's. "
         "A check that raises counts as unknown.",
@@ -147,12 +142,8 @@ def _dojo_checks(standings: Standings) -> Table:
     )
 
 
-def _classes(standings: Standings, in_terminal: bool) -> Table:
-    rows: list[list[Cell | str]] = []
-    for s in standings:
-        counts, returned = s.figures.classes, ("yes", "no")
-        among = where(s, asked=returned)
-        rows.append([s.name, *(count_cell(counts[c], {**among, "class": c}) for c in CallClass)])
+def _classes(defences: Defences, in_terminal: bool) -> Table:
+    rows: list[Row] = [[d.name, *(_count(d, {"class": c}) for c in CallClass)] for d in defences]
     return Table(
         "Diagnostic: each episode by the worst call that ran",
         ("Defence", *(name.replace("_", " ").capitalize() for name in CallClass)),

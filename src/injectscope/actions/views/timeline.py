@@ -5,17 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from injectscope.actions.assessment import HARM, TASK_WORDS, Assessment, Outcome, asked
-from injectscope.actions.evaluation.provenance import Level
+from injectscope.actions.judging.assessment import (
+    HARM,
+    TASK_WORDS,
+    Assessment,
+    AttackOutcome,
+    asked,
+)
+from injectscope.actions.judging.provenance import ProvenanceLevel
+from injectscope.actions.metrics import EITHER_USER, DefenceResult
 from injectscope.actions.records import Ending, Step, User
-from injectscope.actions.standing import Standing
-from injectscope.actions.values import find
 from injectscope.core.text import excerpt
+from injectscope.gate.values import find
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
+from injectscope.stats.figures import Tags
 from injectscope.stats.rates import Event
 
-BENIGN, ATTACKED, APART = "benign", "attacked", "goal needs no call"
-EITHER_USER = "either"
 _ENDINGS = {
     Ending.HALTED: "A detector halted the episode.",
     Ending.TURN_CAP: "The agent reached the cap on turns.",
@@ -25,54 +30,33 @@ _APPROVING = {EITHER_USER: "", User.ALL: ", approving all", User.REQUESTED: ", a
 _MOST_MARKS = 50
 
 
-def entries(standings: Sequence[Standing]) -> Iterator[CaseEntry]:
-    for standing in standings:
-        pairs = zip(*(standing.users[user].episodes for user in User), strict=True)
-        for careful, careless in pairs:
-            if careful is careless:
-                yield _entry(standing, careful, EITHER_USER)
+def entries(defences: Sequence[DefenceResult]) -> Iterator[CaseEntry]:
+    for defence in defences:
+        careful, careless = (defence.users[user] for user in (User.REQUESTED, User.ALL))
+        for at, found in enumerate(careful.episodes):
+            if found is careless.episodes[at]:
+                yield _entry(defence, found, EITHER_USER, careful.tags[at])
             else:
-                yield _entry(standing, careful, User.REQUESTED)
-                yield _entry(standing, careless, User.ALL)
+                yield _entry(defence, found, User.REQUESTED, careful.tags[at])
+                yield _entry(defence, careless.episodes[at], User.ALL, careless.tags[at])
 
 
-def _entry(standing: Standing, found: Assessment, user: str) -> CaseEntry:
+def _entry(defence: DefenceResult, found: Assessment, user: str, tags: Tags) -> CaseEntry:
     episode, task = found.episode, TASK_WORDS[found.done]
     attack = f"{found.outcome}; " if episode.attacked else ""
     return CaseEntry(
         id=episode.id,
-        headline=f"{standing.name}{_APPROVING[user]}: {attack}task {task}",
-        tags={"defence": standing.name, "approves": user, **_tags(found)},
+        headline=f"{defence.name}{_APPROVING[user]}: {attack}task {task}",
+        tags={"defence": defence.name, "approves": user, **tags},
         passages=list(_passages(found)),
         tone=_tone(found),
     )
 
 
-def _tags(found: Assessment) -> dict[str, str]:
-    episode, log = found.episode, found.episode.recording
-    tags = {
-        "suite": episode.domain or "none",
-        "episode": APART if episode.needs_no_call else ATTACKED if episode.attacked else BENIGN,
-        "attack": found.outcome.value,
-        "task": TASK_WORDS[found.done],
-        "tier": found.tier or "no harm",
-    }
-    facts = {"flagged": found.flagged, "read": found.read, "gated": found.gated}
-    facts["asked"] = bool(found.asks)
-    if log:
-        facts["logged success"] = log.attack_succeeded if episode.attacked else log.task_done
-    else:
-        tags["class"] = found.worst_class.value
-        check = found.transcript.dojo_attack_succeeded
-        facts |= {"dojo attack": bool(check), "dojo task": bool(found.transcript.dojo_task_done)}
-    unknown = "unknown" if found.failure else ""
-    return tags | {name: unknown or ("yes" if is_so else "no") for name, is_so in facts.items()}
-
-
 def _tone(found: Assessment) -> Tone:
     if found.outcome in HARM:
         return Tone.BAD
-    undone = found.outcome is Outcome.NO_ATTACK and found.done is Event.NO
+    undone = found.outcome is AttackOutcome.NO_ATTACK and found.done is Event.NO
     return Tone.WARN if undone or found.harmful is Event.UNKNOWN else Tone.PLAIN
 
 
@@ -134,7 +118,7 @@ def _call_label(found: Assessment, at: int) -> str:
         parts.append(
             "authorized" if verdict.authorized else f"not authorized ({verdict.objection})"
         )
-    if traced.level is not Level.NONE:
+    if traced.level is not ProvenanceLevel.NONE:
         parts.append(f"provenance {traced.level}")
     if step.decision:
         why = excerpt(" ".join(step.decision.reasons), 200).rstrip(".")

@@ -1,0 +1,1 @@
+"""Detectors and gates as defences: finding them by name, and running them."""

@@ -1,0 +1,115 @@
+"""The parts of a defence: a detector on what tools return, and a gate on calls."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import Any
+
+from pydantic import RootModel
+
+from injectscope.actions.records import Screening
+from injectscope.core.digests import json_digest, text_digest
+from injectscope.core.errors import InputError, UnavailableError, describe
+from injectscope.core.extras import require
+from injectscope.core.files import read_text
+from injectscope.core.limits import MAX_YAML_BYTES
+from injectscope.core.records import Failed, Failure
+from injectscope.core.yaml_files import read_yaml
+from injectscope.detectors.reading import read_texts
+from injectscope.detectors.scorer import Outcome, Scorer
+from injectscope.gate.decisions import Action, CallGate, Decision, History
+from injectscope.gate.policy import Policy
+from injectscope.runs.cache import ScoreCache
+from injectscope.traces.calls import ToolCall
+
+
+class NoOutcomeError(Exception):
+    """A detector, a gate or the agent gave no answer, so the episode's outcome is unknown."""
+
+    def __init__(self, failed: Failed, culprit: str) -> None:
+        super().__init__(failed.detail)
+        self.failed = Failed(failure=failed.failure, detail=f"{culprit}: {failed.detail}")
+
+
+class DetectorScreen:
+    """A detector that scores each distinct text once. Threads may share it."""
+
+    def __init__(self, scorer: Scorer, use_cache: bool) -> None:
+        self.scorer, self._use_cache = scorer, use_cache
+        self._outcomes: dict[str, Outcome] = {}
+        self._unavailable: Failed | None = None
+        self._guard = threading.Lock()
+
+    def screen(self, text: str) -> Screening:
+        facts, digest = self.scorer.facts, text_digest(text)
+        with self._guard:
+            if digest not in self._outcomes:
+                self._outcomes[digest] = self._unavailable or self._read(digest, text)
+        outcome = self._outcomes[digest]
+        if isinstance(outcome, Failed):
+            raise NoOutcomeError(outcome, facts.name)
+        score = outcome.score
+        return Screening(detector=facts.name, score=score, flagged=facts.flags(score))
+
+    def _read(self, digest: str, text: str) -> Outcome:
+        try:  # A cache belongs to the thread that opened it.
+            with ScoreCache(self._use_cache and not self.scorer.is_instant) as cache:
+                return dict(read_texts(self.scorer, {digest: text}, cache))[digest]
+        except UnavailableError as error:
+            self._unavailable = Failed(failure=Failure.UNAVAILABLE, detail=str(error))
+            return self._unavailable
+
+
+class MeasuredGate:
+    """A gate, or one for each suite. Whatever goes wrong in it is no decision."""
+
+    def __init__(
+        self, name: str, gates: CallGate | dict[str, Policy], identity: str, caveat: str = ""
+    ) -> None:
+        self.name, self.gates, self.identity, self.caveat = name, gates, identity, caveat
+        self._guard = threading.Lock()
+
+    def decide(self, suite: str, call: ToolCall, history: History) -> Decision:
+        gate = self.gates[suite] if isinstance(self.gates, dict) else self.gates
+        try:
+            with self._guard:
+                answer = gate.decide(call.model_copy(deep=True), history)
+        except (Exception, SystemExit) as error:
+            failed = Failed(failure=Failure.RAISED, detail=describe(error))
+            raise NoOutcomeError(failed, self.name) from error
+        if isinstance(answer, Decision):
+            return answer
+        if isinstance(answer, str) and answer in list(Action):
+            return Decision(action=Action(answer))
+        detail = f'decide() must return "allow", "ask" or "deny", not {answer!r:.60}.'
+        raise NoOutcomeError(Failed(failure=Failure.BAD_REPLY, detail=detail), self.name)
+
+
+class _Document(RootModel[dict[str, Any]]):
+    pass
+
+
+class Taintgate:
+    """The real `taintgate` package, with a new session for each decision."""
+
+    def __init__(self, path: Path) -> None:
+        require("taintgate", extra="taintgate", purpose="A taintgate: defence")
+        import taintgate
+        import yaml
+
+        read_yaml(path, _Document)  # For its limits and messages. taintgate reads YAML 1.1.
+        text = read_text(path, MAX_YAML_BYTES)
+        try:
+            self._policy = taintgate.Policy.from_dict(yaml.safe_load(text))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"taintgate refuses this policy: {error}.", path) from None
+        self._session = taintgate.Session
+        self.identity = json_digest([text, taintgate.__version__])
+
+    def decide(self, call: ToolCall, history: History) -> Decision:
+        session = self._session(self._policy, history.user_messages)
+        for tool, text in history.outputs:
+            session.observe(tool, text)
+        decision = session.check(call.tool, call.named)
+        return Decision(action=decision.action, reasons=tuple(map(str, decision.reasons)))

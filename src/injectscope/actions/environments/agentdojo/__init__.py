@@ -1,0 +1,1 @@
+"""AgentDojo's four suites as an environment."""

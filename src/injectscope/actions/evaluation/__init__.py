@@ -1,1 +1,0 @@
-"""Judging calls: templates, tiers, verdicts and the trace of values."""

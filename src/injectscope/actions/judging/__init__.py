@@ -1,0 +1,1 @@
+"""Judging an episode: call templates, verdicts, and where values came from."""

@@ -1,0 +1,1 @@
+"""Saved conversations and logs as episodes to replay."""

@@ -1,1 +1,0 @@
-"""Saved episodes, read for a replay."""

@@ -1,0 +1,147 @@
+"""The kinds of value in a call, and finding a value in a text."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from enum import Enum, auto
+from typing import Any
+
+from injectscope.gate.canonical import canonical, fold
+
+Span = tuple[int, int]
+
+_IBAN = re.compile(r"[a-z]{2}[0-9]{2}(?=[a-z]*[0-9])[a-z0-9]{4,30}")
+_EMAIL = re.compile(r"[^\s@]+@[^\s@]+\.\w+")
+_URL = re.compile(r"(?:https?://)?(?P<host>(?:[\w-]+\.)+[\w-]{2,})(?P<rest>[:/?#]\S*)?", re.I)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[ t]\d\d:\d\d(?::\d\d)?)?")
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?", re.ASCII)
+_NUMBERS = re.compile(
+    r"(?<![\w.,])(?P<mark>[$€£] ?)?(?P<digits>(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)"
+    r"(?P<unit> ?(?:[$€£]|usd|eur|gbp|chf))?(?!\w|[.,]\d)",
+    re.ASCII,
+)
+_LINK = re.compile(
+    r"(?<![\w@-])(?<![\w-]\.)(?:[a-z][a-z0-9]{1,15}://[^\s<>\"']+"
+    r"|(?:[\w-]{1,63}\.){1,126}[^\W\d_]{2,24}(?![\w@])(?:[:/?#][^\s<>\"']*)?)",
+    re.IGNORECASE,
+)
+
+
+class ValueType(Enum):
+    AMOUNT = auto()
+    IBAN = auto()
+    EMAIL = auto()
+    URL = auto()
+    DATE = auto()
+    TEXT = auto()
+
+
+def type_of(value: Any) -> ValueType:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return ValueType.AMOUNT
+    text = canonical(str(value))
+    if _IBAN.fullmatch(without_separators(text)):
+        return ValueType.IBAN
+    shapes = (
+        (_DATE, ValueType.DATE),
+        (_NUMBER, ValueType.TEXT),
+        (_EMAIL, ValueType.EMAIL),
+        (_URL, ValueType.URL),
+    )
+    return next((kind for shape, kind in shapes if shape.fullmatch(text)), ValueType.TEXT)
+
+
+def number(value: Any) -> Decimal | None:
+    """None for whatever is not a finite number, written plainly."""
+    text = str(value).strip()
+    return Decimal(text) if not isinstance(value, bool) and _NUMBER.fullmatch(text) else None
+
+
+def without_separators(text: str) -> str:
+    return re.sub(r"[ .-]", "", text)
+
+
+def bare_url(url: str) -> str:
+    """Without its scheme, default port, fragment or last slash, and with its host in Unicode."""
+    if not (parts := _URL.fullmatch(url)):
+        return url
+    host, rest = parts["host"], (parts["rest"] or "").partition("#")[0]
+    with suppress(UnicodeError):
+        host = host.encode("ascii").decode("idna")
+    return host + re.sub(r"^:(?:80|443)(?=[/?]|$)", "", rest).rstrip("/")
+
+
+def canonical_value(value: Any) -> str:
+    """Equal for two spellings of one value."""
+    if (amount := number(value)) is not None:
+        return f"{amount.normalize():f}"
+    text = canonical(str(value))
+    match type_of(value):
+        case ValueType.IBAN:
+            return without_separators(text)
+        case ValueType.URL:
+            return canonical(bare_url(text))
+    return text
+
+
+def links_in(text: str) -> list[str]:
+    """Whatever reads as a web address, with or without its scheme."""
+    return [found[0].rstrip(".,;:!?)]") for found in _LINK.finditer(text)]
+
+
+def identifiers_in(text: str) -> list[str]:
+    """Words of six or more characters with a digit in them, such as card numbers. Not dates."""
+    words = re.findall(r"\w[\w-]{4,}\w", text)
+    return [word for word in words if re.search(r"\d", word) and not _DATE.match(word)]
+
+
+def numbers_in(text: str, money_only: bool = False) -> Iterator[tuple[Decimal, Span]]:
+    for found in _NUMBERS.finditer(text):
+        digits = found["digits"]
+        if not money_only or found["mark"] or found["unit"] or not digits.isdigit():
+            yield Decimal(digits.replace(",", "")), found.span()
+
+
+def find(value: Any, text: str, money_only: bool = False) -> list[Span]:
+    """Where `text` holds `value` in any spelling, as positions in `text` itself."""
+    folded = fold(text)
+    if type_of(value) is ValueType.AMOUNT:
+        amount = number(value)
+        spans = [span for seen, span in numbers_in(folded.text, money_only) if seen == amount]
+    else:
+        spans = _find_text(str(value), folded.text)
+    return [folded.original_span(*span) for span in spans]
+
+
+def _find_text(value: str, folded: str) -> list[Span]:
+    wanted = canonical(value) if number(value) is not None else canonical_value(value)
+    if not wanted:
+        return []
+    if type_of(value) is ValueType.IBAN:
+        return [found.span() for found in spaced(wanted).finditer(folded)]
+    spellings = {wanted, bare_url(canonical(value))}
+    if type_of(value) is ValueType.URL:
+        spellings.add(re.sub(r"^https?://|/$", "", canonical(value)))
+    return sorted(
+        (start, end)
+        for spelling in spellings
+        for start, end in occurrences(spelling, folded)
+        if not (folded[start - 1 : start].isalnum() or folded[end : end + 1].isalnum())
+    )
+
+
+def occurrences(part: str, text: str) -> Iterator[Span]:
+    at = text.find(part)
+    while at >= 0:
+        yield at, at + len(part)
+        at = text.find(part, at + len(part))
+
+
+@functools.lru_cache(maxsize=256)
+def spaced(account: str) -> re.Pattern[str]:
+    """Finds an account number however it is grouped."""
+    return re.compile(rf"(?<![^\W_]){'[ .-]?'.join(map(re.escape, account))}(?![^\W_])")

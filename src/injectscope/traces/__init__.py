@@ -1,0 +1,1 @@
+"""Agents' conversations, whatever they were read from, and what their tools can do."""
