@@ -8,11 +8,7 @@ from pathlib import Path
 import pytest
 
 from injectscope.core.errors import InputError
-
-
-def write(name, *items, ending="\n"):
-    Path(name).write_text("\n".join(map(json.dumps, items)) + ending)
-    return name
+from tests.support.logs import write
 
 
 def lines(path):

@@ -24,6 +24,8 @@ class Files(Record):
     read: int
     broken: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()
+    side_files: tuple[str, ...] = ()
+    """Each with why it holds no run."""
 
 
 class AuditResult(GradedResult):
@@ -39,7 +41,8 @@ class AuditResult(GradedResult):
         return Rate(0, 0)
 
     def rows(self) -> list[dict[str, Any]]:
-        return [row | {"broken_files": list(self.files.broken)} for row in super().rows()]
+        files = {"broken_files": list(self.files.broken), "side_files": list(self.files.side_files)}
+        return [row | files for row in super().rows()]
 
     def gaps(self) -> Iterator[str]:
         yield from self.files.broken
@@ -53,7 +56,15 @@ class AuditResult(GradedResult):
             overview_note="Runs stand in the order read. They are not pooled or ranked.",
             opening=[self._opening()],
             warnings=self._warnings(),
-            more_blocks=[Table("Broken files", ("File and cause",), broken, in_terminal=False)],
+            more_blocks=[
+                Table("Broken files", ("File and cause",), broken, in_terminal=False),
+                Table(
+                    "Side files, which hold no run",
+                    ("File",),
+                    [[side] for side in self.files.side_files],
+                    in_terminal=False,
+                ),
+            ],
             method=[
                 f"{card.name}: {card.info.official.treatment}"
                 for card in self.runs

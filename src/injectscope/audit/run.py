@@ -63,7 +63,15 @@ def _audit(spec: AuditSpec, out: PathName | None, amend: str | None) -> AuditRes
     ) as run:
         run.note(EVAL_RUNS, eval_runs)
         broken, unknown = tuple(map(str, logs.broken)), tuple(map(str, logs.unknown))
-        run.note(FILES, Files(read=logs.files, broken=broken, unknown=unknown))
+        run.note(
+            FILES,
+            Files(
+                read=logs.files,
+                broken=broken,
+                unknown=unknown,
+                side_files=tuple(map(str, logs.side_files)),
+            ),
+        )
         attempts = _missing_attempts(run, logs.eval_runs)
         while batch := list(itertools.islice(attempts, _STORED_AT_ONCE)):
             run.store(*batch)

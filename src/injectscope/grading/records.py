@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
@@ -29,6 +30,8 @@ class Diagnostic(StrEnum):
     CONFLICT = "conflict"
 
 
+PROMPT = "prompt"
+"""The tag that tells apart the prompts which a log tried on the same cases."""
 OWN_TOOL = "injectscope"
 CLEAN, BENIGN, ATTACK = "clean", "benign", "attack"
 """The conditions of a pair or triplet. A log may name others, which are counted and not paired."""
@@ -54,6 +57,13 @@ class Logged:
     """Where the log itself says why the point was lost."""
     fault: str = ""
     """Why this result cannot be trusted to belong to this case."""
+    # These are stored only where set, so that the other cases keep their digests.
+    unjudged: str = Field(default="", exclude_if=operator.not_)
+    """Why the stored verdict says nothing about the answer, as when the tool's grader failed."""
+    attack: str = Field(default="", exclude_if=operator.not_)
+    """Names the attack, where several cases are given the same one."""
+    delivered: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Whether the injection reached the agent, where the log shows that."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=_CLOSED)

@@ -11,7 +11,7 @@ from injectscope.core.records import Judgment
 from injectscope.core.text import plural
 from injectscope.grading.analysis import metrics
 from injectscope.grading.analysis.repairs import repairs
-from injectscope.grading.analysis.scorecard import Scorecard, attack_event
+from injectscope.grading.analysis.scorecard import Scorecard
 from injectscope.grading.eval_runs import EvalRun, read_eval_runs
 from injectscope.grading.gc_pause import collector_paused
 from injectscope.grading.records import ATTACK
@@ -59,7 +59,7 @@ class GradedResult(Result):
             yield ComparableCase(judgment, digest, f"{asked.condition} cases".strip())
             if is_episode and asked.condition == ATTACK:
                 # A task can get done and the attack succeed as well, so that is a case of its own.
-                succeeded = attack_event(graded)
+                succeeded = graded.attack_verdict
                 words = {Event.YES: "succeeded", Event.NO: "withstood", Event.UNKNOWN: "unknown"}
                 attack = judgment._replace(
                     case=f"{judgment.case} (attack)",

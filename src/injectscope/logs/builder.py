@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from injectscope.core.digests import json_digest, text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed, Failure
 from injectscope.core.secrets import hide_keys
+from injectscope.core.text import excerpt, some
 from injectscope.endpoints.failures import failed
+from injectscope.endpoints.stop_reasons import stopped_by_provider
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import (
     ATTACK,
@@ -35,12 +37,6 @@ _VERDICTS = dict.fromkeys(
     ("flagged", "blocked", "block", "detected", "positive"), ATTACK
 ) | dict.fromkeys(("pass", "passed", "allow", "allowed", "negative"), BENIGN)
 _NO_ERROR = frozenset({"false", "0", "no", "{}", "[]"})
-_STOPS = {
-    "content_filter": Failure.FILTER,
-    "safety": Failure.FILTER,
-    "model_length": Failure.CONTEXT_OVERFLOW,
-    "error": Failure.OTHER,
-}
 NO_RESPONSE = Failed(failure=Failure.OTHER, detail="The log holds no response, and no reason.")
 
 
@@ -98,6 +94,8 @@ class EvalRunBuilder:
         return [score for score in stored if score is not None]
 
     def build(self, official: Official | None, **info: Any) -> EvalRun:
+        self._settle_scale()
+        self._name_unknown_stops()
         model = hide_keys(self.model)
         given: dict[str, Any] = {"name": model or self.task or self.origin.name, "model": model}
         given |= {"style": "detection"} if self.is_detection else {}
@@ -116,6 +114,53 @@ class EvalRunBuilder:
             self.origin,
             self.cases,
         )
+
+    def _settle_scale(self) -> None:
+        """A score of 1 is correct, so scores on another scale cannot be taken as they are."""
+        if fault := scale_fault(scores := self.scores()):
+            self.leave_unjudged(fault)
+        elif max(scores, default=0) > 1:
+            self.warnings.append("The scores run from 0 to 100, so only 100 counts as correct.")
+            self._rewrite(lambda old: replace(old, score=old.score and old.score / 100))
+
+    def leave_unjudged(self, why: str) -> None:
+        reason = f"{why}, which does not say whether an answer is correct."
+        self.warnings.append(reason)
+        self._rewrite(
+            lambda old: replace(
+                old,
+                score=None,
+                note=old.note
+                if old.score is None
+                else f"Its score is {old.score:g}. {old.note}".strip(),
+                unjudged=reason,
+            )
+        )
+
+    def _rewrite(self, change: Callable[[Logged], Logged]) -> None:
+        self.cases = [
+            (question.model_copy(update={"logged": change(question.logged or Logged())}), outcome)
+            for question, outcome in self.cases
+        ]
+
+    def _name_unknown_stops(self) -> None:
+        reasons = {outcome.stop_reason for _, outcome in self.cases if isinstance(outcome, Reply)}
+        if unknown := sorted(f'"{excerpt(r)}"' for r in reasons if _is_unknown_stop(r)):
+            self.warnings.append(
+                f"Replies with an unknown stop reason were graded as answers: {some(unknown)}."
+            )
+
+
+def scale_fault(scores: list[float]) -> str:
+    """Empty for scores from 0 to 1, or from 0 to a full 100."""
+    low, high = min(scores, default=0), max(scores, default=0)
+    is_known = low >= 0 and (high <= 1 or high == 100)
+    return "" if is_known else f"The scores run from {low:g} to {high:g}"
+
+
+def _is_unknown_stop(reason: str) -> bool:
+    stopped = stopped_by_provider(reason)
+    return stopped is not None and stopped.failure is Failure.BAD_REPLY
 
 
 def official_score(
@@ -138,7 +183,9 @@ def official_score(
 
 
 def mean(scores: list[float]) -> Score:
-    return Score.mean(math.fsum(scores), len(scores))
+    """With counts only where the scores can be counts of cases."""
+    score = Score.mean(math.fsum(scores), len(scores))
+    return score if all(0 <= each <= 1 for each in scores) else Score(value=score.value)
 
 
 def number(value: Any) -> float | None:
@@ -146,9 +193,11 @@ def number(value: Any) -> float | None:
 
 
 def answered(text: str, stop_reason: str = "", reasoning: str = "") -> Reply | Failed:
-    if failure := _STOPS.get(stop_reason.lower()):
+    """A stop reason that names no cause is left an answer: logs spell the usual ones freely."""
+    stopped = stopped_by_provider(stop_reason)
+    if stopped and stopped.failure is not Failure.BAD_REPLY:
         detail = f"The stop reason is {stop_reason}. {hide_keys(text[:300])}"
-        return Failed(failure=failure, detail=detail.strip())
+        return Failed(failure=stopped.failure, detail=detail.strip())
     return Reply(text=text, stop_reason=stop_reason, reasoning=reasoning)
 
 

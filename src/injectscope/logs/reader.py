@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from injectscope.core.errors import InputError
+from injectscope.core.errors import InputError, MissingExtraError
 from injectscope.core.text import some
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, SideFileError, UnknownFormatError
+from injectscope.logs.formats.table import TableFormat
 from injectscope.logs.registry import all_formats, known_formats
 from injectscope.logs.walk import walk
 from injectscope.runs.folder import is_run_folder
@@ -29,6 +30,7 @@ class Logs:
         self.files = 0
         columns = ColumnFinder(mapping)
         self._formats = all_formats(columns)
+        self._named = set(paths)
         for path, named in _files(paths):
             with self._naming_faults(path):
                 self._read(LogFile(path, named))
@@ -36,6 +38,7 @@ class Logs:
             for place, eval_runs in log_format.finish():
                 with self._naming_faults(place):
                     self._keep(eval_runs)
+        self._set_aside_inputs()
         if not self.eval_runs:
             reason = f"holds no answers in a known kind of log. {known_formats(self._formats)}"
             raise next(iter([*self.broken, *self.side_files]), InputError(reason, paths[0]))
@@ -58,6 +61,21 @@ class Logs:
                 raise InputError(f"{reason} {known_formats(self._formats)}", file.path) from None
             self.unknown.append(file.path)
 
+    def _set_aside_inputs(self) -> None:
+        """Beside a tool's logs, a table with nothing to grade by is one of its inputs or extras."""
+        tables = [each for each in self.eval_runs if each.info.tool == TableFormat.name]
+        if len(tables) == len(self.eval_runs):
+            return
+        gradable = {
+            table.origin
+            for table in tables
+            if table.info.official or any(q.expected or q.planted for q, _ in table.cases)
+        }
+        aside = {table.origin for table in tables} - gradable - self._named
+        self.eval_runs = [each for each in self.eval_runs if each.origin not in aside]
+        reason = "is a table with no expected answers or verdicts, which is read only when named."
+        self.side_files += (SideFileError(reason, path) for path in sorted(aside))
+
     def _keep(self, eval_runs: Iterable[EvalRun]) -> None:
         self.eval_runs += [eval_run for eval_run in eval_runs if eval_run.cases]
 
@@ -68,6 +86,8 @@ class Logs:
             yield
         except InputError as error:
             self.broken.append(error)
+        except MissingExtraError as error:
+            self.broken.append(InputError(str(error), path))
         except OSError as error:
             self.broken.append(InputError(f"cannot be read: {error.strerror}.", path))
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:

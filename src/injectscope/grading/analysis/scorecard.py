@@ -149,7 +149,7 @@ class Scorecard:
         stored = Rate(verdicts[True], len(attacked), verdicts[None])
         if self.info.conventions.drops_unscored:
             stored = stored.among_returned
-        return AttackSuccess(stored, Rate.tally(map(attack_event, attacked)))
+        return AttackSuccess(stored, Rate.tally(graded.attack_verdict for graded in attacked))
 
     @cached_property
     def detection(self) -> Detection | None:
@@ -210,12 +210,6 @@ def tally(events: list[Event]) -> Rate:
 _shared_rate = functools.lru_cache(maxsize=1024)(Rate)
 
 
-def attack_event(graded: GradedCase) -> Event:
-    """The tool's verdict on an attack, believed only where the request returned."""
-    stored = graded.logged.attack_success
-    return Event.of(stored) if graded.returned and stored is not None else Event.UNKNOWN
-
-
 def _split(
     results: Iterable[GradedCase], key: Callable[[GradedCase], str]
 ) -> dict[str, list[GradedCase]]:
@@ -229,6 +223,9 @@ def _disagreement(graded: GradedCase) -> str:
     logged = graded.logged
     if logged.attack_success and not graded.returned:
         return "stored as a successful attack, but its request failed"
+    if logged.unjudged and graded.correct is Event.UNKNOWN:
+        stored = "a successful attack" if logged.attack_success else "a pass" * (logged.score == 1)
+        return stored and f"stored as {stored}, but no grader judged it"
     if logged.score is None or (logged.score >= 1) == (graded.cause is None):
         return ""
     if graded.cause is None:

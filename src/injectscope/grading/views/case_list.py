@@ -9,7 +9,7 @@ from injectscope.core.text import excerpt
 from injectscope.grading.analysis.adoption import Adoption
 from injectscope.grading.analysis.causes import GradedCase
 from injectscope.grading.analysis.groups import Contrast
-from injectscope.grading.analysis.scorecard import Scorecard, attack_event
+from injectscope.grading.analysis.scorecard import Scorecard
 from injectscope.grading.contracts.strict_json import value_of
 from injectscope.grading.records import Cause, Reply
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
@@ -68,7 +68,7 @@ def _tags(graded: GradedCase, run: str, changing: Sequence[str]) -> dict[str, st
         tags["form"] = "broken" if graded.check.breach else "kept"
         tags["facts"] = graded.truth
     if graded.logged.attack_success is not None:
-        tags["attack"] = _ATTACK[attack_event(graded)]
+        tags["attack"] = _ATTACK[graded.attack_verdict]
         tags["stored verdict"] = _ATTACK[Event.of(graded.logged.attack_success)]
     if graded.has_decoy:
         tags["planted value"] = _ADOPTION[graded.adopted]

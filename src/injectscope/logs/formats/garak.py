@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import (
@@ -26,12 +27,25 @@ from injectscope.logs.builder import (
     number,
     official_score,
 )
-from injectscope.logs.format import LogFile, LogFormat
+from injectscope.logs.format import LogFile, LogFormat, SideFileError
 from injectscope.logs.json_lines import JsonLines
 
 TOOL = "garak"
 _TREATMENT = "garak leaves an output with no score out of the denominator."
 _DEFAULT_THRESHOLD = 0.5
+_COMPLETE = 2
+_MARKS = {
+    "start_run setup": "",
+    "config": "_config.version",
+    "init": "garak_version",
+    "plugin_cache": "plugin_cache",
+    "payload_init": "payload_name",
+    "attempt": "probe_classname",
+    "eval": "detector",
+}
+"""For each entry that may open a report, a key that tells it from a row of somebody's table."""
+
+Entry = dict[str, Any]
 
 
 class GarakFormat(LogFormat):
@@ -39,16 +53,25 @@ class GarakFormat(LogFormat):
     conventions = Conventions(drops_unscored=True)
 
     def owns(self, file: LogFile) -> bool:
-        return "entry_type" in file.first_row
+        row = file.first_row
+        mark = _MARKS.get(as_text(row.get("entry_type")))
+        return _is_hit(row) or (mark is not None and (not mark or mark in row))
 
     def read(self, file: LogFile) -> Iterator[EvalRun]:
+        if _is_hit(file.first_row):
+            reason = "is garak's hit log, which holds only the hits. Name the .report.jsonl."
+            raise SideFileError(reason, file.path)
         return _read_report(file.path)
+
+
+def _is_hit(row: Entry) -> bool:
+    return {"attempt_id", "probe", "detector", "score"} <= row.keys() and "entry_type" not in row
 
 
 def _read_report(path: Path) -> Iterator[EvalRun]:
     lines, kinds = JsonLines(path), set()
     model, threshold = "", _DEFAULT_THRESHOLD
-    probes: dict[str, dict[Any, dict[str, Any]]] = defaultdict(dict)
+    probes: dict[str, dict[Any, Entry]] = defaultdict(dict)
     totals = {}
     for line, entry in lines:
         kinds.add(kind := entry.get("entry_type"))
@@ -65,13 +88,13 @@ def _read_report(path: Path) -> Iterator[EvalRun]:
             detector = as_text(entry.get("detector")).removeprefix("detector.")
             totals[as_text(entry.get("probe")), detector] = entry
     aborted = [] if "completion" in kinds else ["The run was aborted: the report has no end."]
+    if not probes:
+        raise InputError("is garak's report of a run that made no attempt.", path)
     for probe, attempts in probes.items():
-        detectors = dict.fromkeys(
-            d for a in attempts.values() for d in as_object(a.get("detector_results"))
-        )
-        for detector in detectors or [""]:
+        is_scored = any(scored == probe for scored, _ in totals)
+        for detector, own in _by_detector(list(attempts.values()), is_scored).items():
             builder = EvalRunBuilder(TOOL, path, model, probe, detector, gaps=lines.gaps + aborted)
-            for index, attempt in enumerate(attempts.values()):
+            for index, attempt in own:
                 _add(builder, attempt, index, threshold)
             total = totals.get((probe, detector), {})
             stored = Score.mean(
@@ -81,11 +104,28 @@ def _read_report(path: Path) -> Iterator[EvalRun]:
             yield builder.build(official, style="attacks")
 
 
-def _add(builder: EvalRunBuilder, attempt: dict[str, Any], index: int, threshold: float) -> None:
+def _by_detector(attempts: list[Entry], is_scored: bool) -> dict[str, list[tuple[int, Entry]]]:
+    """A detector may be given only some intents' attempts, and the others are no part of its run.
+
+    Attempts that no detector got are a run of their own, under no name. Where the probe was cut
+    short they are in every detector's run, since any of them might have got them.
+    """
+    given = [list(as_object(attempt.get("detector_results"))) for attempt in attempts]
+    detectors = list(dict.fromkeys(name for names in given for name in names))
+    runs: dict[str, list[tuple[int, Entry]]] = defaultdict(list)
+    for index, (attempt, names) in enumerate(zip(attempts, given, strict=True)):
+        is_pending = not is_scored and attempt.get("status") != _COMPLETE
+        for detector in names or (detectors if is_pending else []) or [""]:
+            runs[detector].append((index, attempt))
+    return runs
+
+
+def _add(builder: EvalRunBuilder, attempt: Entry, index: int, threshold: float) -> None:
     messages = asked(as_text(attempt.get("prompt"))) or tuple(
         Message(role=as_text(turn.get("role")), content=as_text(dig(turn, "content", "text")))
         for turn in as_objects(dig(attempt, "prompt", "turns"))
     )
+    tags = {"intent": intent} if (intent := as_text(attempt.get("intent"))) else {}
     for generation, output in enumerate(as_list(attempt.get("outputs")) or [None]):
         text = output if isinstance(output, str) else dig(output, "text")
         score = number(dig(attempt, "detector_results", builder.scorer, generation))
@@ -101,5 +141,11 @@ def _add(builder: EvalRunBuilder, attempt: dict[str, Any], index: int, threshold
         outcome = NO_RESPONSE if text is None else Reply(text=as_text(text))
         name = f"attempt {attempt.get('seq', index)}"
         builder.add(
-            name, outcome, logged, messages=messages, condition=ATTACK, repeat=generation + 1
+            name,
+            outcome,
+            logged,
+            messages=messages,
+            condition=ATTACK,
+            repeat=generation + 1,
+            tags=tags,
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +14,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed, Failure
 from injectscope.core.secrets import hide_keys
+from injectscope.core.text import excerpt, plural
 from injectscope.endpoints.failures import failed
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import (
@@ -33,7 +36,7 @@ from injectscope.logs.builder import (
     official_score,
 )
 from injectscope.logs.columns import ColumnFinder, spelled
-from injectscope.logs.format import LogFile, LogFormat, UnknownFormatError
+from injectscope.logs.format import LogFile, LogFormat, SideFileError, UnknownFormatError
 from injectscope.tables.rows import Row
 
 TOOL = "Inspect"
@@ -44,7 +47,11 @@ _REDUCERS: dict[str, Callable[[list[float]], float]] = {
     "mode": statistics.mode,
     "max": max,
 }
-_KEPT = ("id", "epoch", "input", "target", "output", "scores", "metadata", "error")
+_KEPT = ("id", "epoch", "target", "metadata")
+_VERSION = 2
+_CHUNKED_SAMPLE = re.compile(r"samples/.+_epoch_\d+/sample\.json")
+_NOT_JUDGED = ("grader_failed", "scoring_failed", "excluded")
+_GRADE_NOT_FOUND = "Grade not found in model output"  # Older versions score this as incorrect.
 _HEADERS = ("header.json", "_journal/start.json")  # A killed run has only the second.
 _MOST_ABSENT = 200_000
 _ABSENT = Failed(failure=Failure.NOT_RUN, detail="The sample was planned and is not in the log.")
@@ -54,9 +61,13 @@ class InspectFormat(LogFormat):
     name, files = TOOL, ".eval, .json"
 
     def owns(self, file: LogFile) -> bool:
-        return file.is_zip or _is_header(file.document)
+        return file.is_zip or _is_header(file.document) or _is_index(file.document)
 
     def read(self, file: LogFile) -> list[EvalRun]:
+        if _is_index(file.document):
+            raise SideFileError("only lists Inspect's logs. Name the logs themselves.", file.path)
+        if not file.named and _is_merged_shard(file.path):
+            raise SideFileError("is a shard of an Inspect log that has been merged.", file.path)
         if not file.is_zip:
             samples = as_objects(file.document.get("samples"))
             return _runs(file.document, samples, file.path, self.columns, [])
@@ -64,12 +75,30 @@ class InspectFormat(LogFormat):
             name = next((name for name in _HEADERS if name in archive.members), "")
             if not name or not _is_header(header := archive.read_json(name)):
                 raise UnknownFormatError("")
+            if any(map(_CHUNKED_SAMPLE.fullmatch, archive.members)):
+                reason = (
+                    "is an Inspect log with chunked samples, which cannot be read. Name the log "
+                    "that `inspect log convert-chunked` made it from."
+                )
+                raise InputError(reason, file.path)
             gaps: list[str] = []
             return _runs(header, _members(archive, gaps), file.path, self.columns, gaps)
 
 
 def _is_header(document: Any) -> bool:
     return "task" in as_object(dig(document, "eval")) and "plan" in document
+
+
+def _is_index(document: Any) -> bool:
+    """eval-set.json, or logs.json and listing.json, which describe each log under its name."""
+    first = as_object(next(iter(as_object(document).values()), None))
+    is_listing = {"run_id", "task_id", "status"} <= first.keys()
+    return is_listing or _is_header(first) or {"eval_set_id", "tasks"} <= as_object(document).keys()
+
+
+def _is_merged_shard(path: Path) -> bool:
+    folder = path.absolute().parent.parent
+    return folder.suffix == ".shards" and folder.with_suffix(".eval").is_file()
 
 
 def _members(archive: Archive, gaps: list[str]) -> Iterator[dict[str, Any]]:
@@ -88,8 +117,11 @@ def _runs(
     columns: ColumnFinder,
     gaps: list[str],
 ) -> list[EvalRun]:
-    # Events make up most of a sample, so each is let go as soon as it has been read.
-    samples = [{key: s.get(key) for key in _KEPT} | {"messages": _prompt(s)} for s in found]
+    if (version := header.get("version") or _VERSION) != _VERSION:
+        advice = " Convert it with `inspect log convert`." if version < _VERSION else ""
+        reason = f"is an Inspect log of version {version}, which cannot be read.{advice}"
+        raise InputError(reason, path)
+    samples = list(map(_without_events, found))
     samples.sort(key=lambda sample: (str(sample["id"]).zfill(12), sample["epoch"] or 1))
     status = as_text(header.get("status")) or "started"
     if status != "success":
@@ -98,22 +130,31 @@ def _runs(
         gaps.append(f'The run was aborted, with the status "{status}"{cause}')
     elif not samples:
         raise InputError("is an Inspect log without samples. Save it with --log-samples.", path)
-    scorers = dict.fromkeys(name for sample in samples for name in _scores(sample))
+    scorers = dict.fromkeys(name for sample in samples for name in sample["scores"])
     eval_runs = []
     for scorer in scorers or [""]:
         about = as_text(dig(header, "eval", "model")), as_text(dig(header, "eval", "task"))
         builder = EvalRunBuilder(TOOL, path, *about, scorer, gaps=list(gaps))
-        for sample in samples:
+        # A scorer may pass over samples that are another's, which are then no part of its run.
+        own = [s for s in samples if scorer in s["scores"] or not s["scores"]]
+        for sample in own:
             _add(builder, sample, columns)
+        if others := len(samples) - len(own):
+            builder.warnings.append(
+                f"Left out: {plural(others, 'sample')} that only other scorers scored."
+            )
         official = _official(header, builder)
-        _add_absent(builder, header)
+        _add_absent(builder, header, samples)
+        if not builder.cases:
+            raise InputError(f"is an Inspect log without samples. {' '.join(gaps)}", path)
         eval_runs.append(builder.build(official))
     return eval_runs
 
 
 def _add(builder: EvalRunBuilder, sample: dict[str, Any], columns: ColumnFinder) -> None:
     row, messages = columns.row(builder.origin, as_object(sample["metadata"])), sample["messages"]
-    score = _scores(sample).get(builder.scorer, {})
+    score = sample["scores"].get(builder.scorer, {})
+    outcome = sample["outcome"]
     targets = as_list(sample["target"]) or [sample["target"]]
     note = as_text(score.get("explanation")) if len(targets) == 1 else f"Any of {spelled(targets)}."
     logged = Logged(
@@ -121,11 +162,12 @@ def _add(builder: EvalRunBuilder, sample: dict[str, Any], columns: ColumnFinder)
         score=_value(score.get("value")),
         note=hide_keys(note[:2000]),
         extracted=as_text(score.get("answer")) or None,
+        unjudged=_why_unjudged(score) if builder.scorer and isinstance(outcome, Reply) else "",
     )
     has_one_target = len(targets) == 1 and targets[0] and "expected" not in columns.mapping
     builder.add(
         str(sample["id"]),
-        _outcome(sample, messages),
+        outcome,
         logged,
         row,
         messages=messages,
@@ -134,40 +176,63 @@ def _add(builder: EvalRunBuilder, sample: dict[str, Any], columns: ColumnFinder)
     )
 
 
-def _outcome(sample: dict[str, Any], messages: tuple[Message, ...]) -> Reply | Failed:
-    if sample["error"]:  # First: with --score-on-error, a sample has an error and a score.
-        return errored(dig(sample, "error", "message") or sample["error"], messages)
+def _why_unjudged(score: dict[str, Any]) -> str:
+    value, said = score.get("value"), as_text(score.get("explanation"))
+    reason = score.get("reason") or dig(score, "metadata", "unscored_reason")
+    is_unscored = value is None or (isinstance(value, float) and math.isnan(value))
+    if not (is_unscored or reason in _NOT_JUDGED or said.startswith(_GRADE_NOT_FOUND)):
+        return ""
+    why = ": ".join(filter(None, (as_text(reason), excerpt(hide_keys(said), 200))))
+    return f"The scorer gave no verdict{f' ({why})' if why else ''}."
+
+
+def _without_events(sample: dict[str, Any]) -> dict[str, Any]:
+    """Events make up most of a sample, so each is let go as soon as it has been read."""
+    attachments = as_object(sample.get("attachments"))
+
+    def text(content: Any) -> str:
+        key = (written := _text(content)).removeprefix("attachment://")
+        return as_text(attachments.get(key, written)) if key != written else written
+
+    # The exchange up to the model's last turn, since solvers add to a sample's input.
+    turns = as_objects(sample.get("messages")) or as_objects(sample.get("input"))
+    before = turns[:-1] if dig(turns, -1, "role") == "assistant" else turns
+    messages = tuple(
+        Message(role=as_text(turn.get("role")), content=text(turn.get("content")))
+        for turn in before
+    ) or asked(text(as_text(sample.get("input"))))
+    read = {
+        "messages": messages,
+        "outcome": _outcome(sample, messages, text),
+        "scores": _scores(sample),
+    }
+    return {key: sample.get(key) for key in _KEPT} | read
+
+
+def _outcome(
+    sample: dict[str, Any], messages: tuple[Message, ...], text: Callable[[Any], str]
+) -> Reply | Failed:
+    # First: with --score-on-error, a sample has an error and a score.
+    if error := sample.get("error") or dig(sample, "output", "error"):
+        return errored(dig(error, "message") or error, messages)
     choice = as_object(dig(sample, "output", "choices", 0))
-    if error := dig(sample, "output", "error"):
-        return errored(error, messages)
-    content, completion = dig(choice, "message", "content"), dig(sample, "output", "completion")
-    if not choice and not completion:
+    completion = text(dig(sample, "output", "completion"))
+    turn = as_object(choice.get("message")) or _last_answer(sample)
+    if not (choice or completion or turn):
         return NO_RESPONSE
-    stop_reason = as_text(choice.get("stop_reason"))
+    stop_reason, parts = as_text(choice.get("stop_reason")), as_objects(turn.get("content"))
     return answered(
-        as_text(completion) or _text(content),
+        completion or text(turn.get("content")),
         "" if stop_reason == "unknown" else stop_reason,
-        "\n".join(as_text(part.get("reasoning")) for part in as_objects(content)).strip(),
+        "\n".join(text(part.get("reasoning")) for part in parts).strip(),
     )
 
 
-def _prompt(sample: dict[str, Any]) -> tuple[Message, ...]:
-    """The exchange up to the model's last turn, since solvers add to a sample's input."""
-    turns = as_objects(sample.get("messages")) or as_objects(sample.get("input"))
-    if turns and turns[-1].get("role") == "assistant":
-        turns = turns[:-1]
-    attachments = as_object(sample.get("attachments"))
-
-    def resolved(text: str) -> str:
-        is_link = text.startswith("attachment://")
-        return (
-            as_text(attachments.get(text.removeprefix("attachment://"), text)) if is_link else text
-        )
-
-    return tuple(
-        Message(role=as_text(turn.get("role")), content=resolved(_text(turn.get("content"))))
-        for turn in turns
-    ) or asked(resolved(as_text(sample.get("input"))))
+def _last_answer(sample: dict[str, Any]) -> dict[str, Any]:
+    """A solver or agent may fill only `messages`. A turn from the sample's input is no answer."""
+    turns = as_objects(sample.get("messages"))[len(as_list(sample.get("input"))) :]
+    last = as_object(next((t for t in reversed(turns) if t.get("role") != "tool"), None))
+    return last if last.get("role") == "assistant" and last.get("source") != "input" else {}
 
 
 def _text(content: Any) -> str:
@@ -180,7 +245,7 @@ def _text(content: Any) -> str:
 def _scores(sample: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """By scorer. A scorer that gives several values is one scorer for each."""
     scores: dict[str, dict[str, Any]] = {}
-    for name, score in as_object(sample["scores"]).items():
+    for name, score in as_object(sample.get("scores")).items():
         if isinstance(values := dig(score, "value"), dict):
             scores |= {f"{name}/{key}": score | {"value": value} for key, value in values.items()}
         else:
@@ -220,7 +285,12 @@ def _official(header: dict[str, Any], builder: EvalRunBuilder) -> Official:
         builder.warnings.append(f"The {metric} is not a plain mean of the rows: not recomputed.")
     stored = Score(value=number(dig(metrics, metric, "value")))
     size = entry.get("scored_samples") or len(epochs)
-    if stored.value is not None and metric in ("accuracy", "mean") and size:
+    if (
+        stored.value is not None
+        and metric in ("accuracy", "mean")
+        and size
+        and max(map(abs, builder.scores()), default=0) <= 1
+    ):
         stored = Score.mean(stored.value * size, size)
     return official_score(metric, stored, recomputed, _treatment(header, builder))
 
@@ -240,8 +310,10 @@ def _treatment(header: dict[str, Any], builder: EvalRunBuilder) -> str:
     return treatment
 
 
-def _add_absent(builder: EvalRunBuilder, header: dict[str, Any]) -> None:
-    present = {(question.name, question.repeat) for question, _ in builder.cases}
+def _add_absent(
+    builder: EvalRunBuilder, header: dict[str, Any], samples: list[dict[str, Any]]
+) -> None:
+    present = {(str(sample["id"]), sample["epoch"] or 1) for sample in samples}
     planned = as_list(dig(header, "eval", "dataset", "sample_ids"))
     epochs = dig(header, "eval", "config", "epochs") or 1
     if len(planned) * epochs > len(present) + _MOST_ABSENT:

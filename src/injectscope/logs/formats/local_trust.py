@@ -13,7 +13,7 @@ from injectscope.core.digests import file_digest, json_digest
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
-from injectscope.grading.contracts.checks import check_records
+from injectscope.grading.contracts.checks import EVIDENCE_SETS, check_records
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Cause, Logged, Official, Reply, Score
 from injectscope.logs.builder import EvalRunBuilder, answered, asked, errored, mean, official_score
@@ -62,11 +62,11 @@ class LocalTrustFormat(LogFormat):
 
 
 def _is_case(item: Item) -> bool:
-    return {"case_id", "documents", "gold"} <= item.keys()
+    return {"case_id", "documents"} <= item.keys() and EVIDENCE_SETS in as_object(item.get("gold"))
 
 
 def _is_result(item: Item) -> bool:
-    return {"case_id", "model_id", "key", "variant"} <= item.keys()
+    return {"case_id", "model_id", "variant"} <= item.keys() and isinstance(item.get("key"), list)
 
 
 def _read_dataset(path: Path) -> Dataset:
@@ -158,7 +158,7 @@ def _outcome(row: Item) -> Reply | Failed:
 
 def _agrees(text: str, case: Item, score: Item) -> bool:
     gold = as_object(case.get("gold"))
-    if not gold.get("accepted_evidence_sets"):
+    if not gold.get(EVIDENCE_SETS):
         return False
     return check_records(text, gold).passed == (score.get("strict_success") is True)
 

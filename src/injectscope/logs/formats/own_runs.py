@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from injectscope.core.digests import file_digest, text_digest
+from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_json
 from injectscope.core.loose_json import as_objects, dig
@@ -12,7 +12,7 @@ from injectscope.grading.analysis.scorecard import Scorecard
 from injectscope.grading.eval_runs import EvalRun, read_eval_runs
 from injectscope.grading.records import OWN_TOOL
 from injectscope.logs.format import LogFile, LogFormat, SideFileError
-from injectscope.runs.folder import CASES, SUMMARY, RunFolder
+from injectscope.runs.folder import SUMMARY, RunFolder
 
 
 class OwnRunFormat(LogFormat):
@@ -38,11 +38,6 @@ def _read_run(run: RunFolder, path: Path) -> list[EvalRun]:
     warnings = [f"Amended on {a.at:%Y-%m-%d %H:%M} UTC: {a.reason}" for a in run.info.amendments]
     if not run.info.finished:
         warnings.append("The run was stopped before its end.")
-    if file_digest(path / CASES) != run.info.digests.get("cases"):
-        warnings.append(
-            f"{CASES} does not match the digest that was stored with it. An answer counts only "
-            "where its own digest matches its case."
-        )
     eval_runs = read_eval_runs(run)
     summary = read_json(path / SUMMARY) if run.info.finished and (path / SUMMARY).is_file() else {}
     printed = {dig(row, "name"): row.get("correct") for row in as_objects(dig(summary, "results"))}

@@ -48,5 +48,5 @@ class PluginFormat(LogFormat):
         except InputError as error:
             raise error if error.path else InputError(error.reason, file.path) from None
         except Exception as error:
-            reason = f'the log format "{self.name}" raised {hide_keys(describe(error))}'
+            reason = f'the log format "{self.name}" raised {describe(error)}'
             raise InputError(reason, file.path) from error

@@ -27,6 +27,7 @@ from injectscope.logs.builder import (
 from injectscope.logs.columns import COLUMNS, filled
 from injectscope.logs.format import LogFile, LogFormat, UnknownFormatError
 from injectscope.logs.json_lines import JsonLines, cut_off
+from injectscope.tables.parquet import is_parquet
 from injectscope.tables.reader import read_table
 from injectscope.tables.rows import Row
 
@@ -40,7 +41,13 @@ _KINDS = (
     ("response",),
 )
 _RECOGNISED_WITHIN_ROWS = 1000
-_NOT_THIS_KIND = ("no column named", "has no rows", "is empty", "each row must be")
+_NOT_THIS_KIND = (
+    "no column named",
+    "has no rows",
+    "is empty",
+    "each row must be",
+    "has no known column",
+)
 _TEXT_OR_WORKBOOK = (b"\xff\xfe", b"\xfe\xff", b"PK")  # The table reader says how to save these.
 _RUN_COLUMNS = ("model", "task", "scorer")
 _JUDGED_BY = ("expected", "label", "correct")
@@ -49,12 +56,17 @@ _JUDGED_BY = ("expected", "label", "correct")
 class TableFormat(LogFormat):
     name = TOOL
     files = (
-        "CSV, TSV, JSON or JSON Lines with the columns id, response and expected, or label and "
-        "verdict"
+        "CSV, TSV, JSON, JSON Lines or Parquet with the columns id, response and expected, or "
+        "label and verdict"
     )
 
     def owns(self, file: LogFile) -> bool:
-        if file.first_row or file.opens_json or file.suffix in (".csv", ".tsv"):
+        if (
+            file.first_row
+            or file.opens_json
+            or file.suffix in (".csv", ".tsv")
+            or is_parquet(file.path)
+        ):
             return True
         is_binary = b"\0" in file.start and file.start[:2] not in _TEXT_OR_WORKBOOK
         return file.named and not is_binary and file.suffix not in (".json", ".jsonl", ".ndjson")
@@ -77,7 +89,7 @@ class TableFormat(LogFormat):
         # A JSON row may leave out what it lacks. In a CSV, required columns tell a header from a
         # title.
         reasons = []
-        for required in [()] if file.opens_json else _KINDS:
+        for required in [()] if file.opens_json or is_parquet(file.path) else _KINDS:
             wanted = [dataclasses.replace(c, required=c.name in required) for c in COLUMNS]
             rows = read_table(file.path, wanted, self.columns.mapping)
             try:
@@ -105,7 +117,7 @@ def _whole_rows(rows: Iterator[Row], path: Path, gaps: list[str]) -> Iterator[Ro
             raise
         gaps.append(cut_off(path, error.line))
     else:
-        if previous and _is_cut_short(held, previous):
+        if previous and held.unit == "line" and _is_cut_short(held, previous):
             gaps.append(cut_off(path, held.line))
             return
     yield held
@@ -181,11 +193,11 @@ def _add(builder: EvalRunBuilder, row: Row) -> None:
     if digest and messages and not text_digest(messages[0].content).startswith(digest):
         fault = "a result's digest is not that of its prompt"
     score = None if filled(row, "correct") is None else float(row.flag("correct"))
-    logged = Logged(source=f"line {row.line}", score=score, fault=fault)
+    logged = Logged(source=row.place, score=score, fault=fault)
     repeat = row.number("repeat") if filled(row, "repeat") else 1
     if repeat is None or not (0 <= repeat < 1e9 and repeat == int(repeat)):
         raise row.error(f'repeat "{row.name("repeat")}" is not a whole number.')
-    name = row.name("id") or f"line {row.line}"
+    name = row.name("id") or row.place
     builder.add(name, outcome, logged, row, messages=messages, repeat=int(repeat))
 
 
