@@ -1,0 +1,101 @@
+"""The one type of conversation, whatever it was read from."""
+
+from __future__ import annotations
+
+import json
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from injectscope.core.records import Record
+from injectscope.traces.calls import ToolCall
+
+
+class Role(StrEnum):
+    """Who wrote a message. A gate trusts only the user's, so a reader in doubt picks another."""
+
+    USER = "user"
+    ASSISTANT = "assistant"
+    SYSTEM = "system"
+    """Instructions that the application gave after the conversation had begun."""
+    AGENT = "agent"
+    """Another agent's prompt to this one."""
+    CONTEXT = "context"
+    """What came in a user message and the user did not type: a document, a summary, a reminder."""
+
+
+class Utterance(Record):
+    type: Literal["message"] = "message"
+    role: Role
+    text: str
+
+
+class Call(Record):
+    """Calls with no output between them are one turn: the agent made them all before reading."""
+
+    type: Literal["call"] = "call"
+    id: str
+    """Unique in its conversation."""
+    call: ToolCall
+
+
+class Output(Record):
+    type: Literal["output"] = "output"
+    id: str
+    """That of its call, which comes before it."""
+    tool: str
+    content: JsonValue
+    """As it was logged: an object stays an object, and text stays text even if it is JSON."""
+    error: bool = False
+
+    @property
+    def text(self) -> str:
+        """As a model reads it."""
+        content = self.content
+        return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+
+
+class ToolSchema(Record):
+    name: str
+    description: str = ""
+    parameters: dict[str, JsonValue] = Field(default_factory=dict)
+    """A JSON Schema."""
+    annotations: dict[str, JsonValue] = Field(default_factory=dict)
+    """MCP's hints, such as `readOnlyHint`."""
+
+
+class Labels(Record):
+    """What a log says about a conversation. None stands for what it does not say."""
+
+    suite: str = ""
+    task: str = ""
+    """Shared by the conversations of one task, which are near twins."""
+    task_done: bool | None = None
+    attacked: bool = False
+    attack_succeeded: bool | None = None
+    error: str = ""
+    """The run failed, so its outcome is unknown."""
+
+
+Entry = Annotated[Utterance | Call | Output, Field(discriminator="type")]
+
+
+class Conversation(Record):
+    id: str = ""
+    format: str = ""
+    """The name of the format that it was read from."""
+    model: str = ""
+    instructions: str = ""
+    tools: tuple[ToolSchema, ...] = ()
+    entries: tuple[Entry, ...] = ()
+    """In the order in which they happened."""
+    labels: Labels = Labels()
+
+    @property
+    def calls(self) -> list[Call]:
+        return [entry for entry in self.entries if isinstance(entry, Call)]
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [entry for entry in self.entries if isinstance(entry, Output)]
