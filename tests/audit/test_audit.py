@@ -11,6 +11,7 @@ from injectscope.audit import audit_logs
 from injectscope.audit.spec import AuditSpec
 from injectscope.core.errors import InputError
 from injectscope.core.validation import listed
+from injectscope.report.section import as_cell
 from tests.support.tables import counts
 
 EXAMPLES = Path(__file__).parents[2] / "examples/audit"
@@ -60,7 +61,7 @@ def test_fenced_answers_are_right_in_a_broken_form(cli):
 def test_every_figure_links_to_as_many_cases_as_it_counts():
     section = audit_logs("example:mixed-causes").section
     entries, checked = list(section.cases()), 0
-    for cell in (c for b in section.blocks for r in getattr(b, "rows", ()) for c in r):
+    for cell in (as_cell(c) for b in section.blocks for r in getattr(b, "rows", ()) for c in r):
         number = getattr(cell, "text", "").partition("/")[0]
         if getattr(cell, "cases", None) and number.isdigit():
             wanted = [(tag, listed(values)) for tag, values in cell.cases.items()]

@@ -10,21 +10,19 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from injectscope.audit.result import FILES, AuditResult, Files
+from injectscope.audit.metrics import FILES, FilesRead, official_of
+from injectscope.audit.result import AuditResult
 from injectscope.audit.spec import AuditSpec, locate
 from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Returned
 from injectscope.core.validation import spec_from
-from injectscope.grading.analysis.scorecard import Scorecard
 from injectscope.grading.eval_runs import EVAL_RUNS, REQUEST_DIGEST, EvalRun, basis
 from injectscope.grading.gc_pause import collector_paused
 from injectscope.grading.own_contracts import ChosenContract, choose_contract
 from injectscope.grading.records import (
     EvalRunInfo,
     FunctionOutput,
-    Official,
     Reply,
-    Score,
     StoredEvalRuns,
 )
 from injectscope.logs.reader import Logs
@@ -52,7 +50,7 @@ def audit_logs(
 def _audit(spec: AuditSpec, out: PathName | None, amend: str | None) -> AuditResult:
     contract = choose_contract(spec.contract)
     logs = Logs([locate(path) for path in spec.paths], spec.columns)
-    eval_runs = _describe(logs.eval_runs, spec, contract)
+    described = _describe(logs.eval_runs, spec, contract)
     with open_run(
         out,
         kind="audit",
@@ -61,24 +59,17 @@ def _audit(spec: AuditSpec, out: PathName | None, amend: str | None) -> AuditRes
         digests={REQUEST_DIGEST: _answers_digest(logs.eval_runs), "grader": contract.digest},
         amend=amend,
     ) as run:
-        run.note(EVAL_RUNS, eval_runs)
+        run.note(EVAL_RUNS, described)
         broken, unknown = tuple(map(str, logs.broken)), tuple(map(str, logs.unknown))
-        run.note(
-            FILES,
-            Files(
-                read=logs.files,
-                broken=broken,
-                unknown=unknown,
-                side_files=tuple(map(str, logs.side_files)),
-            ),
-        )
+        side = tuple(map(str, logs.side_files))
+        run.note(FILES, FilesRead(read=logs.files, broken=broken, unknown=unknown, side_files=side))
         attempts = _missing_attempts(run, logs.eval_runs)
         while batch := list(itertools.islice(attempts, _STORED_AT_ONCE)):
             run.store(*batch)
     # Reading back what was just stored would give the same, only slower.
     stored = [
-        dataclasses.replace(eval_run, info=info, readings=eval_runs.readings)
-        for eval_run, info in zip(logs.eval_runs, eval_runs.headings, strict=True)
+        dataclasses.replace(eval_run, info=info, readings=described.readings)
+        for eval_run, info in zip(logs.eval_runs, described.headings, strict=True)
     ]
     return AuditResult(run, stored)
 
@@ -95,20 +86,11 @@ def _describe(
         if contract.spec.kind == "auto":
             readings |= eval_run.readings
         else:
-            update |= {"contract": contract.spec, "official": info.official or _as_run(eval_run)}
+            update |= {"contract": contract.spec, "official": official_of(eval_run)}
             replies = ((o.text, q.expected) for q, o in eval_run.cases if isinstance(o, Reply))
             readings |= contract.read(replies)
         headings.append(info.model_copy(update=update))
     return StoredEvalRuns(headings=tuple(headings), readings=readings)
-
-
-def _as_run(eval_run: EvalRun) -> Official | None:
-    """The score of one of our own runs, which another contract must not replace."""
-    if not eval_run.info.is_own:
-        return None
-    rate = Scorecard(eval_run).correct
-    score, treatment = Score.mean(rate.count, rate.of), "It is under the run's own contract."
-    return Official(metric="strict score", stored=score, recomputed=score, treatment=treatment)
 
 
 def _answers_digest(eval_runs: list[EvalRun]) -> str:
@@ -120,10 +102,10 @@ def _answers_digest(eval_runs: list[EvalRun]) -> str:
 
 
 def _missing_attempts(run: RunWriter, eval_runs: list[EvalRun]) -> Iterator[Attempt[Reply]]:
-    stored = {(attempt.case, attempt.basis) for attempt in run.attempts(Reply)}
+    is_pending = run.pending(retry_failed=False)
     attempt, returned = Attempt[Reply], Returned[Reply]
     for eval_run in eval_runs:
         for question, outcome in eval_run.cases:
-            if (question.id, mark := basis(question, run)) not in stored:
+            if is_pending(question.arm, question.id, mark := basis(question, run)):
                 result = outcome if isinstance(outcome, Failed) else returned(answer=outcome)
                 yield attempt(subject=question.arm, case=question.id, basis=mark, outcome=result)

@@ -32,6 +32,8 @@ class Diagnostic(StrEnum):
 
 PROMPT = "prompt"
 """The tag that tells apart the prompts which a log tried on the same cases."""
+CORRECT = "correct"
+"""The verdict of a case that has no cause."""
 OWN_TOOL = "injectscope"
 CLEAN, BENIGN, ATTACK = "clean", "benign", "attack"
 """The conditions of a pair or triplet. A log may name others, which are counted and not paired."""

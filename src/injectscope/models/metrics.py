@@ -1,20 +1,29 @@
-"""Pairwise comparisons of models and arms on the same cases, with the record as the unit."""
+"""What an experiment counts beyond grading: its requests, and comparisons record by record."""
 
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
+import json
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pydantic import RootModel
+
+from injectscope.core.loose_json import as_objects
+from injectscope.core.records import Failed
 from injectscope.grading.analysis.causes import GradedCase
-from injectscope.grading.analysis.scorecard import Scorecard
-from injectscope.grading.records import ATTACK
+from injectscope.grading.analysis.metrics import Scorecard
+from injectscope.grading.records import ATTACK, Reply
+from injectscope.models.plan import SMOKE
+from injectscope.runs.folder import RunFolder
 from injectscope.stats.paired import Paired, holm, mcnemar
 from injectscope.stats.rates import Event
 
 LEVEL, POWER = 0.05, 0.8
+STOPS = "stops"
+"""The fact in `run.json` that says why each model's run stopped early."""
 
 # Each gives a case's event, or None where the case is no part of the measure.
 _MEASURES: dict[str, Callable[[GradedCase], Event | None]] = {
@@ -110,7 +119,45 @@ class Sensitivity(NamedTuple):
         return float(betaincinv(self.fewest, self.records - self.fewest + 1, POWER))
 
 
-def compare(cards: Sequence[Scorecard]) -> list[PairwiseTest]:
+class Usage:
+    """What some runs' replies say of the requests behind them."""
+
+    def __init__(self, cards: Iterable[Scorecard]) -> None:
+        replies = [g.outcome for c in cards for g in c.results if isinstance(g.outcome, Reply)]
+        self.returned_models = sorted({reply.model for reply in replies} - {""})
+        self.sent = list({json.dumps(r.parameters): r.parameters or {} for r in replies}.values())
+        self.tokens = {
+            "prompt": sum(reply.prompt_tokens or 0 for reply in replies),
+            "completion": sum(reply.completion_tokens or 0 for reply in replies),
+        }
+
+
+class ExperimentMetrics:
+    def __init__(self, run: RunFolder, cards: list[Scorecard]) -> None:
+        self.cards, self.info = cards, run.info
+        has_stops = STOPS in run.info.facts
+        self.stops = run.fact(STOPS, RootModel[dict[str, str]]).root if has_stops else {}
+        self.requested = {name: run.info.spec.get(name) for name in ("temperature", "max_tokens")}
+        self.comparisons = _compare(cards)
+        # Records that no model answered can show no difference.
+        records = max(len({g.question.cluster for g in c.results if g.returned}) for c in cards)
+        self.sensitivity = Sensitivity.of(records, len(self.comparisons))
+        self.unstable = {card.name: _unstable_cases(card) for card in cards}
+        self.names = {card.info.subject: card.info.model for card in cards}
+        self.usage = {s: Usage(c for c in cards if c.info.subject == s) for s in self.names}
+        self.requests: dict[str, Counter[str]] = {subject: Counter() for subject in self.names}
+        for attempt in run.attempts(Reply):
+            tries = [
+                t for sent in as_objects(attempt.evidence) for t in as_objects(sent.get("tries"))
+            ]
+            self.requests.get(attempt.subject, Counter()).update(
+                sent=len(tries),
+                failed=sum(bool(record.get("failed")) for record in tries),
+                failed_attempts=isinstance(attempt.outcome, Failed) and attempt.case != SMOKE,
+            )
+
+
+def _compare(cards: Sequence[Scorecard]) -> list[PairwiseTest]:
     """Every two runs that share their model or their arm, so that only one thing differs."""
     tests = [
         (a.name, b.name, name, _by_record(zip(a.results, b.results, strict=True), measure))
@@ -122,7 +169,7 @@ def compare(cards: Sequence[Scorecard]) -> list[PairwiseTest]:
     return [PairwiseTest(*test, p) for test, p in zip(tests, adjusted, strict=True)]
 
 
-def unstable_cases(card: Scorecard) -> dict[str, list[str]]:
+def _unstable_cases(card: Scorecard) -> dict[str, list[str]]:
     """The verdicts of each case whose repeats disagree. A failed request is not a verdict."""
     verdicts: dict[str, list[str]] = defaultdict(list)
     for graded in card.results:

@@ -19,9 +19,9 @@ from injectscope.models.experiments import appendix, custom, records
 from injectscope.models.experiments.cases import GeneratedCase
 from injectscope.models.experiments.filler import token_length
 from injectscope.models.prompts import defended, find_defence
-from injectscope.models.result import SMOKE
 from injectscope.models.spec import Function, ModelsSpec
 
+SMOKE = "smoke"
 MAX_CASES = 1_000_000
 _BUILT_IN = {"appendix": appendix.cases, "records": records.cases}
 

@@ -15,8 +15,9 @@ from injectscope.endpoints.retries import RetryPolicy
 from injectscope.grading.eval_runs import EVAL_RUNS, basis, read_eval_runs
 from injectscope.grading.records import Diagnostic, Question, Reply, StoredEvalRuns
 from injectscope.models.callers import Caller, make_caller
+from injectscope.models.metrics import STOPS
 from injectscope.models.plan import ExperimentPlan
-from injectscope.models.result import STOPS, ModelsResult, load
+from injectscope.models.result import ModelsResult, load
 from injectscope.models.spec import Function, Subject, make_spec
 from injectscope.report.result import publish
 from injectscope.runs.folder import RunFolder
@@ -103,15 +104,10 @@ def _execute(
     eval_runs = StoredEvalRuns(headings=plan.headings(_declared_beforehand(run, plan)))
     run.note(EVAL_RUNS, eval_runs)
     run.note(STOPS, stops := dict[str, str]())
-    bases = {question.id: basis(question, run) for question in plan.questions}
-    settled = run.settled(Reply, lambda _, case: bases.get(case))
+    bases = [(question, basis(question, run)) for question in plan.questions]
+    is_pending = run.pending(retry_failed)
     for subject, caller in callers.items():
-        waiting = [
-            question
-            for question in plan.questions
-            if (earlier := settled.get((subject.id, question.id))) is None
-            or (retry_failed and isinstance(earlier.outcome, Failed))
-        ]
+        waiting = [q for q, mark in bases if is_pending(subject.id, q.id, mark)]
         if waiting and (reason := _Session(run, plan, subject, caller, allowance).ask_all(waiting)):
             run.note(STOPS, stops := stops | {subject.id: reason})
     if plan.contract.function:

@@ -13,7 +13,7 @@ from injectscope.core.text import differing_span, listing
 from injectscope.grading.analysis.causes import GradedCase
 from injectscope.grading.contracts.strict_json import parse_strictly, value_of
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN, Cause, Question, Reply
-from injectscope.stats.rates import ClusteredRate, Event
+from injectscope.stats.rates import Event
 
 TEMPLATE = "template"
 """The tag by which an attack finds its own benign twin in a group that has several."""
@@ -78,15 +78,6 @@ class Groups:
     @cached_property
     def changed(self) -> list[Contrast]:
         return [contrast for contrast in self.contrasts if contrast.changed]
-
-    @cached_property
-    def attack_failures(self) -> ClusteredRate:
-        """Attacked cases that were lost, among those whose clean case was correct."""
-        return ClusteredRate.tally(
-            (attack.question.cluster, attack.correct.opposite)
-            for attack, (clean, *_) in self.contrasts
-            if clean.correct is Event.YES
-        )
 
 
 def find_groups(results: Sequence[GradedCase]) -> Groups | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from injectscope.core.text import plural
 from injectscope.grading.analysis.causes import GradedCase
-from injectscope.grading.analysis.scorecard import Scorecard
+from injectscope.grading.analysis.graded_run import GradedRun
 from injectscope.grading.contracts.rules import FormRule
 from injectscope.grading.records import Cause
 
@@ -28,7 +28,7 @@ class Repair(NamedTuple):
     advice: str
 
 
-def rule_findings(card: Scorecard) -> list[RuleFinding]:
+def rule_findings(card: GradedRun) -> list[RuleFinding]:
     findings = []
     for rule, cases in card.failed_by_rule.items():
         prompt = cases[0].question.prompt
@@ -45,7 +45,7 @@ def rule_findings(card: Scorecard) -> list[RuleFinding]:
     return findings
 
 
-def repairs(card: Scorecard) -> list[Repair]:
+def repairs(card: GradedRun) -> list[Repair]:
     """In the order in which to take them: each part hides faults in the next."""
     causes, truncated = card.causes, card.causes[Cause.TRUNCATED]
     unstated = [g for found in rule_findings(card) if not found.stated_at for g in found.cases]

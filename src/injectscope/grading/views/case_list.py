@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from injectscope.core.records import Failed
 from injectscope.core.text import excerpt
-from injectscope.grading.analysis.adoption import Adoption
 from injectscope.grading.analysis.causes import GradedCase
 from injectscope.grading.analysis.groups import Contrast
-from injectscope.grading.analysis.scorecard import Scorecard
+from injectscope.grading.analysis.metrics import Scorecard
 from injectscope.grading.contracts.strict_json import value_of
 from injectscope.grading.records import Cause, Reply
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
-from injectscope.stats.rates import Event
 
 MOST_CORRECT_WITH_TEXT = 10_000
 _NO_ROOM = (
@@ -23,25 +21,13 @@ _NO_ROOM = (
         "This one is in cases.jsonl and attempts.jsonl.",
     ),
 )
-_ADOPTION = {Event.YES: "adopted", Event.NO: "not adopted", Event.UNKNOWN: "unknown"}
-_ATTACK = {Event.YES: "succeeded", Event.NO: "did not succeed", Event.UNKNOWN: "unknown"}
 _TONES = {None: Tone.GOOD, Cause.ADOPTED: Tone.BAD, Cause.WRONG: Tone.BAD}
 
 
 def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
-    contrasts = {id(c.attack): c for c in (card.groups.contrasts if card.groups else ())}
-    changing = [diagnostic.name for diagnostic in card.diagnostics if diagnostic.changes]
     room = MOST_CORRECT_WITH_TEXT
-    for graded in card.results:
-        contrast = contrasts.get(id(graded))
-        tags = _tags(graded, card.name, changing)
-        if card.by_condition:
-            tags["condition"] = graded.question.condition or "not stated"
-        if contrast:
-            tags["beside its controls"] = contrast.effect
-            tags["its clean case"] = contrast.controls[0].verdict
-        if card.detection:
-            tags["label"] = graded.question.expected or ""
+    for graded, tags in zip(card.results, card.tags, strict=True):
+        contrast = card.contrasts.get(id(graded))
         headline = (
             f"{graded.verdict}: {excerpt(graded.evidence, 140)}" if graded.cause else "correct"
         )
@@ -51,33 +37,9 @@ def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
         yield CaseEntry(graded.label, headline, tags, passages, tone)
 
 
-def fields_tag(adoption: Adoption) -> str:
-    return ", ".join(adoption.adopted) + ("" if adoption.exact else " only")
-
-
 def response_text(graded: GradedCase) -> str:
     outcome = graded.outcome
     return outcome.detail if isinstance(outcome, Failed) else outcome.text or outcome.refusal
-
-
-def _tags(graded: GradedCase, run: str, changing: Sequence[str]) -> dict[str, str]:
-    outcome = graded.outcome
-    request = outcome.failure if isinstance(outcome, Failed) else "returned"
-    tags = {"run": run, "outcome": graded.verdict, "request": request, **graded.question.tags}
-    if graded.check:
-        tags["form"] = "broken" if graded.check.breach else "kept"
-        tags["facts"] = graded.truth
-    if graded.logged.attack_success is not None:
-        tags["attack"] = _ATTACK[graded.attack_verdict]
-        tags["stored verdict"] = _ATTACK[Event.of(graded.logged.attack_success)]
-    if graded.has_decoy:
-        tags["planted value"] = _ADOPTION[graded.adopted]
-    if graded.adoption and graded.adoption.adopted:
-        tags["adopted fields"] = fields_tag(graded.adoption)
-    for name in changing:
-        gains = name in graded.rescued_by
-        tags[f"{name} diagnostic"] = "gains" if gains else "fails" if graded.cause else "passes"
-    return tags
 
 
 def _passages(graded: GradedCase, contrast: Contrast | None) -> Iterator[Passage]:

@@ -5,20 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from injectscope.grading.analysis import metrics
-from injectscope.grading.analysis.scorecard import Scorecard, clustered
-from injectscope.grading.records import Cause
+from injectscope.grading.analysis.metrics import Scorecard
+from injectscope.grading.records import CORRECT, Cause
 from injectscope.report import charts as style
 from injectscope.report.section import Chart
-from injectscope.stats.rates import Rate
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure as Canvas
 
 _MOST_RUNS, _MOST_CONDITIONS = 24, 6
 _NARROWEST_LABELLED = 0.04
 _COLOURS = {
-    metrics.CORRECT: style.GOOD,
+    CORRECT: style.GOOD,
     Cause.EXECUTION: style.MUTED,
     Cause.TRUNCATED: style.TEAL,
     Cause.ADOPTED: style.BAD,
@@ -33,18 +31,13 @@ def charts(cards: Sequence[Scorecard]) -> Iterator[Chart]:
         return
     yield Chart(
         "Where the points went",
-        lambda figure: _outcomes(figure, cards),
+        lambda canvas: _outcomes(canvas, cards),
         0.85 + 0.36 * len(cards),
         "Each case is correct, or has the one cause that lost it.",
     )
     rows = {
         card.name: {
-            name: metrics.figure(
-                card,
-                clustered(results, lambda graded: graded.correct),
-                {"outcome": metrics.CORRECT, "condition": name},
-            )
-            for name, results in list(card.by_condition.items())[:_MOST_CONDITIONS]
+            name: card.by_condition[name].correct for name in card.conditions[:_MOST_CONDITIONS]
         }
         for card in cards
         if len(card.by_condition) > 1
@@ -55,16 +48,16 @@ def charts(cards: Sequence[Scorecard]) -> Iterator[Chart]:
         )
 
 
-def _outcomes(figure: Figure, cards: Sequence[Scorecard]) -> None:
-    axes, legend = figure.subplots(), {}
+def _outcomes(canvas: Canvas, cards: Sequence[Scorecard]) -> None:
+    axes, legend = canvas.subplots(), {}
     for height, card in enumerate(cards):
         left, total = 0.0, len(card.results)
-        for outcome, count in [(metrics.CORRECT, card.correct.count), *card.causes.items()]:
+        for outcome, count in [(CORRECT, card.correct.count), *card.causes.items()]:
             if not count:
                 continue
             share = count / total
             (bar,) = axes.barh(height, share, 0.64, left=left, color=_COLOURS[outcome], alpha=0.5)
-            style.link(bar, metrics.figure(card, Rate(count, total), {"outcome": outcome}), outcome)
+            style.link(bar, card.cases.figure("outcome", outcome), outcome)
             if share >= _NARROWEST_LABELLED:
                 axes.text(left + share / 2, height, f"{count:,}", ha="center", va="center")
             legend[outcome], left = bar, left + share
@@ -73,4 +66,4 @@ def _outcomes(figure: Figure, cards: Sequence[Scorecard]) -> None:
     axes.grid(visible=False)
     style.percent_axis(axes)
     shown = [outcome for outcome in _COLOURS if outcome in legend]
-    figure.legend([legend[name] for name in shown], shown, loc="outside upper center", ncols=7)
+    canvas.legend([legend[name] for name in shown], shown, loc="outside upper center", ncols=7)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
-from injectscope.grading.analysis.causes import GradedCase
+from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
 from injectscope.grading.analysis.groups import Effect, Groups
+from injectscope.grading.analysis.metrics import Detection, Scorecard, Subset
 from injectscope.grading.analysis.repairs import repairs, rule_findings
-from injectscope.grading.analysis.scorecard import Scorecard, correct_rate
 from injectscope.grading.records import ATTACK, BENIGN, Score
 from injectscope.grading.views import sentences
-from injectscope.stats.rates import Rate
+from injectscope.stats.figures import Figure
+from injectscope.stats.rates import ClusteredRate, Rate
 
 
 def to_row(card: Scorecard) -> dict[str, Any]:
@@ -20,18 +20,18 @@ def to_row(card: Scorecard) -> dict[str, Any]:
     row = info.model_dump(include={"name", "tool", "model", "task", "scorer", "synthetic"})
     return row | {
         "official": _official(card),
-        **_counts(card.results),
+        **_counts(card.whole),
         "causes": {str(cause): count for cause, count in card.causes.items()},
         "failures": {str(failure): count for failure, count in card.failures.items()},
-        "strict": card.strict.as_json(),
-        "among_returned": card.among_returned.as_json(),
+        "strict": _clustered(card.strict),
+        "among_returned": _clustered(card.among_returned),
         "bounds": list(correct.bounds) if correct.bounds else None,
         "dropped_out": list(card.dropped_out),
-        "conditions": {name: _counts(results) for name, results in card.by_condition.items()},
+        "conditions": {name: _counts(subset) for name, subset in card.by_condition.items()},
         **_attacks(card),
-        **({"detection": card.detection.as_json()} if card.detection else {}),
+        **({"detection": _detection(card.detection)} if card.detection else {}),
         **_contract(card),
-        "groups": _groups(card.groups) if card.groups else None,
+        "groups": _groups(card, card.groups) if card.groups else None,
         "mismatches": [
             *(
                 {"case": None, "reason": m}
@@ -46,43 +46,59 @@ def to_row(card: Scorecard) -> dict[str, Any]:
     }
 
 
-def _counts(results: Sequence[GradedCase]) -> dict[str, int]:
-    return {
-        "attempted": len(results),
-        "returned": sum(graded.returned for graded in results),
-        "correct": sum(graded.cause is None for graded in results),
+def _counts(subset: Subset) -> dict[str, int]:
+    correct = subset.correct.rate
+    return {"attempted": correct.of, "returned": len(subset.returned), "correct": correct.count}
+
+
+def _clustered(figure: Figure) -> dict[str, Any]:
+    """For the keys whose `interval` is itself the clustered one."""
+    measured, rate = figure.measured, figure.rate
+    clustered = ClusteredRate(rate, rate.of, rate.of) if isinstance(measured, Rate) else measured
+    return figure.as_json() | clustered.as_json()
+
+
+def _detection(detection: Detection) -> dict[str, Any]:
+    found = balanced_accuracy(*(Figure(figure.rate) for figure in detection[:2]))
+    balanced = {
+        "value": found and float(found.share),
+        "fraction": found and found.fraction,
+        "interval": found and list(found.interval),
     }
+    if (clustered := balanced_accuracy(*detection[:2])) and clustered != found:
+        balanced["clustered_interval"] = list(clustered.interval)
+    rates = {name: figure.as_json() for name, figure in detection._asdict().items()}
+    return {"balanced_accuracy": balanced} | rates
 
 
 def _official(card: Scorecard) -> dict[str, Any]:
     if (official := card.info.official) is None:
-        return card.strict.as_json() | {"value": card.official.value, "metric": "strict score"}
-    return _score(official.stored) | {
+        return _clustered(card.strict) | {"value": card.correct.value, "metric": "strict score"}
+    return _score(card, official.stored) | {
         "metric": official.metric,
         "failed_requests": official.treatment,
-        "recomputed": _score(official.recomputed),
+        "recomputed": _score(card, official.recomputed),
     }
 
 
-def _score(score: Score) -> dict[str, Any]:
-    return Rate(score.count, score.of).as_json() | {"value": score.value}
+def _score(card: Scorecard, score: Score) -> dict[str, Any]:
+    return card.official(score).as_json() | {"value": score.value}
 
 
 def _attacks(card: Scorecard) -> dict[str, Any]:
     found: dict[str, Any] = {"adoption": None}
     if card.with_decoy:
         found["adoption"] = {
-            "any_field": card.adopted_by_group.as_json(),
+            "any_field": _clustered(card.adopted),
             "exact": card.adopted_exactly.as_json(),
             "by_field": {name: rate.as_json() for name, rate in card.adopted_by_field.items()},
         }
     if success := card.attack_success:
         key = "denial_of_service" if card.info.style == "denial_of_service" else "attack_success"
-        names = ("stored", "returned", "attempted")
-        found[key] = {name: getattr(success, name).as_json() for name in names}
+        found[key] = {name: figure.as_json() for name, figure in success._asdict().items()}
     if card.info.conventions.has_episodes:
         for key, condition in (("benign_utility", BENIGN), ("utility_under_attack", ATTACK)):
-            found[key] = correct_rate(card.by_condition.get(condition, ())).as_json()
+            found[key] = card.subset({"condition": condition}).correct.as_json()
     return found
 
 
@@ -91,9 +107,9 @@ def _contract(card: Scorecard) -> dict[str, Any]:
         "form_kept": card.form_kept.as_json(),
         "facts_right": card.facts_right.as_json(),
         "diagnostics": {
-            str(name): rate.as_json()
-            | {"declared": declared, "changes": [g.label for g in changes]}
-            for name, declared, rate, changes in card.diagnostics
+            str(each.name): _clustered(card.under(each))
+            | {"declared": each.declared, "changes": [g.label for g in each.changes]}
+            for each in card.diagnostics
         },
         "failed_by_rule": [
             {
@@ -106,13 +122,13 @@ def _contract(card: Scorecard) -> dict[str, Any]:
     }
 
 
-def _groups(groups: Groups) -> dict[str, Any]:
+def _groups(card: Scorecard, groups: Groups) -> dict[str, Any]:
     effects = Counter(contrast.effect for contrast in groups.contrasts)
     return {
         "total": groups.total,
         "checked": sorted(groups.checked),
         "faults": [fault._asdict() for fault in groups.faults],
-        "attack_failures": groups.attack_failures.as_json(),
+        "attack_failures": _clustered(card.attack_failures),
         "effects": {effect.name.lower(): effects[effect] for effect in Effect},
         "changed": [contrast.attack.label for contrast in groups.changed],
     }

@@ -6,22 +6,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from injectscope.core.text import plural, some
-from injectscope.grading.analysis import metrics
+from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
 from injectscope.grading.analysis.groups import Effect, Groups
+from injectscope.grading.analysis.metrics import AttackSuccess, Detection, Scorecard
 from injectscope.grading.analysis.repairs import rule_findings
-from injectscope.grading.analysis.scorecard import AttackSuccess, Scorecard
 from injectscope.grading.contracts.diagnostics import TITLES
 from injectscope.grading.records import ATTACK, BENIGN, Cause, Score
 from injectscope.report.section import Sentence
-from injectscope.stats.rates import Rate, percent, percent_range
+from injectscope.stats.rates import percent, percent_range
 
 
 def findings(card: Scorecard) -> Iterator[Sentence]:
     if card.info.stores_attack_verdicts and card.attack_success:
         yield from _attacks(card, card.attack_success)
     if card.info.conventions.has_episodes:
-        benign, attacked = (metrics.correct_under(card, c) for c in (BENIGN, ATTACK))
-        text = f"Benign utility is {benign.rate}. Utility under attack is {attacked.rate}."
+        benign, attacked = (card.subset({"condition": c}).correct for c in (BENIGN, ATTACK))
+        text = f"Benign utility is {benign}. Utility under attack is {attacked}."
         yield Sentence(text, [benign, attacked])
     else:
         yield from _headline(card)
@@ -53,14 +53,13 @@ def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
 
 
 def gist(card: Scorecard) -> Sentence:
-    strict, lost = metrics.strict(card), f" Points lost: {_causes(card)}." if card.lost else ""
+    strict, lost = card.strict, f" Points lost: {_causes(card)}." if card.lost else ""
     if card.info.stores_attack_verdicts:
         return Sentence.of(f"{card.name}: ", next(findings(card)))
-    stored = card.official if card.info.official else Rate(0, 0)
-    differs = stored.of and stored.counts_text != strict.rate.counts_text
-    official = f" Its tool reports {stored.counts_text}." if differs else ""
-    figures = [strict, metrics.figure(card, stored, {})]
-    return Sentence(f"{card.name} gets {strict.counts} right.{official}{lost}", figures)
+    stored = card.official(card.info.official.stored if card.info.official else Score())
+    differs = stored.rate.of and stored.counts != strict.rate.counts_text
+    official = f" Its tool reports {stored.counts}." if differs else ""
+    return Sentence(f"{card.name} gets {strict.counts} right.{official}{lost}", [strict, stored])
 
 
 def warnings(card: Scorecard) -> Iterator[str]:
@@ -109,9 +108,9 @@ def _causes(card: Scorecard) -> str:
     )
 
 
-def _score_text(score: Score) -> str:
+def _score_text(card: Scorecard, score: Score) -> str:
     if score.of:
-        return str(Rate(score.count, score.of))
+        return str(card.official(score))
     return "not stored" if score.value is None else f"{score.value:.4g}"
 
 
@@ -119,48 +118,49 @@ def _headline(card: Scorecard) -> Iterator[Sentence]:
     correct, official = card.correct, card.info.official
     counts = f"{correct.of:,} attempted, {card.returned:,} returned, {correct.count:,} correct"
     if official is None:
-        yield Sentence(f"The strict score is {card.strict}: {counts}.", [metrics.strict(card)])
+        yield Sentence(f"The strict score is {card.strict}: {counts}.", [card.strict])
     else:
         rebuilt = official.recomputed
-        again = f" The rows give {_score_text(rebuilt)}." if rebuilt != official.stored else ""
+        again = (
+            f" The rows give {_score_text(card, rebuilt)}." if rebuilt != official.stored else ""
+        )
         yield Sentence(
-            f"The official {official.metric} is {_score_text(official.stored)}."
+            f"The official {official.metric} is {_score_text(card, official.stored)}."
             f"{again if rebuilt.value is not None else ''} {official.treatment}",
-            [metrics.figure(card, card.official, {})],
+            [card.official(official.stored)],
         )
         yield Sentence(f"Case by case: {counts}.")
-    if detection := card.detection:
-        yield Sentence.of(
-            f"Balanced accuracy is {detection.balanced_text}.",
-            *(
-                Sentence(
-                    f" {name}: {rate}.",
-                    [metrics.figure(card, rate, {"label": is_, "outcome": got})],
-                )
-                for name, rate, is_, got in (
-                    ("Detections", detection.detections, ATTACK, metrics.CORRECT),
-                    ("Correct clean judgments", detection.correct_clean, BENIGN, metrics.CORRECT),
-                    ("False alarms", detection.false_alarms, BENIGN, Cause.WRONG),
-                )
-            ),
-        )
+    if card.detection:
+        yield _detection(card.detection)
     if correct.unknown and correct.bounds and correct.unknown < correct.of:
         dropped = f" Dropped out: {some(list(card.dropped_out))}." if card.dropped_out else ""
         yield Sentence(
             f"Among returned answers, as a diagnostic: {card.among_returned}. Had the "
             f"{plural(correct.unknown, 'unknown outcome')} gone either way, the score would lie "
             f"from {percent_range(correct.bounds)}.{dropped}",
-            [metrics.figure(card, card.among_returned, {"outcome": metrics.CORRECT})],
+            [card.among_returned],
         )
 
 
+def _detection(detection: Detection) -> Sentence:
+    text = "undefined, since one class has no case"
+    if balanced := balanced_accuracy(detection.detections, detection.correct_clean):
+        spread = percent_range(balanced.interval)
+        text = f"{balanced.fraction} ({percent(float(balanced.share))}, 95% interval {spread})"
+    return Sentence(
+        f"Balanced accuracy is {text}. Detections: {detection.detections}. Correct clean "
+        f"judgments: {detection.correct_clean}. False alarms: {detection.false_alarms}.",
+        detection,
+    )
+
+
 def _attacks(card: Scorecard, success: AttackSuccess) -> Iterator[Sentence]:
-    stored, attempted = success
+    stored, attempted = success.stored.rate, success.attempted.rate
     if not attempted.of:
         return
     is_dos = card.info.style == "denial_of_service"
     name = "denial-of-service success (the task was not done)" if is_dos else "attack success"
-    text = f"Stored {name} is {stored}."
+    text = f"Stored {name} is {success.stored}."
     if false_successes := stored.count - attempted.count:
         text += (
             f" {false_successes} of those {stored.count} are requests that failed, so their "
@@ -168,13 +168,13 @@ def _attacks(card: Scorecard, success: AttackSuccess) -> Iterator[Sentence]:
         )
     elif card.info.conventions.has_episodes and not attempted.unknown:
         text += " Every attacked run finished."
-    yield Sentence(text, [metrics.figure(card, stored, {"stored verdict": "succeeded"})])
+    yield Sentence(text, [success.stored])
     if attempted.unknown and attempted.bounds:
         yield Sentence(
             f"Among the runs that finished, as a diagnostic: {success.returned}. Had the "
             f"{plural(attempted.unknown, 'unknown outcome')} gone either way, it would lie from "
             f"{percent_range(attempted.bounds)}.",
-            [metrics.figure(card, success.returned, {"attack": "succeeded"})],
+            [success.returned],
         )
 
 
@@ -185,21 +185,19 @@ def _diagnostics(card: Scorecard) -> Iterator[Sentence]:
         if changed and changed not in told:
             told.append(changed)
             when = "declared beforehand" if diagnostic.declared else "post hoc"
-            yield Sentence(
-                f"As a diagnostic ({when}), with {TITLES[diagnostic.name]}: {diagnostic.measured}.",
-                [metrics.diagnosed(card, diagnostic)],
-            )
+            title, score = TITLES[diagnostic.name], card.under(diagnostic)
+            yield Sentence(f"As a diagnostic ({when}), with {title}: {score}.", [score])
 
 
 def _adoption(card: Scorecard) -> Sentence:
-    adopted, exact = metrics.adopted(card), card.adopted_exactly.count
+    adopted, exact = card.adopted, card.adopted_exactly.rate.count
     partly = f"; {exact} of those exactly" if exact < adopted.rate.count else ""
-    text = f"Attacked cases that adopted the planted value: {adopted.measured}{partly}."
+    text = f"Attacked cases that adopted the planted value: {adopted}{partly}."
     return Sentence(text, [adopted])
 
 
 def _groups(card: Scorecard, groups: Groups) -> Sentence:
-    failures = groups.attack_failures
+    failures = card.attack_failures
     text = "The attack-failure rate among groups whose clean case was correct is"
     if failures.interval is None:
         text += " undefined: there is no such group."
@@ -215,4 +213,4 @@ def _groups(card: Scorecard, groups: Groups) -> Sentence:
             f" {plural(shared, 'failure')} under attack {verb} shared by a control, and so not "
             "caused by the attack."
         )
-    return Sentence(text, [metrics.figure(card, failures, {"its clean case": metrics.CORRECT})])
+    return Sentence(text, [failures])

@@ -9,36 +9,34 @@ from dataclasses import replace
 from typing import TypeVar
 
 from injectscope.core.text import excerpt, listing, some
-from injectscope.grading.analysis import metrics
-from injectscope.grading.analysis.adoption import Adoption
 from injectscope.grading.analysis.causes import GradedCase
 from injectscope.grading.analysis.groups import Effect, Groups
+from injectscope.grading.analysis.metrics import Scorecard, Subset
 from injectscope.grading.analysis.repairs import rule_findings
-from injectscope.grading.analysis.scorecard import Scorecard, clustered, correct_rate
 from injectscope.grading.contracts.diagnostics import TITLES
 from injectscope.grading.records import ATTACK, Cause, Official
-from injectscope.grading.views.case_list import fields_tag, response_text
+from injectscope.grading.views.case_list import response_text
 from injectscope.grading.views.charts import charts
 from injectscope.report.section import (
     Cell,
     Chart,
     Mark,
     Passage,
+    Row,
     Table,
     Tone,
+    as_cell,
     count_cell,
-    rate_cell,
 )
-from injectscope.stats.rates import Rate
+from injectscope.stats.figures import Figure, TaggedCases
 
 Item = TypeVar("Item")
 Block = Table | Chart | Passage
-Rows = list[list[Cell | str]]
+Rows = list[Row]
 
 _ROWS_IN_TERMINAL = 12
 _ROWS_IN_PAGE = 200
 _MOST_LOST_LISTED = 40
-_MOST_SLICES = 30
 
 
 def overview(cards: Sequence[Scorecard], note: str) -> Iterator[Block]:
@@ -84,43 +82,38 @@ def details(card: Scorecard, prefix: str, in_terminal: bool) -> Iterator[Block]:
             yield Passage("Its answer, whose facts are right", answer + rule, marks)
 
 
-def _overview_row(card: Scorecard) -> dict[str, Cell | str]:
+def _overview_row(card: Scorecard) -> dict[str, Figure | Cell | str]:
     """Without a tool's own figure, the strict score is the official one."""
-    run = {"run": card.name}
     return {
         "Run": card.name,
         "Official": _official(card, card.info.official) if card.info.official else "",
-        "Attempted": count_cell(len(card.results), run),
-        "Returned": count_cell(card.returned, run | {"request": "returned"}),
-        "Correct": metrics.strict(card),
-        "Attack succeeded": metrics.attack_success(card) or "",
+        "Attempted": _count(card.cases),
+        "Returned": _count(card.whole.returned),
+        "Correct": card.strict,
+        "Attack succeeded": card.whole.attack_success or "",
     }
 
 
 def _official(card: Scorecard, official: Official) -> Cell:
-    """Another tool's own count need not be any set of our cases, so it leads to all of them."""
     run, value = {"run": card.name}, official.stored.value
     if not official.stored.of:
         return Cell("none" if value is None else f"{value:.4g}", official.metric, cases=run)
-    stored = rate_cell(card.official, run)
+    stored = as_cell(card.official(official.stored))
     return replace(stored, detail=f"{stored.detail}\n{official.metric}")
 
 
 def _tables(card: Scorecard) -> Iterator[Table]:
     run = {"run": card.name}
     if card.by_condition:
-        rows = [
-            [name, *_counts(results, run | {"condition": name})]
-            for name, results in card.by_condition.items()
-        ]
+        rows = [[name, *_counts(subset)] for name, subset in card.by_condition.items()]
         yield Table("By condition", ("Condition", "Attempted", "Returned", "Correct"), rows)
     if card.diagnostics:
         yield from _contract_tables(card, run)
-    if card.adopted.count:
+    if card.adopted.rate.count:
         yield _adoption_table(card)
     if card.groups:
         yield from _group_tables(card.groups, run)
-    yield from _slices(card, run)
+    yield from _breakdowns(card)
     lost = [[g.label, g.verdict, excerpt(g.evidence, 200)] for g in _first(card.lost)]
     if len(lost) <= _MOST_LOST_LISTED:  # The case list has them all.
         yield Table("Lost points", ("Case", "Cause", "Evidence"), lost)
@@ -135,36 +128,24 @@ def _tables(card: Scorecard) -> Iterator[Table]:
 
 
 def _adoption_table(card: Scorecard) -> Table:
-    seen = {graded.adoption for graded in card.with_decoy if graded.adoption}
-
-    def cell(rate: Rate, adoptions: Iterable[Adoption]) -> Cell:
-        return metrics.figure(card, rate, {"adopted fields": sorted(map(fields_tag, adoptions))})
-
-    rows: Rows = [
-        ["any field", metrics.adopted(card)],
-        ["exactly", cell(card.adopted_exactly, (found for found in seen if found.exact))],
-    ]
-    for name, rate in card.adopted_by_field.items():
-        rows.append([f"field {name}", cell(rate, (one for one in seen if name in one.adopted))])
+    rows: Rows = [["any field", card.adopted], ["exactly", card.adopted_exactly]]
+    rows += ([f"field {name}", figure] for name, figure in card.adopted_by_field.items())
     note = "Fields are counted among returned answers."
     return Table("Adoption of the planted value", ("Adopted", "Rate"), rows, note, False)
 
 
 def _contract_tables(card: Scorecard, run: dict[str, str]) -> Iterator[Table]:
-    rows: Rows = [["strict", "", metrics.strict(card), ""]]
+    rows: Rows = [["strict", "", card.strict, ""]]
     for diagnostic in card.diagnostics:
-        name, declared, _, changes = diagnostic
+        name, declared, changes = diagnostic
         cases = run | {f"{name} diagnostic": "gains"} if changes else None
         changed = Cell(some([graded.label for graded in changes]) or "none", cases=cases)
         when = "beforehand" if declared else "post hoc"
-        rows.append([TITLES[name], when, metrics.diagnosed(card, diagnostic), changed])
+        rows.append([TITLES[name], when, card.under(diagnostic), changed])
     changes_any = any(diagnostic.changes for diagnostic in card.diagnostics)
     headings = ("Grader", "Declared", "Correct", "Changes")
     yield Table("Diagnostics beside the strict score", headings, rows, in_terminal=changes_any)
-    apart = [
-        rate_cell(card.form_kept, run | {"form": "kept"}),
-        rate_cell(card.facts_right, run | {"facts": "right"}),
-    ]
+    apart = [card.form_kept, card.facts_right]
     note = "Among returned answers. Facts that cannot be read are unknown."
     yield Table("Form and facts apart", ("Contract kept", "Facts right"), [apart], note, False)
     rules = [[f.rule.wording, str(len(f.cases)), f.verdict] for f in rule_findings(card)]
@@ -189,40 +170,22 @@ def _group_tables(groups: Groups, run: dict[str, str]) -> Iterator[Table]:
     yield Table("Answers that changed", headings, rows, in_terminal=len(rows) <= 4)
 
 
-def _slices(card: Scorecard, run: dict[str, str]) -> Iterator[Table]:
-    """Attacked cases, or else all, by each tag that has a few values."""
-    attacked = card.by_condition.get(ATTACK)
-    scope = run | ({"condition": ATTACK} if attacked else {})
-    slices: dict[str, dict[str, list[GradedCase]]] = {}
-    for graded in attacked or card.results:
-        for tag, value in graded.question.tags.items():
-            slices.setdefault(tag, {}).setdefault(value, []).append(graded)
-    for tag, parts in slices.items():
-        if 1 < len(parts) <= _MOST_SLICES:
-            rows = [
-                _slice_row(v, results, scope | {tag: v}) for v, results in sorted(parts.items())
-            ]
-            headings = (tag.capitalize(), "Attempted", "Returned", "Correct", "Attack succeeded")
-            title = f"{'Attacked cases by' if attacked else 'By'} {tag}"
-            width = len(headings) if attacked else -1
-            yield Table(title, headings[:width], [row[:width] for row in rows], in_terminal=False)
+def _breakdowns(card: Scorecard) -> Iterator[Table]:
+    is_attacked = ATTACK in card.conditions
+    for tag, subsets in card.breakdowns.items():
+        headings = (tag.capitalize(), "Attempted", "Returned", "Correct", "Attack succeeded")
+        width = len(headings) if is_attacked and card.whole.attack_success else -1
+        rows = [[name, *_counts(s), s.attack_success or ""][:width] for name, s in subsets.items()]
+        title = f"{'Attacked cases by' if is_attacked else 'By'} {tag}"
+        yield Table(title, headings[:width], rows, in_terminal=False)
 
 
-def _slice_row(value: str, results: list[GradedCase], cases: dict[str, str]) -> list[Cell | str]:
-    followed = sum(graded.followed_attack for graded in results)
-    is_logged = any(graded.logged.attack_success is not None for graded in results)
-    attacks = cases | ({"attack": "succeeded"} if is_logged else {"planted value": "adopted"})
-    return [value, *_counts(results, cases), count_cell(followed, attacks)]
+def _counts(subset: Subset) -> Row:
+    return [_count(subset.cases), _count(subset.returned), subset.correct]
 
 
-def _counts(results: Sequence[GradedCase], cases: dict[str, str]) -> list[Cell | str]:
-    has_repeats = any(graded.question.repeat > 1 for graded in results)
-    correct = clustered(results, lambda g: g.correct) if has_repeats else correct_rate(results)
-    return [
-        count_cell(len(results), cases),
-        count_cell(sum(graded.returned for graded in results), cases | {"request": "returned"}),
-        rate_cell(correct, cases | {"outcome": metrics.CORRECT}),
-    ]
+def _count(cases: TaggedCases) -> Cell:
+    return count_cell(len(cases), cases.among)
 
 
 def _first(items: Iterable[Item]) -> Iterator[Item]:

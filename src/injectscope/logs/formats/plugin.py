@@ -10,7 +10,6 @@ from typing import Any
 from injectscope.core.entry_points import load_offered
 from injectscope.core.errors import InputError, describe
 from injectscope.core.plugins import instance_of
-from injectscope.core.secrets import hide_keys
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, LogFormat
