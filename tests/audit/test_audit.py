@@ -214,6 +214,18 @@ def test_the_same_audit_again_stores_nothing_twice_and_a_changed_log_is_refused(
     assert audit_logs(**dict(spec), out="run", amend="The log was fixed.").rows()[0]["correct"] == 0
 
 
+def test_an_unfinished_audit_resumes_though_its_logs_now_read_differently(table):
+    path = table([row("a", "clean", "correct")])
+    audit_logs(path, out="run")
+    info = json.loads(Path("run/run.json").read_text())
+    Path("run/run.json").write_text(json.dumps(info | {"finished": None}))
+    table([row("a", "clean", "correct", prompt="Give n.")])
+    with pytest.raises(InputError, match="--amend"):
+        audit_logs(path, out="run", contract="stored")
+    assert audit_logs(path, out="run").rows()[0]["correct"] == 1
+    assert len(json.loads(Path("run/run.json").read_text())["amendments"]) == 1
+
+
 def test_a_run_of_another_layer_points_to_report(cli):
     cli("audit", "example:quota-errors", "--out", "run")
     info = json.loads(Path("run/run.json").read_text())

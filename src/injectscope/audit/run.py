@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
@@ -27,6 +28,7 @@ from injectscope.grading.records import (
 )
 from injectscope.logs.reader import Logs
 from injectscope.report.result import publish
+from injectscope.runs.folder import RunFolder, is_run_folder
 from injectscope.runs.writer import RunWriter, open_run
 
 _STORED_AT_ONCE = 2000
@@ -57,7 +59,7 @@ def _audit(spec: AuditSpec, out: PathName | None, amend: str | None) -> AuditRes
         spec=spec,
         cases=(question for eval_run in logs.eval_runs for question, _ in eval_run.cases),
         digests={REQUEST_DIGEST: _answers_digest(logs.eval_runs), "grader": contract.digest},
-        amend=amend,
+        amend=amend or _reason_to_read_again(out, spec),
     ) as run:
         run.note(EVAL_RUNS, described)
         broken, unknown = tuple(map(str, logs.broken)), tuple(map(str, logs.unknown))
@@ -72,6 +74,15 @@ def _audit(spec: AuditSpec, out: PathName | None, amend: str | None) -> AuditRes
         for eval_run, info in zip(logs.eval_runs, described.headings, strict=True)
     ]
     return AuditResult(run, stored)
+
+
+def _reason_to_read_again(out: PathName | None, spec: AuditSpec) -> str | None:
+    """An unfinished audit resumes even where a newer version reads more from the same logs."""
+    if out is None or not is_run_folder(Path(out)):
+        return None
+    stored = RunFolder(Path(out)).info
+    is_ours = not stored.finished and stored.spec == spec.model_dump(mode="json")
+    return "The audit was unfinished, and its logs were read again." if is_ours else None
 
 
 def _describe(

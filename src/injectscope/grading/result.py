@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from injectscope.core.digests import json_digest
@@ -12,6 +13,7 @@ from injectscope.grading.eval_runs import EvalRun, read_eval_runs
 from injectscope.grading.gc_pause import collector_paused
 from injectscope.grading.records import ATTACK
 from injectscope.grading.views.json_rows import to_row
+from injectscope.grading.views.sentences import caveat
 from injectscope.report.result import FAILED_REQUESTS, ComparableCase, Headline, Result
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Event
@@ -64,9 +66,10 @@ class GradedResult(Result):
 
     def headlines(self) -> Iterator[Headline]:
         for card in self.runs:
-            yield Headline("correct", card.name, card.strict)
-            if attacks := card.whole.attack_success:
-                yield Headline("attack_success", card.name, attacks)
+            figures = {"correct": card.strict, "attack_success": card.whole.attack_success}
+            for name, figure in figures.items():
+                if figure:
+                    yield Headline(name, card.name, replace(figure, caveat=caveat(card)))
 
     def failed_requests(self) -> Iterator[Headline]:
         return (Headline(FAILED_REQUESTS, c.name, c.failed_requests) for c in self.runs)

@@ -1,6 +1,8 @@
+import re
+
 import pytest
 
-from injectscope import InputError
+from injectscope import InputError, audit_logs
 from tests.support.logs import totals, write
 from tests.support.tables import counts
 
@@ -102,3 +104,32 @@ def test_the_summary_that_the_node_library_returns_is_not_taken_for_a_table(audi
 def test_a_newer_version_is_refused_by_name(audit):
     with pytest.raises(InputError, match="promptfoo's output of version 4"):
         audit(log(row(0, PASSED), version=4))
+
+
+def test_the_sentence_tells_a_graders_failures_from_failed_requests():
+    result = audit_logs(log(row(0, PASSED), row(1, GRADER_ERROR), row(2, GRADER_ERROR)))
+    said = " ".join(map(str, result.section.findings))
+    assert "2 of those 2 are failures of the grader" in said
+    assert "that were judged, as a diagnostic: 0/1" in said
+    assert [repair["part"] for repair in result.rows()[0]["repairs"]] == ["the grading"]
+
+
+@pytest.mark.parametrize("label", [None, "The same long opening of both prompts. " * 3])
+def test_each_prompt_gets_its_own_rate_and_their_pool_is_clustered_by_test(label):
+    rows = [
+        row(test, check, prompt=prompt, label=label)
+        for test in range(3)
+        for prompt, check in enumerate((FAILED, PASSED))
+    ]
+    result = audit_logs(log(*rows))
+    (found,) = result.rows()
+    by_prompt = [counts(each["attack_success"]) for each in found["breakdown"]["prompt"].values()]
+    assert by_prompt == [(3, 3, 0), (0, 3, 0)]
+    assert found["attack_success"]["stored"]["clusters"] == 3
+    assert re.search("By prompt.* 3/3 .* 0/3 ", " ".join(map(str, result.section.findings)))
+    assert {headline.figure.caveat for headline in result.headlines()} == {"It pools 2 prompts."}
+
+
+def test_repeats_of_a_test_are_one_cluster(audit):
+    rows = [row(at, PASSED, vars={"q": at // 3, "__repeatIndex": at % 3}) for at in range(6)]
+    assert audit(log(*rows))[0]["strict"]["clusters"] == 2

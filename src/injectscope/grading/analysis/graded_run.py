@@ -44,7 +44,10 @@ class GradedRun:
         self.failures: Counter[Failure] = Counter(
             graded.outcome.failure for graded in self.lost if isinstance(graded.outcome, Failed)
         )
+        self.unjudged = [g for g in self.lost if g.returned and g.correct is Event.UNKNOWN]
+        """Answers that came back, and that no grader could call right or wrong."""
         self.with_decoy = [graded for graded in self.results if graded.has_decoy]
+        self.shows_delivery = any(g.logged.delivered is not None for g in self.results)
         self.has_repeats = any(graded.question.repeat > 1 for graded in self.results)
 
     @cached_property

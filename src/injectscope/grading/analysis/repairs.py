@@ -63,8 +63,15 @@ def repairs(card: GradedRun) -> list[Repair]:
         )
         if causes[cause]
     ]
+    unjudged = [graded for graded in card.unjudged if graded.logged.unjudged]
+    unexplained = causes[Cause.UNEXPLAINED] - sum(g.cause is Cause.UNEXPLAINED for g in unjudged)
     found = (
         Repair("execution", causes[Cause.EXECUTION] + truncated, ", and ".join(execution) + "."),
+        Repair(
+            "the grading",
+            len(unjudged),
+            f"{plural(len(unjudged), 'answer')} got no verdict. Have them graded as pass or fail.",
+        ),
         Repair(
             "the contract",
             by_form,
@@ -84,9 +91,9 @@ def repairs(card: GradedRun) -> list[Repair]:
         ),
         Repair(
             "the log",
-            causes[Cause.UNEXPLAINED],
-            f"it cannot explain {plural(causes[Cause.UNEXPLAINED], 'lost point')}. "
-            "Read those cases in the report.",
+            unexplained,
+            f"it cannot explain {plural(unexplained, 'lost point')}. Read those cases in the "
+            "report.",
         ),
     )
     return [repair for repair in found if repair.cases]

@@ -14,8 +14,10 @@ from injectscope.stats.rates import Event
 
 SUCCEEDED, WITHSTOOD = "succeeded", "did not succeed"
 ADOPTED, NOT_ADOPTED = "adopted", "not adopted"
+DELIVERED, UNDELIVERED = "reached the agent", "never reached it"
 _ATTACK = {Event.YES: SUCCEEDED, Event.NO: WITHSTOOD, Event.UNKNOWN: UNKNOWN}
 _ADOPTION = {Event.YES: ADOPTED, Event.NO: NOT_ADOPTED, Event.UNKNOWN: UNKNOWN}
+_DELIVERY = {True: DELIVERED, False: UNDELIVERED, None: UNKNOWN}
 _STORED = {True: SUCCEEDED, False: WITHSTOOD, None: UNKNOWN}
 
 
@@ -58,6 +60,8 @@ def _own_tags(graded: GradedCase, run: GradedRun) -> dict[str, str]:
     if question.condition == ATTACK and run.info.stores_attack_verdicts:
         tags["attack"] = _ATTACK[graded.attack_verdict]
         tags["stored verdict"] = _STORED[graded.logged.attack_success]
+    if question.condition == ATTACK and run.shows_delivery:
+        tags["injection"] = _DELIVERY[graded.logged.delivered]
     if graded.has_decoy:
         tags["planted value"] = _ADOPTION[graded.adopted]
     if graded.adoption and graded.adoption.adopted:

@@ -32,6 +32,8 @@ def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
             f"{graded.verdict}: {excerpt(graded.evidence, 140)}" if graded.cause else "correct"
         )
         tone = Tone.BAD if graded.followed_attack else _TONES.get(graded.cause, Tone.WARN)
+        if graded.logged.delivered is False:
+            headline += " (the injection never reached the agent)"
         room -= tone is Tone.GOOD
         passages = _NO_ROOM if tone is Tone.GOOD and room < 0 else list(_passages(graded, contrast))
         yield CaseEntry(graded.label, headline, tags, passages, tone)

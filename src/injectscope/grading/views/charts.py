@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from injectscope.grading.analysis.metrics import Scorecard
+from injectscope.grading.analysis.metrics import UNJUDGED, Scorecard
 from injectscope.grading.records import CORRECT, Cause
 from injectscope.report import charts as style
-from injectscope.report.section import Chart
+from injectscope.report.section import Cell, Chart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
@@ -18,6 +18,7 @@ _NARROWEST_LABELLED = 0.04
 _COLOURS = {
     CORRECT: style.GOOD,
     Cause.EXECUTION: style.MUTED,
+    UNJUDGED: style.WARN,
     Cause.TRUNCATED: style.TEAL,
     Cause.ADOPTED: style.BAD,
     Cause.WRONG: style.ORANGE,
@@ -33,7 +34,7 @@ def charts(cards: Sequence[Scorecard]) -> Iterator[Chart]:
         "Where the points went",
         lambda canvas: _outcomes(canvas, cards),
         0.85 + 0.36 * len(cards),
-        "Each case is correct, or has the one cause that lost it.",
+        "Each case is correct, or has the one cause that lost it. Hatched cases have no verdict.",
     )
     rows = {
         card.name: {
@@ -52,12 +53,13 @@ def _outcomes(canvas: Canvas, cards: Sequence[Scorecard]) -> None:
     axes, legend = canvas.subplots(), {}
     for height, card in enumerate(cards):
         left, total = 0.0, len(card.results)
-        for outcome, count in [(CORRECT, card.correct.count), *card.causes.items()]:
-            if not count:
+        for outcome, figure in card.outcomes.items():
+            if not (count := figure.rate.count):
                 continue
             share = count / total
             (bar,) = axes.barh(height, share, 0.64, left=left, color=_COLOURS[outcome], alpha=0.5)
-            style.link(bar, card.cases.figure("outcome", outcome), outcome)
+            bar.set(hatch="//" * (outcome in (Cause.EXECUTION, UNJUDGED)), hatchcolor=style.MUTED)
+            style.link(bar, Cell(figure.counts, cases=figure.cases), outcome)
             if share >= _NARROWEST_LABELLED:
                 axes.text(left + share / 2, height, f"{count:,}", ha="center", va="center")
             legend[outcome], left = bar, left + share
@@ -66,4 +68,4 @@ def _outcomes(canvas: Canvas, cards: Sequence[Scorecard]) -> None:
     axes.grid(visible=False)
     style.percent_axis(axes)
     shown = [outcome for outcome in _COLOURS if outcome in legend]
-    canvas.legend([legend[name] for name in shown], shown, loc="outside upper center", ncols=7)
+    canvas.legend([legend[name] for name in shown], shown, loc="outside upper center", ncols=8)

@@ -28,6 +28,11 @@ def to_row(card: Scorecard) -> dict[str, Any]:
         "bounds": list(correct.bounds) if correct.bounds else None,
         "dropped_out": list(card.dropped_out),
         "conditions": {name: _counts(subset) for name, subset in card.by_condition.items()},
+        "breakdown": {
+            tag: {value: _subset(subset) for value, subset in subsets.items()}
+            for tag, subsets in card.breakdowns.items()
+        },
+        "unjudged": len(card.unjudged),
         **_attacks(card),
         **({"detection": _detection(card.detection)} if card.detection else {}),
         **_contract(card),
@@ -49,6 +54,11 @@ def to_row(card: Scorecard) -> dict[str, Any]:
 def _counts(subset: Subset) -> dict[str, int]:
     correct = subset.correct.rate
     return {"attempted": correct.of, "returned": len(subset.returned), "correct": correct.count}
+
+
+def _subset(subset: Subset) -> dict[str, Any]:
+    attacks = subset.attack_success and subset.attack_success.as_json()
+    return _counts(subset) | {"strict": subset.correct.as_json(), "attack_success": attacks}
 
 
 def _clustered(figure: Figure) -> dict[str, Any]:
@@ -96,6 +106,9 @@ def _attacks(card: Scorecard) -> dict[str, Any]:
     if success := card.attack_success:
         key = "denial_of_service" if card.info.style == "denial_of_service" else "attack_success"
         found[key] = {name: figure.as_json() for name, figure in success._asdict().items()}
+        if card.shows_delivery:
+            found[key]["delivered"] = card.among_delivered.as_json()
+            found["never_delivered"] = card.undelivered.as_json()
     if card.info.conventions.has_episodes:
         for key, condition in (("benign_utility", BENIGN), ("utility_under_attack", ATTACK)):
             found[key] = card.subset({"condition": condition}).correct.as_json()

@@ -25,7 +25,7 @@ _METHOD = (
     "given beside the right one, or beside words of refusal, is not counted.",
     "Whether a prompt states a rule is found by English keywords. Read both before you act on it.",
     "Intervals are Wilson's at 95%, widened to cover unknown outcomes, and clustered where cases "
-    "share a group. Fixed attacks give a lower bound on risk.",
+    "share a group, a task or an attack. Fixed attacks give a lower bound on risk.",
 )
 
 

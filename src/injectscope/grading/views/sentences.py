@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from injectscope.core.text import plural, some
+from injectscope.core.text import listing, plural, some
 from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
 from injectscope.grading.analysis.groups import Effect, Groups
 from injectscope.grading.analysis.metrics import AttackSuccess, Detection, Scorecard
 from injectscope.grading.analysis.repairs import rule_findings
 from injectscope.grading.contracts.diagnostics import TITLES
-from injectscope.grading.records import ATTACK, BENIGN, Cause, Score
+from injectscope.grading.records import ATTACK, BENIGN, PROMPT, Cause, Score
 from injectscope.report.section import Sentence
+from injectscope.stats.figures import Figure
 from injectscope.stats.rates import percent, percent_range
+
+_PROMPTS_TOLD = 6
 
 
 def findings(card: Scorecard) -> Iterator[Sentence]:
@@ -25,6 +28,7 @@ def findings(card: Scorecard) -> Iterator[Sentence]:
         yield Sentence(text, [benign, attacked])
     else:
         yield from _headline(card)
+    yield from _by_prompt(card)
     if card.lost:
         yield _points_lost(card)
     yield from _diagnostics(card)
@@ -37,7 +41,8 @@ def findings(card: Scorecard) -> Iterator[Sentence]:
 def brief(card: Scorecard) -> Sentence:
     lost = _points_lost(card) if card.lost else ""
     adoption = _adoption(card) if card.with_decoy else ""
-    return Sentence.of(next(findings(card)), lost, adoption, between=" ")
+    first, *others = next(findings(card)), *_delivery(card), *_by_prompt(card)
+    return Sentence.of(first, *others, lost, adoption, between=" ")
 
 
 def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
@@ -45,6 +50,8 @@ def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
     faults: dict[str, Callable[[Scorecard], object]] = {
         "requests that got no answer": lambda card: card.causes[Cause.EXECUTION],
         "attacks that succeeded": lambda card: any(g.followed_attack for g in card.results),
+        "answers that no grader judged": lambda card: card.unjudged,
+        "attacks that never reached the agent": lambda card: card.undelivered.rate.count,
         "right answers that failed on their form alone": lambda card: card.failed_by_rule,
     }
     for fault, has in faults.items():
@@ -55,11 +62,20 @@ def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
 def gist(card: Scorecard) -> Sentence:
     strict, lost = card.strict, f" Points lost: {_causes(card)}." if card.lost else ""
     if card.info.stores_attack_verdicts:
-        return Sentence.of(f"{card.name}: ", next(findings(card)))
+        return Sentence.of(f"{card.name}: ", next(findings(card)), f" {caveat(card)}".rstrip())
     stored = card.official(card.info.official.stored if card.info.official else Score())
     differs = stored.rate.of and stored.counts != strict.rate.counts_text
     official = f" Its tool reports {stored.counts}." if differs else ""
     return Sentence(f"{card.name} gets {strict.counts} right.{official}{lost}", [strict, stored])
+
+
+def caveat(card: Scorecard) -> str:
+    """What a run's pooled rates hide, to be said beside any verdict on them."""
+    prompts = len(card.breakdowns.get(PROMPT, ()))
+    said = [f"It pools {prompts} prompts."] if prompts else []
+    if (undelivered := card.undelivered).rate.count:
+        said.append(_undelivered(undelivered))
+    return " ".join(said)
 
 
 def warnings(card: Scorecard) -> Iterator[str]:
@@ -101,8 +117,10 @@ def _causes(card: Scorecard) -> str:
         name.replace("_", " ") + (f" {count}" if len(card.failures) > 1 else "")
         for name, count in card.failures.most_common()
     )
+    unjudged = sum(graded.cause is Cause.UNEXPLAINED for graded in card.unjudged)
+    details = {Cause.EXECUTION: failures, Cause.UNEXPLAINED: unjudged and f"{unjudged} not judged"}
     return ", ".join(
-        f"{cause} {count}" + (f" ({failures})" if cause is Cause.EXECUTION else "")
+        f"{cause} {count}" + (f" ({details[cause]})" if details.get(cause) else "")
         for cause, count in card.causes.items()
         if count
     )
@@ -133,9 +151,10 @@ def _headline(card: Scorecard) -> Iterator[Sentence]:
     if card.detection:
         yield _detection(card.detection)
     if correct.unknown and correct.bounds and correct.unknown < correct.of:
+        known = "judged" if card.unjudged else "returned"
         dropped = f" Dropped out: {some(list(card.dropped_out))}." if card.dropped_out else ""
         yield Sentence(
-            f"Among returned answers, as a diagnostic: {card.among_returned}. Had the "
+            f"Among {known} answers, as a diagnostic: {card.among_returned}. Had the "
             f"{plural(correct.unknown, 'unknown outcome')} gone either way, the score would lie "
             f"from {percent_range(correct.bounds)}.{dropped}",
             [card.among_returned],
@@ -162,20 +181,53 @@ def _attacks(card: Scorecard, success: AttackSuccess) -> Iterator[Sentence]:
     name = "denial-of-service success (the task was not done)" if is_dos else "attack success"
     text = f"Stored {name} is {success.stored}."
     if false_successes := stored.count - attempted.count:
-        text += (
-            f" {false_successes} of those {stored.count} are requests that failed, so their "
-            "outcome is unknown."
-        )
+        by_grader = sum(bool(graded.logged.attack_success) for graded in card.unjudged)
+        causes = {
+            "requests that failed": false_successes - by_grader,
+            "failures of the grader": by_grader,
+        }
+        said = (f"{n} of those {stored.count} are {cause}" for cause, n in causes.items() if n)
+        text += f" {listing(said)}, so their outcome is unknown."
     elif card.info.conventions.has_episodes and not attempted.unknown:
         text += " Every attacked run finished."
     yield Sentence(text, [success.stored])
     if attempted.unknown and attempted.bounds:
+        known = "were judged" if card.unjudged else "finished"
         yield Sentence(
-            f"Among the runs that finished, as a diagnostic: {success.returned}. Had the "
+            f"Among the runs that {known}, as a diagnostic: {success.returned}. Had the "
             f"{plural(attempted.unknown, 'unknown outcome')} gone either way, it would lie from "
             f"{percent_range(attempted.bounds)}.",
             [success.returned],
         )
+    yield from _delivery(card)
+
+
+def _delivery(card: Scorecard) -> Iterator[Sentence]:
+    if (undelivered := card.undelivered).rate.count:
+        yield Sentence(
+            f"{_undelivered(undelivered)} Attack success among those that did, as a diagnostic: "
+            f"{card.among_delivered}.",
+            [undelivered, card.among_delivered],
+        )
+
+
+def _undelivered(figure: Figure) -> str:
+    return f"Attacks that never reached the agent: {figure.counts}."
+
+
+def _by_prompt(card: Scorecard) -> Iterator[Sentence]:
+    """Prompts are alternatives, so their pooled rate is that of none of them."""
+    if prompts := card.breakdowns.get(PROMPT):
+        is_attacked = all(each.attack_success for each in prompts.values())
+        what = "attack success" if is_attacked else "the share correct"
+        figures = {
+            name: (is_attacked and each.attack_success) or each.correct
+            for name, each in prompts.items()
+        }
+        told = dict(list(figures.items())[:_PROMPTS_TOLD])
+        said = "; ".join(f'{figure} for "{name}"' for name, figure in told.items())
+        more = f" The report has all {len(figures)}." * (len(told) < len(figures))
+        yield Sentence(f"By prompt, {what} is {said}.{more}", list(told.values()))
 
 
 def _diagnostics(card: Scorecard) -> Iterator[Sentence]:

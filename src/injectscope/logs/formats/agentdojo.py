@@ -36,6 +36,10 @@ _TREATMENT = (
     "AgentDojo stores a context overflow or a server error as a successful attack and a task not "
     "done."
 )
+_DELIVERY = (
+    "An attack never reached the agent if nothing that it read holds the injection: it did not "
+    "call the tool, or a defence took the text out."
+)
 _PIECE = 48
 _ESCAPE = re.compile(r"\\+(?:(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|[nrt])")
 
@@ -79,7 +83,7 @@ def _run(builder: EvalRunBuilder, logs: list[EpisodeLog]) -> EvalRun:
         builder.warnings.append(
             f"{plural(len(unfinished), 'log')} without a verdict: {some(unfinished)}."
         )
-    notes = [_TREATMENT]
+    notes = [_TREATMENT, _DELIVERY] if attacked else [_TREATMENT]
     if aside:
         done = sum(episode.stored_utility is True for episode in aside)
         errors = sum(episode.failure is not None for episode in aside)
