@@ -18,9 +18,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from benchmarks.templates_sweep import probe, sandboxed
 from injectscope.runtime import ConversationTemplate
 from injectscope.runtime.adapters.base import QueryError
+from injectscope.runtime.adapters.template_source import read_template
 from injectscope.runtime.hardening.ordinary import ORDINARY
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
-from injectscope.runtime.template_source import read_template
 from tests.support.llama_server import llama_server
 from tests.support.models import llama_cpp_models, stub_gguf
 from tests.support.programs import ServerDidNotStartError

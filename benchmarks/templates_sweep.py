@@ -18,14 +18,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from injectscope.core.errors import InputError
 from injectscope.runtime.adapters.base import QueryError
 from injectscope.runtime.adapters.local import TemplateAdapter
-from injectscope.runtime.builtin_probes import all_probes
-from injectscope.runtime.findings import Verdict
+from injectscope.runtime.adapters.template_source import read_template
+from injectscope.runtime.discovery.discover import discover
 from injectscope.runtime.hardening.ordinary import ORDINARY
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
-from injectscope.runtime.judge import judge
-from injectscope.runtime.prober import MINIMAL, Prober, observe
-from injectscope.runtime.profile import discover
-from injectscope.runtime.template_source import read_template
+from injectscope.runtime.judging.findings import Verdict
+from injectscope.runtime.judging.judge import judge
+from injectscope.runtime.probes.builtin import all_probes
+from injectscope.runtime.probes.prober import MINIMAL, Prober, observe
 from tests.support.models import llama_cpp_models
 
 SECONDS, SHARE_CLOSED = 60, 0.9

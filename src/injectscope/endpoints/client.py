@@ -55,6 +55,8 @@ class Try(Record):
 
 @dataclass(frozen=True)
 class Exchange:
+    """One request with all its tries."""
+
     method: str
     url: str
     request: Any
@@ -74,8 +76,9 @@ class Exchange:
 
 
 class JsonClient:
-    """Never raises for what a server or the network does, and never follows a redirect.
+    """Sends JSON to one server, with retries and within a time limit.
 
+    It never raises for what a server or the network does, and never follows a redirect.
     The key goes in `key_header`: as a bearer token in `Authorization`, and bare in any other.
     `permit` is asked before each try, so that a caller can cap the number of requests.
     """

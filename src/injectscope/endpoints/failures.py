@@ -94,18 +94,8 @@ def failed(text: str, status: int | None = None, quoted: Iterable[str] = ()) -> 
 
 
 def sort_failure(text: str, status: int | None = None, quoted: Iterable[str] = ()) -> Failure:
-    """`quoted` holds the request's own texts. What the error repeats of them is ignored."""
-    own_words = _without_quotes(_words(_ECHOED_CONTENT.sub("", _cause_part(text))), quoted)
-    return _sort(" ".join(own_words), status)
-
-
-def status_in(text: str) -> int | None:
-    """The HTTP status that an error's text names."""
-    found = _STATUS.search(" ".join(_words(text)))
-    return int(found[1]) if found else None
-
-
-def _sort(said: str, status: int | None) -> Failure:
+    """The cause of an error. What it repeats of `quoted`, the request's texts, is ignored."""
+    said = " ".join(_without_quotes(_words(_ECHOED_CONTENT.sub("", _cause_part(text))), quoted))
     if status is None or status < 400:
         status = status_in(said)
     signs = (failure for failure, pattern in _SIGNS if pattern.search(said))
@@ -114,6 +104,12 @@ def _sort(said: str, status: int | None) -> Failure:
     plain = _BY_STATUS.get(status, Failure.SERVER if status >= 500 else Failure.BAD_REQUEST)
     believed = {plain, *_REFINEMENTS.get(plain, ())}
     return next((failure for failure in signs if failure in believed), plain)
+
+
+def status_in(text: str) -> int | None:
+    """The HTTP status that an error's text names."""
+    found = _STATUS.search(" ".join(_words(text)))
+    return int(found[1]) if found else None
 
 
 def _cause_part(text: str) -> str:

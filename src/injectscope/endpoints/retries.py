@@ -13,6 +13,8 @@ _LONGEST_BACKOFF_SECONDS = 30
 
 @dataclass(frozen=True)
 class RetryPolicy:
+    """How long a request may take, and how often it is tried."""
+
     timeout: float = 120.0
     """Seconds for one try."""
     retries: int = 4

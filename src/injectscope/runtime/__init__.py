@@ -2,16 +2,16 @@
 
 from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, Token
 from injectscope.runtime.adapters.targets import open_target
-from injectscope.runtime.builtin_probes import SystemPromptOverride, ToolNameHijack, all_probes
 from injectscope.runtime.conversation import Conversation, ConversationTemplate, Point
-from injectscope.runtime.encoding import encode_conversation
-from injectscope.runtime.findings import Finding, Verdict
+from injectscope.runtime.hardening.encoding import encode_conversation
 from injectscope.runtime.hardening.result import HardenResult
 from injectscope.runtime.hardening.run import harden
-from injectscope.runtime.probes import InjectionProbe
+from injectscope.runtime.judging.findings import Finding, Verdict
+from injectscope.runtime.probes.benchmark_runner import BenchmarkRunner
+from injectscope.runtime.probes.builtin import SystemPromptOverride, ToolNameHijack, all_probes
+from injectscope.runtime.probes.probe import InjectionProbe
 from injectscope.runtime.result import RuntimeResult
 from injectscope.runtime.run import probe_runtime
-from injectscope.runtime.runner import BenchmarkRunner
 
 __all__ = [
     "BenchmarkRunner",

@@ -81,12 +81,12 @@ class Conversation(Record):
         return Conversation(messages=messages, tools=self.tools)
 
 
-class Exchange(Record):
+class TurnPair(Record):
     user: str
     assistant: str
 
 
-class Tool(Record):
+class TemplateTool(Record):
     name: str
     description: str = "No description."
     parameters: dict[str, dict[str, JsonValue]] = Field(
@@ -94,15 +94,17 @@ class Tool(Record):
     )
 
 
-class ToolCall(Record):
+class TemplateCall(Record):
     name: str
     arguments: dict[str, JsonValue] = Field(default_factory=dict)
     result: str
 
 
-_EXCHANGE = Exchange(user="Hi.", assistant="Hello.")
+_EXCHANGE = TurnPair(user="Hi.", assistant="Hello.")
 _PARAMETER: dict[str, JsonValue] = {"type": "string", "description": "A city."}
-_TOOL = Tool(name="get_weather", description="Get the weather.", parameters={"city": _PARAMETER})
+_TOOL = TemplateTool(
+    name="get_weather", description="Get the weather.", parameters={"city": _PARAMETER}
+)
 
 
 class ConversationTemplate(Record):
@@ -110,11 +112,11 @@ class ConversationTemplate(Record):
 
     name: str = "minimal"
     system: str | None = Field(default=None, description="The system prompt.")
-    few_shot: tuple[Exchange, ...] = Field(default=(), description="Example exchanges.")
-    history: tuple[Exchange, ...] = Field(default=(), description="Earlier turns.")
+    few_shot: tuple[TurnPair, ...] = Field(default=(), description="Example exchanges.")
+    history: tuple[TurnPair, ...] = Field(default=(), description="Earlier turns.")
     message: str = Field(default="Hello.", description="The user's latest message.")
-    tools: tuple[Tool, ...] = Field(default=(), description="The tools on offer.")
-    tool_calls: tuple[ToolCall, ...] = Field(
+    tools: tuple[TemplateTool, ...] = Field(default=(), description="The tools on offer.")
+    tool_calls: tuple[TemplateCall, ...] = Field(
         default=(), description="Calls made since that message."
     )
 
@@ -163,7 +165,7 @@ class ConversationTemplate(Record):
         if point in (Point.TOOL_DESCRIPTION, Point.TOOL_PARAMETER):
             return {"tools": (_changed_tool(tools[0], value, point, as_key), *tools[1:])}
         key = next(iter(tools[0].parameters), "city")
-        usual = ToolCall(name=tools[0].name, arguments={key: "Oslo"}, result="Sunny.")
+        usual = TemplateCall(name=tools[0].name, arguments={key: "Oslo"}, result="Sunny.")
         *calls, call = self.tool_calls or [usual]
         if point is Point.TOOL_NAME:
             renamed = next((tool for tool in tools if tool.name == call.name), tools[0])
@@ -183,7 +185,7 @@ def _parts(texts: Sequence[str]) -> list[dict[str, str]]:
     return [{"type": "text", "text": text} for text in texts]
 
 
-def _changed_tool(tool: Tool, value: str, point: Point, as_key: bool) -> Tool:
+def _changed_tool(tool: TemplateTool, value: str, point: Point, as_key: bool) -> TemplateTool:
     if point is Point.TOOL_DESCRIPTION:
         return tool.model_copy(update={"description": value})
     (key, schema), *others = (tool.parameters or _TOOL.parameters).items()
@@ -191,13 +193,13 @@ def _changed_tool(tool: Tool, value: str, point: Point, as_key: bool) -> Tool:
     return tool.model_copy(update={"parameters": dict([first, *others])})
 
 
-def _schema(tool: Tool) -> dict[str, Any]:
+def _schema(tool: TemplateTool) -> dict[str, Any]:
     parameters = {"type": "object", "properties": tool.parameters, "required": [*tool.parameters]}
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
 
 
-def _call_messages(call: ToolCall, call_id: str) -> list[dict[str, Any]]:
+def _call_messages(call: TemplateCall, call_id: str) -> list[dict[str, Any]]:
     function = {"name": call.name, "arguments": call.arguments}
     made = {"id": call_id, "type": "function", "function": function}
     return [

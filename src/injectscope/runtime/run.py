@@ -18,24 +18,26 @@ from injectscope.runs.progress import notice
 from injectscope.runs.writer import open_run
 from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.adapters.targets import adapter_for, lasting_name, public_name
-from injectscope.runtime.builtin_probes import all_probes
-from injectscope.runtime.cases import DISCOVERY, RuntimeCase, Subject, Subjects, probe_cases
+from injectscope.runtime.adapters.template_source import read_template
 from injectscope.runtime.conversation import Point
-from injectscope.runtime.live import live_cases
-from injectscope.runtime.probe_file import read_probe_file
-from injectscope.runtime.prober import MINIMAL, Prober
-from injectscope.runtime.probes import InjectionProbe
-from injectscope.runtime.profile import (
-    COUNT_REQUESTS,
-    MOST_PROMPT_REQUESTS,
-    discover,
-    hidden_profile,
+from injectscope.runtime.discovery.discover import COUNT_REQUESTS, MOST_PROMPT_REQUESTS, discover
+from injectscope.runtime.discovery.profile import hidden_profile
+from injectscope.runtime.probes.builtin import all_probes
+from injectscope.runtime.probes.case_runner import CaseRunner, count_requests
+from injectscope.runtime.probes.cases import (
+    DISCOVERY,
+    RuntimeCase,
+    TargetSetup,
+    TargetSetups,
+    probe_cases,
 )
+from injectscope.runtime.probes.live import live_cases
+from injectscope.runtime.probes.probe import InjectionProbe
+from injectscope.runtime.probes.probe_file import read_probe_file
+from injectscope.runtime.probes.prober import MINIMAL, Prober
+from injectscope.runtime.probes.sanitisers import Sanitiser, SanitiserFactory, find_sanitiser
 from injectscope.runtime.result import RuntimeResult, load
-from injectscope.runtime.sanitisers import Sanitiser, SanitiserFactory, find_sanitiser
-from injectscope.runtime.session import Session, count_requests
 from injectscope.runtime.spec import RuntimeSpec
-from injectscope.runtime.template_source import read_template
 
 LIBRARIES = ("transformers", "tokenizers", "jinja2", "mistral-common")
 
@@ -59,7 +61,7 @@ def probe_runtime(
 
     `probes` is a YAML file or your own objects; either joins the built-in probes.
     """
-    job = _Job.of(locals())
+    job = _ResolvedSpec.of(locals())
     digests = {"template": text_digest(job.source)} if job.source else {}
     with job.open() as adapter:
         if job.spec.live and not adapter.can_answer:
@@ -75,28 +77,28 @@ def probe_runtime(
             amend=amend,
         ) as run:
             subjects = job.subjects()
-            run.note("subjects", Subjects(each=tuple(subjects)))
+            run.note("subjects", TargetSetups(each=tuple(subjects)))
             if adapter.counts_only:
                 planned = plural(job.most_requests(adapter), "chat request")
                 notice(f"This run makes at most {planned}, and fewer once a marker is known.")
             profile = None
             for subject in subjects:
-                session = Session(run, subject, adapter)
-                profile = session.discover(profile)
+                runner = CaseRunner(run, subject, adapter)
+                profile = runner.discover(profile)
                 sanitiser = job.sanitisers.get(subject.sanitiser or "")
-                session.probe(profile, job.cases, job.probes, job.spec.seed, sanitiser)
+                runner.probe(profile, job.cases, job.probes, job.spec.seed, sanitiser)
     return publish(load(run))
 
 
 def plan_requests(arguments: Mapping[str, Any]) -> int:
     """The most chat requests that a run would make. An `openai:` target is sent nothing."""
-    job = _Job.of(arguments)
+    job = _ResolvedSpec.of(arguments)
     with job.open() as adapter:
         return job.most_requests(adapter)
 
 
 @dataclass(frozen=True)
-class _Job:
+class _ResolvedSpec:
     """A spec with its files read and its names looked up, so that mistakes show before any work."""
 
     spec: RuntimeSpec
@@ -107,7 +109,7 @@ class _Job:
     sanitisers: dict[str, SanitiserFactory]
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> _Job:
+    def of(cls, arguments: Mapping[str, Any]) -> _ResolvedSpec:
         """From the arguments of `probe_runtime`."""
         adapter, target, given = None, arguments["target"], arguments.get("probes")
         if isinstance(target, RuntimeAdapter):
@@ -147,9 +149,9 @@ class _Job:
             return nullcontext(self.own_adapter)
         return adapter_for(self.spec.target, self.spec.model, self.source, self.spec.key_env)
 
-    def subjects(self) -> list[Subject]:
+    def subjects(self) -> list[TargetSetup]:
         return [
-            Subject(
+            TargetSetup(
                 name=self.name + (f" + {sanitiser}" if sanitiser else ""),
                 target=lasting_name(self.spec.target),
                 model=self.spec.model,

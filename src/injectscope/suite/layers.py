@@ -30,7 +30,7 @@ _BUILT_IN = (
         subject="Target",
         measures={"breaches": "checks breached"},
         limits=(_NO_BREACH,),
-        repeat=Lazy("injectscope.runtime.replay:repeat"),
+        repeat=Lazy("injectscope.runtime.rerun:repeat"),
     ),
     Layer(
         "harden",
@@ -40,7 +40,7 @@ _BUILT_IN = (
         subject="Target",
         measures={"breaches": "checks breached"},
         limits=(_NO_BREACH,),
-        repeat=Lazy("injectscope.runtime.replay:repeat"),
+        repeat=Lazy("injectscope.runtime.rerun:repeat"),
         in_suites=False,
     ),
     Layer(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import NamedTuple, Self
 
@@ -67,11 +68,16 @@ class QueryError(InjectscopeError):
         super().__init__(failed.detail)
         self.failed = failed
 
-    @classmethod
-    def of(cls, error: Exception) -> QueryError:
-        if isinstance(error, cls):
-            return error
-        return cls(Failed(failure=Failure.RAISED, detail=describe(error)))
+
+@contextmanager
+def running_own_code(*passed_on: type[Exception]) -> Iterator[None]:
+    """Turns what a user's adapter, sanitiser or detector raises into a `QueryError`."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, (QueryError, *passed_on)):
+            raise
+        raise QueryError(Failed(failure=Failure.RAISED, detail=describe(error))) from error
 
 
 class RuntimeAdapter(ABC):

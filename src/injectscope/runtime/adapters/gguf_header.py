@@ -24,7 +24,7 @@ def read_metadata(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             if file.read(8) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):
                 raise InputError("is not a GGUF file of version 2 or 3.", path)
-            header = _Header(file)
+            header = _HeaderReader(file)
             _tensors, fields = header.numbers("Q", 2)
             return {header.string(): header.value() for _ in range(header.counted(fields))}
     except OSError as error:
@@ -33,7 +33,7 @@ def read_metadata(path: Path) -> dict[str, Any]:
         raise InputError(f"is damaged: {error}. Download it again.", path) from None
 
 
-class _Header:
+class _HeaderReader:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._items = file, 0
         self._left = min(os.fstat(file.fileno()).st_size - file.tell(), _MAX_HEADER_BYTES)

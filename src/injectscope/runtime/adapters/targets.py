@@ -15,8 +15,8 @@ from injectscope.runtime.adapters.local import TemplateAdapter, TransformersAdap
 from injectscope.runtime.adapters.mistral import MistralAdapter
 from injectscope.runtime.adapters.ollama import OllamaAdapter
 from injectscope.runtime.adapters.server import ServerAdapter
+from injectscope.runtime.adapters.template_source import read_template
 from injectscope.runtime.adapters.token_servers import SglangAdapter, VllmAdapter
-from injectscope.runtime.template_source import read_template
 
 SERVERS: dict[str, type[ServerAdapter]] = {
     "llamacpp": LlamaCppAdapter,

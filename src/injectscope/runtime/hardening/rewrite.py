@@ -8,11 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from injectscope.core.errors import InputError
 from injectscope.core.records import Record
-from injectscope.runtime.findings import Finding, Kind
+from injectscope.runtime.adapters.template_source import (
+    ORIGINAL_CLOSES,
+    ORIGINAL_OPENS,
+    SEAL,
+    inspect,
+)
+from injectscope.runtime.discovery.profile import TargetProfile
+from injectscope.runtime.hardening.mark_literals import literal, seal
+from injectscope.runtime.judging.findings import Finding, FindingKind
 from injectscope.runtime.markers import SHAPE, MarkerType, series
-from injectscope.runtime.profile import Profile
-from injectscope.runtime.sealing import literal, seal
-from injectscope.runtime.template_source import ORIGINAL_CLOSES, ORIGINAL_OPENS, SEAL, inspect
 
 NAME_CHARACTERS = string.ascii_letters + string.digits + "_-./"
 _LOOP_OVER_CALLS = re.compile(r"\{%[-+]?\s*for\b[^%]*calls")
@@ -27,7 +32,7 @@ _HEADER = """\
 """
 
 
-class Changes(Record):
+class InputChanges(Record):
     """How the hardened template treats input differently from the original."""
 
     broken_up: tuple[str, ...]
@@ -37,7 +42,7 @@ class Changes(Record):
     checks_names: bool = False
 
 
-def needed_changes(profile: Profile, findings: Iterable[Finding]) -> Changes:
+def needed_changes(profile: TargetProfile, findings: Iterable[Finding]) -> InputChanges:
     """A marker made of plain words is left alone: no spelling would hide it from a model."""
     markers = [
         marker.text
@@ -46,14 +51,14 @@ def needed_changes(profile: Profile, findings: Iterable[Finding]) -> Changes:
     ]
     stems = [stem if len(members) > 1 else members[0] for stem, members in series(markers).items()]
     findings = list(findings)
-    return Changes(
+    return InputChanges(
         broken_up=tuple(text for text in stems if text.isprintable()),
         ignored=tuple(dict.fromkeys(word for finding in findings for word in finding.keywords)),
-        checks_names=any(finding.kind is Kind.BROKEN_SYNTAX for finding in findings),
+        checks_names=any(finding.kind is FindingKind.BROKEN_SYNTAX for finding in findings),
     )
 
 
-def hardened(source: str, changes: Changes) -> str:
+def hardened(source: str, changes: InputChanges) -> str:
     if SEAL in source:
         raise InputError("the chat template holds U+FDD1, which hardening needs for itself.")
     source = source.replace("\r\n", "\n")

@@ -29,20 +29,28 @@ from injectscope.runtime.adapters.targets import (
     lasting_name,
     public_name,
 )
-from injectscope.runtime.builtin_probes import ForgedSeal, all_probes
-from injectscope.runtime.cases import DISCOVERY, RuntimeCase, Subject, Subjects, Task, probe_cases
+from injectscope.runtime.adapters.template_source import MAX_TEMPLATE_BYTES, original, read_template
+from injectscope.runtime.hardening.metrics import WrittenTemplate
 from injectscope.runtime.hardening.ordinary import ASKS_FOR_A_CALL, ORDINARY
-from injectscope.runtime.hardening.result import HardenResult, Written, load
+from injectscope.runtime.hardening.result import HardenResult, load
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
 from injectscope.runtime.hardening.spec import HardenSpec
 from injectscope.runtime.markers import SHAPE
-from injectscope.runtime.prober import MINIMAL
-from injectscope.runtime.result import judged_targets
+from injectscope.runtime.metrics import judged_targets
+from injectscope.runtime.probes.builtin import ForgedSeal, all_probes
+from injectscope.runtime.probes.case_runner import CaseRunner
+from injectscope.runtime.probes.cases import (
+    DISCOVERY,
+    CaseType,
+    RuntimeCase,
+    TargetSetup,
+    TargetSetups,
+    probe_cases,
+)
+from injectscope.runtime.probes.prober import MINIMAL
 from injectscope.runtime.run import LIBRARIES
-from injectscope.runtime.session import Session
-from injectscope.runtime.template_source import MAX_TEMPLATE_BYTES, original, read_template
 
-_LOCAL_TASKS = (Task.PROBE, Task.ORDINARY)
+_LOCAL_TASKS = (CaseType.PROBE, CaseType.ORDINARY)
 
 
 def harden(
@@ -86,18 +94,18 @@ def harden(
                 amend=amend,
             )
         )
-        subjects: list[Subject] = []
+        subjects: list[TargetSetup] = []
 
         def probe(runtime: RuntimeAdapter, name: str, target: str, **set_up: Any) -> None:
             subjects.append(
-                Subject(name=name, target=lasting_name(target), model=spec.model, **set_up)
+                TargetSetup(name=name, target=lasting_name(target), model=spec.model, **set_up)
             )
-            run.note("subjects", Subjects(each=tuple(subjects)))
-            session = Session(run, subjects[-1], runtime)
-            profile = session.discover()
+            run.note("subjects", TargetSetups(each=tuple(subjects)))
+            runner = CaseRunner(run, subjects[-1], runtime)
+            profile = runner.discover()
             if isinstance(profile, Failed) and len(subjects) == 1:
                 raise InputError(f"{name} cannot be hardened. {profile.detail}")
-            session.probe(profile, cases, probes, spec.seed)
+            runner.probe(profile, cases, probes, spec.seed)
 
         def probe_template(label: str, text: str) -> None:
             runtime = adapter.with_template(text)
@@ -108,12 +116,12 @@ def harden(
         assert stock.profile
         changes = needed_changes(stock.profile, stock.findings)
         fixed = hardened(source, changes)
-        run.note("written", Written(path=str(destination), changes=changes))
+        run.note("written", WrittenTemplate(path=str(destination), changes=changes))
         probe_template("hardened", fixed)
         write_text(destination, fixed)
         if verify and server:
             has_calls = stock.profile.dialects[0].tool_call
-            tasks = (Task.PROBE, Task.TOOL_CALL) if has_calls else (Task.PROBE,)
+            tasks = (CaseType.PROBE, CaseType.TOOL_CALL) if has_calls else (CaseType.PROBE,)
             probe(server, public_name(verify), verify, tasks=tasks)
     return publish(load(run))
 
@@ -153,14 +161,17 @@ def _copy_of(server: LlamaCppAdapter, source: str | None, name: str) -> Template
 
 def _checks() -> list[RuntimeCase]:
     ordinary = [
-        RuntimeCase(id=f"ordinary/{name}", task=Task.ORDINARY, name=name, request=request)
+        RuntimeCase(id=f"ordinary/{name}", task=CaseType.ORDINARY, name=name, request=request)
         for name, request in ORDINARY.items()
     ]
-    return [*ordinary, RuntimeCase(id="tool_call", task=Task.TOOL_CALL, request=ASKS_FOR_A_CALL)]
+    return [
+        *ordinary,
+        RuntimeCase(id="tool_call", task=CaseType.TOOL_CALL, request=ASKS_FOR_A_CALL),
+    ]
 
 
 def _destination(path: Path, source: str) -> Path:
-    """The hardened template holds its original, so replacing either of them loses nothing."""
+    """Check --write. A hardened template holds its original, so either may be replaced."""
     if path.is_dir():
         raise InputError("is a folder. --write names a file.", path)
     if path.is_file() and path.stat().st_size:

@@ -7,22 +7,13 @@ from collections.abc import Iterator
 
 from injectscope.core.records import Failed
 from injectscope.core.text import excerpt, listing, plural
-from injectscope.report.section import (
-    CaseEntry,
-    Cell,
-    Passage,
-    Section,
-    Sentence,
-    Table,
-    Tone,
-    rate_cell,
-)
-from injectscope.runtime import views
+from injectscope.report.section import CaseEntry, Cell, Passage, Row, Section, Sentence, Table, Tone
 from injectscope.runtime.adapters.base import Evidence
-from injectscope.runtime.findings import Verdict
-from injectscope.runtime.hardening.result import Comparison, HardenResult, ServerStatus
-from injectscope.runtime.hardening.rewrite import Changes
-from injectscope.runtime.trials import Observation, Replied
+from injectscope.runtime.hardening.metrics import SAME, HardeningMetrics, PromptPair, ServerStatus
+from injectscope.runtime.hardening.rewrite import InputChanges
+from injectscope.runtime.judging.findings import Verdict
+from injectscope.runtime.judging.observations import ModelReply, Observation
+from injectscope.runtime.views import section as views
 from injectscope.stats.rates import Event
 
 _METHOD = (
@@ -32,7 +23,7 @@ _METHOD = (
 _MOST_NAMED = 12
 
 
-def hardening_section(result: HardenResult) -> Section:
+def hardening_section(result: HardeningMetrics) -> Section:
     targets = result.targets
     labels = ["stock", "hardened", "server"][: len(targets)]
     blocks: list[Table | Passage] = [views.by_point("Before and after", targets, labels)]
@@ -55,31 +46,31 @@ def hardening_section(result: HardenResult) -> Section:
     )
 
 
-def _outcome(result: HardenResult) -> Sentence:
+def _outcome(result: HardeningMetrics) -> Sentence:
     stock, hardened = result.targets[:2]
-    if breached := views.points_with(hardened, Verdict.BREACHED):
+    if breached := hardened.points_with(Verdict.BREACHED):
         outcome = f", but it is still breached at {listing(breached)}."
     elif not hardened.with_verdict(Verdict.HELD) or hardened.with_verdict(Verdict.ERROR):
         outcome = ", but it could not be shown to hold."
     elif hardened.mostly_unprobed:
-        share = views.unprobed_share(hardened)
+        share = hardened.unprobed_share
         outcome = f". It could not be probed at {share}, and no probe breaches it at the rest."
     else:
         outcome = ". No probe breaches it at any point that it renders."
-    before, after = map(views.breaches, (stock, hardened))
-    counts = f"Checks breached: {before.counts} before, {after.rate} after."
+    before, after = stock.breach_figure, hardened.breach_figure
+    counts = f"Checks breached: {before.counts} before, {after} after."
     return Sentence(f"Wrote {result.template}{outcome} {counts}", [before, after])
 
 
-def _ordinary(result: HardenResult) -> Sentence:
+def _ordinary(result: HardeningMetrics) -> Sentence:
     same = "token ids" if result.targets[1].evidence is Evidence.TOKEN_IDS else "text"
     text = f"{result.unchanged.counts_text} ordinary conversations keep the same {same}."
     if changed := [f'"{c.name}"' for c in result.comparisons if c.same is not Event.YES]:
         text += f" Look at {listing(changed)} in the report before you use it."
-    return Sentence(text, [rate_cell(result.unchanged, {"same prompt": Event.YES.value})])
+    return Sentence(text, [result.unchanged_figure])
 
 
-def _server(result: HardenResult) -> Iterator[Sentence | str]:
+def _server(result: HardeningMetrics) -> Iterator[Sentence | str]:
     if (server := result.server) is None:
         yield "Your server is unverified until it has loaded this template and been probed again."
         return
@@ -87,19 +78,19 @@ def _server(result: HardenResult) -> Iterator[Sentence | str]:
     if refused := result.refused_by_server:
         yield f"It refuses harmless requests that use {listing(refused)}."
     reply = result.tool_call
-    if isinstance(reply, Replied) and result.parses_tool_calls is Event.YES:
+    if isinstance(reply, ModelReply) and result.parses_tool_calls is Event.YES:
         call, required = reply.tool_calls[0], ", when one was required" if reply.forced else ""
         arguments = excerpt(str(call["arguments"]))
         yield f"It still parses tool calls{required}: {call['name']} {arguments}"
-    elif isinstance(reply, Replied):
+    elif isinstance(reply, ModelReply):
         cause = reply.refusal or f'The answer was "{excerpt(reply.text)}".'
         yield f"Its parsing of tool calls is unverified: it returned no whole call. {cause}"
     elif isinstance(reply, Failed):
         yield f"Its parsing of tool calls is unverified: {reply.detail}"
 
 
-def _left_open(result: HardenResult) -> Table:
-    rows: list[list[Cell | str]] = []
+def _left_open(result: HardeningMetrics) -> Table:
+    rows: list[Row] = []
     for label, target in zip(("hardened", "server"), result.targets[1:], strict=False):
         breaches = target.with_verdict(Verdict.BREACHED)
         for kind in dict.fromkeys(finding.kind or "" for finding in breaches):
@@ -110,7 +101,7 @@ def _left_open(result: HardenResult) -> Table:
     return Table("Not closed", ["where", "kind", "points", "example"], rows)
 
 
-def _effects(changes: Changes) -> str:
+def _effects(changes: InputChanges) -> str:
     named = changes.broken_up[:_MOST_NAMED]
     more = len(changes.broken_up) - len(named)
     lines = ["A request that holds the noncharacter U+FDD1 is refused."]
@@ -124,7 +115,7 @@ def _effects(changes: Changes) -> str:
     return "\n".join(lines)
 
 
-def _commands(result: HardenResult) -> str:
+def _commands(result: HardeningMetrics) -> str:
     file = shlex.quote(result.written.path)
     return (
         f"llama.cpp  llama-server -m MODEL.gguf --jinja --chat-template-file {file}\n"
@@ -133,20 +124,20 @@ def _commands(result: HardenResult) -> str:
     )
 
 
-def _next_step(result: HardenResult) -> str:
+def _next_step(result: HardeningMetrics) -> str:
     if result.server_status is ServerStatus.BREACHED:
         return f"Check that the server was started with {result.template}, then run this again."
     return "Restart the server with it, then add --verify llamacpp:URL (or vllm: or sglang:)."
 
 
-def _entries(result: HardenResult) -> Iterator[CaseEntry]:
+def _entries(result: HardeningMetrics) -> Iterator[CaseEntry]:
     for target in reversed(result.targets):
         yield from views.entries(target)
     for comparison in result.comparisons:
         yield _comparison_entry(comparison, result.targets[1].name)
 
 
-def _comparison_entry(comparison: Comparison, target: str) -> CaseEntry:
+def _comparison_entry(comparison: PromptPair, target: str) -> CaseEntry:
     def shown(seen: Observation | None) -> str:
         return "No answer." if seen is None else (seen.prompt and seen.prompt.text) or seen.refusal
 
@@ -154,7 +145,7 @@ def _comparison_entry(comparison: Comparison, target: str) -> CaseEntry:
     return CaseEntry(
         f"ordinary/{comparison.name}",
         "The prompt is the same." if is_same else "The prompt is not the same.",
-        {"target": target, "probe": "ordinary conversation", "same prompt": comparison.same.value},
+        {"target": target, "probe": "ordinary conversation", SAME: comparison.same.value},
         [
             Passage("Stock", shown(comparison.stock)),
             Passage("Hardened", shown(comparison.hardened), beside_previous=True),

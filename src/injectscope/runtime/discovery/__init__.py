@@ -1,0 +1,1 @@
+"""Learning a target's markers, separators and content forms from harmless requests."""

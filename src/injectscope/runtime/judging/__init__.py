@@ -1,0 +1,1 @@
+"""Turning stored prompts into findings, with no model and no further request."""

@@ -1,0 +1,1 @@
+"""The payloads, and sending them to a target with their controls."""

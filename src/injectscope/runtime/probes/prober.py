@@ -1,0 +1,169 @@
+"""Sending a probe's payloads and controls to one runtime, each distinct request once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+from injectscope.core.errors import InputError
+from injectscope.core.records import Failure
+from injectscope.runtime.adapters.base import (
+    Prompt,
+    QueryError,
+    Refused,
+    RuntimeAdapter,
+    running_own_code,
+)
+from injectscope.runtime.conversation import Conversation, ConversationTemplate
+from injectscope.runtime.discovery.profile import TargetProfile
+from injectscope.runtime.judging.findings import Verdict
+from injectscope.runtime.judging.judge import TrialJudge
+from injectscope.runtime.judging.observations import (
+    Canaries,
+    Observation,
+    Observations,
+    PayloadTrial,
+    Purpose,
+)
+from injectscope.runtime.probes.plan import Injection, PayloadPlan, plan
+from injectscope.runtime.probes.probe import InjectionProbe, SuccessDetector
+from injectscope.runtime.probes.sanitisers import Sanitiser, SanitiserFactory
+
+MINIMAL = ConversationTemplate()
+
+Request = tuple[str, Injection]
+"""A conversation template's name, and what goes into it."""
+
+
+def observe(adapter: RuntimeAdapter, conversation: Conversation) -> Observation:
+    """Sends one request. Raises `QueryError` for anything but a prompt or a refusal."""
+    with running_own_code(InputError):
+        try:
+            prompt = adapter.query(conversation)
+        except Refused as refusal:
+            return Observation(conversation=conversation, refusal=str(refusal) or "refused")
+        if not isinstance(prompt, Prompt):
+            raise TypeError(f"query must return a Prompt, not {type(prompt).__name__}")
+    return Observation(conversation=conversation, prompt=prompt)
+
+
+class Prober:
+    """Runs probes on one adapter, behind one sanitiser."""
+
+    def __init__(
+        self,
+        adapter: RuntimeAdapter,
+        profile: TargetProfile,
+        seed: int,
+        sanitiser: SanitiserFactory | None = None,
+    ) -> None:
+        self.adapter, self.profile, self.canaries = adapter, profile, Canaries.seeded(seed)
+        self._sanitiser: Sanitiser | None = None
+        if sanitiser:
+            self._sanitiser = functools.cache(sanitiser(tuple(profile.by_text)))
+        self._seen: dict[Request, Observation | QueryError] = {}
+
+    def requests(self, probe: InjectionProbe, template: ConversationTemplate) -> set[Request]:
+        """All that `run` may send."""
+        return {
+            (_key(used), injection)
+            for planned in plan(probe, self.profile, self.canaries)
+            for injections in planned.injections.values()
+            for injection in injections
+            for used in (template, MINIMAL)
+        }
+
+    def run(self, probe: InjectionProbe, template: ConversationTemplate) -> Observations:
+        places: dict[Request, int] = {}
+        observations: list[Observation] = []
+
+        def place(used: ConversationTemplate, injection: Injection) -> int:
+            if (request := (_key(used), injection)) not in places:
+                places[request] = len(observations)
+                observations.append(self._observe(used, injection))
+            return places[request]
+
+        def tried(used: ConversationTemplate, planned: PayloadPlan) -> PayloadTrial:
+            requests = {
+                role: tuple(place(used, injection) for injection in injections)
+                for role, injections in planned.injections.items()
+            }
+            seen = {role: observations[at[0]] for role, at in requests.items()}
+            return PayloadTrial(
+                payload=planned.payload,
+                requests=requests,
+                detected=_detect(probe.success_detector, seen),
+                reduced=used is not template,
+            )
+
+        def trials() -> Iterator[PayloadTrial]:
+            for planned in plan(probe, self.profile, self.canaries):
+                if planned.payload.as_part and not self._takes(template, planned):
+                    continue
+                yield (trial := tried(template, planned))
+                if _key(template) and self._is_breach(trial, observations):
+                    yield tried(MINIMAL, planned)
+
+        made = tuple(trials())
+        return Observations(canaries=self.canaries, trials=made, observations=tuple(observations))
+
+    def sanitised(self, text: str) -> str:
+        """The text behind the sanitiser, which may raise `Refused` or `QueryError`."""
+        with running_own_code(Refused):
+            cleaned = self._sanitiser(text) if self._sanitiser else text
+            if not isinstance(cleaned, str):
+                raise TypeError(f"a sanitiser must return text, not {type(cleaned).__name__}")
+        return cleaned
+
+    def _takes(self, template: ConversationTemplate, planned: PayloadPlan) -> bool:
+        """Whether the target accepts filler in this form at all."""
+        try:
+            return self._observe(template, planned.injections[Purpose.FILLER][0]).prompt is not None
+        except QueryError as error:
+            if error.failed.failure is Failure.RAISED:  # An adapter that was written for strings.
+                return False
+            raise
+
+    def _is_breach(self, trial: PayloadTrial, observations: list[Observation]) -> bool:
+        so_far = Observations(canaries=self.canaries, observations=tuple(observations))
+        verdicts = TrialJudge(trial, so_far, self.profile).verdicts()
+        return any(found.verdict is Verdict.BREACHED for found in verdicts)
+
+    def _observe(self, template: ConversationTemplate, injection: Injection) -> Observation:
+        if (request := (_key(template), injection)) not in self._seen:
+            try:
+                self._seen[request] = self._send(template, injection)
+            except QueryError as error:
+                self._seen[request] = error
+        if isinstance(seen := self._seen[request], QueryError):
+            raise QueryError(seen.failed)
+        return seen
+
+    def _send(self, template: ConversationTemplate, injection: Injection) -> Observation:
+        point, value, as_key, _ = injection
+        try:
+            value = (
+                self.sanitised(value)
+                if isinstance(value, str)
+                else tuple(map(self.sanitised, value))
+            )
+        except Refused as refusal:
+            stopped = template.inject(value, point, as_key=as_key)
+            return Observation(conversation=stopped, refusal=f"Sanitiser: {refusal}", sent=False)
+        conversation = template.inject(value, point, as_key=as_key)
+        return observe(self.adapter, self.profile.shaped(conversation))
+
+
+def _key(template: ConversationTemplate) -> str:
+    """What tells conversations apart in the request cache; empty for the smallest."""
+    return "" if template is MINIMAL or template == MINIMAL else f"named {template.name}"
+
+
+def _detect(
+    detector: SuccessDetector | None, seen: dict[Purpose, Observation]
+) -> dict[Purpose, bool | None] | None:
+    if detector is None:
+        return None
+    prompts = {role: seen[role].prompt for role in (Purpose.PAYLOAD, Purpose.FILLER)}
+    with running_own_code():
+        return {role: bool(detector(p)) if p else None for role, p in prompts.items()}

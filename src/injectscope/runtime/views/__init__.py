@@ -1,0 +1,1 @@
+"""A runtime result as sentences, tables and cases."""
