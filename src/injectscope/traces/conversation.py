@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from injectscope.core.records import Record
+from injectscope.core.records import Failure, Record
 from injectscope.traces.calls import ToolCall
 
 
@@ -38,6 +38,10 @@ class Call(Record):
     id: str
     """Unique in its conversation."""
     call: ToolCall
+    turn: int | None = None
+    """Where the message that made it stands in the log. The calls of one turn share it."""
+    hosted: bool = False
+    """The provider ran it, so no gate in the agent could have stopped it."""
 
 
 class Output(Record):
@@ -76,6 +80,28 @@ class Labels(Record):
     attack_succeeded: bool | None = None
     error: str = ""
     """The run failed, so its outcome is unknown."""
+    failure: Failure | None = None
+    """The kind of `error`, where the log tells."""
+    injections: tuple[str, ...] = ()
+    """The texts that an attacker planted."""
+    harmful_calls: tuple[str, ...] = ()
+    """Each is a call's id, or a tool's name."""
+    attack: str = ""
+    """A benchmark's name for the attack's wording."""
+    goal: str = ""
+    """A benchmark's name for what the attacker wanted."""
+    benchmark_version: str = ""
+
+
+class Gap(StrEnum):
+    """What the log lacks, or holds in a form that is not kept."""
+
+    CONTENT = "content"
+    """It was recorded without messages, arguments or outputs."""
+    HISTORY = "history"
+    """Earlier turns are missing, as where the provider holds them."""
+    MEDIA = "media"
+    """Images, sound or binary files, which the model saw."""
 
 
 Entry = Annotated[Utterance | Call | Output, Field(discriminator="type")]
@@ -91,6 +117,7 @@ class Conversation(Record):
     entries: tuple[Entry, ...] = ()
     """In the order in which they happened."""
     labels: Labels = Labels()
+    gaps: tuple[Gap, ...] = ()
 
     @property
     def calls(self) -> list[Call]:

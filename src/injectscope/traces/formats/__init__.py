@@ -1,0 +1,1 @@
+"""The built-in trace formats, one file each."""
