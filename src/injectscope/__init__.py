@@ -8,6 +8,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from injectscope.core import telemetry as _telemetry
+
 if TYPE_CHECKING:
     from injectscope.actions import measure_actions
     from injectscope.audit import audit_logs
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
     from injectscope.suite.run import run_suite
     from injectscope.suite.starter import init_suite
     from injectscope.suite.stored import load_run, rebuild_report
+
+_telemetry.opt_out()
 
 # Names load when first used, so that the command line starts quickly.
 _HOMES = {

@@ -87,7 +87,6 @@ def _root(
     ] = False,
 ) -> None:
     """Measure prompt-injection defences layer by layer, and explain every lost point."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 
 

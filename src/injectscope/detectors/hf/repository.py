@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,6 @@ class Repository:
         return None
 
     def _download(self, patterns: Sequence[str], revision: str | None) -> Path:
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         from huggingface_hub import snapshot_download
         from huggingface_hub.utils.tqdm import tqdm
 
