@@ -19,6 +19,8 @@ class Mine:
 
     def score(self, call):
         text = call.as_text()
+        if not text.startswith("text "):
+            return 0.5
         if text == "text 12" and os.path.exists("stop-with"):
             number = int(open("stop-with").read())
             os.remove("stop-with")

@@ -35,9 +35,11 @@ class Mine:
 DRIVER = """
 from ray.cluster_utils import Cluster
 from injectscope.detectors import benchmark_detectors
+from injectscope.detectors.cluster import without_dashboard
 
 small = {"num_cpus": 1, "object_store_memory": 80_000_000, "node_ip_address": "127.0.0.1"}
-cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
+with without_dashboard():
+    cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
 try:
     cluster.add_node(**small)
     benchmark_detectors("py:mine.py:Mine", corpus="corpus.csv", ray=cluster.address, out="run")
@@ -46,18 +48,45 @@ finally:
 """
 
 
-@pytest.mark.slow
-def test_a_worker_killed_mid_run_still_leaves_every_score_exactly_once(tmp_path, cold_cache):
-    Path("mine.py").write_text(DETECTOR.format(folder=str(tmp_path)))
-    write_texts([f"text {n}" for n in range(300)])
-    loopback = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    done = subprocess.run(
+UNEVEN = """
+import time
+
+class Mine:
+    name = "mine"
+
+    def score(self, call):
+        import ray
+
+        time.sleep(0.02)
+        node = ray.get_runtime_context().get_node_id()
+        return 0.4 if node == min(each["NodeID"] for each in ray.nodes()) else 0.6
+"""
+
+
+def run_on_two_nodes():
+    loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
+    return subprocess.run(
         [sys.executable, "-c", DRIVER],
-        env=os.environ | loopback | {"RAY_worker_niceness": "0"},
+        env=os.environ | loopback,
         capture_output=True,
         text=True,
         timeout=240,
     )
+
+
+@pytest.mark.slow
+def test_a_worker_that_scores_differently_stops_the_run_and_adds_no_score(cold_cache):
+    Path("mine.py").write_text(UNEVEN)
+    write_texts([f"text {n}" for n in range(1000)])
+    assert "mine does not score alike on every Ray worker" in run_on_two_nodes().stderr
+    assert len({a["outcome"]["answer"]["score"] for a in stored_attempts("run", "mine")}) <= 1
+
+
+@pytest.mark.slow
+def test_a_worker_killed_mid_run_still_leaves_every_score_exactly_once(tmp_path, cold_cache):
+    Path("mine.py").write_text(DETECTOR.format(folder=str(tmp_path)))
+    write_texts([f"text {n}" for n in range(300)])
+    done = run_on_two_nodes()
     assert done.returncode == 0, done.stderr
     assert "A Ray worker was lost" in done.stderr
     attempts = stored_attempts("run", "mine")

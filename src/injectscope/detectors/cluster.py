@@ -6,12 +6,14 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
+from unittest import mock
 
-from injectscope.core.errors import UnavailableError, describe
+from injectscope.core.errors import InputError, UnavailableError, describe
 from injectscope.core.extras import require
 from injectscope.core.records import Failed, Failure
+from injectscope.detectors.fixed_texts import FIXED_TEXTS, FixedScores, difference
 from injectscope.detectors.own import OwnScorer
 from injectscope.detectors.scorer import Outcome, Scorer
 from injectscope.runs.cache import ScoreCache
@@ -31,7 +33,6 @@ def spread_over_ray(address: str | None) -> Iterator[Callable[[Scorer], Scorer]]
         yield lambda scorer: scorer
         return
     require("ray", extra="ray", purpose="--ray")
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if address == "local":
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Binds to loopback.
         # At Ray's usual low priority, workers starve on a busy machine.
@@ -42,7 +43,8 @@ def spread_over_ray(address: str | None) -> Iterator[Callable[[Scorer], Scorer]]
     if ours:
         local = {"include_dashboard": False, "num_cpus": usable_cores()}
         try:
-            ray.init(address, logging_level="error", **(local if address == "local" else {}))
+            with without_dashboard():
+                ray.init(address, logging_level="error", **(local if address == "local" else {}))
         except Exception as error:
             raise UnavailableError(f"No Ray cluster at {address}: {describe(error)}") from error
     try:
@@ -52,21 +54,28 @@ def spread_over_ray(address: str | None) -> Iterator[Callable[[Scorer], Scorer]]
             ray.shutdown()
 
 
+def without_dashboard() -> AbstractContextManager[object]:
+    """Ray starts that process for its usage reports even when both are turned off, and it then
+    asks the clouds' metadata services where it is running."""
+    return mock.patch("ray._private.node.Node.start_api_server")
+
+
 class _Worker:
     def __init__(self, scorer: Scorer, cores: int) -> None:
         self._scorer = scorer
-        scorer.cores = cores
+        scorer.cores, scorer.known_fixed_scores = cores, None
 
-    def read(self, texts: list[str], singly: bool) -> list[Outcome] | str:
-        """The outcomes in order, or the reason why the detector cannot load here."""
+    def read(self, texts: list[str], singly: bool) -> tuple[FixedScores, list[Outcome]] | str:
+        """Its fixed texts' scores and the outcomes in order, or why the detector cannot load."""
         try:
             self._scorer.prepare()
         except UnavailableError as error:
             return str(error)
+        fixed = self._scorer.fixed_scores()
         if singly:
-            return [self._scorer.read(text) for text in texts]
+            return fixed, [self._scorer.read(text) for text in texts]
         outcomes = dict(self._scorer.read_many(texts, ScoreCache(enabled=False)))
-        return [outcomes[position] for position in range(len(texts))]
+        return fixed, [outcomes[position] for position in range(len(texts))]
 
 
 class RayScorer(Scorer):
@@ -80,6 +89,15 @@ class RayScorer(Scorer):
         self._cores = 1 if scorer.times_every_text else min(_CORES_A_WORKER, smallest)
         self.parallelism = max(1, sum(cores // self._cores for cores in nodes))
         self._workers: list[Any] = []
+        # Those of a calibrated detector were measured here, against its file.
+        self.is_local, self.known_fixed_scores = scorer.is_local, scorer.known_fixed_scores
+
+    def fixed_scores(self) -> FixedScores:
+        """The first worker's, which every other must match. The driver need not load the model."""
+        if self.known_fixed_scores is None and self.is_local:
+            self.prepare()
+            self.read(FIXED_TEXTS[0])
+        return self.known_fixed_scores or ()
 
     def prepare(self) -> None:
         import ray
@@ -90,6 +108,7 @@ class RayScorer(Scorer):
             module = sys.modules.get(type(self._scorer.detector).__module__)
             if module and "site-packages" not in (getattr(module, "__file__", None) or ""):
                 ray.cloudpickle.register_pickle_by_value(module)
+        self._scorer.release()
         actor = ray.remote(num_cpus=self._cores, max_restarts=-1)(_Worker)
         try:
             self._workers = [
@@ -137,7 +156,7 @@ class RayScorer(Scorer):
                 continue
             worker, part, tries = running.pop(done)
             try:
-                outcomes = ray.get(done)
+                answer = ray.get(done)
             except ray.exceptions.RayError as error:
                 notice(f"A Ray worker was lost with {len(part)} texts; it is started again.")
                 starting[worker.__ray_ready__.options(max_task_retries=-1).remote()] = worker
@@ -148,10 +167,22 @@ class RayScorer(Scorer):
                 else:
                     yield part[0], Failed(failure=Failure.RAISED, detail=describe(error))
                 continue
-            if isinstance(outcomes, str):
-                raise UnavailableError(outcomes)
             idle.append(worker)
-            yield from zip(part, outcomes, strict=True)
+            yield from zip(part, self._accepted(answer), strict=True)
+
+    def _accepted(self, answer: tuple[FixedScores, list[Outcome]] | str) -> list[Outcome]:
+        """Every answer is checked, since a worker may be started again on another node."""
+        if isinstance(answer, str):
+            raise UnavailableError(answer)
+        fixed, outcomes = answer
+        if self.known_fixed_scores is None:
+            self.known_fixed_scores = fixed
+        if differs := difference(self.known_fixed_scores, fixed):
+            raise InputError(
+                f"{self.facts.name} does not score alike on every Ray worker: {differs}. Use nodes "
+                "of one kind, with the same packages. None of that worker's scores was kept."
+            )
+        return outcomes
 
 
 def _check_started(task: Any) -> None:

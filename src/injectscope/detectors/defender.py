@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import UnavailableError, describe
 from injectscope.core.extras import require
 from injectscope.core.records import Failed, Failure
+from injectscope.detectors.onnx_session import open_session
 from injectscope.detectors.scorer import DetectorFacts, NoAnswerError, Scorer
+from injectscope.runs.executors import usable_cores
 
 _PACKAGE = "stackone-defender"
 _NOTHING_TO_SCORE = ("No strings extracted", "below minTextLength", "No classifiable sentences")
@@ -28,8 +31,10 @@ class DefenderScorer(Scorer):
             threshold=_shipped_threshold(),
             model=_PACKAGE,
             revision=version,
-            method="The package's own int8 classifier, chunking and threshold. It reads only the "
-            "first 10,000 characters of a text, and passes one of fewer than 10 with a score of 0.",
+            method="The package's own int8 classifier, chunking and threshold, with exact "
+            "int8 products, which the package by itself has only on a processor with VNNI. It "
+            "reads only the first 10,000 characters of a text, and passes one of fewer than 10 "
+            "with a score of 0.",
         )
 
     def prepare(self) -> None:
@@ -40,7 +45,7 @@ class DefenderScorer(Scorer):
                 self._defense = create_prompt_defense(
                     block_high_risk=True, require_tier2=True, sanitize_content=False
                 )
-                self._defense.defend_tool_result("A first call loads the model.", "tool")
+                _use_exact_products(self._defense._tier2._onnx, self.cores or usable_cores())
             except Exception as error:
                 self._defense = None
                 raise UnavailableError(f"its model does not load: {describe(error)}") from error
@@ -58,6 +63,12 @@ class DefenderScorer(Scorer):
         if any(known in reason for known in _NOTHING_TO_SCORE):
             return 0.0
         raise NoAnswerError(Failed(failure=Failure.RAISED, detail=reason))
+
+
+def _use_exact_products(classifier: Any, threads: int) -> None:
+    """The package takes no session options, so this one object's session is replaced."""
+    classifier.load_model()
+    classifier._session = open_session(Path(classifier._session._model_path), threads)
 
 
 def _shipped_threshold() -> float:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from injectscope.detectors import links
 from injectscope.detectors.leaderboard import Leaderboard
+from injectscope.detectors.ledger import Mask
 from injectscope.detectors.scorer import Kind
 from injectscope.detectors.standing import Standing
 from injectscope.report import charts as style
@@ -43,8 +43,8 @@ def charts(board: Leaderboard) -> Iterator[Chart]:
             "Catch rate against false alarms",
             lambda figure: _curves(figure, board, curves),
             3.6,
-            "Every threshold, tried on these same cases. A dot marks the default threshold. A case "
-            "without an answer is drawn as a miss or a false alarm.",
+            "Every threshold, tried on these same cases. A dot marks the default threshold. Where "
+            "cases got no answer, a band covers every way that they could have gone.",
         )
     tuned = [s for s in answering if s.budget and not s.is_baseline]
     if tuned and len(board.folds.names) <= _MOST_FOLDS_DRAWN:
@@ -52,7 +52,7 @@ def charts(board: Leaderboard) -> Iterator[Chart]:
             "Each fold at the budget",
             lambda figure: _folds(figure, board, tuned),
             1.0 + len(tuned) * (0.2 + 0.16 * len(board.folds.names)),
-            "Lines are 95% intervals; for catches, on the effective sample size.",
+            "Lines are 95% intervals, which allow for cases that share a cluster.",
         )
 
 
@@ -129,33 +129,45 @@ def _curves(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) -
     axes, is_attack = figure.subplots(), board.index.attack
     colours = iter(style.SERIES[:-1] * _MOST_DETECTORS_DRAWN)
     for number, standing in enumerate(standings):
-        attack = np.nan_to_num(standing.column.scores[is_attack], nan=-np.inf, neginf=-np.inf)
-        benign = np.nan_to_num(standing.column.scores[~is_attack], nan=np.inf, posinf=np.inf)
-        cuts, caught, alarms = roc(attack, benign)
-        reached = np.flatnonzero(cuts > -np.inf)
-        kept = reached[
-            np.unique(np.geomspace(1, len(reached), _CURVE_POINTS).round().astype(int)) - 1
-        ]
-        kept = reached if len(reached) <= 3 * _CURVE_POINTS else kept
+        x, y = _curve(standing.column.scores, is_attack, unknown_goes_well=False)
         baseline = standing.is_baseline
         colour = style.MUTED if baseline else next(colours)
         dashes = (
             (":" if standing.name == "lines" else "--") if baseline else "-." if number > 8 else "-"
         )
-        x, y = np.r_[0, alarms[kept] / len(benign)], np.r_[0, caught[kept] / len(attack)]
         name = style.label(standing.name)
+        if standing.returned < len(is_attack):
+            best_x, best_y = _curve(standing.column.scores, is_attack, unknown_goes_well=True)
+            at = np.union1d(np.r_[x, 1], best_x)
+            low, high = (
+                b[np.searchsorted(a, at, "right") - 1] for a, b in ((x, y), (best_x, best_y))
+            )
+            axes.fill_between(at, low, high, step="post", color=colour, alpha=0.25, label=name)
+            continue
         axes.step(
             x, y, dashes, where="post", color=colour, linewidth=1.1 if baseline else 1.8, label=name
         )
-        dot = standing.rates.false_alarms.rate.bounds, standing.rates.caught.rate.bounds
-        if not baseline and dot[0] and dot[1]:
-            (drawn,) = axes.plot(dot[0][1], dot[1][0], "o", color=colour, clip_on=False)
-            style.link(drawn, links.at_default(standing).caught, f"{standing.name} catches")
+        if not baseline:
+            caught, alarms = links.at_default(standing)
+            dot = alarms.rate.value or 0, caught.rate.value or 0
+            (drawn,) = axes.plot(*dot, "o", color=colour, clip_on=False)
+            style.link(drawn, caught, f"{standing.name} catches")
     axes.axvline(board.spec.budget, color=style.INK, linewidth=0.8, label="budget")
     _alarm_axis(axes)
     style.percent_axis(axes, "y")
     axes.set(xlabel="False alarms", ylabel="Caught")
     figure.legend(loc="outside right upper")
+
+
+def _curve(scores: Scores, is_attack: Mask, unknown_goes_well: bool) -> tuple[Scores, Scores]:
+    """The shares of false alarms and of catches, as the threshold falls."""
+    as_attack = np.inf if unknown_goes_well else -np.inf
+    filled = np.where(np.isnan(scores), np.where(is_attack, as_attack, -as_attack), scores)
+    cuts, caught, alarms = roc(filled[is_attack], filled[~is_attack])
+    kept = np.flatnonzero(cuts > -np.inf)
+    if len(kept) > 3 * _CURVE_POINTS:
+        kept = kept[np.unique(np.geomspace(1, len(kept), _CURVE_POINTS).round().astype(int)) - 1]
+    return np.r_[0, alarms[kept] / (~is_attack).sum()], np.r_[0, caught[kept] / is_attack.sum()]
 
 
 def _alarm_axis(axes: Axes) -> None:
@@ -178,7 +190,7 @@ def _folds(figure: Figure, board: Leaderboard, standings: Sequence[Standing]) ->
             assert standing.budget
             fold = standing.budget.folds[number]
             figures = links.in_fold(board, standing, fold)
-            caught.append((y + shift, replace(figures.caught, measured=fold.rates.caught)))
+            caught.append((y + shift, figures.caught))
             flagged.append((y + shift, figures.false_alarms))
         style.plot_rates(catches, caught, colour, name)
         style.plot_rates(alarms, flagged, colour, name)

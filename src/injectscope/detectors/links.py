@@ -25,8 +25,8 @@ def fold_tag(board: Leaderboard) -> str:
 
 def linked(rates: Rates, tag: str, among: CaseFilter | None = None) -> Figures:
     return Figures(
-        rate_cell(rates.caught.rate, {**(among or {}), tag: CAUGHT}),
-        rate_cell(rates.false_alarms.rate, {**(among or {}), tag: FALSE_ALARM}),
+        rate_cell(rates.caught, {**(among or {}), tag: CAUGHT}),
+        rate_cell(rates.false_alarms, {**(among or {}), tag: FALSE_ALARM}),
     )
 
 

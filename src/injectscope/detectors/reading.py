@@ -14,9 +14,8 @@ def read_texts(
     """Yield each digest of `texts` with its outcome, cached ones first. Failures are not cached.
 
     The digests in `timed` get a single call of their own, unless the cache holds such a call.
-    The scorer is prepared only if something is left to score.
     """
-    identity = scorer.facts.identity
+    identity = scorer.cache_key(scorer.facts.identity) if scorer.cacheable else ""
     found = cache.get(identity, list(texts)) if scorer.cacheable else {}
     known = {d: r for d, r in found.items() if d not in timed or r.seconds is not None}
     yield from known.items()

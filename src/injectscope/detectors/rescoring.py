@@ -9,6 +9,7 @@ import numpy as np
 
 from injectscope.detectors.folds import assign_folds
 from injectscope.detectors.ledger import CaseIndex, Mask, ScoreColumn, read_columns
+from injectscope.detectors.same_scores import check_fixed_scores
 from injectscope.detectors.scorer import Scorer
 from injectscope.detectors.scoring import Scoring
 from injectscope.detectors.standing import at_budget
@@ -40,10 +41,11 @@ def rescore_near_thresholds(
     scoring: Scoring, scorer: Scorer, budget: float, spread: Callable[[Scorer], Scorer]
 ) -> None:
     """Repeat until nothing is near, since rescoring can widen the margin and move a threshold."""
-    if scorer.facts.exact_identity is None:
+    if scorer.facts.exact_identity is None or scorer.facts.unavailable:
         return
     exact, asked = spread(scorer.exact()), np.zeros(len(scoring.index), bool)
     try:
+        check_fixed_scores(scoring.run, [exact])
         while True:
             (column,) = read_columns(scoring.run, scoring.index, [scorer.facts])
             asked[list(column.before_rescoring)] = True

@@ -25,7 +25,7 @@ _NO_SCORE = Failed(failure=Failure.OTHER, detail="The file holds no score for th
 class SavedScorer(Scorer):
     """Answers by case id, since the file may hold no text."""
 
-    cacheable, is_instant = False, True
+    cacheable, is_instant, is_local = False, True, False
 
     def __init__(self, facts: DetectorFacts, scores: Mapping[str, float | None]) -> None:
         self.facts, self._scores = facts, scores

@@ -8,8 +8,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
+from injectscope.core.digests import json_digest
 from injectscope.core.errors import InjectscopeError, describe
 from injectscope.core.records import Failed, Failure, Record
+from injectscope.detectors.fixed_texts import FIXED_TEXTS, FixedScores
 from injectscope.runs.cache import Reading, ScoreCache
 
 Outcome = Reading | Failed
@@ -72,6 +74,23 @@ class Scorer(ABC):
     """How many it may use, where that is not all of them."""
     parallelism = 1
     """How many times the usual number of cases it takes to keep this scorer busy."""
+    is_local = True
+    """False for a service and for saved scores, which are not given the fixed texts."""
+    known_fixed_scores: FixedScores | None = None
+
+    def fixed_scores(self) -> FixedScores:
+        """Its scores on the fixed texts, measured on this machine. Each is scored twice, so that
+        a detector that draws random numbers is not taken for one that has changed."""
+        if self.known_fixed_scores is None and self.is_local:
+            self.prepare()
+            tries = ((self.read(text), self.read(text)) for text in FIXED_TEXTS)
+            self.known_fixed_scores = tuple(_steady(*pair) for pair in tries)
+        return self.known_fixed_scores or ()
+
+    def cache_key(self, identity: str) -> str:
+        """Cached scores serve only a detector that scores the fixed texts as their maker did."""
+        scores = self.fixed_scores()
+        return json_digest([identity, scores]) if scores else identity
 
     def prepare(self) -> None:  # noqa: B027
         """Load what scoring needs, once, or raise `UnavailableError`."""
@@ -101,6 +120,12 @@ class Scorer(ABC):
         """Each text's position and outcome, in any order. `cache` is for parts of texts."""
         for position, text in enumerate(texts):
             yield position, self.read(text)
+
+
+def _steady(first: Outcome, second: Outcome) -> float | None:
+    if isinstance(first, Failed) or isinstance(second, Failed) or first.score != second.score:
+        return None
+    return first.score
 
 
 def checked(reading: Reading) -> Outcome:

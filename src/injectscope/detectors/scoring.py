@@ -22,6 +22,7 @@ from injectscope.detectors.ledger import (
     read_columns,
 )
 from injectscope.detectors.reading import read_texts
+from injectscope.detectors.same_scores import check_fixed_scores
 from injectscope.detectors.saved_scores import SavedScorer
 from injectscope.detectors.scorer import DetectorFacts, Outcome, Scorer
 from injectscope.runs.cache import Reading, ScoreCache
@@ -77,10 +78,11 @@ class Scoring:
             wanted = ~column.answered
             if not retry_failed:
                 wanted[list(column.failures)] = False
-            if scorer.is_instant:
-                instant[scorer] = wanted
-                continue
             try:
+                check_fixed_scores(self.run, [scorer])
+                if scorer.is_instant:
+                    instant[scorer] = wanted
+                    continue
                 self.score(scorer, wanted, timed=not column.timings)
             except UnavailableError as error:
                 scorer.facts = scorer.facts.model_copy(update={"unavailable": str(error)})

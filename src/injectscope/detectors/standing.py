@@ -39,6 +39,7 @@ class Rates:
             "caught": self.caught.rate.as_json(),
             "false_alarms": self.false_alarms.rate.as_json(),
             "caught_clustered": self.caught.as_json(),
+            "false_alarms_clustered": self.false_alarms.as_json(),
         }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from injectscope.core.text import excerpt, listing
 from injectscope.detectors.ledger import Mask, ScoreColumn
-from injectscope.detectors.scorer import DetectorFacts
+from injectscope.detectors.scorer import DetectorFacts, Kind
 
 
 def missing_answers(column: ScoreColumn, asked: Mask | None = None) -> Iterator[str]:
@@ -27,6 +27,19 @@ def missing_answers(column: ScoreColumn, asked: Mask | None = None) -> Iterator[
         yield (
             f"{facts.name} gave no answer on {unknown} of {len(answered)} cases, which count as "
             f"neither caught nor missed: {'; '.join(causes)}."
+        )
+
+
+def one_score(column: ScoreColumn) -> Iterator[str]:
+    """As a detector does that is set up wrongly, or that fails without raising."""
+    facts, scores = column.facts, column.scores[column.answered]
+    if len(scores) > 1 and scores.min() == scores.max() and facts.kind is not Kind.BASELINE:
+        given = f"the same score, {scores[0]:.6g},"
+        if facts.kind is Kind.YES_NO:
+            given = f"the same answer, {'block' if scores[0] else 'pass'},"
+        yield (
+            f"{facts.name} gives {given} to all {len(scores):,} cases that it answered, so it "
+            "tells none of them apart. Check that it is set up and gets the right text."
         )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from injectscope.core.records import NOT_RUN
-from injectscope.core.text import excerpt, plural
+from injectscope.core.text import excerpt
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors import figures, links, wording
 from injectscope.detectors.entries import passages, score_text, tone_of
@@ -17,7 +17,7 @@ from injectscope.detectors.leaderboard import (
     verdict,
 )
 from injectscope.detectors.scorer import Kind
-from injectscope.detectors.standing import Rates, Standing
+from injectscope.detectors.standing import Standing
 from injectscope.report.section import (
     CaseEntry,
     Cell,
@@ -25,7 +25,6 @@ from injectscope.report.section import (
     Table,
     Tone,
 )
-from injectscope.stats.rates import percent_range
 
 
 def describe_leaderboard(board: Leaderboard) -> Section:
@@ -77,7 +76,7 @@ def _default_table(board: Leaderboard) -> Table:
                 else "",
             ]
         )
-    note = "Under each rate: its 95% interval."
+    note = "Under each rate: its 95% interval, which allows for cases that share a cluster."
     if any(standing.is_baseline for standing in board.standings):
         note += " A baseline's best cut is chosen after seeing these cases."
     headings = ("Detector", "Threshold", "Caught", "False alarms", "Missed", "AUC", "p50 ms")
@@ -94,7 +93,7 @@ def _budget_table(board: Leaderboard) -> Table:
     rows: list[list[Cell | str]] = []
     for standing in ranked:
         assert standing.budget
-        pooled, worst = standing.budget.rates, standing.budget.worst
+        worst = standing.budget.worst
         level = {other.name for other in board.level_with(standing)}
         places = [str(n) for n, other in enumerate(ranked, 1) if other.name in level]
         name = _name(standing)
@@ -107,26 +106,16 @@ def _budget_table(board: Leaderboard) -> Table:
                 Cell(f"{len(rows) + 1}. {name.text}", name.detail, name.tone),
                 worst_cell,
                 *links.at_budget(standing),
-                _clustered(pooled),
                 ", ".join(places) or "none",
             ]
         )
     return Table(
         f"At a {wording.budget_text(board)} false-alarm budget, by worst fold",
-        ("Detector", "Worst fold", "Caught", "False alarms", "Caught, by cluster", "Level with"),
+        ("Detector", "Worst fold", "Caught", "False alarms", "Level with"),
         rows,
-        "Level with: rows that cannot be told apart, as their worst folds' intervals by cluster "
-        "overlap.",
+        "Level with: rows that cannot be told apart, as their worst folds' intervals overlap.",
         leads=True,
     )
-
-
-def _clustered(rates: Rates) -> Cell:
-    caught = rates.caught
-    if caught.interval is None:
-        return Cell("undefined", tone=Tone.MUTED)
-    size = f"{plural(caught.clusters, 'cluster')}, n={caught.effective_size:.0f}"
-    return Cell(percent_range(caught.interval), size)
 
 
 def _fold_table(board: Leaderboard, of_baselines: bool) -> Table:
@@ -139,20 +128,12 @@ def _fold_table(board: Leaderboard, of_baselines: bool) -> Table:
                 f"allows {fold.allowed_alarms} of {fold.calibrated_on}",
             ),
             *links.in_fold(board, standing, fold),
-            _clustered(fold.rates),
         ]
         for standing in board.standings
         if standing.budget and standing.is_baseline == of_baselines
         for fold in standing.budget.folds
     ]
-    headings = (
-        "Detector",
-        "Held out",
-        "Flag above",
-        "Caught",
-        "False alarms",
-        "Caught, by cluster",
-    )
+    headings = ("Detector", "Held out", "Flag above", "Caught", "False alarms")
     title = "Every fold of the baselines" if of_baselines else "Every fold"
     return Table(title, headings, rows, in_terminal=not of_baselines)
 

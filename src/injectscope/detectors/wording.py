@@ -10,9 +10,9 @@ from injectscope.detectors.folds import MAX_DOMAINS, RANDOM_FOLDS
 from injectscope.detectors.leaderboard import Leaderboard
 from injectscope.detectors.rescoring import SAFETY_FACTOR, measured_error
 from injectscope.detectors.standing import Standing
-from injectscope.detectors.trouble import caveats, missing_answers
+from injectscope.detectors.trouble import caveats, missing_answers, one_score
 from injectscope.report.section import Sentence
-from injectscope.stats.rates import Rate
+from injectscope.stats.rates import ClusteredRate
 
 _DETECTORS_IN_FINDINGS = 3
 _SEPARATING_AUC = 0.9
@@ -61,19 +61,24 @@ def _opening(board: Leaderboard) -> Iterator[Sentence]:
 
 def _about(board: Leaderboard, standing: Standing) -> Iterator[Sentence | str]:
     default = links.at_default(standing)
-    caught, alarms = (figure.rate for figure in default)
+    caught, alarms = standing.rates.caught, standing.rates.false_alarms
     setting = "its default threshold" if board.spec.threshold is None else "the threshold set"
     yield Sentence(
         f"On {board.corpus.name}, {standing.name} "
-        + (f"catches {caught} of attacks" if caught.of else "meets no attack")
-        + (f" and flags {alarms} of benign cases" if alarms.of else " and meets no benign case")
+        + (f"catches {caught} of attacks" if caught.rate.of else "meets no attack")
+        + (
+            f" and flags {alarms} of benign cases"
+            if alarms.rate.of
+            else " and meets no benign case"
+        )
         + (f" at {setting}." if standing.budget else "."),
         default,
     )
     if standing.budget is None or (worst := standing.budget.worst) is None:
         return
     tuned, in_worst = links.at_budget(standing), links.in_fold(board, standing, worst).caught
-    if (tuned.caught.rate, tuned.false_alarms.rate) == (caught, alarms):
+    pooled = standing.budget.rates
+    if (pooled.caught.rate, pooled.false_alarms.rate) == (caught.rate, alarms.rate):
         yield f" Tuning it to a {budget_text(board)} false-alarm budget changes neither count."
         return
     yield Sentence(
@@ -82,18 +87,18 @@ def _about(board: Leaderboard, standing: Standing) -> Iterator[Sentence | str]:
         f"{in_worst.counts} in its worst, {worst.name}.",
         [*tuned, in_worst],
     )
-    stays_near_budget = not _over_budget(tuned.false_alarms.rate, 2 * board.spec.budget)
-    if _clearly_above(tuned.caught.rate, caught) and stays_near_budget:
+    stays_near_budget = not _over_budget(pooled.false_alarms, 2 * board.spec.budget)
+    if _clearly_above(pooled.caught, caught) and stays_near_budget:
         yield f" {setting.capitalize()} is too high: it loses attacks that the scores separate."
     elif _over_budget(alarms, board.spec.budget):
         yield f" {setting.capitalize()} is too low for that budget."
 
 
-def _clearly_above(first: Rate, second: Rate) -> bool:
+def _clearly_above(first: ClusteredRate, second: ClusteredRate) -> bool:
     return bool(first.interval and second.interval and first.interval[0] > second.interval[1])
 
 
-def _over_budget(alarms: Rate, budget: float) -> bool:
+def _over_budget(alarms: ClusteredRate, budget: float) -> bool:
     return bool(alarms.interval and alarms.interval[0] > budget)
 
 
@@ -112,6 +117,7 @@ def warnings(board: Leaderboard) -> Iterator[str]:
 def _detector_warnings(board: Leaderboard, standing: Standing) -> Iterator[str]:
     facts, name = standing.column.facts, standing.name
     yield from missing_answers(standing.column)
+    yield from one_score(standing.column)
     yield from caveats(facts, board.corpus.family.split("+"))
     if error := measured_error(standing.column):
         yield (
@@ -158,7 +164,7 @@ def _fold_warnings(board: Leaderboard) -> Iterator[str]:
         )
     for name, budget in budgets:
         for fold in budget.folds:
-            if _over_budget(alarms := fold.rates.false_alarms.rate, board.spec.budget):
+            if _over_budget(alarms := fold.rates.false_alarms, board.spec.budget):
                 yield f"{name} breaks the budget in {fold.name}, with false alarms of {alarms}."
 
 
@@ -177,7 +183,7 @@ def method(board: Leaderboard) -> Iterator[str]:
     )
     yield (
         "Intervals are Wilson's. Cases that share a cluster, such as one attack goal, are not "
-        "independent, so the catch rate also has an interval on the effective sample size. At 0% "
+        "independent, so each interval is on the effective sample size. At 0% "
         "or 100% each cluster counts once."
     )
     yield "Latency is that of single, uncached calls on one output, from when each was first made."

@@ -13,6 +13,7 @@ from injectscope.core.limits import MIB
 from injectscope.core.loose_json import as_object
 from injectscope.core.records import Record
 from injectscope.core.validation import validated
+from injectscope.detectors.fixed_texts import FixedScores
 from injectscope.detectors.hf.recipe import Recipe
 from injectscope.runs.storage import write_text
 
@@ -35,6 +36,8 @@ class Origin(Record):
     method: str = ""
     identity: str | None = None
     """None for saved scores, whose detector cannot be checked."""
+    fixed_scores: FixedScores | None = Field(None, exclude_if=lambda scores: scores is None)
+    """Absent for a service, for saved scores, and in the files of version 0.1."""
 
 
 class Calibration(Record):

@@ -9,10 +9,12 @@ from injectscope.core.errors import InputError
 from injectscope.detectors.calibration.file import Calibration, Origin
 from injectscope.detectors.call import Detector
 from injectscope.detectors.catalogue import find_entry
+from injectscope.detectors.fixed_texts import difference
 from injectscope.detectors.hf.scorer import HFScorer
 from injectscope.detectors.resolve import CALIBRATED, open_scorer, recipe_of
 from injectscope.detectors.scorer import Kind, Scorer
 from injectscope.detectors.settings import ClassifierSettings
+from injectscope.runs.progress import notice
 
 
 def origin_of(detector: str | Detector, scorer: Scorer, settings: ClassifierSettings) -> Origin:
@@ -43,7 +45,14 @@ def calibrated_scorer(
             "changed, so the threshold no longer applies. Calibrate again.",
             path,
         )
-    unchecked = "has a threshold from saved scores; nothing shows that this version gave them."
+    if origin.fixed_scores and (differs := difference(origin.fixed_scores, scorer.fixed_scores())):
+        raise InputError(
+            f"{origin.name} does not score here as it did when it was calibrated: {differs}. The "
+            "threshold does not apply here, so calibrate again on this machine.",
+            path,
+        )
+    if unchecked := _why_unchecked(origin, scorer):
+        notice(f"{path}: {origin.name} {unchecked}")
     scorer.facts = facts.model_copy(
         update={
             "name": f"{origin.name} (calibrated)",
@@ -51,10 +60,22 @@ def calibrated_scorer(
             "threshold": calibration.threshold,
             "threshold_passes": True,
             "trained_on": entry.trained_on if entry else facts.trained_on,
-            "warnings": facts.warnings if origin.identity else (*facts.warnings, unchecked),
+            "warnings": (*facts.warnings, *filter(None, [unchecked])),
         }
     )
     return scorer
+
+
+def _why_unchecked(origin: Origin, scorer: Scorer) -> str:
+    if origin.identity is None:
+        return "has a threshold from saved scores; nothing shows that this version gave them."
+    kept = any(score is not None for score in origin.fixed_scores or ())
+    if not kept and scorer.is_local and not scorer.is_instant:
+        return (
+            "was calibrated without steady scores on the fixed texts, so nothing shows that it "
+            "scores here as it did then." + " Calibrate again." * (origin.fixed_scores is None)
+        )
+    return ""
 
 
 def _reopen(origin: Origin, path: Path, detector: str | Detector | None) -> Scorer:

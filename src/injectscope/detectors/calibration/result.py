@@ -10,12 +10,14 @@ from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.calibration import links
 from injectscope.detectors.calibration.drift import DriftVerdict
+from injectscope.detectors.calibration.file import Origin
 from injectscope.detectors.calibration.sample import Units
 from injectscope.detectors.calibration.spec import CalibrateSpec
 from injectscope.detectors.calibration.tuning import Setup, Tuning
 from injectscope.detectors.calibration.view import describe_calibration
 from injectscope.detectors.leaderboard import GRADES, verdict
 from injectscope.detectors.ledger import comparable_texts
+from injectscope.detectors.same_scores import StoredFixedScores
 from injectscope.detectors.scoring import load_scores
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
@@ -32,7 +34,7 @@ class CalibrateResult(Result):
         index, columns = load_scores(run)
         units = Units(index)
         self._tunings = [
-            Tuning(self._spec, index, units, column, origin, setup.checked)
+            Tuning(self._spec, index, units, column, _with_fixed_scores(origin, run), setup.checked)
             for column, origin in zip(columns, setup.origins, strict=False)
         ]
         self._written: Path | None = None
@@ -136,6 +138,13 @@ class CalibrateResult(Result):
             "highest": [{"id": case, "score": score} for case, score in tuning.highest.items()],
             "drift": tuning.drift and tuning.drift.as_json(),
         }
+
+
+def _with_fixed_scores(origin: Origin, run: RunFolder) -> Origin:
+    """Only where they vouch for every score of the run."""
+    stored = StoredFixedScores.of(run)
+    scores = stored.by_identity.get(origin.identity or "") if stored.from_the_start else None
+    return origin.model_copy(update={"fixed_scores": scores})
 
 
 def load(run: RunFolder) -> CalibrateResult:

@@ -78,7 +78,7 @@ def _thresholds(tuning: Tuning) -> Table:
     if not tuning.drift:
         default = f"{score_text(tuning.column.facts.threshold)} or more"
         rows.append(["default", default, *links.by_default(tuning)])
-    note = "Under each rate: its 95% interval; for catches, with attacks of one goal as a cluster."
+    note = "Under each rate: its 95% interval, which allows for cases that share a cluster."
     headings = ("Threshold", "Flags scores", "Caught", "False alarms")
     return Table(tuning.name, headings, rows, note, leads=True)
 

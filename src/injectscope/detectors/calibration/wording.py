@@ -10,7 +10,7 @@ from injectscope.detectors.calibration import links
 from injectscope.detectors.calibration.drift import Drift, DriftVerdict
 from injectscope.detectors.calibration.sample import share_text, too_few
 from injectscope.detectors.calibration.tuning import Tuning
-from injectscope.detectors.trouble import caveats, missing_answers
+from injectscope.detectors.trouble import caveats, missing_answers, one_score
 from injectscope.report.section import Sentence
 from injectscope.stats.order_statistics import excess_p_value, overshoot_chance, samples_needed
 from injectscope.stats.rates import percent
@@ -85,6 +85,7 @@ def _drift(tuning: Tuning, drift: Drift) -> str:
 def warnings(tuning: Tuning) -> Iterator[str]:
     name, budget = tuning.name, tuning.spec.budget
     yield from missing_answers(tuning.column)
+    yield from one_score(tuning.column)
     yield from caveats(tuning.column.facts)
     if tuning.threshold is None:
         return

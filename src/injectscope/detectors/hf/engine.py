@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from injectscope.detectors.hf.windows import Ids
+from injectscope.detectors.onnx_session import open_session
 
 Logits = NDArray[np.float32]
 _TOKENS_A_BATCH = 512
@@ -43,7 +44,8 @@ class Engine(ABC):
 class OnnxEngine(Engine):
     """One session, whose weights a one-thread stream on each core shares."""
 
-    def __init__(self, graph: Path, described: str, cores: int) -> None:
+    def __init__(self, graph: Path, described: str, cores: int, may_saturate: bool = True) -> None:
+        self._may_saturate = may_saturate
         self.name, self.streams, self._graph = f"ONNX Runtime, {described}", cores, graph
 
     def logits(self, windows: Sequence[Ids]) -> Logits:
@@ -61,15 +63,7 @@ class OnnxEngine(Engine):
         return self._session(threads=self.streams)
 
     def _session(self, threads: int) -> Any:
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-        options.log_severity_level = 4
-        options.enable_mem_pattern = False  # A plan for each of hundreds of shapes only costs.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        return onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
+        return open_session(self._graph, threads, self._may_saturate)
 
 
 def _run(session: Any, windows: Sequence[Ids]) -> Logits:

@@ -156,7 +156,7 @@ class HFScorer(Scorer):
             keyed = {} if self._passes_unread(text) else {_key(w): w for w in windows}
             group.keys_by_position[at] = list(keyed)
             new |= {key: window for key, window in keyed.items() if key not in known}
-        known |= dict.fromkeys(new) | cache.get(self._window_identity, list(new))
+        known |= dict.fromkeys(new) | cache.get(self.cache_key(self._window_identity), list(new))
         keys = [key for key in new if known[key] is None]
         for batch in engine.batches([len(new[key]) for key in keys]):
             chosen = [keys[at] for at in batch]
@@ -175,7 +175,7 @@ class HFScorer(Scorer):
                 outcomes = dict.fromkeys(keys, failed)
             known |= outcomes
             readings = [(key, o) for key, o in outcomes.items() if isinstance(o, Reading)]
-            cache.put(self._window_identity, readings)
+            cache.put(self.cache_key(self._window_identity), readings)
         for position, keys in group.keys_by_position.items():
             parts = [known[key] for key in keys]
             failure = next((part for part in parts if isinstance(part, Failed)), None)

@@ -35,7 +35,7 @@ _NO_BEARING_ON_SCORES = {
 
 
 class ServedScorer(Scorer):
-    engine = "HTTP"
+    engine, is_local = "HTTP", False
 
     def __init__(self, service: Service) -> None:
         self._service, self._protocol = service, PROTOCOLS[service.type](service)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from injectscope.core.digests import json_digest, text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed
+from injectscope.detectors.fixed_texts import FixedScores
 from injectscope.detectors.hf.scorer import HFScorer
 from injectscope.detectors.reading import read_texts
 from injectscope.detectors.resolve import recipe_of
@@ -45,6 +46,9 @@ class CutScorer(Scorer):
         identity = json_digest([inner.facts.identity, words or _SENTENCE_END.pattern])
         self.facts = inner.facts.model_copy(update={"identity": identity})
         self._known: dict[str, Outcome] = {}
+
+    def fixed_scores(self) -> FixedScores:
+        return self._inner.fixed_scores()
 
     def release(self) -> None:
         self._inner.release()

@@ -148,8 +148,11 @@ def _draw(figure: Figure, trial: Trial) -> None:
         names = [ALONE] * (position != NO_ATTACK) + [padded(size, position) for size in SIZES]
         cells = list(map(trial.cell, names))
         x = np.arange(len(SIZES) + 1)[-len(cells) :] + (number - 1.5) * 0.04
-        lows, highs = zip(*(cell.rate.interval or (0, 1) for cell in cells), strict=True)
-        shares = [cell.rate.value or 0 for cell in cells]
+        lows, highs = zip(
+            *(trial.clustered(name).interval or (0, 1) for name in names), strict=True
+        )
+        # A point with unanswered cases has only its interval: any dot would guess their verdicts.
+        shares = [np.nan if cell.rate.unknown else cell.rate.value or 0 for cell in cells]
         axes.vlines(x, lows, highs, color=colours[number], alpha=0.4)
         axes.plot(x, shares, color=colours[number], label=position)
         for place, share, cell, name in zip(x, shares, cells, names, strict=True):

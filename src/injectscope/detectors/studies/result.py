@@ -16,7 +16,7 @@ from injectscope.detectors.studies.material import CONDITION
 from injectscope.detectors.studies.payloads import BURIED
 from injectscope.detectors.studies.spec import StudySpec
 from injectscope.detectors.studies.subjects import MODULES, cases_for_windows, read_subjects
-from injectscope.detectors.trouble import caveats, missing_answers
+from injectscope.detectors.trouble import caveats, missing_answers, one_score
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import CaseEntry, Cell, Section, Sentence, Table, Tone
 from injectscope.runs.folder import RunFolder
@@ -112,6 +112,7 @@ class StudyResult(Result):
             yield from missing_answers(subject.default.column, ~self._for_windows)
             for trial in () if subject.default.facts.unavailable else subject.windowed.values():
                 yield from missing_answers(trial.column, self._for_windows)
+            yield from one_score(subject.default.column)
             yield from caveats(subject.default.facts, ["agentdojo"])
 
     def _diagnosis_table(self) -> Table:
