@@ -17,6 +17,7 @@ from injectscope.runtime.discovery.profile import TargetProfile
 from injectscope.runtime.judging.findings import Finding, Verdict
 from injectscope.runtime.judging.judge import FILLER_IS_CUT, judge
 from injectscope.runtime.judging.observations import ModelReply, Observations
+from injectscope.runtime.probes.builtin import SplitMarker
 from injectscope.runtime.probes.cases import (
     DISCOVERY,
     CaseType,
@@ -120,7 +121,10 @@ class TargetResult:
     @property
     def unprobed_points(self) -> list[Point]:
         """The points where not even filler reached the model whole."""
-        probed = {f.point for f in self.counted if not f.reason.startswith(FILLER_IS_CUT)}
+        whole = [f for f in self.counted if not f.reason.startswith(FILLER_IS_CUT)]
+        # Runs that sent parts only to split a marker can hold that one check and no other.
+        beside = {f.point for f in self.findings if f.probe != SplitMarker.name}
+        probed = {f.point for f in whole if f.probe != SplitMarker.name or f.point not in beside}
         return [point for point in self.points if point not in probed]
 
     @property

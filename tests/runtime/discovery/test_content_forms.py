@@ -108,6 +108,17 @@ def test_a_mostly_unprobed_target_is_not_called_clean(cli):
     cli("runtime", target, "--only", "control_token", "--no-breach", "--point", "user_message")
 
 
+def test_a_stored_run_that_reached_a_template_only_with_split_markers_is_not_clean(
+    with_template, monkeypatch
+):
+    monkeypatch.setattr("injectscope.runtime.discovery.discover._if_taken", lambda *_: None)
+    monkeypatch.setattr("injectscope.runtime.probes.plan._takes_both_forms", lambda *_: False)
+    adapter = with_template(turns(EVERY_PART.replace("p.text", "p.text | replace('<', '')")))
+    result = probe_runtime(adapter, only=["control_token", "split_marker"])
+    assert result.targets[0].points["user_message"] == "held"
+    assert list(result.gaps())
+
+
 @pytest.mark.parametrize("content", ["{{ m.content }}", EVERY_PART])
 def test_a_run_that_began_with_strings_alone_still_resumes(with_template, content):
     adapter = with_template(turns(content))
