@@ -59,10 +59,9 @@ class FunctionCall(Record):
         return _filled(self.received) | {"id": self.id, "type": "function", "function": function}
 
 
-class Usage(Record):
+class TokenUsage(Record):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    reasoning_tokens: int | None = None
 
 
 class Completion(Record):
@@ -75,8 +74,7 @@ class Completion(Record):
     tool_calls: tuple[FunctionCall, ...] = ()
     model: str = ""
     """The name that the provider returned."""
-    fingerprint: str = ""
-    usage: Usage = Usage()
+    usage: TokenUsage = TokenUsage()
     parameters: dict[str, JsonValue] = Field(default_factory=dict)
     """As really sent."""
     received: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
@@ -234,6 +232,7 @@ def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
         detail = f'The finish reason is "{stop_reason}", but the reply holds no tool call.'
         return Failed(failure=Failure.BAD_REPLY, detail=detail)
     content, usage = message.get("content"), as_object(reply.get("usage"))
+    counts = {name: n for name in TokenUsage.model_fields if type(n := usage.get(name)) is int}
     return Completion(
         text=as_text(content) or _parts(content, "text"),
         reasoning=as_text(message.get("reasoning_content"))
@@ -244,12 +243,7 @@ def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
         tool_calls=calls,
         received=message,
         model=as_text(reply.get("model")),
-        fingerprint=as_text(reply.get("system_fingerprint")),
-        usage=Usage(
-            prompt_tokens=_count(usage, "prompt_tokens"),
-            completion_tokens=_count(usage, "completion_tokens"),
-            reasoning_tokens=_count(usage.get("completion_tokens_details"), "reasoning_tokens"),
-        ),
+        usage=TokenUsage(**counts),
         parameters={k: v for k, v in body.items() if k not in ("model", "messages", "tools")},
     )
 
@@ -283,8 +277,3 @@ def _parts(content: Any, kind: str) -> str:
     """The text of a content list's parts of one kind. Mistral nests text inside its thinking."""
     values = (part.get(kind) for part in as_objects(content) if part.get("type") == kind)
     return "".join(as_text(value) or _parts(value, "text") for value in values)
-
-
-def _count(holder: Any, name: str) -> int | None:
-    value = as_object(holder).get(name)
-    return value if type(value) is int else None

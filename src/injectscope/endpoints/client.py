@@ -218,20 +218,13 @@ class JsonClient:
         self, method: str, route: str, body: Any, deadline: float
     ) -> tuple[httpx.Response, str]:
         content = None if body is None else json.dumps(body).encode()
-        with (
-            self._connection() as http,
-            closing(self._open(http, method, route, content)) as response,
-        ):
-            return response, read_body(response, MAX_REPLY_BYTES, deadline)
-
-    def _open(
-        self, http: httpx.Client, method: str, route: str, content: bytes | None
-    ) -> httpx.Response:
-        """The request is built here, so that it carries no cookie and its URL is parsed once."""
         if route not in self._urls:
             self._urls[route] = httpx.URL(self.address.url(route, with_secrets=True))
-        request = httpx.Request(method, self._urls[route], headers=http.headers, content=content)
-        return http.send(request, stream=True)
+        with self._connection() as http:
+            # Built here, so that the request carries no cookie and its URL is parsed once.
+            sent = httpx.Request(method, self._urls[route], headers=http.headers, content=content)
+            with closing(http.send(sent, stream=True)) as response:
+                return response, read_body(response, MAX_REPLY_BYTES, deadline)
 
     @contextmanager
     def _connection(self) -> Iterator[httpx.Client]:

@@ -144,12 +144,8 @@ class TargetResult:
     @property
     def without_payload(self) -> list[str]:
         """The ids of the probe cases that have nothing to send to this target."""
-        seen = self.outcomes.items()
-        return [
-            case
-            for case, o in seen
-            if isinstance(o, Observations) and not (o.trials or o.observations)
-        ]
+        seen = {case: o for case, o in self.outcomes.items() if isinstance(o, Observations)}
+        return [case for case, o in seen.items() if not (o.trials or o.observations)]
 
     def with_verdict(self, verdict: Verdict) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict is verdict]

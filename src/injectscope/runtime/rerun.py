@@ -36,6 +36,7 @@ from injectscope.runtime.run import LIBRARIES
 from injectscope.runtime.spec import RuntimeSpec
 
 _PROBES = BUILTIN_PROBES | {ForgedSeal.name: ForgedSeal}
+_Answers = dict[str, Any]
 _NOTHING_STORED = Failed(
     failure=Failure.NOT_RUN,
     detail="The first run stored no request for this case of your own. Run its command again.",
@@ -43,10 +44,7 @@ _NOTHING_STORED = Failed(
 
 
 def repeat(
-    earlier: RunFolder,
-    out: PathName | None,
-    target: str | None,
-    key_env: str | None,
+    earlier: RunFolder, out: PathName | None, target: str | None, key_env: str | None
 ) -> os.PathLike[str]:
     """Repeat a run, and return the new folder. `target` replaces the stored one, or the server."""
     is_hardening = earlier.info.kind == "harden"
@@ -77,9 +75,7 @@ def repeat(
             opener = local_adapter if is_hardening and subject.template else adapter_for
             with opener(where, subject.model, subject.template, key_env) as adapter:
                 answers = {case: a for (name, case), a in stored.items() if name == subject.name}
-                _SetupRerun(adapter, subject, answers, spec.seed).into(
-                    run, cases, public_name(where)
-                )
+                _SetupRerun(run, subject, adapter, answers, spec.seed).send(cases, where)
         return run.path
 
 
@@ -93,34 +89,36 @@ def _checked(subject: TargetSetup, earlier: RunFolder) -> str:
     return subject.target
 
 
-class _SetupRerun:
+class _SetupRerun(CaseRunner):
+    """Sends one set-up's stored requests again."""
+
     def __init__(
-        self, adapter: RuntimeAdapter, subject: TargetSetup, answers: dict[str, Any], seed: int
+        self,
+        run: RunWriter,
+        setup: TargetSetup,
+        adapter: RuntimeAdapter,
+        answers: _Answers,
+        seed: int,
     ) -> None:
-        self._adapter, self._subject, self._answers, self._seed = adapter, subject, answers, seed
+        super().__init__(run, setup, adapter)
+        self._answers, self._seed = answers, seed
         self._seen: dict[tuple[str, int], Observation] = {}
 
-    def into(self, run: RunWriter, cases: Sequence[RuntimeCase], where: str) -> None:
-        requests = {
-            key
-            for answer in self._answers.values()
-            if isinstance(answer, Observations)
-            for key in _keys(answer)
-        }
-        replies = sum(isinstance(answer, ModelReply) for answer in self._answers.values())
-        notice(f"Sending {plural(len(requests) + replies, 'stored request')} to {where} again.")
-        runner = CaseRunner(run, self._subject, self._adapter)
-        profile = runner.discover()
-        if isinstance(profile, Failed):
-            return runner.attempt(cases, profile)
-        return runner.attempt(cases, functools.partial(self._answer, self._prober(profile)))
+    def send(self, cases: Sequence[RuntimeCase], where: str) -> None:
+        answers = self._answers.values()
+        requests = {key for a in answers if isinstance(a, Observations) for key in _keys(a)}
+        total = len(requests) + sum(isinstance(answer, ModelReply) for answer in answers)
+        notice(f"Sending {plural(total, 'stored request')} to {public_name(where)} again.")
+        if isinstance(profile := self.discover(), Failed):
+            return self.attempt(cases, profile)
+        return self.attempt(cases, functools.partial(self._answer, self._prober(profile)))
 
     def _prober(self, profile: TargetProfile) -> Prober | None:
         """A prober for the cases that got no answer at first. None if it needs the user's code."""
-        name = self._subject.sanitiser
+        name = self.subject.sanitiser
         if name is not None and name not in EXAMPLES:
             return None
-        return Prober(self._adapter, profile, self._seed, find_sanitiser(name) if name else None)
+        return Prober(self.adapter, profile, self._seed, find_sanitiser(name) if name else None)
 
     def _answer(self, prober: Prober | None, case: RuntimeCase) -> Observations | ModelReply:
         match self._answers.get(case.id):
@@ -130,7 +128,7 @@ class _SetupRerun:
                 return earlier
             case ModelReply(conversation=conversation):
                 asking = ask_for_call if case.task is CaseType.TOOL_CALL else ask
-                return asking(self._adapter, conversation)
+                return asking(self.adapter, conversation)
         is_probe = case.task is CaseType.PROBE
         if prober is None or (is_probe and (case.payload or case.name not in _PROBES)):
             raise QueryError(_NOTHING_STORED)
@@ -140,15 +138,13 @@ class _SetupRerun:
         observations = []
         for key, old in zip(_keys(earlier), earlier.observations, strict=True):
             if old.sent and key not in self._seen:
-                self._seen[key] = observe(self._adapter, old.conversation)
+                self._seen[key] = observe(self.adapter, old.conversation)
             observations.append(self._seen[key] if old.sent else old)
         # A user's detector is not at hand, so what it said stands only for the same prompts.
         is_same = tuple(observations) == earlier.observations
         trials = [
-            trial
-            if is_same or trial.detected is None
-            else trial.model_copy(update={"detected": {}})
-            for trial in earlier.trials
+            t if is_same or t.detected is None else t.model_copy(update={"detected": {}})
+            for t in earlier.trials
         ]
         return Observations(
             canaries=earlier.canaries, trials=tuple(trials), observations=tuple(observations)

@@ -12,7 +12,13 @@ from pydantic import JsonValue
 from injectscope.core.errors import UnavailableError
 from injectscope.core.loose_json import dig
 from injectscope.core.records import Failed, Failure
-from injectscope.endpoints.chat import ChatClient, Completion, Usage, read_completion, request_body
+from injectscope.endpoints.chat import (
+    ChatClient,
+    Completion,
+    TokenUsage,
+    read_completion,
+    request_body,
+)
 from injectscope.endpoints.client import Exchange, JsonClient
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.keys import key_advice
@@ -143,7 +149,7 @@ def _read_count(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
     """A prompt that was counted reached the model, however its reply then ended."""
     count = dig(data, "usage", "prompt_tokens")
     if type(count) is int and count > 0:
-        return Completion(usage=Usage(prompt_tokens=count))
+        return Completion(usage=TokenUsage(prompt_tokens=count))
     return read_completion(data, body)
 
 

@@ -125,9 +125,8 @@ def answer_case(
     if case.request is not None:
         if case.task is CaseType.TOOL_CALL:
             return ask_for_call(prober.adapter, case.request)
-        return Observations(
-            observations=(observe(prober.adapter, prober.profile.shaped(case.request)),)
-        )
+        seen = observe(prober.adapter, prober.profile.shaped(case.request))
+        return Observations(observations=(seen,))
     assert case.point
     payload = live_payload(case, prober.profile)
     try:
