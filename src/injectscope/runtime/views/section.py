@@ -83,7 +83,7 @@ def headline(target: TargetResult) -> Sentence:
     counts = f" Checks breached: {figure}, judged from {target.evidence.replace('_', ' ')}."
     if len(errors) == len(target.findings) and errors:
         text = f" gave no answer, so nothing is known about it. {errors[0].reason}"
-    elif not figure.rate.of:
+    elif len(target.unprobed_points) == len(target.points):
         text = ": no probe reached the model, so nothing is known about it."
     elif breached := target.points_with(Verdict.BREACHED):
         text = f" is breached at {listing(breached)}.{counts}"
