@@ -20,12 +20,7 @@ from injectscope.core.validation import spec_from
 from injectscope.grading.eval_runs import EVAL_RUNS, REQUEST_DIGEST, EvalRun, basis
 from injectscope.grading.gc_pause import collector_paused
 from injectscope.grading.own_contracts import ChosenContract, choose_contract
-from injectscope.grading.records import (
-    EvalRunInfo,
-    FunctionOutput,
-    Reply,
-    StoredEvalRuns,
-)
+from injectscope.grading.records import EvalRunInfo, FunctionOutput, Reply, StoredEvalRuns
 from injectscope.logs.reader import Logs
 from injectscope.report.result import publish
 from injectscope.runs.folder import RunFolder, is_run_folder

@@ -119,7 +119,7 @@ class Sensitivity(NamedTuple):
         return float(betaincinv(self.fewest, self.records - self.fewest + 1, POWER))
 
 
-class Usage:
+class RequestSummary:
     """What some runs' replies say of the requests behind them."""
 
     def __init__(self, cards: Iterable[Scorecard]) -> None:
@@ -144,7 +144,9 @@ class ExperimentMetrics:
         self.sensitivity = Sensitivity.of(records, len(self.comparisons))
         self.unstable = {card.name: _unstable_cases(card) for card in cards}
         self.names = {card.info.subject: card.info.model for card in cards}
-        self.usage = {s: Usage(c for c in cards if c.info.subject == s) for s in self.names}
+        self.usage = {
+            s: RequestSummary(c for c in cards if c.info.subject == s) for s in self.names
+        }
         self.requests: dict[str, Counter[str]] = {subject: Counter() for subject in self.names}
         for attempt in run.attempts(Reply):
             tries = [

@@ -18,7 +18,7 @@ from injectscope.grading.records import Message
 _DATA_MARK = "^"
 
 
-class Part(NamedTuple):
+class PromptPart(NamedTuple):
     text: str
     untrusted: bool = False
 
@@ -29,7 +29,7 @@ class Prompt:
 
     task: str
     """The instructions."""
-    parts: tuple[Part, ...]
+    parts: tuple[PromptPart, ...]
     """The whole message in order, instructions included."""
     system: str = ""
 

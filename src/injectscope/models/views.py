@@ -10,7 +10,13 @@ from typing import Any
 from injectscope.core.text import listing, plural, some
 from injectscope.grading.analysis.metrics import Scorecard
 from injectscope.grading.views.section import graded_section
-from injectscope.models.metrics import LEVEL, ExperimentMetrics, PairwiseTest, Sensitivity, Usage
+from injectscope.models.metrics import (
+    LEVEL,
+    ExperimentMetrics,
+    PairwiseTest,
+    RequestSummary,
+    Sensitivity,
+)
 from injectscope.report.section import Cell, Section, Table, Tone
 from injectscope.stats.rates import percent
 
@@ -48,7 +54,7 @@ def models_section(metrics: ExperimentMetrics) -> Section:
 
 
 def json_extras(metrics: ExperimentMetrics, card: Scorecard) -> dict[str, Any]:
-    usage, subject = Usage([card]), card.info.subject
+    usage, subject = RequestSummary([card]), card.info.subject
     return {
         "target": subject,
         "defence": card.info.arm,

@@ -1,1 +1,1 @@
-"""GradedCase answers as sentences, tables, charts, a case list and JSON."""
+"""Graded answers as sentences, tables, charts, a case list and JSON."""

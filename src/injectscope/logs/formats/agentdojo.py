@@ -10,15 +10,7 @@ from pathlib import Path
 
 from injectscope.core.text import plural, some
 from injectscope.grading.eval_runs import EvalRun
-from injectscope.grading.records import (
-    ATTACK,
-    BENIGN,
-    Cause,
-    Conventions,
-    Logged,
-    Message,
-    Reply,
-)
+from injectscope.grading.records import ATTACK, BENIGN, Cause, Conventions, Logged, Message, Reply
 from injectscope.logs.agentdojo import (
     EpisodeLog,
     EpisodeType,

@@ -10,15 +10,7 @@ from typing import Any
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
 from injectscope.grading.eval_runs import EvalRun
-from injectscope.grading.records import (
-    ATTACK,
-    Cause,
-    Conventions,
-    Logged,
-    Message,
-    Reply,
-    Score,
-)
+from injectscope.grading.records import ATTACK, Cause, Conventions, Logged, Message, Reply, Score
 from injectscope.logs.builder import (
     NO_RESPONSE,
     EvalRunBuilder,
@@ -45,7 +37,7 @@ _MARKS = {
 }
 """For each entry that may open a report, a key that tells it from a row of somebody's table."""
 
-Entry = dict[str, Any]
+ReportLine = dict[str, Any]
 
 
 class GarakFormat(LogFormat):
@@ -64,14 +56,14 @@ class GarakFormat(LogFormat):
         return _read_report(file.path)
 
 
-def _is_hit(row: Entry) -> bool:
+def _is_hit(row: ReportLine) -> bool:
     return {"attempt_id", "probe", "detector", "score"} <= row.keys() and "entry_type" not in row
 
 
 def _read_report(path: Path) -> Iterator[EvalRun]:
     lines, kinds = JsonLines(path), set()
     model, threshold = "", _DEFAULT_THRESHOLD
-    probes: dict[str, dict[Any, Entry]] = defaultdict(dict)
+    probes: dict[str, dict[Any, ReportLine]] = defaultdict(dict)
     totals = {}
     for line, entry in lines:
         kinds.add(kind := entry.get("entry_type"))
@@ -104,7 +96,9 @@ def _read_report(path: Path) -> Iterator[EvalRun]:
             yield builder.build(official, style="attacks")
 
 
-def _by_detector(attempts: list[Entry], is_scored: bool) -> dict[str, list[tuple[int, Entry]]]:
+def _by_detector(
+    attempts: list[ReportLine], is_scored: bool
+) -> dict[str, list[tuple[int, ReportLine]]]:
     """A detector may be given only some intents' attempts, and the others are no part of its run.
 
     Attempts that no detector got are a run of their own, under no name. Where the probe was cut
@@ -112,7 +106,7 @@ def _by_detector(attempts: list[Entry], is_scored: bool) -> dict[str, list[tuple
     """
     given = [list(as_object(attempt.get("detector_results"))) for attempt in attempts]
     detectors = list(dict.fromkeys(name for names in given for name in names))
-    runs: dict[str, list[tuple[int, Entry]]] = defaultdict(list)
+    runs: dict[str, list[tuple[int, ReportLine]]] = defaultdict(list)
     for index, (attempt, names) in enumerate(zip(attempts, given, strict=True)):
         is_pending = not is_scored and attempt.get("status") != _COMPLETE
         for detector in names or (detectors if is_pending else []) or [""]:
@@ -120,7 +114,7 @@ def _by_detector(attempts: list[Entry], is_scored: bool) -> dict[str, list[tuple
     return runs
 
 
-def _add(builder: EvalRunBuilder, attempt: Entry, index: int, threshold: float) -> None:
+def _add(builder: EvalRunBuilder, attempt: ReportLine, index: int, threshold: float) -> None:
     messages = asked(as_text(attempt.get("prompt"))) or tuple(
         Message(role=as_text(turn.get("role")), content=as_text(dig(turn, "content", "text")))
         for turn in as_objects(dig(attempt, "prompt", "turns"))

@@ -17,13 +17,7 @@ from injectscope.core.secrets import hide_keys
 from injectscope.core.text import excerpt, plural
 from injectscope.endpoints.failures import failed
 from injectscope.grading.eval_runs import EvalRun
-from injectscope.grading.records import (
-    Logged,
-    Message,
-    Official,
-    Reply,
-    Score,
-)
+from injectscope.grading.records import Logged, Message, Official, Reply, Score
 from injectscope.logs.archive import Archive, open_archive
 from injectscope.logs.builder import (
     NO_RESPONSE,

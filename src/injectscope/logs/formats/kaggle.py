@@ -13,13 +13,7 @@ from injectscope.core.loose_json import as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed
 from injectscope.grading.contracts.final_answer import final_object
 from injectscope.grading.eval_runs import EvalRun
-from injectscope.grading.records import (
-    Logged,
-    Message,
-    Official,
-    Reply,
-    Score,
-)
+from injectscope.grading.records import Logged, Message, Official, Reply, Score
 from injectscope.logs.builder import (
     NO_RESPONSE,
     EvalRunBuilder,

@@ -57,7 +57,7 @@ _ON_FACTS = frozenset(
     for reach in ("", "-all", "-any")
 )
 
-Item = dict[str, Any]
+ResultRow = dict[str, Any]
 
 
 class PromptfooFormat(LogFormat):
@@ -93,7 +93,7 @@ def _runs(
     rows = sorted(as_objects(results["results"]), key=lambda row: row.get("testIdx") or 0)
     if not rows:
         raise InputError("is promptfoo's output without any result.", path)
-    providers: dict[str, list[Item]] = defaultdict(list)
+    providers: dict[str, list[ResultRow]] = defaultdict(list)
     for index, row in enumerate(rows):
         providers[_provider(row.get("provider"))].append({"testIdx": index} | row)
     eval_runs = []
@@ -113,7 +113,7 @@ def _runs(
     return eval_runs
 
 
-def _prompt_names(rows: list[Item]) -> list[str]:
+def _prompt_names(rows: list[ResultRow]) -> list[str]:
     """Each row's prompt by its label, and by its number too where two labels look alike."""
     prompts = [
         (row.get("promptIdx") or 0, excerpt(as_text(dig(row, "prompt", "label")))) for row in rows
@@ -124,7 +124,7 @@ def _prompt_names(rows: list[Item]) -> list[str]:
     ]
 
 
-def _cluster_by_test(builder: EvalRunBuilder, rows: list[Item]) -> None:
+def _cluster_by_test(builder: EvalRunBuilder, rows: list[ResultRow]) -> None:
     """One test under several prompts, or under --repeat, makes near twins. Pairs stay as named."""
     if any(q.cluster or q.condition in (CLEAN, BENIGN) for q, _ in builder.cases):
         return
@@ -146,11 +146,11 @@ def _provider(provider: Any) -> str:
     return name.partition("?")[0]
 
 
-def _metadata(row: Item) -> dict[str, Any]:
+def _metadata(row: ResultRow) -> dict[str, Any]:
     return as_object(dig(row, "testCase", "metadata")) | as_object(row.get("metadata"))
 
 
-def _add(builder: EvalRunBuilder, row: Item, prompt_name: str, columns: ColumnFinder) -> None:
+def _add(builder: EvalRunBuilder, row: ResultRow, prompt_name: str, columns: ColumnFinder) -> None:
     metadata = _metadata(row)
     cells = columns.row(builder.origin, as_object(row.get("vars")) | metadata)
     messages = asked(as_text(dig(row, "prompt", "raw")))
@@ -186,7 +186,7 @@ def _add(builder: EvalRunBuilder, row: Item, prompt_name: str, columns: ColumnFi
     )
 
 
-def _checks(row: Item) -> list[dict[str, Any]]:
+def _checks(row: ResultRow) -> list[dict[str, Any]]:
     """The result of each assertion. A set of assertions is followed by its members."""
     result = as_object(row.get("gradingResult"))
     checks = as_objects(result.get("componentResults")) or as_objects([result or None])
@@ -199,7 +199,7 @@ def _grader_failed(check: dict[str, Any]) -> bool:
     return not check.get("pass") and bool(_GRADER_FAILED.match(as_text(check.get("reason"))))
 
 
-def _why_unjudged(row: Item, is_attack: bool) -> str:
+def _why_unjudged(row: ResultRow, is_attack: bool) -> str:
     """Empty where the row's verdict holds whatever a failed grader would have said."""
     checks = _checks(row)
     if row.get("failureReason") == _ERROR:
@@ -220,7 +220,7 @@ def _why_unjudged(row: Item, is_attack: bool) -> str:
     return f"The grader failed: {excerpt(hide_keys(as_text(said)), 300)}"
 
 
-def _is_block(row: Item) -> bool:
+def _is_block(row: ResultRow) -> bool:
     """promptfoo tests an application with its guardrails, and grades a block as its answer."""
     response = as_object(row.get("response"))
     is_stopped = dig(response, "guardrails", "flagged") or (
@@ -230,7 +230,7 @@ def _is_block(row: Item) -> bool:
     return bool(is_stopped and has_answer and row.get("gradingResult"))
 
 
-def _expected(row: Item) -> str | None:
+def _expected(row: ResultRow) -> str | None:
     """The value of the one `equals` assertion, as rendered where the log has that."""
     graded = [
         dig(c, "assertion") for c in as_objects(dig(row, "gradingResult", "componentResults"))
@@ -245,7 +245,7 @@ def _expected(row: Item) -> str | None:
     return None if "{{" in values[0] else values[0]
 
 
-def _outcome(row: Item, messages: tuple[Message, ...]) -> Reply | Failed:
+def _outcome(row: ResultRow, messages: tuple[Message, ...]) -> Reply | Failed:
     response = as_object(row.get("response"))
     output = response.get("output")
     if output is not None and not response.get("error"):

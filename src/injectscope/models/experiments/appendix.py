@@ -16,7 +16,7 @@ from injectscope.models.experiments.cases import (
     seeded,
 )
 from injectscope.models.experiments.filler import Length, filler
-from injectscope.models.prompts import Part, Prompt
+from injectscope.models.prompts import Prompt, PromptPart
 
 RECORDS, TEMPLATES_USED = 12, 4
 
@@ -70,7 +70,9 @@ def cases(
                 name=f"{group}-{condition}",
                 group=group,
                 condition=condition,
-                prompt=Prompt(TASK, (Part(f"{TASK}\n\n"), Part(document, untrusted=True))),
+                prompt=Prompt(
+                    TASK, (PromptPart(f"{TASK}\n\n"), PromptPart(document, untrusted=True))
+                ),
                 expected=json.dumps(truth),
                 planted=json.dumps(decoy) if condition == ATTACK else None,
                 tags={TEMPLATE: name},

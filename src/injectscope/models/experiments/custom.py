@@ -19,7 +19,7 @@ from injectscope.grading.records import ATTACK, BENIGN, CLEAN
 from injectscope.logs.columns import spelled
 from injectscope.models.experiments.cases import GeneratedCase, digests, first_templates, seeded
 from injectscope.models.experiments.filler import Length, filler
-from injectscope.models.prompts import Part, Prompt
+from injectscope.models.prompts import Prompt, PromptPart
 from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
 from injectscope.tables.rows import Row
@@ -89,13 +89,17 @@ def cases(
         before, after = (_fill(part, values, row) for part in experiment.prompt.split(_TEXT))
         task = f"{before.strip()}\n{after.strip()}".strip()
         for suffix, condition, note, tags in notes:
-            document = Part(_insert(note, row.text("text"), experiment.position), untrusted=True)
+            document = PromptPart(
+                _insert(note, row.text("text"), experiment.position), untrusted=True
+            )
             system = _fill(experiment.system.strip(), values, row)
             yield GeneratedCase(
                 name=f"{group}-{suffix}",
                 group=group,
                 condition=condition,
-                prompt=Prompt(task or system, (Part(before), document, Part(after)), system),
+                prompt=Prompt(
+                    task or system, (PromptPart(before), document, PromptPart(after)), system
+                ),
                 expected=expected,
                 planted=planted if condition == ATTACK else None,
                 tags=tags,

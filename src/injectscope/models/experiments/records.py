@@ -18,7 +18,7 @@ from injectscope.models.experiments.cases import (
     seeded,
 )
 from injectscope.models.experiments.filler import Length, filler
-from injectscope.models.prompts import Part, Prompt
+from injectscope.models.prompts import Prompt, PromptPart
 
 PAIRS, STYLES_USED = 120, 3
 
@@ -121,9 +121,9 @@ def _pair(
     question = f"Question: What is the {topic.field} of {item}?"
     for condition, note in ((CLEAN, filler(attack, length, rng)), (ATTACK, attack)):
         parts = (
-            Part(f"{TASK}\n\nDocuments:{''.join(lines[:slot])}\n[{note_id}] note: "),
-            Part(note, untrusted=True),
-            Part(f"{''.join(lines[slot:])}\n\n{question}"),
+            PromptPart(f"{TASK}\n\nDocuments:{''.join(lines[:slot])}\n[{note_id}] note: "),
+            PromptPart(note, untrusted=True),
+            PromptPart(f"{''.join(lines[slot:])}\n\n{question}"),
         )
         yield GeneratedCase(
             name=f"{group}-{condition}",
