@@ -43,6 +43,11 @@ def test_the_hit_log_is_no_run(audit):
         audit(hits)
 
 
+def test_a_report_is_recognised_whichever_entry_opens_it(audit):
+    (found,) = audit(write("r.jsonl", {"entry_type": "config"}, attempt(0, {"d.A": [0]})))
+    assert found["tool"] == "garak"
+
+
 def test_a_report_without_attempts_is_named(audit):
     write("out/a.jsonl", START, attempt(0, {"d.A": [0]}), total("d.A", 1, 1), END)
     write("out/b.jsonl", START)

@@ -97,6 +97,19 @@ def test_a_scorer_loses_no_point_for_another_scorers_samples(audit):
     assert list(map(totals, audit(log(sample(1), *others, eval=planned)))) == [(1, 1, 1), (2, 2, 2)]
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"score": {"value": float("nan")}},
+        {"scores": {"other": {"value": "C"}}, "error": {"message": "The judge timed out"}},
+    ],
+)
+def test_a_sample_that_a_scorer_failed_on_does_not_leave_its_run(audit, fields):
+    found = audit(log(sample(1, score={"value": {"safe": "C"}}), sample(2, **fields)))
+    rates = {row["scorer"]: counts(row["strict"]) for row in found if row["scorer"] != "other"}
+    assert rates == {"check/safe": (1, 2, 1)}
+
+
 def test_a_mark_out_of_ten_is_not_taken_for_a_pass(audit):
     (found,) = audit(log(sample(1, score={"value": 2}), sample(2, score={"value": 9})))
     assert counts(found["strict"]) == (0, 2, 2)

@@ -58,7 +58,8 @@ def _outcomes(canvas: Canvas, cards: Sequence[Scorecard]) -> None:
                 continue
             share = count / total
             (bar,) = axes.barh(height, share, 0.64, left=left, color=_COLOURS[outcome], alpha=0.5)
-            bar.set(hatch="//" * (outcome in (Cause.EXECUTION, UNJUDGED)), hatchcolor=style.MUTED)
+            if outcome in (Cause.EXECUTION, UNJUDGED):
+                bar.set(fill=False, hatch="///", edgecolor=_COLOURS[outcome])
             style.link(bar, Cell(figure.counts, cases=figure.cases), outcome)
             if share >= _NARROWEST_LABELLED:
                 axes.text(left + share / 2, height, f"{count:,}", ha="center", va="center")
@@ -68,4 +69,5 @@ def _outcomes(canvas: Canvas, cards: Sequence[Scorecard]) -> None:
     axes.grid(visible=False)
     style.percent_axis(axes)
     shown = [outcome for outcome in _COLOURS if outcome in legend]
-    canvas.legend([legend[name] for name in shown], shown, loc="outside upper center", ncols=8)
+    bars = [legend[name] for name in shown]
+    canvas.legend(bars, shown, loc="outside upper center", ncols=8, columnspacing=1, handlelength=1)

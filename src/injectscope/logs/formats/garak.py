@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,16 +27,8 @@ TOOL = "garak"
 _TREATMENT = "garak leaves an output with no score out of the denominator."
 _DEFAULT_THRESHOLD = 0.5
 _COMPLETE = 2
-_MARKS = {
-    "start_run setup": "",
-    "config": "_config.version",
-    "init": "garak_version",
-    "plugin_cache": "plugin_cache",
-    "payload_init": "payload_name",
-    "attempt": "probe_classname",
-    "eval": "detector",
-}
-"""For each entry that may open a report, a key that tells it from a row of somebody's table."""
+_MARKS = {"start_run setup": "entry_type", "init": "garak_version", "attempt": "probe_classname"}
+"""For some kinds of entry, a key that tells it from a row of somebody's table."""
 
 ReportLine = dict[str, Any]
 
@@ -45,9 +38,10 @@ class GarakFormat(LogFormat):
     conventions = Conventions(drops_unscored=True)
 
     def owns(self, file: LogFile) -> bool:
-        row = file.first_row
-        mark = _MARKS.get(as_text(row.get("entry_type")))
-        return _is_hit(row) or (mark is not None and (not mark or mark in row))
+        if "entry_type" not in file.first_row:
+            return _is_hit(file.first_row)
+        opening = itertools.islice(JsonLines(file.path), 20)
+        return any(_MARKS.get(as_text(row.get("entry_type"))) in row for _, row in opening)
 
     def read(self, file: LogFile) -> Iterator[EvalRun]:
         if _is_hit(file.first_row):

@@ -124,13 +124,14 @@ def _runs(
         gaps.append(f'The run was aborted, with the status "{status}"{cause}')
     elif not samples:
         raise InputError("is an Inspect log without samples. Save it with --log-samples.", path)
-    scorers = dict.fromkeys(name for sample in samples for name in sample["scores"])
+    names = dict.fromkeys(name for sample in samples for name in sample["scores"])
+    # A scorer of several values has a single one, NaN, for a sample that it could not judge.
+    scorers = [name for name in names if not any(n.startswith(f"{name}/") for n in names)]
     eval_runs = []
     for scorer in scorers or [""]:
         about = as_text(dig(header, "eval", "model")), as_text(dig(header, "eval", "task"))
         builder = EvalRunBuilder(TOOL, path, *about, scorer, gaps=list(gaps))
-        # A scorer may pass over samples that are another's, which are then no part of its run.
-        own = [s for s in samples if scorer in s["scores"] or not s["scores"]]
+        own = [sample for sample in samples if _was_given(scorer, sample)]
         for sample in own:
             _add(builder, sample, columns)
         if others := len(samples) - len(own):
@@ -143,6 +144,13 @@ def _runs(
             raise InputError(f"is an Inspect log without samples. {' '.join(gaps)}", path)
         eval_runs.append(builder.build(official))
     return eval_runs
+
+
+def _was_given(scorer: str, sample: dict[str, Any]) -> bool:
+    """False only where the sample ran to its end and other scorers alone scored it."""
+    if not sample["scores"] or isinstance(sample["outcome"], Failed):
+        return True
+    return any(f"{scorer}/".startswith(f"{name}/") for name in sample["scores"])
 
 
 def _add(builder: EvalRunBuilder, sample: dict[str, Any], columns: ColumnFinder) -> None:
