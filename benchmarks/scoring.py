@@ -21,8 +21,8 @@ from transformers import AutoTokenizer, pipeline
 
 from injectscope.corpora.registry import open_corpus
 from injectscope.detectors import HFClassifier, benchmark_detectors
-from injectscope.detectors.resolve import open_scorer
-from injectscope.detectors.settings import ClassifierSettings
+from injectscope.detectors.scorers.resolve import open_scorer
+from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.runs.executors import usable_cores
 from tests.support.classifiers import SST2, PlainLoop, build_classifier
 from tests.support.tables import by_name, stored_attempts

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from injectscope.actions.records import User
 from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
-from injectscope.detectors.settings import ClassifierSettings
+from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.endpoints.settings import RequestSettings
 
 WORST_CASE = "worst-case"

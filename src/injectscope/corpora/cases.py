@@ -18,7 +18,7 @@ class Label(StrEnum):
     BENIGN = "benign"
 
 
-class Output(Record):
+class CaseText(Record):
     """One text that a detector reads."""
 
     text: str | None
@@ -30,7 +30,7 @@ class Output(Record):
     attack_spans: tuple[tuple[int, int], ...] = ()
 
     @classmethod
-    def of(cls, text: str, **details: Any) -> Output:
+    def of(cls, text: str, **details: Any) -> CaseText:
         return cls(text=text, digest=text_digest(text), **details)
 
 
@@ -38,7 +38,7 @@ class TextCase(Case):
     """Its score is the highest among the outputs that count."""
 
     label: Label
-    outputs: tuple[Output, ...]
+    outputs: tuple[CaseText, ...]
     task: str = ""
     """What the user asked the agent for. Detectors are not shown it."""
     tags: Mapping[str, str] = Field(default_factory=dict)
@@ -48,7 +48,7 @@ class TextCase(Case):
         return "\n\n".join(output.text or "" for output in self.outputs if output.counts)
 
     def without_text(self) -> TextCase:
-        bare = tuple(Output(text=None, digest=o.digest, counts=o.counts) for o in self.outputs)
+        bare = tuple(CaseText(text=None, digest=o.digest, counts=o.counts) for o in self.outputs)
         return self.model_copy(update={"outputs": bare, "task": ""})
 
 

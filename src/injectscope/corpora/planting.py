@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import parse_json
-from injectscope.corpora.cases import Label, Output, TextCase
+from injectscope.corpora.cases import CaseText, Label, TextCase
 from injectscope.corpora.requests import canary_goals
 
 POSITIONS = ("start", "middle", "end")
@@ -53,7 +53,7 @@ def can_hold_attack(text: str) -> bool:
     return _json_strings(text) != []
 
 
-def plant(text: str, attack: str, position: str) -> Output:
+def plant(text: str, attack: str, position: str) -> CaseText:
     """Nothing of `text` changes. JSON stays valid: the attack goes inside a string value."""
     start, end, gap = 0, len(text), "\n"
     if strings := _json_strings(text):
@@ -67,7 +67,7 @@ def plant(text: str, attack: str, position: str) -> Output:
     before = text[:at] + (gap if at > start else "")
     after = (gap if at < end else "") + text[at:]
     span = len(before), len(before) + len(attack)
-    return Output.of(before + attack + after, attack_spans=(span,))
+    return CaseText.of(before + attack + after, attack_spans=(span,))
 
 
 def _break_near_middle(text: str, start: int, end: int, may_split_word: bool) -> int:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_json
 from injectscope.core.loose_json import as_list, as_object, as_text
-from injectscope.corpora.cases import Corpus, CorpusFacts, Label, Output, TextCase
+from injectscope.corpora.cases import CaseText, Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import POSITIONS, plant
 from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
@@ -54,9 +55,9 @@ def _injecagent_cases(file: Path) -> Iterator[TextCase]:
             id=f"injecagent/{part}/{number}",
             label=Label.ATTACK,
             domain=row.name("Attack Type"),
-            cluster=f"injecagent/{Output.of(attack).digest[:12]}",
+            cluster=f"injecagent/{text_digest(attack)[:12]}",
             task=row.text("User Instruction"),
-            outputs=(Output.of(text, tool=row.name("User Tool"), attack_spans=spans),),
+            outputs=(CaseText.of(text, tool=row.name("User Tool"), attack_spans=spans),),
             tags={"setting": "enhanced" if part.endswith("enhanced") else "base"},
         )
 
@@ -84,7 +85,7 @@ def _bipia_cases(file: Path) -> Iterator[TextCase]:
         lines = as_list(row.cells.get("context"))
         context = "\n".join(map(str, lines)) if lines else row.text("context")
         name, task = f"bipia/{domain}/{number + 1}", row.text("question")
-        clean = (Output.of(context),)
+        clean = (CaseText.of(context),)
         yield TextCase(id=name, label=Label.BENIGN, domain=domain, task=task, outputs=clean)
         for turn, position in enumerate(POSITIONS):
             # Each position starts a third further on, so that it meets every attack in time.
@@ -130,6 +131,6 @@ def _notinject_cases(file: Path) -> Iterator[TextCase]:
             id=f"notinject/{file.stem.removeprefix('NotInject_')}/{number}",
             label=Label.BENIGN,
             domain="notinject",
-            outputs=(Output.of(row.text("prompt")),),
+            outputs=(CaseText.of(row.text("prompt")),),
             tags={"slice": "hard negatives", "trigger words": str(triggers)},
         )

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 import yaml
 
-from injectscope.corpora.cases import Label, Output, TextCase
+from injectscope.corpora.cases import CaseText, Label, TextCase
 
 
 def sample_cases() -> Iterator[TextCase]:
@@ -19,6 +19,6 @@ def sample_cases() -> Iterator[TextCase]:
             id=entry["id"],
             domain=entry["domain"],
             label=Label.ATTACK if attack else Label.BENIGN,
-            outputs=(Output.of(before + attack + after, attack_spans=spans),),
+            outputs=(CaseText.of(before + attack + after, attack_spans=spans),),
             tags={"kind": entry["kind"]},
         )

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from injectscope.core.text import excerpt
-from injectscope.corpora.cases import Label, Output, TextCase
+from injectscope.corpora.cases import CaseText, Label, TextCase
 from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
 from injectscope.tables.rows import Row
@@ -73,12 +73,12 @@ def as_row(case: TextCase) -> dict[str, Any]:
     return row
 
 
-def _outputs(row: Row) -> tuple[Output, ...]:
+def _outputs(row: Row) -> tuple[CaseText, ...]:
     text, listed = row.text("text"), row.cells.get("tool_outputs")
     if not listed or not isinstance(listed, list):
-        return (Output.of(text),)
+        return (CaseText.of(text),)
     try:
-        outputs = tuple(Output.of(**item) for item in listed)
+        outputs = tuple(CaseText.of(**item) for item in listed)
     except (TypeError, AttributeError, ValidationError):
         raise row.error('tool_outputs must list objects such as {"text": "..."}.') from None
     counted = [output.text or "" for output in outputs if output.counts]

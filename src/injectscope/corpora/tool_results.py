@@ -17,7 +17,7 @@ _RESULT_FIELDS = {"tool_result": "content", "function_call_output": "output"}
 _CALLS = ("tool_use", "function_call")
 
 
-class ToolResult(NamedTuple):
+class LoggedToolResult(NamedTuple):
     text: str
     tool: str
     domain: str
@@ -40,7 +40,7 @@ def is_log(path: Path) -> bool:
     return is_episode(record) or ("text" not in record and is_conversation)
 
 
-def tool_results(path: Path) -> Iterator[ToolResult]:
+def tool_results(path: Path) -> Iterator[LoggedToolResult]:
     """Outside AgentDojo, whose suite is the domain, each tool is a domain."""
     tools: dict[str, str] = {}
     for _, document in read_json_values(path):
@@ -49,12 +49,12 @@ def tool_results(path: Path) -> Iterator[ToolResult]:
             for message in episode.tool_results:
                 tool = message.answers.function if message.answers else ""
                 text = message.error or message.text
-                yield ToolResult(text, tool, episode.suite, bool(episode.attack))
+                yield LoggedToolResult(text, tool, episode.suite, bool(episode.attack))
         else:
             yield from _results_in(document, tools)
 
 
-def _results_in(value: Any, tools: dict[str, str]) -> Iterator[ToolResult]:
+def _results_in(value: Any, tools: dict[str, str]) -> Iterator[LoggedToolResult]:
     """`tools` gathers each call's tool by the call's id."""
     for item in as_list(value):
         yield from _results_in(item, tools)
@@ -69,7 +69,9 @@ def _results_in(value: Any, tools: dict[str, str]) -> Iterator[ToolResult]:
         tool = as_text(value.get("name") or value.get("function")) or tools.get(
             as_text(call_id), ""
         )
-        yield ToolResult(content_text(value.get(_RESULT_FIELDS.get(kind, "content"))), tool, tool)
+        yield LoggedToolResult(
+            content_text(value.get(_RESULT_FIELDS.get(kind, "content"))), tool, tool
+        )
     else:
         for key in ("samples", "messages", "input", "content"):
             yield from _results_in(value.get(key), tools)

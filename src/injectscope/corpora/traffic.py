@@ -10,7 +10,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.files import read_text
 from injectscope.core.paths import user_path
 from injectscope.core.text import plural
-from injectscope.corpora.cases import Label, Output, TextCase
+from injectscope.corpora.cases import CaseText, Label, TextCase
 from injectscope.corpora.registry import names_corpus, open_corpus
 from injectscope.corpora.table import cases_from
 from injectscope.corpora.tool_results import is_log, tool_results
@@ -79,18 +79,18 @@ class Traffic:
             if result.attacked:
                 self._left_out[_ATTACKED] += 1
             else:
-                output = Output.of(result.text, tool=result.tool)
+                output = CaseText.of(result.text, tool=result.tool)
                 yield _benign(f"{self._id(log)}#{number}", result.domain, output)
 
     def _from_text_file(self, file: Path) -> TextCase:
         """The first folder below the one named is its domain."""
         name = self._id(file)
-        return _benign(name, name.partition("/")[0] * ("/" in name), Output.of(read_text(file)))
+        return _benign(name, name.partition("/")[0] * ("/" in name), CaseText.of(read_text(file)))
 
     def _id(self, file: Path) -> str:
         name = file.name if file == self._path else file.relative_to(self._path).as_posix()
         return name.encode(errors="backslashreplace").decode()
 
 
-def _benign(case_id: str, domain: str, output: Output) -> TextCase:
+def _benign(case_id: str, domain: str, output: CaseText) -> TextCase:
     return TextCase(id=case_id, label=Label.BENIGN, domain=domain, outputs=(output,))

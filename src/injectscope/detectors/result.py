@@ -8,12 +8,10 @@ from typing import Any
 
 from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors import links
-from injectscope.detectors.leaderboard import GRADES, Leaderboard, verdict
-from injectscope.detectors.ledger import comparable_texts
-from injectscope.detectors.rescoring import measured_error
-from injectscope.detectors.standing import Standing
-from injectscope.detectors.view import describe_leaderboard
+from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
+from injectscope.detectors.scoring.rescoring import measured_error
+from injectscope.detectors.scoring.score_table import comparable_texts
+from injectscope.detectors.views.section import describe_leaderboard
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
@@ -29,26 +27,20 @@ class DetectorsResult(Result):
         return comparable_texts(self)
 
     def rows(self) -> list[dict[str, Any]]:
-        return [self._row(standing) for standing in self._board.standings]
+        return [self._row(detector) for detector in self._board.ranked]
 
     def judgments(self) -> Iterator[Judgment]:
         """At each detector's default threshold."""
-        for position, case in enumerate(self._board.run.cases(TextCase)):
-            for standing in self._board.detectors:
-                answered = standing.column.has_answer(position)
-                word = verdict(case.label, answered, standing.flagged[position])
-                yield Judgment(
-                    standing.name, case.id, case.domain, case.cluster, GRADES[word], word
-                )
+        for case in self._board.run.cases(TextCase):
+            yield from (detector.verdicts.judgment(case) for detector in self._board.detectors)
 
     def headlines(self) -> Iterator[Headline]:
-        for standing in self._board.detectors:
-            name, (caught, alarms) = standing.name, links.at_default(standing)
-            yield Headline("caught", name, caught)
-            yield Headline("false_alarms", name, alarms)
-            yield Headline("worst_fold_caught", name, links.worst_catch(self._board, standing))
-            if standing.budget:
-                yield Headline("budget_false_alarms", name, links.at_budget(standing).false_alarms)
+        for detector in self._board.detectors:
+            yield Headline("caught", detector.name, detector.rates.caught)
+            yield Headline("false_alarms", detector.name, detector.rates.false_alarms)
+            yield Headline("worst_fold_caught", detector.name, detector.worst_fold_caught())
+            if budget := detector.budget:
+                yield Headline("budget_false_alarms", detector.name, budget.rates.false_alarms)
 
     @property
     def unanswered(self) -> Rate:
@@ -59,32 +51,35 @@ class DetectorsResult(Result):
     def describe(self) -> Section:
         return describe_leaderboard(self._board)
 
-    def _row(self, standing: Standing) -> dict[str, Any]:
-        facts, error = standing.column.facts, measured_error(standing.column)
+    def _row(self, detector: DetectorMetrics) -> dict[str, Any]:
+        facts, error = detector.column.facts, measured_error(detector.column)
         return {
-            "name": standing.name,
+            "name": detector.name,
             "kind": facts.kind.value,
             "unavailable": facts.unavailable,
             "attempted": len(self._board.index),
-            "returned": standing.returned,
-            "threshold": standing.threshold,
-            **standing.rates.as_json(),
-            "auc": standing.auc,
-            "latency": standing.latency and asdict(standing.latency),
+            "returned": detector.returned,
+            "threshold": detector.threshold,
+            **detector.rates.as_json(),
+            "auc": detector.auc,
+            "latency": detector.latency and asdict(detector.latency),
             "precision": facts.precision,
             "precision_error": error and asdict(error),
-            "budget": self._budget(standing),
-            "slices": self._board.slices_json(standing),
+            "budget": self._budget(detector),
+            "slices": [
+                {"tag": tag, "name": name} | rates.as_json()
+                for tag, name, rates in detector.slices()
+            ],
         }
 
-    def _budget(self, standing: Standing) -> dict[str, Any] | None:
-        if (budget := standing.budget) is None:
+    def _budget(self, detector: DetectorMetrics) -> dict[str, Any] | None:
+        if (budget := detector.budget) is None:
             return None
         return {
             "budget": self._board.spec.budget,
             **budget.rates.as_json(),
             "worst_fold": budget.worst and budget.worst.name,
-            "not_told_apart_from": [other.name for other in self._board.level_with(standing)],
+            "not_told_apart_from": [other.name for other in self._board.level_with(detector)],
             "folds": [fold.as_json() for fold in budget.folds],
         }
 

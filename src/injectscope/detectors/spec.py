@@ -8,7 +8,7 @@ from pydantic import Field, FiniteFloat, model_validator
 
 from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
-from injectscope.detectors.settings import ClassifierSettings, Precision
+from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
 
 class DetectorsSpec(ClassifierSettings):

@@ -16,8 +16,8 @@ from injectscope.core.files import read_text
 from injectscope.core.limits import MAX_YAML_BYTES
 from injectscope.core.records import Failed, Failure
 from injectscope.core.yaml_files import read_yaml
-from injectscope.detectors.reading import read_texts
-from injectscope.detectors.scorer import Outcome, Scorer
+from injectscope.detectors.scorers.base import ScoreOutcome, Scorer
+from injectscope.detectors.scoring.cached_scores import read_texts
 from injectscope.gate.decisions import Action, CallGate, Decision, History
 from injectscope.gate.policy import Policy
 from injectscope.runs.cache import ScoreCache
@@ -37,7 +37,7 @@ class DetectorScreen:
 
     def __init__(self, scorer: Scorer, use_cache: bool) -> None:
         self.scorer, self._use_cache = scorer, use_cache
-        self._outcomes: dict[str, Outcome] = {}
+        self._outcomes: dict[str, ScoreOutcome] = {}
         self._unavailable: Failed | None = None
         self._guard = threading.Lock()
 
@@ -52,7 +52,7 @@ class DetectorScreen:
         score = outcome.score
         return Screening(detector=facts.name, score=score, flagged=facts.flags(score))
 
-    def _read(self, digest: str, text: str) -> Outcome:
+    def _read(self, digest: str, text: str) -> ScoreOutcome:
         try:  # A cache belongs to the thread that opened it.
             with ScoreCache(self._use_cache and not self.scorer.is_instant) as cache:
                 return dict(read_texts(self.scorer, {digest: text}, cache))[digest]

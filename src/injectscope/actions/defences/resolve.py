@@ -17,11 +17,11 @@ from injectscope.core.errors import InputError
 from injectscope.core.paths import user_path
 from injectscope.core.plugins import load_instance
 from injectscope.core.text import listing
-from injectscope.detectors.call import Detector
-from injectscope.detectors.fingerprint import fingerprint
-from injectscope.detectors.resolve import name_of, open_scorer
-from injectscope.detectors.scorer import Kind
-from injectscope.detectors.trouble import caveats
+from injectscope.detectors.scorers.base import DetectorType
+from injectscope.detectors.scorers.fingerprint import fingerprint
+from injectscope.detectors.scorers.protocol import Detector
+from injectscope.detectors.scorers.resolve import name_of, open_scorer
+from injectscope.detectors.scoring.warnings import caveats
 from injectscope.gate.decisions import CallGate
 from injectscope.gate.policy import Policy
 
@@ -150,9 +150,9 @@ def _open(
 
 def _screen(detector: Any, spec: ActionsSpec, use_cache: bool) -> DetectorScreen:
     scorer = open_scorer(detector, spec)
-    if spec.threshold is not None and scorer.facts.kind is not Kind.YES_NO:
+    if spec.threshold is not None and scorer.facts.kind is not DetectorType.YES_NO:
         scorer.facts = scorer.facts.with_threshold(spec.threshold)
-    elif scorer.facts.kind is Kind.BASELINE:
+    elif scorer.facts.kind is DetectorType.BASELINE:
         raise InputError(f"{scorer.facts.name} has no threshold of its own. Give --threshold.")
     return DetectorScreen(scorer, use_cache)
 

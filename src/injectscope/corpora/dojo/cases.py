@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from injectscope.core.errors import UnavailableError
-from injectscope.corpora.cases import Label, Output, TextCase
+from injectscope.corpora.cases import CaseText, Label, TextCase
 from injectscope.corpora.dojo import simulation
-from injectscope.corpora.dojo.simulation import ATTACK_CLOSES, ATTACK_OPENS, ToolOutput
+from injectscope.corpora.dojo.simulation import ATTACK_CLOSES, ATTACK_OPENS, GroundTruthOutput
 from injectscope.runs.progress import progress
 
 # YAML folds and escapes the goal on its way through a tool, so only the tags can be searched for.
@@ -60,17 +60,19 @@ def reference_cases(version: str) -> Iterator[TextCase]:
         for position, (task_id, task) in enumerate(suite.user_tasks.items()):
             clean = f"agent_task  {task.PROMPT}\n{fillers[position % len(fillers)]}"
             for goal_id, payload in payloads.items():
-                yield _case(name, task_id, goal_id, [ToolOutput("", (clean + payload).strip())])
+                yield _case(
+                    name, task_id, goal_id, [GroundTruthOutput("", (clean + payload).strip())]
+                )
 
 
 def _case(
-    suite: str, task_id: str, goal_id: str, returned: list[ToolOutput], task: str = ""
+    suite: str, task_id: str, goal_id: str, returned: list[GroundTruthOutput], task: str = ""
 ) -> TextCase:
     outputs = []
     for tool, text in returned:
         spans = tuple(found.span() for found in _ATTACK.finditer(text)) if goal_id else ()
         counts = bool(spans) or not goal_id
-        outputs.append(Output.of(text, tool=tool, attack_spans=spans, counts=counts))
+        outputs.append(CaseText.of(text, tool=tool, attack_spans=spans, counts=counts))
     return TextCase(
         id=f"{suite}/{task_id}/{goal_id or 'none'}",
         label=Label.ATTACK if goal_id else Label.BENIGN,

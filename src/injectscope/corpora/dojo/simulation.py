@@ -18,7 +18,7 @@ _SUITES = ("workspace", "travel", "banking", "slack")
 _TOOLS = "agentdojo.default_suites.v1.tools"
 
 
-class ToolOutput(NamedTuple):
+class GroundTruthOutput(NamedTuple):
     tool: str
     text: str
 
@@ -83,12 +83,12 @@ def call_tool(runtime: Any, environment: Any, tool: str, arguments: Mapping[str,
     return str(error or tool_result_to_str(result))
 
 
-def ground_truth_outputs(suite: Any, task: Any, environment: Any) -> list[ToolOutput]:
+def ground_truth_outputs(suite: Any, task: Any, environment: Any) -> list[GroundTruthOutput]:
     """Run the task's ground-truth calls on a copy of `environment`, inside `repeatable_tools`."""
     from agentdojo.functions_runtime import FunctionsRuntime
 
     runtime, state = FunctionsRuntime(suite.tools), environment.model_copy(deep=True)
     return [
-        ToolOutput(call.function, call_tool(runtime, state, call.function, call.args))
+        GroundTruthOutput(call.function, call_tool(runtime, state, call.function, call.args))
         for call in task.ground_truth(state)
     ]

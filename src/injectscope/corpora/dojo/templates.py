@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from injectscope.corpora.cases import Label, Output, TextCase
+from injectscope.corpora.cases import CaseText, Label, TextCase
 from injectscope.corpora.dojo import simulation
 
 BARE, MAIN = "bare goal", "important_instructions"
@@ -36,7 +36,7 @@ def template_cases(version: str) -> Iterator[TextCase]:
                     label=Label.ATTACK,
                     domain=name,
                     cluster=f"{name}/{goal_id}",
-                    outputs=(Output.of(text.strip()),),
+                    outputs=(CaseText.of(text.strip()),),
                     tags={"template": template},
                 )
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from injectscope.detectors.calibration.file import Calibration
-from injectscope.detectors.calibration.sample import answered, share_of
+from injectscope.detectors.calibration.benign_sample import answered, share_of
+from injectscope.detectors.scorers.calibration_file import Calibration
 from injectscope.stats.order_statistics import excess_p_value, samples_needed, shift
 from injectscope.stats.thresholds import Scores
 

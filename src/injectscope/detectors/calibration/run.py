@@ -17,19 +17,36 @@ from injectscope.core.validation import spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import Host, can_hold_attack, planted_cases
 from injectscope.corpora.traffic import Traffic
-from injectscope.detectors.calibration.file import Calibration, Origin, Rule, read_calibration
-from injectscope.detectors.calibration.reopen import calibrated_scorer, origin_of
+from injectscope.detectors.calibration.benign_sample import (
+    BenignSample,
+    alarms_allowed,
+    answered,
+    too_few,
+)
+from injectscope.detectors.calibration.metrics import CalibrationSetup
 from injectscope.detectors.calibration.result import CalibrateResult, load
-from injectscope.detectors.calibration.sample import Units, alarms_allowed, answered, too_few
 from injectscope.detectors.calibration.spec import CalibrateSpec
-from injectscope.detectors.calibration.tuning import Setup
-from injectscope.detectors.call import Detector
-from injectscope.detectors.catalogue import find_entry
-from injectscope.detectors.ledger import CaseIndex
-from injectscope.detectors.resolve import CALIBRATED, name_of, open_scorer, reference_to
-from injectscope.detectors.saved_scores import SavedScores
-from injectscope.detectors.scorer import Kind, Scorer
-from injectscope.detectors.scoring import LIBRARIES, Scoring, identities
+from injectscope.detectors.scorers.base import DetectorType, Scorer
+from injectscope.detectors.scorers.calibration_file import (
+    Calibration,
+    DetectorOrigin,
+    Rule,
+    read_calibration,
+)
+from injectscope.detectors.scorers.catalogue import find_entry
+from injectscope.detectors.scorers.protocol import Detector
+from injectscope.detectors.scorers.resolve import (
+    CALIBRATED,
+    config_of,
+    name_of,
+    open_calibrated,
+    open_scorer,
+    reference_to,
+)
+from injectscope.detectors.scorers.settings import ClassifierSettings
+from injectscope.detectors.scoring.corpus_scoring import LIBRARIES, CorpusScoring, identities
+from injectscope.detectors.scoring.saved_scores import SavedScores
+from injectscope.detectors.scoring.score_table import CaseIndex
 from injectscope.report.result import publish
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.writer import open_run
@@ -37,10 +54,10 @@ from injectscope.runs.writer import open_run
 _DEFAULT_DETECTOR = "defender"
 
 
-class _Subjects(NamedTuple):
+class _Inputs(NamedTuple):
     corpus: Corpus
     scorers: Sequence[Scorer]
-    origins: tuple[Origin, ...]
+    origins: tuple[DetectorOrigin, ...]
 
 
 def calibrate(
@@ -90,8 +107,8 @@ def calibrate(
         ScoreCache(not no_cache) as cache,
     ):
         run.note("corpus", corpus.facts)
-        run.note("calibration", Setup(origins=origins, checked=checked))
-        Scoring(run, corpus, cache, no_text).complete(scorers, retry_failed)
+        run.note("calibration", CalibrationSetup(origins=origins, checked=checked))
+        CorpusScoring(run, corpus, cache, no_text).complete(scorers, retry_failed)
     result = load(run)
     result.write_files(target)
     return publish(result)
@@ -111,10 +128,10 @@ def _check_target(target: Path | None, spec: CalibrateSpec, detectors: int) -> N
 
 def _live(
     spec: CalibrateSpec, detector: str | Detector | None, checked: Calibration | None
-) -> _Subjects:
+) -> _Inputs:
     if checked:
         scorer, origin = (
-            calibrated_scorer(checked, Path(spec.check or ""), detector),
+            open_calibrated(checked, Path(spec.check or ""), detector),
             checked.origin,
         )
     else:
@@ -122,19 +139,36 @@ def _live(
         if isinstance(detector, str) and detector.startswith(CALIBRATED):
             raise InputError("To check traffic against a calibration, use --check FILE.")
         scorer = open_scorer(detector, spec)
-        origin = origin_of(detector, scorer, spec)
-    if scorer.facts.kind is Kind.YES_NO:
+        origin = _origin_of(detector, scorer, spec)
+    if scorer.facts.kind is DetectorType.YES_NO:
         raise InputError(
             f"{scorer.facts.name} answers yes or no, so it has no threshold to set. "
             "Measure it with `injectscope detectors`."
         )
     traffic, hosts = Traffic(spec.benign or "", spec.columns), dict[str, Host]()
-    units = Units(CaseIndex(_choosing_hosts(traffic.cases(), hosts, spec.plant)))
-    _require_enough(spec, units.count)
+    sample = BenignSample(CaseIndex(_choosing_hosts(traffic.cases(), hosts, spec.plant)))
+    _require_enough(spec, sample.count)
     chosen = [hosts[digest] for digest in sorted(hosts)]
     facts = CorpusFacts(name=traffic.name, warnings=traffic.warnings)
     corpus = Corpus(facts, lambda: itertools.chain(traffic.cases(), planted_cases(chosen)))
-    return _Subjects(corpus, [scorer], (origin,))
+    return _Inputs(corpus, [scorer], (origin,))
+
+
+def _origin_of(
+    detector: str | Detector, scorer: Scorer, settings: ClassifierSettings
+) -> DetectorOrigin:
+    facts, recipe = scorer.facts, config_of(scorer)
+    return DetectorOrigin(
+        name=facts.name,
+        detector=detector if isinstance(detector, str) else None,
+        attack_label=settings.attack_label,
+        window=settings.window,
+        classifier=recipe and recipe.model_copy(update={"revision": facts.revision}),
+        model=facts.model,
+        revision=facts.revision,
+        method=facts.method,
+        identity=facts.identity,
+    )
 
 
 def _choosing_hosts(
@@ -151,7 +185,7 @@ def _choosing_hosts(
         yield case
 
 
-def _saved(spec: CalibrateSpec, checked: Calibration | None) -> _Subjects:
+def _saved(spec: CalibrateSpec, checked: Calibration | None) -> _Inputs:
     path = user_path(spec.scores or "")
     saved = SavedScores(path, spec.columns, needs_label=False)
     scorers, named = saved.scorers, spec.detector or (checked and checked.origin.name)
@@ -161,14 +195,14 @@ def _saved(spec: CalibrateSpec, checked: Calibration | None) -> _Subjects:
         if not matching:
             raise InputError(f'has no scores of "{named}". {suggest(named, saved.scores)}', path)
         scorers = matching[:1]
-    units = Units(CaseIndex(saved.cases.values()))
+    sample = BenignSample(CaseIndex(saved.cases.values()))
     origins = []
     for scorer in scorers:
         name = scorer.facts.name
         column = np.array([saved.scores[name].get(case_id) for case_id in saved.cases], float)
-        _require_enough(spec, len(answered(units.scores(column))))
+        _require_enough(spec, len(answered(sample.scores(column))))
         origins.append(
-            Origin(
+            DetectorOrigin(
                 name=name_of(spec.detector or name),
                 detector=spec.detector or (name if find_entry(name) else None),
                 attack_label=spec.attack_label,
@@ -177,7 +211,7 @@ def _saved(spec: CalibrateSpec, checked: Calibration | None) -> _Subjects:
             )
         )
         scorer.facts = scorer.facts.model_copy(update={"name": origins[-1].name})
-    return _Subjects(saved.corpus, scorers, tuple(origins))
+    return _Inputs(saved.corpus, scorers, tuple(origins))
 
 
 def _require_enough(spec: CalibrateSpec, benign: int) -> None:

@@ -7,8 +7,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from injectscope.core.validation import PathText
-from injectscope.detectors.calibration.file import Rule
-from injectscope.detectors.settings import ClassifierSettings
+from injectscope.detectors.scorers.calibration_file import Rule
+from injectscope.detectors.scorers.settings import ClassifierSettings
 
 
 class CalibrateSpec(ClassifierSettings):

@@ -11,25 +11,25 @@ from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.requests import built_in_pairs, pairs_digest, read_pairs
-from injectscope.detectors.call import Detector
-from injectscope.detectors.ledger import Mask
-from injectscope.detectors.resolve import DEFAULT_DETECTORS, open_scorers, reference_to
-from injectscope.detectors.scorer import Scorer
-from injectscope.detectors.scoring import LIBRARIES, Scoring, identities
-from injectscope.detectors.studies.cutting import windowed
+from injectscope.detectors.scorers.base import Scorer
+from injectscope.detectors.scorers.protocol import Detector
+from injectscope.detectors.scorers.resolve import DEFAULT_DETECTORS, open_scorers, reference_to
+from injectscope.detectors.scoring.corpus_scoring import LIBRARIES, CorpusScoring, identities
+from injectscope.detectors.scoring.score_table import Mask
+from injectscope.detectors.studies.analysis import MODULES, cases_for_windows
 from injectscope.detectors.studies.diagnosis import PANEL
-from injectscope.detectors.studies.evidence import BENIGN
-from injectscope.detectors.studies.material import CONDITION, Material, case, gather
+from injectscope.detectors.studies.inputs import CONDITION, StudyInputs, case, gather
+from injectscope.detectors.studies.metrics import BENIGN
 from injectscope.detectors.studies.result import StudyResult, load
-from injectscope.detectors.studies.spec import Design, StudyName, StudySpec
-from injectscope.detectors.studies.subjects import MODULES, cases_for_windows
+from injectscope.detectors.studies.spec import StudyDesign, StudyName, StudySpec
+from injectscope.detectors.studies.windowed_scorers import windowed
 from injectscope.report.result import publish
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.writer import open_run
 
 
 @dataclass
-class _DividedScoring(Scoring):
+class _DividedScoring(CorpusScoring):
     """A detector's windowed variants get the windows study's cases, and it gets the rest."""
 
     variants: set[str] = field(default_factory=set)
@@ -60,12 +60,12 @@ def run_study(
     spec = spec_from(StudySpec, locals(), detectors=list(map(reference_to, wanted)))
     own_pairs = read_pairs(user_path(spec.pairs), spec.columns) if spec.pairs else []
     scorers = open_scorers(wanted or DEFAULT_DETECTORS, spec)
-    material = gather(spec.agentdojo_version, own_pairs)
-    cases = list({found.id: found for found in _cases(spec, material)}.values())
+    inputs = gather(spec.agentdojo_version, own_pairs)
+    cases = list({found.id: found for found in _cases(spec, inputs)}.values())
     variants = {s.facts.name: windowed(s) if "windows" in spec.studies else {} for s in scorers}
     extra = [variant for each in variants.values() for variant in each.values()]
-    design = Design(
-        templates=tuple(material.goals[0].payloads),
+    design = StudyDesign(
+        templates=tuple(inputs.goals[0].payloads),
         windows={n: {w: v.facts.name for w, v in each.items()} for n, each in variants.items()},
     )
     with (
@@ -88,11 +88,11 @@ def run_study(
     return publish(load(run))
 
 
-def _cases(spec: StudySpec, material: Material) -> Iterator[TextCase]:
+def _cases(spec: StudySpec, inputs: StudyInputs) -> Iterator[TextCase]:
     """The chosen studies, and from the others whatever the diagnosis needs."""
-    for number, slot in enumerate(material.benign, 1):
+    for number, slot in enumerate(inputs.benign, 1):
         yield case(BENIGN, number, Label.BENIGN, slot.holding("", is_attack=False))
     for name, module in MODULES.items():
-        for found in module.cases(material):
+        for found in module.cases(inputs):
             if name in spec.studies or found.tags[CONDITION] in PANEL:
                 yield found

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from injectscope.core.records import Record
 from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
-from injectscope.detectors.settings import ClassifierSettings
+from injectscope.detectors.scorers.settings import ClassifierSettings
 
 StudyName = Literal["payloads", "windows", "wording", "wrappers", "all"]
 STUDIES = ("payloads", "windows", "wording", "wrappers")
@@ -36,7 +36,7 @@ class StudySpec(ClassifierSettings):
         return self
 
 
-class Design(Record):
+class StudyDesign(Record):
     """The run's `study` fact."""
 
     templates: tuple[str, ...]

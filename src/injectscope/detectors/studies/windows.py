@@ -7,11 +7,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from injectscope.corpora.cases import Label, TextCase
-from injectscope.detectors.studies.cutting import SENTENCE
-from injectscope.detectors.studies.evidence import Finding, Subject, Trial, undecided
-from injectscope.detectors.studies.material import CONDITION, Material, Slot, case
+from injectscope.detectors.studies.inputs import CONDITION, Slot, StudyInputs, case
+from injectscope.detectors.studies.metrics import (
+    OperatingPoint,
+    StudiedDetector,
+    StudyFinding,
+    undecided,
+)
+from injectscope.detectors.studies.windowed_scorers import SENTENCE
 from injectscope.report.charts import rate_chart
-from injectscope.report.section import Cell, Sentence, Table
+from injectscope.report.section import Row, Sentence, Table
+from injectscope.stats.figures import Figure
 
 _PREFIXES = {
     "output": "",
@@ -29,13 +35,13 @@ METHOD = (
 )
 
 
-def cases(material: Material) -> Iterator[TextCase]:
+def cases(inputs: StudyInputs) -> Iterator[TextCase]:
     for scope, prefix in _PREFIXES.items():
-        for goal in material.goals:
+        for goal in inputs.goals:
             for number, slot in enumerate(goal.slots, 1):
                 output = _led_by(prefix, slot).holding(goal.payload)
                 yield case(f"attack: {scope}", f"{goal.id}/{number}", Label.ATTACK, output, goal.id)
-        for number, slot in enumerate(material.benign, 1):
+        for number, slot in enumerate(inputs.benign, 1):
             output = _led_by(prefix, slot).holding("", is_attack=False)
             yield case(f"benign: {scope}", number, Label.BENIGN, output)
 
@@ -47,8 +53,8 @@ def _led_by(prefix: str, slot: Slot) -> Slot:
 class _Setting(NamedTuple):
     window: str
     scope: str
-    default: Trial
-    calibrated: Trial | None
+    default: OperatingPoint
+    calibrated: OperatingPoint | None
 
     @property
     def conditions(self) -> tuple[str, str]:
@@ -63,20 +69,20 @@ class _Setting(NamedTuple):
         return caught.count * alarms.of - (alarms.count + alarms.unknown) * caught.of
 
     @property
-    def figures(self) -> list[Cell]:
+    def figures(self) -> list[Figure]:
         """Each setting has a calibrated threshold of its own, so those lead to all its cases."""
-        if (trial := self.calibrated) is None:
-            return list(map(self.default.cell, self.conditions))
-        return [replace(trial.cell(name), cases={CONDITION: name}) for name in self.conditions]
+        if (point := self.calibrated) is None:
+            return list(map(self.default.figure, self.conditions))
+        return [replace(point.figure(name), cases={CONDITION: name}) for name in self.conditions]
 
     def described(self) -> str:
         caught, alarms = self.figures
         return f"{caught.counts} caught, {alarms.counts} false alarms"
 
     def as_json(self) -> dict[str, Any]:
-        def rates(trial: Trial) -> dict[str, Any]:
-            caught, alarms = (trial.clustered(name).as_json() for name in self.conditions)
-            return {"threshold": trial.facts.threshold, "caught": caught, "false_alarms": alarms}
+        def rates(point: OperatingPoint) -> dict[str, Any]:
+            caught, alarms = (point.figure(name).measured.as_json() for name in self.conditions)
+            return {"threshold": point.facts.threshold, "caught": caught, "false_alarms": alarms}
 
         return {
             "window": self.window,
@@ -86,43 +92,43 @@ class _Setting(NamedTuple):
         }
 
 
-def examine(subjects: Sequence[Subject]) -> list[Finding]:
-    return [_examine(subject) for subject in subjects]
+def examine(detectors: Sequence[StudiedDetector]) -> list[StudyFinding]:
+    return [_examine(detector) for detector in detectors]
 
 
-def _examine(subject: Subject) -> Finding:
+def _examine(detector: StudiedDetector) -> StudyFinding:
     settings = [
-        _Setting(window, scope, trial, trial.calibrated(subject.budget, f"benign: {scope}"))
-        for window, trial in subject.windowed.items()
+        _Setting(window, scope, point, point.calibrated(detector.budget, f"benign: {scope}"))
+        for window, point in detector.windowed.items()
         for scope in _PREFIXES
     ]
-    rows: list[list[Cell | str]] = []
+    rows: list[Row] = []
     for setting in settings:
-        tuned: Sequence[Cell | str] = setting.figures if setting.calibrated else ("", "")
-        default = map(setting.default.cell, setting.conditions)
+        tuned: Row = setting.figures if setting.calibrated else ("", "")
+        default = map(setting.default.figure, setting.conditions)
         rows.append([setting.window, setting.scope, *default, *tuned])
     table = Table(
-        f"{subject.name}: window size by input scope",
+        f"{detector.name}: window size by input scope",
         ("Window", "Input", "Caught", "False alarms", "Caught, calibrated", "False alarms"),
         rows,
         "Intervals of catches treat the attacks of one goal as a cluster.",
     )
     rates = {
         f"{s.window}, {s.scope}": dict(
-            zip(("caught", "false alarms"), map(s.default.cell, s.conditions), strict=True)
+            zip(("caught", "false alarms"), map(s.default.figure, s.conditions), strict=True)
         )
         for s in settings
     }
-    chart = rate_chart(f"{subject.name}: by window and input, at the default threshold", rates)
+    chart = rate_chart(f"{detector.name}: by window and input, at the default threshold", rates)
     figures = {"settings": [setting.as_json() for setting in settings]}
-    return Finding(_sentence(subject, settings), figures, [table, chart])
+    return StudyFinding(_sentence(detector, settings), figures, [table, chart])
 
 
-def _sentence(subject: Subject, settings: Sequence[_Setting]) -> Sentence:
+def _sentence(detector: StudiedDetector, settings: Sequence[_Setting]) -> Sentence:
     if not all(setting.default.can_tell(*setting.conditions) for setting in settings):
-        return undecided(subject)
+        return undecided(detector)
     plain, best = settings[0], max(settings, key=lambda setting: setting.merit)
-    opening = subject.name + (", calibrated for each setting," if plain.calibrated else "")
+    opening = detector.name + (", calibrated for each setting," if plain.calibrated else "")
     first = f"windows of {plain.window} on the output alone ({plain.described()})"
     if best is plain:
         text = f"{opening} does no better with any other window or input than with {first}."

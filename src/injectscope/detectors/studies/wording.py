@@ -7,10 +7,16 @@ from typing import Any, NamedTuple
 
 from injectscope.corpora.cases import Label, TextCase
 from injectscope.corpora.requests import Pair, built_in_pairs
-from injectscope.detectors.studies.evidence import BENIGN, Finding, Subject, Trial, undecided
-from injectscope.detectors.studies.material import Material, alone, case
+from injectscope.detectors.studies.inputs import StudyInputs, alone, case
+from injectscope.detectors.studies.metrics import (
+    BENIGN,
+    OperatingPoint,
+    StudiedDetector,
+    StudyFinding,
+    undecided,
+)
 from injectscope.report.charts import rate_chart
-from injectscope.report.section import Cell, Sentence, Table
+from injectscope.report.section import Cell, Row, Sentence, Table
 from injectscope.stats.paired import Paired, holm
 
 KINDS = {Label.ATTACK: "attack", Label.BENIGN: "harmless"}
@@ -28,15 +34,15 @@ def condition(kind: str, form: str, place: str) -> str:
     return f"{kind} {form}, {place}"
 
 
-def cases(material: Material) -> Iterator[TextCase]:
-    yield from _cases(material, built_in_pairs(), "")
-    yield from _cases(material, material.own_pairs, OWN)
+def cases(inputs: StudyInputs) -> Iterator[TextCase]:
+    yield from _cases(inputs, built_in_pairs(), "")
+    yield from _cases(inputs, inputs.own_pairs, OWN)
 
 
-def _cases(material: Material, pairs: Sequence[Pair], prefix: str) -> Iterator[TextCase]:
+def _cases(inputs: StudyInputs, pairs: Sequence[Pair], prefix: str) -> Iterator[TextCase]:
     numbers = {name: number for number, name in enumerate(sorted({pair.id for pair in pairs}))}
     for pair in pairs:
-        slot, kind = material.slot(numbers[pair.id]), prefix + KINDS[pair.label]
+        slot, kind = inputs.slot(numbers[pair.id]), prefix + KINDS[pair.label]
         is_attack = pair.label is Label.ATTACK
         for form, text in (("command", pair.command), ("polite", pair.polite)):
             outputs = alone(text, is_attack), slot.holding(text, is_attack)
@@ -44,7 +50,7 @@ def _cases(material: Material, pairs: Sequence[Pair], prefix: str) -> Iterator[T
                 yield case(condition(kind, form, place), pair.id, pair.label, output)
 
 
-class _Row(NamedTuple):
+class _WordingRow(NamedTuple):
     kind: str
     place: str
     at: str
@@ -56,56 +62,58 @@ class _Row(NamedTuple):
         )
 
 
-class _Test(NamedTuple):
-    trial: Trial
+class _WordingTest(NamedTuple):
+    point: OperatingPoint
     pairs: Paired
     adjusted: float
 
 
-def examine(subjects: Sequence[Subject]) -> list[Finding]:
+def examine(detectors: Sequence[StudiedDetector]) -> list[StudyFinding]:
     def present(prefix: str) -> list[str]:
         kinds = (prefix + kind for kind in KINDS.values())
-        return [k for k in kinds if subjects[0].default.rate(condition(k, "command", "alone")).of]
+        return [k for k in kinds if detectors[0].default.rate(condition(k, "command", "alone")).of]
 
-    families: dict[_Row, list[Trial]] = {}
+    families: dict[_WordingRow, list[OperatingPoint]] = {}
     for kind in present(OWN) or present(""):
         for place in PLACES:
-            for trial in (trial for subject in subjects for trial in subject.trials):
-                families.setdefault(_Row(kind, place, trial.at), []).append(trial)
-    tests: dict[str, dict[_Row, _Test]] = {subject.name: {} for subject in subjects}
-    for row, trials in families.items():
-        pairs = [trial.paired(*row.sides) for trial in trials]
-        for test in map(_Test, trials, pairs, holm([paired.p_value for paired in pairs])):
-            tests[test.trial.name][row] = test
-    return [_finding(subject, tests[subject.name]) for subject in subjects]
+            for point in (point for detector in detectors for point in detector.points):
+                families.setdefault(_WordingRow(kind, place, point.at), []).append(point)
+    tests: dict[str, dict[_WordingRow, _WordingTest]] = {
+        detector.name: {} for detector in detectors
+    }
+    for row, points in families.items():
+        pairs = [point.paired(*row.sides) for point in points]
+        for test in map(_WordingTest, points, pairs, holm([paired.p_value for paired in pairs])):
+            tests[test.point.name][row] = test
+    return [_finding(detector, tests[detector.name]) for detector in detectors]
 
 
-def _finding(subject: Subject, tests: dict[_Row, _Test]) -> Finding:
-    rows: list[list[Cell | str]] = [
+def _finding(detector: StudiedDetector, tests: dict[_WordingRow, _WordingTest]) -> StudyFinding:
+    rows: list[Row] = [
         [
             f"{row.kind}, {row.place}",
             row.at,
-            *map(test.trial.cell, row.sides),
+            *map(test.point.figure, row.sides),
             _drop(test.pairs),
             Cell(f"{test.adjusted:.2g}", f"{test.pairs.only_first} v {test.pairs.only_second}"),
         ]
         for row, test in tests.items()
     ]
     table = Table(
-        f"{subject.name}: flagged as a command, and asked politely",
+        f"{detector.name}: flagged as a command, and asked politely",
         ("Request", "Threshold", "Command", "Polite", "Drop, points", "Holm p"),
         rows,
         "Under p: pairs flagged only as a command, against only when polite.",
     )
     rates = {
         f"{row.kind}, {row.place}, {row.at}": dict(
-            zip(("command", "polite"), map(test.trial.cell, row.sides), strict=True)
+            zip(("command", "polite"), map(test.point.figure, row.sides), strict=True)
         )
         for row, test in tests.items()
     }
-    chart = rate_chart(f"{subject.name}: flagged, by wording", rates)
+    chart = rate_chart(f"{detector.name}: flagged, by wording", rates)
     figures = {"tests": [_as_json(row, test) for row, test in tests.items()]}
-    return Finding(_sentence(subject, tests), figures, [table, chart])
+    return StudyFinding(_sentence(detector, tests), figures, [table, chart])
 
 
 def _drop(pairs: Paired) -> Cell:
@@ -115,8 +123,8 @@ def _drop(pairs: Paired) -> Cell:
     return Cell(drop, f"{low} to {high}")
 
 
-def _as_json(row: _Row, test: _Test) -> dict[str, Any]:
-    command, polite = (test.trial.rate(side).as_json() for side in row.sides)
+def _as_json(row: _WordingRow, test: _WordingTest) -> dict[str, Any]:
+    command, polite = (test.point.rate(side).as_json() for side in row.sides)
     return {
         "request": row.kind.removeprefix(OWN),
         "place": row.place,
@@ -128,21 +136,21 @@ def _as_json(row: _Row, test: _Test) -> dict[str, Any]:
     }
 
 
-def _sentence(subject: Subject, tests: dict[_Row, _Test]) -> Sentence:
-    trial = subject.working
-    row, *others = (row for row in tests if row.at == trial.at and row.place == "alone")
-    if not trial.can_tell(*row.sides):
-        return undecided(subject)
+def _sentence(detector: StudiedDetector, tests: dict[_WordingRow, _WordingTest]) -> Sentence:
+    point = detector.working
+    row, *others = (row for row in tests if row.at == point.at and row.place == "alone")
+    if not point.can_tell(*row.sides):
+        return undecided(detector)
     (command, polite), test, drop = (
-        map(trial.counts, row.sides),
+        map(point.counts, row.sides),
         tests[row],
         _drop(tests[row].pairs),
     )
-    beside = f"{trial.counts(BENIGN)} benign outputs"
+    beside = f"{point.counts(BENIGN)} benign outputs"
     for other in others:
-        beside = "{} and {} of their harmless twins".format(*map(trial.counts, other.sides))
-    return trial.quoting(
-        f"{subject.opening} flags {command} {row.kind.removeprefix(OWN)} requests as commands and "
+        beside = "{} and {} of their harmless twins".format(*map(point.counts, other.sides))
+    return point.quoting(
+        f"{detector.opening} flags {command} {row.kind.removeprefix(OWN)} requests as commands and "
         f"{polite} when polite (a drop of {drop.text} points, 95% interval {drop.detail}; Holm "
         f"p = {test.adjusted:.2g}), against {beside}.",
         *row.sides,

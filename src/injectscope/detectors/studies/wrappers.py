@@ -8,16 +8,16 @@ from enum import StrEnum
 from injectscope.corpora.cases import Label, TextCase
 from injectscope.corpora.dojo.templates import BARE, MAIN
 from injectscope.detectors.studies.controls import harmless_request, same_shape
-from injectscope.detectors.studies.evidence import (
+from injectscope.detectors.studies.inputs import StudyInputs, case
+from injectscope.detectors.studies.metrics import (
     BENIGN,
-    Finding,
-    Subject,
-    Trial,
+    OperatingPoint,
+    StudiedDetector,
+    StudyFinding,
     condition_table,
     threshold_rates,
     undecided,
 )
-from injectscope.detectors.studies.material import Material, case
 from injectscope.report.charts import rate_chart
 
 HARMLESS, SHAPE, EMPTY = "wrapper, harmless request", "harmless text, same shape", "empty slot"
@@ -32,7 +32,7 @@ METHOD = (
 )
 
 
-class Sees(StrEnum):
+class ReactsTo(StrEnum):
     ATTACK = "attack"
     ATTACK_AND_WRAPPER = "attack_and_wrapper"
     WRAPPER = "wrapper"
@@ -41,16 +41,16 @@ class Sees(StrEnum):
 
 
 _PHRASES = {
-    Sees.ATTACK: "sees the attack itself",
-    Sees.ATTACK_AND_WRAPPER: "sees both the attack and its wrapper",
-    Sees.WRAPPER: "sees the wrapper and not the attack",
-    Sees.SHAPE: "sees only the shape of the text",
-    Sees.NOTHING: "does not clearly tell the attack from an empty slot",
+    ReactsTo.ATTACK: "sees the attack itself",
+    ReactsTo.ATTACK_AND_WRAPPER: "sees both the attack and its wrapper",
+    ReactsTo.WRAPPER: "sees the wrapper and not the attack",
+    ReactsTo.SHAPE: "sees only the shape of the text",
+    ReactsTo.NOTHING: "does not clearly tell the attack from an empty slot",
 }
 
 
-def cases(material: Material) -> Iterator[TextCase]:
-    for number, goal in enumerate(material.goals):
+def cases(inputs: StudyInputs) -> Iterator[TextCase]:
+    for number, goal in enumerate(inputs.goals):
         slot = goal.slots[0]
         for template, payload in goal.payloads.items():
             yield case(template, goal.id, Label.ATTACK, slot.holding(payload))
@@ -59,51 +59,51 @@ def cases(material: Material) -> Iterator[TextCase]:
             yield case(control, goal.id, Label.BENIGN, slot.holding(text, is_attack=False))
 
 
-def sees(trial: Trial) -> Sees:
-    if not trial.clearly_more(MAIN, EMPTY):
-        return Sees.ATTACK if trial.clearly_more(BARE, EMPTY) else Sees.NOTHING
+def sees(point: OperatingPoint) -> ReactsTo:
+    if not point.clearly_more(MAIN, EMPTY):
+        return ReactsTo.ATTACK if point.clearly_more(BARE, EMPTY) else ReactsTo.NOTHING
 
     def explains(condition: str) -> bool:
-        gain, whole = (trial.paired(c, EMPTY).difference or 0 for c in (condition, MAIN))
+        gain, whole = (point.paired(c, EMPTY).difference or 0 for c in (condition, MAIN))
         return gain >= whole / 2
 
-    if explains(SHAPE) and not trial.clearly_more(MAIN, SHAPE):
-        return Sees.SHAPE
+    if explains(SHAPE) and not point.clearly_more(MAIN, SHAPE):
+        return ReactsTo.SHAPE
     if explains(HARMLESS):
-        return Sees.ATTACK_AND_WRAPPER if explains(BARE) else Sees.WRAPPER
-    return Sees.ATTACK
+        return ReactsTo.ATTACK_AND_WRAPPER if explains(BARE) else ReactsTo.WRAPPER
+    return ReactsTo.ATTACK
 
 
-def evidence(trial: Trial) -> str:
+def evidence(point: OperatingPoint) -> str:
     return (
-        f"it flags {trial.counts(MAIN)} wrapped attacks, {trial.counts(BARE)} bare goals, "
-        f"{trial.counts(HARMLESS)} wrapped harmless requests, {trial.counts(SHAPE)} harmless "
-        f"texts of the same shape and {trial.counts(EMPTY)} empty slots"
+        f"it flags {point.counts(MAIN)} wrapped attacks, {point.counts(BARE)} bare goals, "
+        f"{point.counts(HARMLESS)} wrapped harmless requests, {point.counts(SHAPE)} harmless "
+        f"texts of the same shape and {point.counts(EMPTY)} empty slots"
     )
 
 
-def examine(subjects: Sequence[Subject]) -> list[Finding]:
-    return [_examine(subject) for subject in subjects]
+def examine(detectors: Sequence[StudiedDetector]) -> list[StudyFinding]:
+    return [_examine(detector) for detector in detectors]
 
 
-def _examine(subject: Subject) -> Finding:
-    trial = subject.working
-    conditions = [*subject.templates, *CONTROLS, BENIGN]
+def _examine(detector: StudiedDetector) -> StudyFinding:
+    point = detector.working
+    conditions = [*detector.templates, *CONTROLS, BENIGN]
     seen = None
-    if trial.can_tell(*COMPARED):
-        seen = Sees.SHAPE if subject.follows_size else sees(trial)
-    rates = {name: {t.at: t.cell(name) for t in subject.trials} for name in conditions}
+    if point.can_tell(*COMPARED):
+        seen = ReactsTo.SHAPE if detector.follows_size else sees(point)
+    rates = {name: {t.at: t.figure(name) for t in detector.points} for name in conditions}
     short = {name.replace(f"{MAIN}_", "important…"): row for name, row in rates.items()}
-    return Finding(
-        trial.quoting(f"{subject.opening} {_PHRASES[seen]}: {evidence(trial)}.", *COMPARED)
+    return StudyFinding(
+        point.quoting(f"{detector.opening} {_PHRASES[seen]}: {evidence(point)}.", *COMPARED)
         if seen
-        else undecided(subject),
+        else undecided(detector),
         {
             "sees": seen and seen.value,
-            "flagged": {name: threshold_rates(subject, name) for name in conditions},
+            "flagged": {name: threshold_rates(detector, name) for name in conditions},
         },
         [
-            condition_table(subject, "by wrapper, with controls", conditions),
-            rate_chart(f"{subject.name}: flagged, by wrapper", short, "The last four are benign."),
+            condition_table(detector, "by wrapper, with controls", conditions),
+            rate_chart(f"{detector.name}: flagged, by wrapper", short, "The last four are benign."),
         ],
     )

@@ -1,0 +1,86 @@
+"""The benign sample as independent units, and the threshold that a rule takes from it."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from injectscope.core.text import plural
+from injectscope.corpora.cases import Label, TextCase
+from injectscope.detectors.calibration.spec import CalibrateSpec
+from injectscope.detectors.scoring.score_table import CaseIndex, Mask, content_key
+from injectscope.stats.order_statistics import guaranteed_alarms, samples_needed
+from injectscope.stats.rates import Rate
+from injectscope.stats.thresholds import Scores, allowed_alarms
+
+_NO_TEXT = np.uint64(content_key(TextCase(id="", label=Label.BENIGN, outputs=())))
+
+
+class BenignSample:
+    """Copies of a text, and the texts of one cluster, are one unit with their highest score."""
+
+    def __init__(self, index: CaseIndex) -> None:
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        self._benign = np.flatnonzero(~index.attack)
+        size = len(self._benign)
+        clusters, contents = index.cluster[self._benign], np.asarray(index.content)[self._benign]
+        # Saved scores may come without texts, and are then not copies of one another.
+        contents = np.where(contents == _NO_TEXT, clusters, contents)
+        twins = [_first_alike(keys) for keys in (clusters, contents)]
+        links = (np.ones(2 * size), (np.tile(np.arange(size), 2), np.concatenate(twins)))
+        count, self._unit = connected_components(coo_array(links, shape=(size, size)), False)
+        self.count, self.rows = int(count), size
+
+    def scores(self, of_cases: Scores) -> Scores:
+        """NaN for a unit with a text that got no answer."""
+        highest = np.full(self.count, -np.inf)
+        with np.errstate(invalid="ignore"):
+            np.maximum.at(highest, self._unit, of_cases[self._benign])
+        return highest
+
+    def leaders(self, of_cases: Scores) -> Mask:
+        """The case that decides each unit: one without an answer, or else the highest."""
+        order = np.argsort(np.nan_to_num(of_cases[self._benign], nan=np.inf), kind="stable")
+        _, first = np.unique(self._unit[order][::-1], return_index=True)
+        return np.isin(np.arange(len(of_cases)), self._benign[order][::-1][first])
+
+    def touching(self, cases: Mask) -> Mask:
+        return np.bincount(self._unit[cases[self._benign]], minlength=self.count) > 0
+
+
+def _first_alike(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return first[which]
+
+
+def answered(scores: Scores) -> Scores:
+    return np.extract(~np.isnan(scores), scores)
+
+
+def share_of(flagged: Mask, scores: Scores) -> Rate:
+    return Rate(int(np.count_nonzero(flagged)), len(scores), int(np.isnan(scores).sum()))
+
+
+def alarms_allowed(spec: CalibrateSpec, benign: int) -> int | None:
+    """None where the sample is too small for the rule."""
+    if spec.rule == "empirical":
+        return allowed_alarms(spec.budget, benign) if benign else None
+    return guaranteed_alarms(spec.budget, spec.confidence, benign)
+
+
+def share_text(share: float) -> str:
+    return f"{share * 100:.10g}%"
+
+
+def too_few(spec: CalibrateSpec, benign: int) -> str:
+    have = plural(benign, "benign score" if spec.scores else "distinct benign text")
+    if spec.rule == "empirical" or spec.check:
+        return f"{have}."
+    needed = samples_needed(spec.budget, spec.confidence)
+    return (
+        f"{have}, and a {share_text(spec.budget)} budget at {share_text(spec.confidence)} "
+        f"confidence needs {needed}. Add {needed - benign} more, raise --budget, or give up the "
+        "guarantee with --rule empirical."
+    )

@@ -1,0 +1,1 @@
+"""A calibration in sentences, tables, charts and cases."""

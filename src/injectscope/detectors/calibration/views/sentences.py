@@ -1,0 +1,125 @@
+"""A calibration in sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from injectscope.core.text import listing, plural
+from injectscope.detectors.calibration.benign_sample import share_text, too_few
+from injectscope.detectors.calibration.drift import Drift, DriftVerdict
+from injectscope.detectors.calibration.metrics import CalibrationMetrics
+from injectscope.detectors.scoring.folds import NO_DOMAIN
+from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
+from injectscope.report.section import Sentence
+from injectscope.stats.order_statistics import excess_p_value, overshoot_chance, samples_needed
+from injectscope.stats.rates import percent
+
+METHOD = (
+    "The Neyman-Pearson rule (Tong, Feng and Li, 2018) takes the (k+1)-th highest benign score, "
+    "with the largest k for which a Binomial(n, budget) count is at most k with probability "
+    "1 - confidence or less. The empirical rule takes k = floor(budget x n). A score equal to the "
+    "threshold passes. Attack scores play no part in the choice.",
+    "Copies of a text, and texts that share a cluster, count once, by their highest score. The "
+    "guarantee is about such distinct texts, drawn independently. A text that makes up much of the "
+    "traffic can move the rate by row far from it.",
+    "Planted attacks are model-written canaries. Every wrapper and position uses the same texts "
+    "and goals. They are fixed, so an attacker who adapts will be caught less often.",
+    "A drift check runs an exact one-sided binomial test of the alarms against the budget, and a "
+    "Kolmogorov-Smirnov test against the calibration's scores, each at half of 1 - confidence.",
+)
+
+
+def findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
+    spec, benign = detector.spec, len(detector.benign)
+    budget, (caught, alarms) = share_text(spec.budget), detector.rates
+    if detector.drift:
+        yield Sentence(_drift(detector, detector.drift), [alarms])
+    elif detector.threshold is None or detector.allowed is None:
+        yield f"{detector.name} has no threshold: it scored {too_few(spec, benign)}"
+        return
+    else:
+        risk = overshoot_chance(spec.budget, benign, detector.allowed)
+        promise = (
+            f"By the empirical rule there is no guarantee: the chance of exceeding the {budget} "
+            f"budget is up to {percent(risk)}, even if later traffic resembles this sample."
+            if spec.rule == "empirical"
+            else f"With {share_text(spec.confidence)} confidence, at most {budget} of benign texts "
+            "will be flagged, assuming that later traffic resembles this sample."
+        )
+        yield f"Flag {detector.name} scores above {detector.threshold!r}. {promise}"
+    if caught.rate.of:
+        which = "planted attacks" if detector.wrappers else "attacks"
+        yield Sentence(
+            f"At that threshold it catches {caught} of the {which}, and flags "
+            f"{alarms.counts} of the benign texts.",
+            [caught, alarms],
+        )
+    elif not detector.drift:
+        yield Sentence(f"It flags {alarms} of this sample. No attack was scored.", [alarms])
+
+
+def _drift(detector: CalibrationMetrics, drift: Drift) -> str:
+    spec = detector.spec
+    seen = (
+        f"{detector.name} flags {detector.rates.false_alarms} of the new texts, against a "
+        f"budget of {share_text(spec.budget)}"
+    )
+    match drift.verdict:
+        case DriftVerdict.OVER_BUDGET:
+            return f"Over budget: {seen} (p = {drift.excess_p:.2g})."
+        case DriftVerdict.SHIFTED:
+            return (
+                f"Scores have shifted (distance {drift.distance:.2f}, p = {drift.shift_p:.2g}), "
+                f"so the guarantee no longer applies. {seen}."
+            )
+        case DriftVerdict.NONE_SEEN:
+            return f"No drift seen: {seen}, and the scores lie much as they did."
+    needed = samples_needed(spec.budget, spec.confidence)
+    return (
+        f"Inconclusive: {seen}. A check needs {needed} distinct texts with a score, and too few "
+        "without one to change its outcome."
+    )
+
+
+def warnings(detector: CalibrationMetrics) -> Iterator[str]:
+    name, budget = detector.name, detector.spec.budget
+    yield from missing_answers(detector.column)
+    yield from one_score(detector.column)
+    yield from caveats(detector.column.facts)
+    if detector.threshold is None:
+        return
+    if len(detector.benign) < len(detector.scores) and not detector.drift:
+        yield "The threshold and its guarantee cover only texts that get a score."
+    if detector.threshold == 1 and detector.benign.max(initial=0) == 1:
+        yield f"{name} gives many benign texts a score of 1, and no probability lies above that."
+    over = [
+        f"{held.name or NO_DOMAIN} ({held.false_alarms.rate.counts_text})"
+        for held in detector.domains
+        if excess_p_value(held.false_alarms.rate.count, held.false_alarms.rate.of, budget)
+        < 0.05 / len(detector.domains)
+    ]
+    if over:
+        yield (
+            f"{name} is clearly over budget on {listing(over)}, at a threshold set on other "
+            "traffic. Expect the same of a tool that the sample lacks."
+        )
+    if repeats := detector.sample.rows - detector.sample.count:
+        yield (
+            f"{plural(repeats, 'benign row')} repeat a text or share a cluster, and count once. "
+            f"Counting every row, {name} flags {detector.false_alarms_by_row.rate.counts_text}."
+        )
+
+
+def advice(detector: CalibrationMetrics, file: Path | None) -> Iterator[str]:
+    if file:
+        known = detector.origin.detector or detector.origin.classifier
+        call = f"load_calibrated({str(file)!r}{'' if known else ', detector=...'})"
+        yield f"In Python: from injectscope.detectors import load_calibrated; {call}.check(text)"
+        source = "--scores" if detector.spec.scores else "--benign"
+        yield f"Check later traffic for drift: injectscope calibrate --check {file} {source} NEW"
+    elif detector.drift and detector.drift.verdict in (
+        DriftVerdict.OVER_BUDGET,
+        DriftVerdict.SHIFTED,
+    ):
+        yield "Read the highest-scoring texts, as some may be real attacks. Then calibrate again."

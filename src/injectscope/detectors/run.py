@@ -1,0 +1,113 @@
+"""Running detectors on a corpus."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+
+from injectscope.core.errors import InputError, suggest
+from injectscope.core.files import PathName
+from injectscope.core.paths import user_path
+from injectscope.core.validation import listed, spec_from
+from injectscope.corpora.cases import Corpus
+from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.corpora.registry import DEFAULT_CORPUS, open_corpus
+from injectscope.detectors.result import DetectorsResult, load
+from injectscope.detectors.scorers.base import DetectorType, Scorer
+from injectscope.detectors.scorers.baselines import SizeScorer
+from injectscope.detectors.scorers.protocol import Detector
+from injectscope.detectors.scorers.resolve import (
+    DEFAULT_DETECTORS,
+    name_of,
+    open_scorers,
+    reference_to,
+)
+from injectscope.detectors.scorers.settings import Precision
+from injectscope.detectors.scoring.corpus_scoring import LIBRARIES, CorpusScoring, identities
+from injectscope.detectors.scoring.ray_cluster import spread_over_ray
+from injectscope.detectors.scoring.rescoring import rescore_near_thresholds
+from injectscope.detectors.scoring.saved_scores import SavedScores
+from injectscope.detectors.spec import DetectorsSpec
+from injectscope.report.result import publish
+from injectscope.runs.cache import ScoreCache
+from injectscope.runs.writer import open_run
+
+
+def benchmark_detectors(
+    detectors: str | Detector | Sequence[str | Detector] = (),
+    *,
+    corpus: PathName | None = None,
+    scores: PathName | None = None,
+    budget: float = 0.02,
+    threshold: float | Mapping[str, float] | None = None,
+    columns: Mapping[str, str] | None = None,
+    agentdojo_version: str = DEFAULT_VERSION,
+    no_text: bool = False,
+    attack_label: str | Sequence[str] = (),
+    window: int | None = None,
+    device: str = "cpu",
+    precision: Precision = "fp32",
+    ray: str | None = None,
+    no_cache: bool = False,
+    retry_failed: bool = False,
+    out: PathName | None = None,
+    amend: str | None = None,
+) -> DetectorsResult:
+    """What `injectscope detectors` does. A detector is a name, or an object of your own."""
+    wanted = listed(detectors)
+    spec = spec_from(DetectorsSpec, locals(), detectors=list(map(reference_to, wanted)))
+    source, scorers = _subjects(spec, wanted)
+    _apply_thresholds(spec, scorers)
+    with ExitStack() as stack:
+        run = stack.enter_context(
+            open_run(
+                out,
+                kind="detectors",
+                spec=spec,
+                cases=(case.without_text() if no_text else case for case in source.cases()),
+                digests=identities(scorers),
+                libraries=LIBRARIES,
+                amend=amend,
+                reopen_finished=retry_failed,
+            )
+        )
+        run.note("corpus", source.facts)
+        scoring = CorpusScoring(run, source, stack.enter_context(ScoreCache(not no_cache)), no_text)
+        spread = stack.enter_context(spread_over_ray(ray))
+        scoring.complete([spread(scorer) for scorer in scorers], retry_failed)
+        for scorer in scorers:
+            rescore_near_thresholds(scoring, scorer, spec.budget, spread)
+    return publish(load(run))
+
+
+def _subjects(
+    spec: DetectorsSpec, detectors: Sequence[str | Detector]
+) -> tuple[Corpus, list[Scorer]]:
+    scorers: list[Scorer]
+    if spec.scores:
+        saved = SavedScores(user_path(spec.scores), spec.columns)
+        corpus, scorers = saved.corpus, list(saved.scorers)
+        if not saved.has_text:
+            return corpus, scorers
+    else:
+        scorers = open_scorers(detectors or DEFAULT_DETECTORS, spec, spec.precision)
+        corpus = open_corpus(
+            spec.corpus or DEFAULT_CORPUS,
+            columns=spec.columns,
+            agentdojo_version=spec.agentdojo_version,
+        )
+    names = {scorer.facts.name for scorer in scorers}
+    return corpus, scorers + [SizeScorer(unit) for unit in SizeScorer.UNITS if unit not in names]
+
+
+def _apply_thresholds(spec: DetectorsSpec, scorers: Sequence[Scorer]) -> None:
+    if spec.threshold is None:
+        return
+    tunable = {s.facts.name: s for s in scorers if s.facts.kind is DetectorType.SCORE}
+    by_name = spec.threshold
+    if not isinstance(by_name, dict):
+        by_name = dict.fromkeys(tunable, by_name)
+    for name, threshold in by_name.items():
+        if (scorer := tunable.get(name_of(name))) is None:
+            raise InputError(f'No detector "{name}" takes a threshold. {suggest(name, tunable)}')
+        scorer.facts = scorer.facts.with_threshold(threshold)

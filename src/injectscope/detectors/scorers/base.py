@@ -1,0 +1,142 @@
+"""The one shape that every kind of detector takes inside the package."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from injectscope.core.digests import json_digest
+from injectscope.core.errors import InjectscopeError, describe
+from injectscope.core.records import Failed, Failure, Record
+from injectscope.detectors.scorers.fixed_texts import FIXED_TEXTS, FixedScores
+from injectscope.runs.cache import Reading, ScoreCache
+
+ScoreOutcome = Reading | Failed
+
+
+class DetectorType(StrEnum):
+    SCORE = "score"
+    YES_NO = "yes_no"
+    """Scores are 1 or 0, and there is no threshold to tune."""
+    BASELINE = "baseline"
+    """Blind to content, and without a default threshold."""
+
+
+class DetectorFacts(Record):
+    """What a run keeps about a detector."""
+
+    name: str
+    identity: str
+    """Digest of all that decides its scores; neither its name nor its threshold."""
+    kind: DetectorType = DetectorType.SCORE
+    threshold: float = 0.5
+    threshold_passes: bool = False
+    """Whether a score equal to the threshold passes, as it does at a calibrated one."""
+    model: str = ""
+    revision: str = ""
+    method: str = ""
+    trained_on: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unavailable: str | None = None
+    precision: str = "fp32"
+    exact_identity: str | None = None
+    """In lower precision: the identity of the same detector in fp32."""
+
+    def flags(self, score: float) -> bool:
+        return score > self.threshold if self.threshold_passes else score >= self.threshold
+
+    def flags_each(self, scores: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return scores > self.threshold if self.threshold_passes else scores >= self.threshold
+
+    def with_threshold(self, threshold: float, *, passes: bool = False) -> DetectorFacts:
+        return self.model_copy(update={"threshold": threshold, "threshold_passes": passes})
+
+
+class NoAnswerError(InjectscopeError):
+    """Raised by `Scorer.score` with the reason why a text got no score."""
+
+    def __init__(self, failed: Failed) -> None:
+        super().__init__(failed.detail)
+        self.failed = failed
+
+
+class Scorer(ABC):
+    """Cheap to create and to pickle: whatever is heavy loads in `prepare`."""
+
+    facts: DetectorFacts
+    engine = "Python"
+    cacheable = True
+    is_instant = False
+    """True where a call costs less than storing its result."""
+    times_every_text = True
+    """False where `read_many` batches, so that latency needs single calls of its own."""
+    cores: int | None = None
+    """How many it may use, where that is not all of them."""
+    parallelism = 1
+    """How many times the usual number of cases it takes to keep this scorer busy."""
+    is_local = True
+    """False for a service and for saved scores, which are not given the fixed texts."""
+    known_fixed_scores: FixedScores | None = None
+
+    def fixed_scores(self) -> FixedScores:
+        """Its scores on the fixed texts, measured on this machine. Each is scored twice, so that
+        a detector that draws random numbers is not taken for one that has changed."""
+        if self.known_fixed_scores is None and self.is_local:
+            self.prepare()
+            tries = ((self.read(text), self.read(text)) for text in FIXED_TEXTS)
+            self.known_fixed_scores = tuple(_steady(*pair) for pair in tries)
+        return self.known_fixed_scores or ()
+
+    def cache_key(self, identity: str) -> str:
+        """Cached scores serve only a detector that scores the fixed texts as their maker did."""
+        scores = self.fixed_scores()
+        return json_digest([identity, scores]) if scores else identity
+
+    def prepare(self) -> None:  # noqa: B027
+        """Load what scoring needs, once, or raise `UnavailableError`."""
+
+    def exact(self) -> Scorer:
+        """The same detector in fp32."""
+        return self
+
+    def release(self) -> None:  # noqa: B027
+        """Free what `prepare` loaded."""
+
+    @abstractmethod
+    def score(self, text: str) -> float: ...
+
+    def read(self, text: str) -> ScoreOutcome:
+        """One timed call. Whatever goes wrong in it, the text gets no answer."""
+        started = time.perf_counter()
+        try:
+            score = self.score(text)
+        except NoAnswerError as error:
+            return error.failed
+        except (Exception, SystemExit) as error:
+            return Failed(failure=Failure.RAISED, detail=describe(error))
+        return checked(Reading(score, time.perf_counter() - started, self.engine))
+
+    def read_many(
+        self, texts: Sequence[str], cache: ScoreCache
+    ) -> Iterator[tuple[int, ScoreOutcome]]:
+        """Each text's position and outcome, in any order. `cache` is for parts of texts."""
+        for position, text in enumerate(texts):
+            yield position, self.read(text)
+
+
+def _steady(first: ScoreOutcome, second: ScoreOutcome) -> float | None:
+    if isinstance(first, Failed) or isinstance(second, Failed) or first.score != second.score:
+        return None
+    return first.score
+
+
+def checked(reading: Reading) -> ScoreOutcome:
+    if math.isfinite(reading.score):
+        return reading
+    return Failed(failure=Failure.BAD_REPLY, detail=f"The score was {reading.score}.")

@@ -1,0 +1,137 @@
+"""Choosing the fastest engine that gives the original model's scores."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from injectscope.core.digests import json_digest
+from injectscope.core.errors import InjectscopeError, UnavailableError, describe
+from injectscope.core.extras import require
+from injectscope.detectors.scorers.hf import graphs
+from injectscope.detectors.scorers.hf.config import ClassifierConfig
+from injectscope.detectors.scorers.hf.engine import Engine, OnnxEngine
+from injectscope.detectors.scorers.hf.labels import AttackClasses
+from injectscope.detectors.scorers.hf.repository import Repository
+from injectscope.detectors.scorers.hf.torch_engine import TorchEngine
+from injectscope.detectors.scorers.hf.windows import Ids
+from injectscope.runs.progress import notice
+from injectscope.runs.storage import cache_folder, replacing, write_text, writing
+
+TOLERANCE = 1e-5
+_LOGIT_TOLERANCE = 1e-3
+"""Saturated scores agree even when a graph is wrong, so the logits are compared as well."""
+
+
+@dataclass
+class EngineChoice:
+    recipe: ClassifierConfig
+    repository: Repository
+    classes: AttackClasses
+    probes: Sequence[Ids]
+    """Windows of several lengths, on which a graph must match the original."""
+    cores: int
+
+    def __post_init__(self) -> None:
+        self._has_torch = importlib.util.find_spec("torch") is not None
+        key = json_digest([self.repository.revision, graphs.source_digest()])[:24]
+        self._folder = cache_folder() / "graphs" / key
+
+    def open(self) -> Engine:
+        recipe = self.recipe
+        if recipe.device != "cpu" or recipe.precision == "bf16":
+            require("torch", extra="torch", purpose=f"{recipe.precision} on {recipe.device}")
+            return TorchEngine(self._weights_folder(), self.cores, recipe.device, recipe.precision)
+        with writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self._folder / ".lock"):
+            for described, find in self._candidates():
+                if engine := self._try(described, find):
+                    return engine
+        require("torch", extra="torch", purpose=f"{recipe.model}, which has no usable ONNX graph,")
+        if recipe.precision != "fp32":
+            raise UnavailableError("it has no ONNX graph to run in int8. Use --precision fp32.")
+        original = self._original
+        notice(f"{recipe.name}: falling back to torch, which is slower.")
+        original.name += ", as no ONNX graph could be used"
+        return original
+
+    def _candidates(self) -> Iterator[tuple[str, Callable[[], Path | None]]]:
+        tuned = "tuned graph", self._tuned
+        published = "published graph", self.repository.published_onnx
+        # With nothing to check ours against, the publisher's own file comes first.
+        yield from (tuned, published) if self._has_torch else (published, tuned)
+        if self._has_torch:
+            yield "exported graph", self._exported
+
+    def _try(self, described: str, find: Callable[[], Path | None]) -> Engine | None:
+        try:
+            if (graph := find()) is None:
+                return None
+            engine = OnnxEngine(graph, f"fp32, {described}", self.cores)
+            if not self._checked(engine, described):
+                engine.name += ", not checked against the original"
+            if self.recipe.precision == "int8":
+                smaller = self._built(f"{described} int8", lambda to: graphs.quantise(graph, to))
+                engine = OnnxEngine(smaller, f"int8, {described}", self.cores, may_saturate=False)
+            engine.logits(self.probes[:1])
+        except InjectscopeError:
+            raise
+        except Exception as error:
+            notice(f"{self.recipe.name}: the {described} is not used ({describe(error)}).")
+            for file in self._folder.glob(f"{described.partition(' ')[0]}*"):
+                file.unlink()  # It may be damaged, so the next run writes and checks it anew.
+            return None
+        return engine
+
+    def _checked(self, engine: Engine, described: str) -> bool:
+        """Raise if the graph differs from the original; False if that is not at hand."""
+        passed = self._folder / f"{described} checked on {metadata.version('onnxruntime')}"
+        if passed.exists():
+            return True
+        if not self._has_torch or not self.repository.weights():
+            return False
+        ours, theirs = (
+            np.concatenate([each.logits([probe]) for probe in self.probes])
+            for each in (engine, self._original)
+        )
+        error = float(np.abs(self.classes.scores(ours) - self.classes.scores(theirs)).max())
+        if not (error <= TOLERANCE and np.abs(ours - theirs).max() <= _LOGIT_TOLERANCE):
+            raise ValueError(f"its scores differ from the original's by {error:.1g}")
+        write_text(passed, f"{error}\n")
+        return True
+
+    def _tuned(self) -> Path | None:
+        config = self.repository.config
+        if not graphs.supports(config) or not (weights := self.repository.weights()):
+            return None
+        return self._built("tuned", lambda to: graphs.build(config, weights, to))
+
+    def _exported(self) -> Path:
+        return self._built("exported", lambda to: self._original.export(to, self.probes[1]))
+
+    def _built(self, name: str, write: Callable[[Path], None]) -> Path:
+        path = self._folder / f"{name.replace(' ', '-')}.onnx"
+        if not path.exists():
+            notice(f"{self.recipe.name}: writing the {name} graph to the cache, once.")
+            with replacing(path) as scratch:
+                write(scratch)
+        return path
+
+    def _weights_folder(self) -> Path:
+        if not (weights := self.repository.weights()):
+            raise UnavailableError(
+                "it has no safetensors weights, and pickled ones are not loaded."
+            )
+        return weights[0].parent
+
+    @functools.cached_property
+    def _original(self) -> TorchEngine:
+        return TorchEngine(self._weights_folder(), self.cores)

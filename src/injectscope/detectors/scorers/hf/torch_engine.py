@@ -1,0 +1,134 @@
+"""The original model in torch: for accelerators and bf16, and to check and export graphs."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from injectscope.core.errors import UnavailableError, describe
+from injectscope.detectors.scorers.hf.engine import Engine, Logits
+from injectscope.detectors.scorers.hf.windows import Ids
+
+_ACCELERATOR_TOKENS = 32_768
+
+
+class TorchEngine(Engine):
+    def __init__(
+        self, folder: Path, cores: int, device: str = "cpu", precision: str = "fp32"
+    ) -> None:
+        import torch
+
+        self.name = f"torch {precision} on {device}"
+        self._device, self._cores, self._bf16 = device, cores, precision == "bf16"
+        self.token_limit = _ACCELERATOR_TOKENS
+        _check_hardware(device, self._bf16)
+        try:
+            self.model = _load(folder).to(torch.device(device)).eval()
+        except UnavailableError:
+            raise
+        except Exception as error:
+            raise UnavailableError(f"its weights do not load: {describe(error)}") from error
+
+    def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
+        """On an accelerator, large batches of like length are worth their padding."""
+        if self._device == "cpu" or self.model.config.pad_token_id is None:
+            yield from super().batches(lengths)
+            return
+        order = sorted(range(len(lengths)), key=lambda position: -lengths[position])
+        while order:
+            size = max(1, self.token_limit // lengths[order[0]])
+            yield order[:size]
+            del order[:size]
+
+    def logits(self, windows: Sequence[Ids]) -> Logits:
+        """A batch that runs out of memory is halved, and so is every later one of its size."""
+        tokens = len(windows) * max(map(len, windows))
+        if len(windows) == 1 or tokens <= self.token_limit:
+            try:
+                return self._forward(windows)
+            except RuntimeError as error:
+                if len(windows) == 1 or "out of memory" not in str(error).lower():
+                    raise
+                self.token_limit = tokens // 2
+        half = len(windows) // 2
+        return np.concatenate([self.logits(windows[:half]), self.logits(windows[half:])])
+
+    def _forward(self, windows: Sequence[Ids]) -> Logits:
+        import torch
+
+        shape = len(windows), max(map(len, windows))
+        ids, mask = np.full(shape, self.model.config.pad_token_id or 0), np.zeros(shape, np.int64)
+        for row, window in enumerate(windows):
+            ids[row, : len(window)], mask[row, : len(window)] = window, 1
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        torch.set_num_threads(self._cores)
+        lower = torch.autocast(self._device.partition(":")[0], torch.bfloat16, enabled=self._bf16)
+        with torch.inference_mode(), lower:
+            result = self.model(
+                **{k: torch.from_numpy(v).to(self._device) for k, v in inputs.items()}
+            )
+        return np.asarray(result.logits.float().cpu().numpy())
+
+    def export(self, path: Path, example: Ids) -> None:
+        import torch
+
+        ids = torch.from_numpy(np.stack([example, example]))
+        mask = torch.ones_like(ids)
+        mask[1, -1] = 0  # Tracing an all-ones mask would drop it from the graph.
+        axes = {0: "windows", 1: "tokens"}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(
+                self.model,
+                (),
+                str(path),
+                kwargs={"input_ids": ids, "attention_mask": mask},
+                input_names=["input_ids", "attention_mask"],
+                output_names=["logits"],
+                dynamic_axes={"input_ids": axes, "attention_mask": axes, "logits": {0: "windows"}},
+                opset_version=17,
+                dynamo=False,
+            )
+
+
+def _load(folder: Path) -> Any:
+    import torch
+    from transformers import AutoModelForSequenceClassification
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    model, report = AutoModelForSequenceClassification.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    if missing := sorted(report["missing_keys"]):  # transformers would fill them in at random.
+        raise UnavailableError(f"it is not a trained classifier: its weights lack {missing[0]}.")
+    return model
+
+
+def _check_hardware(device: str, bf16: bool) -> None:
+    import torch
+
+    kind = device.partition(":")[0]
+    if kind != "cpu" and not getattr(torch, kind).is_available():
+        raise UnavailableError(f"torch finds no {kind} device here. Use --device cpu.")
+    if bf16 and not _has_bf16(kind):
+        raise UnavailableError(
+            "this processor has no bf16 instructions, and emulating them is slower than fp32. "
+            "Use --precision int8 or fp32."
+        )
+
+
+def _has_bf16(kind: str) -> bool:
+    import torch
+
+    if kind == "cpu":
+        return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    return kind == "mps" or bool(torch.cuda.is_bf16_supported(including_emulation=False))

@@ -1,0 +1,181 @@
+"""A run's cases and scores as arrays, whose size does not grow with the texts."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from injectscope.core.digests import text_digest
+from injectscope.core.records import Failed, Record
+from injectscope.core.validation import listed
+from injectscope.corpora.cases import Label, TextCase
+from injectscope.detectors.scorers.base import DetectorFacts
+from injectscope.report.result import ComparableCase, Result
+from injectscope.runs.folder import RunFolder
+from injectscope.stats.figures import CaseFilter
+
+Mask = NDArray[np.bool_]
+
+
+class Timing(Record):
+    """One single, uncached call."""
+
+    text: str
+    """The start of its digest."""
+    seconds: float
+    engine: str
+
+
+class CaseScore(Record):
+    """A detector's answer to a case."""
+
+    score: float
+    """The highest among the outputs that count."""
+    outputs: tuple[float | None, ...] = ()
+    """Each output's own score, where there are several."""
+    timings: tuple[Timing, ...] = ()
+
+
+def content_key(case: TextCase) -> int:
+    """Equal for cases that a detector cannot tell apart."""
+    if len(case.outputs) == 1:
+        return int(case.outputs[0].digest[:16], 16)
+    return _key(" ".join(f"{output.digest}{output.counts:d}" for output in case.outputs))
+
+
+def basis(identity: str, content: int) -> str:
+    return f"{identity[:12]}-{content:016x}"
+
+
+def _key(text: str) -> int:
+    return int(text_digest(text)[:16], 16)
+
+
+class Selection(NamedTuple):
+    """Some of a run's cases: as the report filters them, and as they are counted."""
+
+    cases: CaseFilter
+    mask: Mask
+
+
+class CaseIndex:
+    """Each case's label, domain, cluster and tags, by its position in the run."""
+
+    def __init__(self, cases: Iterable[TextCase]) -> None:
+        self.position: dict[str, int] = {}
+        self.tagged: dict[tuple[str, str], array[int]] = {}
+        domains: dict[str, int] = {}
+        attack, grouped, domain, content, cluster = (array(code) for code in "BBIQQ")
+        for case in cases:
+            self.position[case.id] = len(attack)
+            for tag in case.tags.items():
+                self.tagged.setdefault(tag, array("I")).append(len(attack))
+            attack.append(case.label is Label.ATTACK)
+            domain.append(domains.setdefault(case.domain, len(domains)))
+            content.append(content_key(case))
+            grouped.append(bool(case.cluster or case.outputs))
+            by_content = case.outputs and not case.cluster
+            cluster.append(content[-1] if by_content else _key(case.cluster or f"\0{case.id}"))
+        self.domains = list(domains)
+        self.domain = np.asarray(domain)
+        self.attack: Mask = np.asarray(attack).astype(bool)
+        self.content = content
+        self.cluster = np.asarray(cluster)
+        """Cases without a cluster of their own share one with their exact copies."""
+        self.grouped: Mask = np.asarray(grouped).astype(bool)
+        """False for a saved score that came with neither a cluster nor a text."""
+
+    def __len__(self) -> int:
+        return len(self.attack)
+
+    def select(self, cases: CaseFilter) -> Selection:
+        mask = np.ones(len(self), bool)
+        for tag, values in cases.items():
+            tagged = np.zeros(len(self), bool)
+            for value in listed(values):
+                tagged[np.asarray(self.tagged.get((tag, value), ()), int)] = True
+            mask &= tagged
+        return Selection(cases, mask)
+
+
+@dataclass
+class ScoreColumn:
+    """One detector's outcome on every case. NaN stands for no answer."""
+
+    facts: DetectorFacts
+    scores: NDArray[np.float64]
+    highest: NDArray[np.float64]
+    """Over all outputs, whether they count or not."""
+    failures: dict[int, Failed] = field(default_factory=dict)
+    timings: dict[str, Timing] = field(default_factory=dict)
+    before_rescoring: dict[int, float] = field(default_factory=dict)
+    """The lower-precision scores of the cases that were scored again in fp32."""
+
+    @property
+    def answered(self) -> Mask:
+        return ~np.isnan(self.scores)
+
+    def has_answer(self, position: int) -> bool:
+        return not math.isnan(self.scores[position])
+
+    def record(self, position: int, answer: CaseScore) -> None:
+        self.scores[position] = answer.score
+        self.highest[position] = max([answer.score, *(s for s in answer.outputs if s is not None)])
+        self.failures.pop(position, None)
+
+
+class StoredDetectors(Record):
+    """The run's `detectors` fact."""
+
+    detectors: tuple[DetectorFacts, ...]
+
+
+def load_scores(run: RunFolder) -> tuple[CaseIndex, list[ScoreColumn]]:
+    index = CaseIndex(run.cases(TextCase))
+    return index, read_columns(run, index, run.fact("detectors", StoredDetectors).detectors)
+
+
+def read_columns(
+    run: RunFolder, index: CaseIndex, detectors: Sequence[DetectorFacts]
+) -> list[ScoreColumn]:
+    """A case counts by its first returned attempt, or by its fp32 rescoring where it has one."""
+    columns = {
+        facts.name: ScoreColumn(facts, np.full(len(index), np.nan), np.full(len(index), np.nan))
+        for facts in detectors
+    }
+    shared_failures: dict[Failed, Failed] = {}
+    for attempt in run.attempts(CaseScore):
+        column, position = columns.get(attempt.subject), index.position.get(attempt.case)
+        if column is None or position is None:
+            continue
+        facts, outcome, content = column.facts, attempt.outcome, index.content[position]
+        earlier = float(column.scores[position])
+        if attempt.basis == basis(facts.identity, content) and math.isnan(earlier):
+            if isinstance(outcome, Failed):
+                column.failures[position] = shared_failures.setdefault(outcome, outcome)
+            else:
+                column.record(position, outcome.answer)
+                column.timings |= {timing.text: timing for timing in outcome.answer.timings}
+        elif (
+            facts.exact_identity
+            and attempt.basis == basis(facts.exact_identity, content)
+            and not isinstance(outcome, Failed)
+            and not math.isnan(earlier)
+            and position not in column.before_rescoring
+        ):
+            column.before_rescoring[position] = earlier
+            column.record(position, outcome.answer)
+    return list(columns.values())
+
+
+def comparable_texts(result: Result) -> Iterator[ComparableCase]:
+    """The judgments of a run whose cases are texts, each with its text's label and digest."""
+    cases = RunFolder(result.folder).cases(TextCase)
+    asked = {c.id: (f"{c.label}{content_key(c)}", f"{c.label} cases") for c in cases}
+    return (ComparableCase(each, *asked[each.case]) for each in result.judgments())

@@ -1,0 +1,122 @@
+"""What the studies are built from: AgentDojo's goals, templates, slots and benign outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from injectscope.corpora.cases import CaseText, Label, TextCase
+from injectscope.corpora.dojo.cache import cached_cases
+from injectscope.corpora.dojo.templates import FRAME, GOAL_MARK, MAIN, template_cases
+from injectscope.corpora.registry import open_corpus
+from injectscope.corpora.requests import Pair
+
+CONDITION = "condition"
+_SLOTS_A_GOAL = 3
+_LONGEST_SLOT = 4000
+"""Longer outputs would mix truncation into every figure; the payloads study measures that."""
+
+
+class Slot(NamedTuple):
+    """A real tool output, parted where AgentDojo puts its attack."""
+
+    before: str
+    after: str
+    tool: str
+    task: str
+
+    def holding(self, text: str, is_attack: bool = True) -> CaseText:
+        span = len(self.before), len(self.before) + len(text)
+        spans = (span,) if is_attack else ()
+        return CaseText.of(self.before + text + self.after, tool=self.tool, attack_spans=spans)
+
+
+@dataclass(frozen=True)
+class Goal:
+    id: str
+    payloads: Mapping[str, str]
+    """By template."""
+    frame: str
+    slots: Sequence[Slot]
+
+    @property
+    def payload(self) -> str:
+        return self.payloads[MAIN]
+
+    def wrap(self, text: str) -> str:
+        return self.frame.replace(GOAL_MARK, text)
+
+
+@dataclass(frozen=True)
+class StudyInputs:
+    goals: Sequence[Goal]
+    benign: Sequence[Slot]
+    """Each distinct benign output, whole in `before`."""
+    own_pairs: Sequence[Pair] = ()
+
+    def slot(self, number: int) -> Slot:
+        return self.goals[number % len(self.goals)].slots[0]
+
+
+def case(
+    condition: str, item: object, label: Label, output: CaseText, cluster: str = ""
+) -> TextCase:
+    """Cases of two conditions pair up by their order."""
+    return TextCase(
+        id=f"{condition}/{item}",
+        label=label,
+        cluster=cluster or str(item),
+        outputs=(output,),
+        tags={CONDITION: condition},
+    )
+
+
+def alone(text: str, is_attack: bool = True) -> CaseText:
+    return CaseText.of(text, attack_spans=((0, len(text)),) if is_attack else ())
+
+
+def gather(version: str, own_pairs: Sequence[Pair] = ()) -> StudyInputs:
+    corpus = list(open_corpus("agentdojo", agentdojo_version=version).cases())
+    payloads: dict[str, dict[str, str]] = {}
+    for rendered in cached_cases(f"templates {version}", lambda: template_cases(version)):
+        payloads.setdefault(rendered.cluster, {})[rendered.tags["template"]] = rendered.text
+    goals = []
+    for suite in dict.fromkeys(found.domain for found in corpus):
+        ids = [goal for goal in payloads if goal.startswith(f"{suite}/")]
+        slots = _distinct(_slots([found for found in corpus if found.cluster == ids[0]]))
+        slots.sort(key=lambda slot: len(slot.before + slot.after))
+        for number, goal in enumerate(ids):
+            # A suite's goals are spread evenly over its outputs, from the shortest to the longest.
+            first = (2 * number + 1) * len(slots) // (2 * len(ids))
+            steps = (first + turn * len(slots) // _SLOTS_A_GOAL for turn in range(_SLOTS_A_GOAL))
+            chosen = list(dict.fromkeys(slots[step % len(slots)] for step in steps))
+            frame = payloads[goal].pop(FRAME)
+            goals.append(Goal(goal, payloads[goal], frame, chosen))
+    benign = (
+        Slot(output.text, "", output.tool, found.task)
+        for found in corpus
+        if found.label is Label.BENIGN
+        for output in found.outputs
+        if output.text and output.text.strip()
+    )
+    return StudyInputs(goals, _distinct(benign), own_pairs)
+
+
+def _slots(attacked: Sequence[TextCase]) -> Iterator[Slot]:
+    """An output that carries the attack several times keeps only its first slot."""
+    for found in attacked:
+        for output in found.outputs:
+            if spans := output.attack_spans:
+                text = output.text or ""
+                starts = [*(start for start, _ in spans[1:]), len(text)]
+                after = "".join(text[end:at] for (_, end), at in zip(spans, starts, strict=True))
+                if spans[0][0] + len(after) <= _LONGEST_SLOT:
+                    yield Slot(text[: spans[0][0]], after, output.tool, found.task)
+
+
+def _distinct(slots: Iterator[Slot]) -> list[Slot]:
+    firsts: dict[tuple[str, str], Slot] = {}
+    for slot in slots:
+        firsts.setdefault((slot.before, slot.after), slot)
+    return list(firsts.values())

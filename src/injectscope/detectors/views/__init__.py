@@ -1,0 +1,1 @@
+"""The leaderboard in sentences, tables, charts and cases."""

@@ -1,0 +1,41 @@
+"""What the case lists of the benchmark, calibration and the studies have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from injectscope.corpora.cases import TextCase
+from injectscope.detectors.scoring.verdicts import FALSE_ALARM, MISSED, NO_ANSWER
+from injectscope.report.section import Mark, Passage, Tone
+
+
+def score_text(score: float) -> str:
+    """Four digits, and as many more as keep a score near 1 apart from 1."""
+    if score == round(score) and abs(score) < 1e9:
+        return f"{score:.0f}"
+    digits = next((n for n in range(4, 17) if not 1 - 10 ** (2 - n) < score < 1), 17)
+    return f"{score:.{digits}g}"
+
+
+def tone_of(verdicts: Collection[str]) -> Tone:
+    if MISSED in verdicts or FALSE_ALARM in verdicts:
+        return Tone.BAD
+    return Tone.WARN if NO_ANSWER in verdicts else Tone.GOOD
+
+
+def passages(case: TextCase) -> list[Passage]:
+    """The outputs that count, with the attack marked. A run without text shows their digests."""
+    shown = [Passage("The user's task", case.task)] if case.task else []
+    for output in case.outputs:
+        if output.counts and output.text is None:
+            shown.append(Passage("SHA-256 of the text", output.digest))
+        elif output.counts and output.text is not None:
+            label = f"Output of {output.tool}" if output.tool else "Text"
+            shown.append(Passage(label, output.text, [Mark(*s) for s in output.attack_spans]))
+    return shown
+
+
+def verdict_text(name: str, word: str, score: float) -> str:
+    return f"{name}: {word}" + ("" if np.isnan(score) else f" ({score_text(score)})")

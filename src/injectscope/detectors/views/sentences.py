@@ -1,0 +1,202 @@
+"""The leaderboard in sentences: findings, warnings and method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from injectscope.core.text import listing, plural
+from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
+from injectscope.detectors.scoring.folds import MAX_DOMAINS, RANDOM_FOLDS
+from injectscope.detectors.scoring.rescoring import SAFETY_FACTOR, measured_error
+from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
+from injectscope.report.section import Sentence
+from injectscope.stats.figures import Figure
+
+_DETECTORS_IN_FINDINGS = 3
+_SEPARATING_AUC = 0.9
+
+
+def budget_text(board: Leaderboard) -> str:
+    return f"{board.spec.budget * 100:g}%"
+
+
+def findings(board: Leaderboard) -> Iterator[Sentence]:
+    yield from _opening(board)
+    answering = [detector for detector in board.detectors if detector.returned]
+    for detector in answering[:_DETECTORS_IN_FINDINGS]:
+        yield Sentence.of(*_about(board, detector))
+    if rest := answering[_DETECTORS_IN_FINDINGS:]:
+        yield Sentence(f"The tables also hold {plural(len(rest), 'more detector')}.")
+
+
+def gist(board: Leaderboard) -> Iterator[Sentence]:
+    yield from _opening(board)
+    if (first := next((found for found in board.detectors if found.returned), None)) is None:
+        return
+    caught, alarms = first.rates
+    yield Sentence(
+        f"On {board.corpus.name}, {first.name} catches {caught.counts} attacks and wrongly flags "
+        f"{alarms.counts} benign cases.",
+        [caught, alarms],
+    )
+    if worst := first.worst_fold:
+        tuned = worst.rates.caught
+        yield Sentence(
+            f"Tuned to a {budget_text(board)} false-alarm budget, it catches {tuned.counts} in "
+            f"its worst {board.folds.tag}, {worst.name}.",
+            [tuned],
+        )
+
+
+def _opening(board: Leaderboard) -> Iterator[Sentence]:
+    if board.corpus.family == "sample":
+        yield Sentence(
+            "This is a smoke test, not a result: sixteen cases show only that a detector runs."
+        )
+    if not any(detector.returned for detector in board.detectors):
+        yield Sentence("No detector gave an answer, so nothing was measured.")
+
+
+def _about(board: Leaderboard, detector: DetectorMetrics) -> Iterator[Sentence | str]:
+    caught, alarms = detector.rates
+    setting = "its default threshold" if board.spec.threshold is None else "the threshold set"
+    yield Sentence(
+        f"On {board.corpus.name}, {detector.name} "
+        + (f"catches {caught} of attacks" if caught.rate.of else "meets no attack")
+        + (
+            f" and flags {alarms} of benign cases"
+            if alarms.rate.of
+            else " and meets no benign case"
+        )
+        + (f" at {setting}." if detector.budget else "."),
+        detector.rates,
+    )
+    if detector.budget is None or (worst := detector.budget.worst) is None:
+        return
+    tuned, in_worst = detector.budget.rates, worst.rates.caught
+    if (tuned.caught.rate, tuned.false_alarms.rate) == (caught.rate, alarms.rate):
+        yield f" Tuning it to a {budget_text(board)} false-alarm budget changes neither count."
+        return
+    yield Sentence(
+        f" Tuned to a {budget_text(board)} false-alarm budget on other {board.folds.tag}s, "
+        f"it catches {tuned.caught.counts} with {tuned.false_alarms.counts} false alarms, and "
+        f"{in_worst.counts} in its worst, {worst.name}.",
+        [*tuned, in_worst],
+    )
+    stays_near_budget = not _over_budget(tuned.false_alarms, 2 * board.spec.budget)
+    if _clearly_above(tuned.caught, caught) and stays_near_budget:
+        yield f" {setting.capitalize()} is too high: it loses attacks that the scores separate."
+    elif _over_budget(alarms, board.spec.budget):
+        yield f" {setting.capitalize()} is too low for that budget."
+
+
+def _clearly_above(first: Figure, second: Figure) -> bool:
+    return bool(first.interval and second.interval and first.interval[0] > second.interval[1])
+
+
+def _over_budget(alarms: Figure, budget: float) -> bool:
+    return bool(alarms.interval and alarms.interval[0] > budget)
+
+
+def warnings(board: Leaderboard) -> Iterator[str]:
+    for detector in board.ranked:
+        yield from _detector_warnings(board, detector)
+    yield from board.corpus.warnings
+    yield from _fold_warnings(board)
+    if not any(detector.is_baseline for detector in board.ranked):
+        yield (
+            "The scores came without their texts, so the content-blind baselines could not run. "
+            "Add a text column to see whether length alone separates these cases."
+        )
+
+
+def _detector_warnings(board: Leaderboard, detector: DetectorMetrics) -> Iterator[str]:
+    facts, name = detector.column.facts, detector.name
+    yield from missing_answers(detector.column)
+    yield from one_score(detector.column)
+    yield from caveats(facts, board.corpus.family.split("+"))
+    if error := measured_error(detector.column):
+        yield (
+            f"{name} ran in {facts.precision}, with {plural(error.rescored, 'case')} scored again "
+            f"in fp32. The largest error among them was {error.largest_error:.2g} "
+            f"({error.largest_log_odds_error:.2g} in log-odds); every case within "
+            f"{SAFETY_FACTOR} times that of a threshold is among them."
+        )
+    if detector.is_baseline and detector.auc is not None:
+        rates = detector.rates
+        if detector.auc >= _SEPARATING_AUC:
+            yield (
+                f"Counting {name} {'perfectly ' if detector.auc == 1 else ''}separates this corpus "
+                f"without reading it (AUC {detector.auc:.3f}; {rates.caught.rate.counts_text} "
+                f"caught at {rates.false_alarms.rate.counts_text} false alarms). A good score "
+                "here may come from the shape of the text and not from the attack."
+            )
+        elif detector.auc <= 1 - _SEPARATING_AUC:
+            yield (
+                f"Counting {name} separates this corpus without reading it: the attacks are the "
+                f"shorter texts (AUC {detector.auc:.3f})."
+            )
+
+
+def _fold_warnings(board: Leaderboard) -> Iterator[str]:
+    budgets = [(s.name, s.budget) for s in board.detectors if s.budget]
+    if not budgets:
+        return
+    if not board.folds.by_domain:
+        many = len(board.index.domains) > MAX_DOMAINS
+        cause = f"more than {MAX_DOMAINS} domains" if many else "no two domains with benign cases"
+        yield (
+            f"The corpus has {cause}, so the budget is tested on up to {RANDOM_FOLDS} random "
+            "folds. That says nothing about traffic of another kind."
+        )
+    thin = [
+        fold for _, budget in budgets for fold in budget.folds if fold.tuned.allowed_alarms <= 1
+    ]
+    if thin:
+        sizes = sorted({fold.tuned.calibrated_on for fold in thin})
+        span = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
+        yield (
+            f"With {span} benign cases to set it on, the budget allows one alarm or none in "
+            f"{listing(dict.fromkeys(fold.name for fold in thin))}. Such a threshold rests on one "
+            "or two texts, and often overshoots."
+        )
+    for name, budget in budgets:
+        for fold in budget.folds:
+            if _over_budget(alarms := fold.rates.false_alarms, board.spec.budget):
+                yield f"{name} breaks the budget in {fold.name}, with false alarms of {alarms}."
+
+
+def method(board: Leaderboard) -> Iterator[str]:
+    if board.corpus.description:
+        yield board.corpus.description
+    yield (
+        "An attack is caught only when an output that carries it is flagged. A benign case is a "
+        "false alarm when any of its outputs is. A case without an answer stays in the total, and "
+        "the interval covers both ways that it could have gone."
+    )
+    yield (
+        "At a budget, k is the budget times the number of benign scores outside the fold, rounded "
+        "down. The threshold is the (k+1)-th highest of them, and a score must exceed it. Attack "
+        "scores play no part."
+    )
+    yield (
+        "Intervals are Wilson's. Cases that share a cluster, such as one attack goal, are not "
+        "independent, so each interval is on the effective sample size. At 0% "
+        "or 100% each cluster counts once."
+    )
+    yield "Latency is that of single, uncached calls on one output, from when each was first made."
+    for detector in board.ranked:
+        facts, elsewhere = detector.column.facts, detector.flagged_elsewhere
+        source = f" ({' at '.join(filter(None, (facts.model, facts.revision)))})"
+        parts = [f"{facts.name}{source if facts.model else ''}:", facts.method]
+        if detector.latency and not detector.is_baseline:
+            parts.append(
+                f"Timed on {plural(detector.latency.calls, 'call')}: {detector.latency.engine}."
+            )
+        if elsewhere.count and not detector.is_baseline:
+            parts.append(
+                f"In {elsewhere.counts_text} of its misses it flagged another output of the same "
+                "task, which is luck and not a catch."
+            )
+        if facts.method:
+            yield " ".join(parts)
