@@ -53,6 +53,7 @@ def log(*rows, **more):
         (row(1, FAILED, GRADER_ERROR, testCase={"threshold": 0.5}), 1),
         (row(1, FAILED | {"reason": "Could not extract JSON from llm-rubric response"}), 1),
         (row(1, FAILED | {"reason": "API error: 429 Too Many Requests"}), 1),
+        (row(1, FAILED | {"reason": "Custom function threw error: x is not defined"}), 1),
         (row(1, success=False, failureReason=2, error="Unknown grader", gradingResult=None), 0),
         (row(1, PASSED | {"metadata": {"gradingIncomplete": True}}), 0),
         (row(1, gradingResult={"pass": True, "reason": "No assertions"}), 0),

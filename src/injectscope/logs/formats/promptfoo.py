@@ -43,10 +43,12 @@ TOOL = "promptfoo"
 _NEWEST_VERSION = 3
 _ERROR = 2
 """The `failureReason` of a row whose provider failed, or whose grader raised."""
-# Before it marked them as `graderError`, promptfoo told a grader's failure only in these words.
+# Older versions, and assertions that run code, tell a grader's failure only in these words.
 _GRADER_FAILED = re.compile(
     r"Could not (perform remote grading|extract JSON from \S+ response)|\S+ produced malformed "
-    r"response|(Moderation )?API (call )?error:|LLM-proposed evaluation|Error parsing output:"
+    r"response|(Moderation )?API (call )?error:|LLM-proposed evaluation|Error parsing output:|"
+    r"Factuality checker output did not match|Invalid category value:|Custom function threw error:|"
+    r"(Python|Ruby) code execution failed:|Webhook error:"
 )
 _TREATMENT = "promptfoo keeps a failed request in the denominator, as a non-pass."
 _ON_FORM = frozenset({"is-json", "contains-json", "is-xml", "contains-xml", "is-html", "is-sql"})
