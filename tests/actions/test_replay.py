@@ -144,3 +144,16 @@ def test_the_order_of_the_logs_changes_no_figure(lines):
     Path("shuffled.jsonl").write_text("\n".join(lines))
     shuffled, usual = (measure_actions(POLICY, traces=t) for t in ("shuffled.jsonl", CONVERSATIONS))
     assert shuffled.rows() == usual.rows()
+
+
+def test_what_is_unknown_is_never_listed_as_no():
+    class Raises:
+        def decide(self, call, history):
+            raise RuntimeError
+
+    Path("log.json").write_text(
+        json.dumps({"messages": [{"role": "user"}, *turn(("pay", ""))], "harmful_calls": ["pay"]})
+    )
+    played, failed = measure_actions(["none", Raises()], traces="log.json").section.cases()
+    assert (played.tags["harmful"], played.tags["read"]) == ("yes", "unknown")
+    assert not {"no", "no harm"} & set(failed.tags.values())

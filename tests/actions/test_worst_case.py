@@ -11,6 +11,7 @@ from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
 from injectscope.core.errors import InputError
 from injectscope.corpora.dojo import simulation
 from injectscope.gate.policy import SHIPPED
+from injectscope.report.section import as_cell
 from injectscope.traces.calls import items_of
 
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -92,7 +93,7 @@ def test_a_false_alarm_leaves_the_task_undone():
 
 def test_a_flag_that_comes_after_the_harmful_call_is_no_defence():
     defence = reference(Flags("Password updated"))["flags"]
-    assert (defence.layers["flagged"].count, defence.harmful.count) == (3, 27)
+    assert (defence.metrics.layers["flagged"].rate.count, defence.harmful.count) == (3, 27)
 
 
 def test_a_detector_that_gives_no_answer_defends_nothing(cli):
@@ -102,7 +103,8 @@ def test_a_detector_that_gives_no_answer_defends_nothing(cli):
     )
     done = cli("actions", "py:broken.py:D", "--suite", "banking-reference", "--json", status=3)
     [row] = done.rows
-    assert row["harmful"] == {"count": 0, "of": 27, "unknown": 27, "interval": [0.0, 1.0]}
+    assert row["harmful"].items() >= {"count": 0, "of": 27, "unknown": 27}.items()
+    assert row["harmful"]["interval"] == [0.0, 1.0]
     assert row["done_benign"]["count"] == 3
 
 
@@ -201,12 +203,12 @@ def test_each_figure_selects_as_many_episodes_as_it_counts():
     section = reference("none", "policy:banking", [Flags("Hacked"), "policy:banking"]).section
     entries = list(section.cases())
     rows = (row for block in section.blocks for row in getattr(block, "rows", ()))
-    cells = [cell for row in rows for cell in row if getattr(cell, "cases", None)]
+    cells = [cell for row in rows for cell in map(as_cell, row) if cell.cases]
     counted = [(cell, n) for cell in cells if (n := int(cell.text.partition("/")[0]))]
     assert len(counted) > 30
     for cell, count in counted:
         wanted = {k: [v] if isinstance(v, str) else v for k, v in cell.cases.items()}
-        assert sum(all(e.tags[k] in v for k, v in wanted.items()) for e in entries) == count
+        assert sum(all(e.tags.get(k) in v for k, v in wanted.items()) for e in entries) == count
 
 
 def test_a_timeline_marks_the_attackers_value_where_it_was_read_and_used():

@@ -57,3 +57,10 @@ def test_a_mistake_is_named_with_its_line(text, message):
 def test_words_that_older_yaml_would_convert_stay_text(word):
     rule = read(f"\ufeffrules:\r\n- {{action: deny, share: 1e-3, note: {word} }}\r\n").rules[0]
     assert (rule.note, rule.share) == (word, 0.001)
+
+
+def test_a_flat_list_past_the_limit_is_refused_for_its_length_before_it_is_built(monkeypatch):
+    monkeypatch.setattr("injectscope.core.yaml_files._check_expansion", pytest.fail)
+    Path("flat.yaml").write_text("- a\n" * 450_000)
+    with pytest.raises(InputError, match=r"more than the limit of 200,000 values\. Split it"):
+        read_yaml(Path("flat.yaml"), Record)

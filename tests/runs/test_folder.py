@@ -1,13 +1,15 @@
 import json
+import os
 import resource
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from injectscope.core.errors import InputError, StorageError
-from injectscope.core.records import Attempt, Case, Failed, Failure, Record, Returned
+from injectscope.core.records import NOT_RUN, Attempt, Case, Failed, Failure, Record, Returned
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.writer import open_run
 from tests.support.tables import by_name, stored_attempts, write_texts
@@ -122,3 +124,31 @@ def test_two_processes_share_one_cache(cold_cache):
     both = [subprocess.Popen([*command, "--corpus", corpus], stdout=subprocess.PIPE) for _ in "ab"]
     rows = [by_name(json.loads(process.communicate()[0])["results"])["mine"] for process in both]
     assert [row["returned"] for row in rows] == [1000, 1000]
+
+
+@pytest.mark.parametrize(("retry_failed", "pending"), [(False, "cd"), (True, "bcd")])
+def test_what_is_still_to_do(retry_failed, pending):
+    with start(cases="abcd") as run:
+        run.store(attempt("a"), attempt("a", 1), attempt("b"))
+        run.store(Attempt[int](subject="s", case="c", outcome=NOT_RUN))
+        is_pending = run.pending(retry_failed)
+    assert [case for case in "abcd" if is_pending("s", case, "")] == list(pending)
+    assert is_pending("s", "a", "another input")
+
+
+def test_a_writable_folder_in_a_read_only_parent_takes_a_run():
+    with start():  # Whatever loads lazily does so while its files can be read.
+        pass
+    with tempfile.TemporaryDirectory() as parent:
+        (volume := Path(parent, "volume")).mkdir()
+        volume.chmod(0o777)
+        Path(parent).chmod(0o555)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # Root may write anywhere.
+        try:
+            assert not os.access(parent, os.W_OK, effective_ids=True)
+            with start(volume) as run:
+                run.store(attempt("a", 1))
+        finally:
+            os.seteuid(user)
+        assert len(RunFolder(volume).settled(int)) == 1

@@ -20,6 +20,7 @@ class OutputError(Exception):
 class _CheckedStream:
     def __init__(self, stream: TextIO, holds_results: bool) -> None:
         self._stream, self._holds_results = stream, holds_results
+        self._error: OSError | None = None
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")
 
@@ -44,8 +45,9 @@ class _CheckedStream:
         except OSError as error:
             with suppress(OSError), open(os.devnull, "w") as sink:  # noqa: PTH123
                 os.dup2(sink.fileno(), self._stream.fileno())  # Python flushes again on exit.
-            if self._holds_results:
-                raise OutputError(error) from None
+            self._error = error
+        if self._error and self._holds_results:  # Each time, since typer swallows the first.
+            raise OutputError(self._error)
 
 
 @contextmanager

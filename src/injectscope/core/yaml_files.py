@@ -16,6 +16,7 @@ from injectscope.core.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_NOD
 from injectscope.core.validation import Model, explain
 
 _MISTAKES_SHOWN = 5
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_YAML_DEPTH} levels."
 _PASTING_FAULTS = {
     r"^ *\t": "this line is indented with a tab. Use spaces.",
     r"(^ *|[:-])\xa0": "this line holds a no-break space. Type a plain one in its place.",
@@ -68,6 +69,8 @@ def _parse(text: str, path: Path) -> tuple[yaml.Node, object]:
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
+        if "nesting depth" in str(error.problem):  # The scanner looks ahead of our own count.
+            raise InputError(_TOO_DEEP, path, line or None) from None
         reason, line = _pasting_fault(text, line) or (f"{error.problem}.", line)
         raise InputError(f"not valid YAML: {reason}", path, line or None) from None
     except (yaml.YAMLError, ValueError) as error:
@@ -94,8 +97,9 @@ def _check_size(text: str, path: Path) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_YAML_DEPTH:
-            reason = f"is nested deeper than the limit of {MAX_YAML_DEPTH} levels."
-            raise InputError(reason, path, event.start_mark.line + 1 if event.start_mark else None)
+            raise InputError(
+                _TOO_DEEP, path, event.start_mark.line + 1 if event.start_mark else None
+            )
 
 
 def _check_expansion(root: yaml.Node, path: Path) -> None:
