@@ -17,8 +17,6 @@ from injectscope.runtime.adapters import worker
 from injectscope.runtime.adapters.base import Prompt, Refused
 from injectscope.runtime.conversation import Conversation
 
-_SETTINGS = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
-
 
 class Sandbox:
     """One worker process. It renders with transformers' own Jinja set-up, on a fixed date."""
@@ -29,7 +27,7 @@ class Sandbox:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | _SETTINGS,
+            env=os.environ | {"TOKENIZERS_PARALLELISM": "false"},
         )
         self.close = weakref.finalize(self, _end, self._process)
 
