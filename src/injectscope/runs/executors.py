@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
 
+_CGROUP = Path("/sys/fs/cgroup")
 _GRACE_SECONDS = 1.0
 """How long work in flight may go on after a stop, so that a hung server cannot hold up Ctrl-C."""
 _POLL_SECONDS = 0.1
@@ -20,9 +25,13 @@ _POLL_SECONDS = 0.1
 
 def usable_cores() -> int:
     """Within the process's affinity and the container's CPU limit."""
-    import joblib
-
-    return int(joblib.cpu_count())
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, then v1.
+        with suppress(OSError, ValueError):  # Without a limit, the quota is "max" or -1.
+            quota, period = map(int, " ".join((_CGROUP / n).read_text() for n in names).split())
+            return min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
 
 
 def map_unordered(
