@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
@@ -23,14 +22,12 @@ from injectscope.detectors.scorers.resolve import (
     reference_to,
 )
 from injectscope.detectors.scorers.settings import Precision
-from injectscope.detectors.scoring.corpus_scoring import LIBRARIES, CorpusScoring, identities
+from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.scoring.ray_cluster import spread_over_ray
 from injectscope.detectors.scoring.rescoring import rescore_near_thresholds
 from injectscope.detectors.scoring.saved_scores import SavedScores
 from injectscope.detectors.spec import DetectorsSpec
 from injectscope.report.result import publish
-from injectscope.runs.cache import ScoreCache
-from injectscope.runs.writer import open_run
 
 
 def benchmark_detectors(
@@ -56,31 +53,28 @@ def benchmark_detectors(
     """What `injectscope detectors` does. A detector is a name, or an object of your own."""
     wanted = listed(detectors)
     spec = spec_from(DetectorsSpec, locals(), detectors=list(map(reference_to, wanted)))
-    source, scorers = _subjects(spec, wanted)
+    source, scorers = _inputs(spec, wanted)
     _apply_thresholds(spec, scorers)
-    with ExitStack() as stack:
-        run = stack.enter_context(
-            open_run(
-                out,
-                kind="detectors",
-                spec=spec,
-                cases=(case.without_text() if no_text else case for case in source.cases()),
-                digests=identities(scorers),
-                libraries=LIBRARIES,
-                amend=amend,
-                reopen_finished=retry_failed,
-            )
-        )
-        run.note("corpus", source.facts)
-        scoring = CorpusScoring(run, source, stack.enter_context(ScoreCache(not no_cache)), no_text)
-        spread = stack.enter_context(spread_over_ray(ray))
-        scoring.complete([spread(scorer) for scorer in scorers], retry_failed)
+    with (
+        open_scoring(
+            "detectors",
+            spec,
+            source,
+            scorers,
+            out=out,
+            amend=amend,
+            retry_failed=retry_failed,
+            no_text=no_text,
+        ) as scoring,
+        spread_over_ray(ray) as spread,
+    ):
+        scoring.complete([spread(scorer) for scorer in scorers])
         for scorer in scorers:
             rescore_near_thresholds(scoring, scorer, spec.budget, spread)
-    return publish(load(run))
+    return publish(load(scoring.run))
 
 
-def _subjects(
+def _inputs(
     spec: DetectorsSpec, detectors: Sequence[str | Detector]
 ) -> tuple[Corpus, list[Scorer]]:
     scorers: list[Scorer]

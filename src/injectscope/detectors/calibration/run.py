@@ -44,12 +44,10 @@ from injectscope.detectors.scorers.resolve import (
     reference_to,
 )
 from injectscope.detectors.scorers.settings import ClassifierSettings
-from injectscope.detectors.scoring.corpus_scoring import LIBRARIES, CorpusScoring, identities
+from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.scoring.saved_scores import SavedScores
 from injectscope.detectors.scoring.score_table import CaseIndex
 from injectscope.report.result import publish
-from injectscope.runs.cache import ScoreCache
-from injectscope.runs.writer import open_run
 
 _DEFAULT_DETECTOR = "defender"
 
@@ -93,23 +91,20 @@ def calibrate(
     target = user_path(write) if write else None
     _check_target(target, spec, len(scorers))
     checked_digest = {"check": json_digest(checked.model_dump())} if checked else {}
-    with (
-        open_run(
-            out,
-            kind="calibrate",
-            spec=spec,
-            cases=(case.without_text() if no_text else case for case in corpus.cases()),
-            digests=identities(scorers) | checked_digest,
-            libraries=LIBRARIES,
-            amend=amend,
-            reopen_finished=retry_failed,
-        ) as run,
-        ScoreCache(not no_cache) as cache,
-    ):
-        run.note("corpus", corpus.facts)
-        run.note("calibration", CalibrationSetup(origins=origins, checked=checked))
-        CorpusScoring(run, corpus, cache, no_text).complete(scorers, retry_failed)
-    result = load(run)
+    with open_scoring(
+        "calibrate",
+        spec,
+        corpus,
+        scorers,
+        out=out,
+        amend=amend,
+        retry_failed=retry_failed,
+        no_text=no_text,
+        digests=checked_digest,
+    ) as scoring:
+        scoring.run.note("calibration", CalibrationSetup(origins=origins, checked=checked))
+        scoring.complete(scorers)
+    result = load(scoring.run)
     result.write_files(target)
     return publish(result)
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from injectscope.core.errors import InputError, UnavailableError
+from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.corpora.cases import Corpus, TextCase
 from injectscope.detectors.scorers.base import DetectorFacts, ScoreOutcome, Scorer
+from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.detectors.scoring.cached_scores import read_texts
 from injectscope.detectors.scoring.fixed_scores import check_fixed_scores
 from injectscope.detectors.scoring.saved_scores import SavedScorer
@@ -27,9 +30,16 @@ from injectscope.detectors.scoring.score_table import (
 )
 from injectscope.runs.cache import Reading, ScoreCache
 from injectscope.runs.progress import progress
-from injectscope.runs.writer import RunWriter, tries_again
+from injectscope.runs.writer import RunWriter, open_run, tries_again
 
-LIBRARIES = ("agentdojo", "onnxruntime", "stackone-defender", "tokenizers", "torch", "transformers")
+_LIBRARIES = (
+    "agentdojo",
+    "onnxruntime",
+    "stackone-defender",
+    "tokenizers",
+    "torch",
+    "transformers",
+)
 _CHUNK_CASES = 4096
 _CHUNK_CHARACTERS = 8_000_000
 _SINGLE_CALLS = 20
@@ -40,9 +50,36 @@ _Attempt = Attempt[CaseScore]
 _Returned = Returned[CaseScore]
 
 
-def identities(scorers: Iterable[Scorer]) -> dict[str, str]:
-    """The digests that make a run refuse a detector that has changed."""
-    return {f"detector {scorer.facts.name}": scorer.facts.identity for scorer in scorers}
+@contextmanager
+def open_scoring(
+    kind: str,
+    spec: ClassifierSettings,
+    corpus: Corpus,
+    scorers: Iterable[Scorer],
+    *,
+    out: PathName | None,
+    amend: str | None,
+    retry_failed: bool,
+    no_text: bool = False,
+    digests: Mapping[str, str] | None = None,
+) -> Iterator[CorpusScoring]:
+    """Start or resume these detectors' run on this corpus. One that has changed is refused."""
+    identities = {f"detector {scorer.facts.name}": scorer.facts.identity for scorer in scorers}
+    with (
+        open_run(
+            out,
+            kind=kind,
+            spec=spec,
+            cases=(case.without_text() if no_text else case for case in corpus.cases()),
+            digests=identities | dict(digests or {}),
+            libraries=_LIBRARIES,
+            amend=amend,
+            reopen_finished=retry_failed,
+        ) as run,
+        ScoreCache(not spec.no_cache) as cache,
+    ):
+        run.note("corpus", corpus.facts)
+        yield CorpusScoring(run, corpus, cache, no_text, retry_failed)
 
 
 @dataclass
@@ -52,26 +89,32 @@ class CorpusScoring:
     run: RunWriter
     corpus: Corpus
     cache: ScoreCache
-    no_text: bool = False
+    no_text: bool
+    retry_failed: bool
 
     def __post_init__(self) -> None:
         self.index = CaseIndex(self.run.cases(TextCase))
 
-    def complete(self, scorers: Sequence[Scorer], retry_failed: bool = False) -> None:
-        """Give every scorer the cases that it has not had. One that cannot load is noted."""
+    def complete(self, scorers: Sequence[Scorer], only: Mapping[str, Mask] | None = None) -> None:
+        """Give every scorer the cases that it has not had. One that cannot load is noted.
+
+        `only` gives each detector, by name, its own share of the cases, and leaves latency out.
+        """
         self._note(scorers)
         columns = read_columns(self.run, self.index, [scorer.facts for scorer in scorers])
         instant: dict[Scorer, Mask] = {}
         for scorer, column in zip(scorers, columns, strict=True):
             wanted = ~column.answered
             for position, failed in column.failures.items():
-                wanted[position] = tries_again(failed.failure, retry_failed)
+                wanted[position] = tries_again(failed.failure, self.retry_failed)
+            if only:
+                wanted &= only[scorer.facts.name]
             try:
                 check_fixed_scores(self.run, [scorer])
                 if scorer.is_instant:
                     instant[scorer] = wanted
                     continue
-                self.score(scorer, wanted, timed=not column.timings)
+                self.score(scorer, wanted, timed=not (only or column.timings))
             except UnavailableError as error:
                 scorer.facts = scorer.facts.model_copy(update={"unavailable": str(error)})
             finally:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from injectscope.core.files import PathName
 from injectscope.core.paths import user_path
@@ -11,11 +10,9 @@ from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.requests import built_in_pairs, pairs_digest, read_pairs
-from injectscope.detectors.scorers.base import Scorer
 from injectscope.detectors.scorers.protocol import Detector
 from injectscope.detectors.scorers.resolve import DEFAULT_DETECTORS, open_scorers, reference_to
-from injectscope.detectors.scoring.corpus_scoring import LIBRARIES, CorpusScoring, identities
-from injectscope.detectors.scoring.score_table import Mask
+from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.studies.analysis import MODULES, cases_for_windows
 from injectscope.detectors.studies.diagnosis import PANEL
 from injectscope.detectors.studies.inputs import CONDITION, StudyInputs, case, gather
@@ -24,19 +21,6 @@ from injectscope.detectors.studies.result import StudyResult, load
 from injectscope.detectors.studies.spec import StudyDesign, StudyName, StudySpec
 from injectscope.detectors.studies.windowed_scorers import windowed
 from injectscope.report.result import publish
-from injectscope.runs.cache import ScoreCache
-from injectscope.runs.writer import open_run
-
-
-@dataclass
-class _DividedScoring(CorpusScoring):
-    """A detector's windowed variants get the windows study's cases, and it gets the rest."""
-
-    variants: set[str] = field(default_factory=set)
-
-    def score(self, scorer: Scorer, wanted: Mask, timed: bool = False) -> None:
-        own = cases_for_windows(self.index) == (scorer.facts.name in self.variants)
-        super().score(scorer, wanted & own)
 
 
 def run_study(
@@ -68,24 +52,24 @@ def run_study(
         templates=tuple(inputs.goals[0].payloads),
         windows={n: {w: v.facts.name for w, v in each.items()} for n, each in variants.items()},
     )
-    with (
-        open_run(
-            out,
-            kind="study",
-            spec=spec,
-            cases=cases,
-            digests=identities(scorers) | {"requests": pairs_digest(own_pairs or built_in_pairs())},
-            libraries=LIBRARIES,
-            amend=amend,
-            reopen_finished=retry_failed,
-        ) as run,
-        ScoreCache(not no_cache) as cache,
-    ):
-        run.note("study", design)
-        corpus = Corpus(CorpusFacts(name=f"study {name}"), lambda: cases)
-        scoring = _DividedScoring(run, corpus, cache, variants={v.facts.name for v in extra})
-        scoring.complete([*scorers, *extra], retry_failed)
-    return publish(load(run))
+    corpus = Corpus(CorpusFacts(name=f"study {name}"), lambda: cases)
+    digests = {"requests": pairs_digest(own_pairs or built_in_pairs())}
+    with open_scoring(
+        "study",
+        spec,
+        corpus,
+        scorers,
+        out=out,
+        amend=amend,
+        retry_failed=retry_failed,
+        digests=digests,
+    ) as scoring:
+        scoring.run.note("study", design)
+        # A detector's windowed variants get the windows study's cases, and it gets the rest.
+        for_windows = cases_for_windows(scoring.index)
+        only = dict.fromkeys(variants, ~for_windows) | {v.facts.name: for_windows for v in extra}
+        scoring.complete([*scorers, *extra], only)
+    return publish(load(scoring.run))
 
 
 def _cases(spec: StudySpec, inputs: StudyInputs) -> Iterator[TextCase]:
