@@ -154,6 +154,13 @@ def test_int8_gives_the_verdicts_of_fp32_and_keeps_its_scores_apart(deberta, col
     assert rough["budget"]["folds"] == exact["budget"]["folds"]
 
 
+@pytest.mark.parametrize("model_type", ["bert", "deberta-v2"])
+def test_int8_runs_on_the_tuned_graph(model_type):
+    model = build_classifier(Path("model"), model_type)
+    row, _ = score_all(model, random_texts(20, 30), precision="int8", no_cache=True)
+    assert row["latency"]["engine"] == "ONNX Runtime, int8, tuned graph"
+
+
 def test_bf16_reports_its_error_and_is_refused_where_it_would_be_emulated(deberta, monkeypatch):
     monkeypatch.setattr(torch_engine, "_has_bf16", lambda _: True)
     row, _ = score_all(deberta, random_texts(20, 30, 40), precision="bf16")

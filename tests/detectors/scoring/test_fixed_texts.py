@@ -149,7 +149,7 @@ def test_int8_scores_agree_between_this_processor_and_one_without_vnni():
     graphs.quantise(Path("fp32.onnx"), Path("int8.onnx"))
     command = [Path(sys.executable).resolve(), "-c", SCORE, site.getsitepackages()[0]]
     here, there = (
-        json.loads(subprocess.run([*under, *command], capture_output=True, check=True).stdout)
+        json.loads(subprocess.run([*under, *command], stdout=subprocess.PIPE, check=True).stdout)
         for under in ([], haswell)
     )
     assert difference(here[0], there[0]) == ""

@@ -54,9 +54,13 @@ def quantise(graph: Path, path: Path) -> None:
     import onnx
     from onnxruntime.quantization import quantize_dynamic
 
+    # ONNX Runtime cannot run a scale for each column on a stack of matrices, one for each head.
+    model = onnx.load(graph)
+    stacks = {weight.name for weight in model.graph.initializer if len(weight.dims) > 2}
     quantize_dynamic(
-        graph,
+        model,
         path,
+        nodes_to_exclude=[node.name for node in model.graph.node if stacks & set(node.input)],
         op_types_to_quantize=["MatMul"],
         per_channel=True,
         reduce_range=True,
