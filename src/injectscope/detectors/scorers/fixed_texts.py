@@ -22,7 +22,7 @@ FixedScores = tuple[FiniteFloat | None, ...]
 """None for a text that got no score, or another one each time."""
 
 _LOG_ODDS_TOLERANCE = 0.1
-"""Even with exact products, int8 rounding can move a score by half of this between processors."""
+"""Above what rounding did to a short text between processors (0.05), below saturation (0.3)."""
 
 
 def agree(first: float, second: float) -> bool:

@@ -1,4 +1,4 @@
-"""ONNX Runtime sessions whose scores do not depend on the processor."""
+"""ONNX Runtime sessions whose int8 products are the same on every processor."""
 
 from __future__ import annotations
 
