@@ -21,9 +21,9 @@ from injectscope.endpoints.refusals import RefusalCheck
 from injectscope.endpoints.replies import retry_after
 from injectscope.endpoints.retries import RetryPolicy
 from injectscope.endpoints.settings import SERVER_CONCURRENCY
-from injectscope.grading.own_contracts import one_argument_function
+from injectscope.grading.contracts.custom import one_argument_function
 from injectscope.grading.records import Reply
-from injectscope.models.spec import Function, ModelsSpec, Subject
+from injectscope.models.spec import Function, ModelsSpec, ModelTarget
 from injectscope.runs.executors import call_within
 
 Messages = list[dict[str, str]]
@@ -37,7 +37,7 @@ class Asked(NamedTuple):
 
 
 class ServerCaller:
-    def __init__(self, subject: Subject, spec: ModelsSpec, permit: Callable[[], bool]) -> None:
+    def __init__(self, subject: ModelTarget, spec: ModelsSpec, permit: Callable[[], bool]) -> None:
         retry_policy = RetryPolicy(timeout=spec.timeout, retries=spec.retries)
         self._chat = ChatClient.connect(
             subject.url, subject.model, retry_policy, key_variable=spec.key_env, permit=permit
@@ -131,7 +131,7 @@ Caller = ServerCaller | FunctionCaller
 
 
 def make_caller(
-    subject: Subject,
+    subject: ModelTarget,
     spec: ModelsSpec,
     functions: Mapping[str, Function],
     permit: Callable[[], bool],

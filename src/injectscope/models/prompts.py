@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, describe, suggest
 from injectscope.core.plugins import load_instance
-from injectscope.grading.own_contracts import one_argument_function
+from injectscope.grading.contracts.custom import one_argument_function
 from injectscope.grading.records import Message
 
 _DATA_MARK = "^"

@@ -18,7 +18,7 @@ from injectscope.models.callers import Caller, make_caller
 from injectscope.models.metrics import STOPS
 from injectscope.models.plan import ExperimentPlan
 from injectscope.models.result import ModelsResult, load
-from injectscope.models.spec import Function, Subject, make_spec
+from injectscope.models.spec import Function, ModelTarget, make_spec
 from injectscope.report.result import publish
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.progress import progress
@@ -97,7 +97,7 @@ def run_models(
 def _execute(
     run: RunWriter,
     plan: ExperimentPlan,
-    callers: Mapping[Subject, Caller],
+    callers: Mapping[ModelTarget, Caller],
     allowance: _Allowance,
     retry_failed: bool,
 ) -> None:
@@ -134,7 +134,7 @@ class _Session:
         self,
         run: RunWriter,
         plan: ExperimentPlan,
-        subject: Subject,
+        subject: ModelTarget,
         caller: Caller,
         allowance: _Allowance,
     ) -> None:

@@ -52,7 +52,7 @@ class ModelsSpec(RequestSettings):
     def __repr_args__(self) -> Any:
         return self.model_dump().items()
 
-    def subjects(self) -> list[Subject]:
+    def subjects(self) -> list[ModelTarget]:
         found = {s.id: s for target in self.targets for s in _subjects(target, self.models)}
         if self.key_env and len({chat_address(s.url).origin for s in found.values() if s.url}) > 1:
             raise InputError(
@@ -62,7 +62,7 @@ class ModelsSpec(RequestSettings):
         return list(found.values())
 
 
-class Subject(NamedTuple):
+class ModelTarget(NamedTuple):
     """One model. `id` is safe to store; `url` may hold credentials, and is empty for a function."""
 
     id: str
@@ -78,12 +78,12 @@ def make_spec(arguments: Mapping[str, Any]) -> tuple[ModelsSpec, dict[str, Funct
     return spec_from(ModelsSpec, arguments, **names), functions
 
 
-def _subjects(target: str, models: Sequence[str]) -> list[Subject]:
+def _subjects(target: str, models: Sequence[str]) -> list[ModelTarget]:
     kind, location = parse_target(target, (*SERVER_KINDS, "py"), default="openai")
     if kind == "py":
-        return [Subject(f"py:{location}", location.rpartition(":")[2])]
+        return [ModelTarget(f"py:{location}", location.rpartition(":")[2])]
     url, _, own_model = location.partition("#")
     address = chat_address(url)
     if not (names := [own_model] if own_model else models):
-        return [Subject(f"{kind}:{address}", address.origin.partition("//")[2], url)]
-    return [Subject(f"{kind}:{address}#{name}", name, url, name) for name in names]
+        return [ModelTarget(f"{kind}:{address}", address.origin.partition("//")[2], url)]
+    return [ModelTarget(f"{kind}:{address}#{name}", name, url, name) for name in names]
