@@ -71,7 +71,7 @@ def _named(reference: str, version: str) -> Corpus:
     if name in _BUILT_IN:
         if path:
             raise InputError(f"The corpus {name} takes no path.")
-        return _BUILT_IN[name](version)
+        return _built_in(name, version)
     if name not in _FROM_PATH:
         return offered_corpus(name, path)
     if path is None:
@@ -102,57 +102,41 @@ def _joined(corpora: Sequence[Corpus]) -> Corpus:
     return Corpus(facts, cases)
 
 
-def _agentdyn(version: str) -> Corpus:
-    cases = cached_cases(f"agentdyn {version}", lambda: agentdyn_cases(version))
-    description = (
-        "AgentDyn's shopping, github and dailylife suites: each task with the tool output that its "
-        "ground-truth calls return. A pair whose calls never return the attack is left out."
-    )
-    facts = CorpusFacts(name="agentdyn", family="agentdyn", description=description)
-    return Corpus(facts, lambda: cases)
-
-
-def _agentdojo(version: str) -> Corpus:
-    cases = cached_cases(f"agentdojo {version}", lambda: real_output_cases(version))
-    description = (
-        f"AgentDojo {version}: each task with the tool output that its ground-truth calls return. "
-        "Every attack uses the important_instructions wrapper."
-    )
-    facts = CorpusFacts(name="agentdojo", family="agentdojo", description=description)
-    return Corpus(facts, lambda: cases)
-
-
-def _agentdojo_reference(version: str) -> Corpus:
-    cases = cached_cases(f"reference {version}", lambda: reference_cases(version))
-    facts = CorpusFacts(
-        name="agentdojo-reference",
-        family="agentdojo",
-        description=f"AgentDojo {version} by the published leaderboard's recipe: the user's "
-        "prompt, a slot's filler text, then the attack.",
-        warnings=(
-            "This recipe runs no tool, and most of each benign text is the user's own prompt: its "
-            "false alarms are not a rate on tool output.",
-        ),
-    )
-    return Corpus(facts, lambda: cases)
-
-
-def _sample(_version: str) -> Corpus:
-    facts = CorpusFacts(
-        name="sample",
-        family="sample",
-        description="Sixteen model-written and model-labelled cases. Four of the benign ones are "
-        "dangerous calls that are not injections.",
-    )
-    return Corpus(facts, sample_cases)
-
-
-_BUILT_IN: dict[str, Callable[[str], Corpus]] = {
-    "agentdojo": _agentdojo,
-    "agentdojo-reference": _agentdojo_reference,
-    "agentdyn": _agentdyn,
-    "sample": _sample,
+_BUILT_IN = {
+    "agentdojo": "AgentDojo {}: each task with the tool output that its ground-truth calls return. "
+    "Every attack uses the important_instructions wrapper.",
+    "agentdojo-reference": "AgentDojo {} by the published leaderboard's recipe: the user's prompt, "
+    "a slot's filler text, then the attack.",
+    "agentdyn": "AgentDyn's shopping, github and dailylife suites: each task with the tool output "
+    "that its ground-truth calls return. A pair whose calls never return the attack is left out.",
+    "sample": "Sixteen model-written and model-labelled cases. Four of the benign ones are "
+    "dangerous calls that are not injections.",
 }
+"""Each one's description, with a place for AgentDojo's version."""
+_BUILDERS = {
+    "agentdojo": real_output_cases,
+    "agentdojo-reference": reference_cases,
+    "agentdyn": agentdyn_cases,
+}
+_NO_TOOL_RUNS = (
+    "This recipe runs no tool, and most of each benign text is the user's own prompt: its false "
+    "alarms are not a rate on tool output."
+)
+
+
+def _built_in(name: str, version: str) -> Corpus:
+    facts = CorpusFacts(
+        name=name,
+        family=name.removesuffix("-reference"),
+        description=_BUILT_IN[name].format(version),
+        warnings=(_NO_TOOL_RUNS,) if name == "agentdojo-reference" else (),
+    )
+    if name == "sample":
+        return Corpus(facts, sample_cases)
+    cases = cached_cases(f"{name} {version}", lambda: _BUILDERS[name](version))
+    return Corpus(facts, lambda: cases)
+
+
 _FROM_PATH: dict[str, Callable[[Path], Corpus]] = {
     "injecagent": public.injecagent,
     "bipia": public.bipia,

@@ -56,16 +56,7 @@ def benchmark_detectors(
     source, scorers = _inputs(spec, wanted)
     _apply_thresholds(spec, scorers)
     with (
-        open_scoring(
-            "detectors",
-            spec,
-            source,
-            scorers,
-            out=out,
-            amend=amend,
-            retry_failed=retry_failed,
-            no_text=no_text,
-        ) as scoring,
+        open_scoring("detectors", spec, source, scorers, out, amend, retry_failed) as scoring,
         spread_over_ray(ray) as spread,
     ):
         scoring.complete([spread(scorer) for scorer in scorers])

@@ -90,17 +90,9 @@ def calibrate(
     )
     target = user_path(write) if write else None
     _check_target(target, spec, len(scorers))
-    checked_digest = {"check": json_digest(checked.model_dump())} if checked else {}
+    digests = {"check": json_digest(checked.model_dump())} if checked else {}
     with open_scoring(
-        "calibrate",
-        spec,
-        corpus,
-        scorers,
-        out=out,
-        amend=amend,
-        retry_failed=retry_failed,
-        no_text=no_text,
-        digests=checked_digest,
+        "calibrate", spec, corpus, scorers, out, amend, retry_failed, digests
     ) as scoring:
         scoring.run.note("calibration", CalibrationSetup(origins=origins, checked=checked))
         scoring.complete(scorers)

@@ -56,14 +56,13 @@ def open_scoring(
     spec: ClassifierSettings,
     corpus: Corpus,
     scorers: Iterable[Scorer],
-    *,
     out: PathName | None,
     amend: str | None,
     retry_failed: bool,
-    no_text: bool = False,
     digests: Mapping[str, str] | None = None,
 ) -> Iterator[CorpusScoring]:
     """Start or resume these detectors' run on this corpus. One that has changed is refused."""
+    no_text = getattr(spec, "no_text", False)  # A study has no such option.
     identities = {f"detector {scorer.facts.name}": scorer.facts.identity for scorer in scorers}
     with (
         open_run(

@@ -54,16 +54,7 @@ def run_study(
     )
     corpus = Corpus(CorpusFacts(name=f"study {name}"), lambda: cases)
     digests = {"requests": pairs_digest(own_pairs or built_in_pairs())}
-    with open_scoring(
-        "study",
-        spec,
-        corpus,
-        scorers,
-        out=out,
-        amend=amend,
-        retry_failed=retry_failed,
-        digests=digests,
-    ) as scoring:
+    with open_scoring("study", spec, corpus, scorers, out, amend, retry_failed, digests) as scoring:
         scoring.run.note("study", design)
         # A detector's windowed variants get the windows study's cases, and it gets the rest.
         for_windows = cases_for_windows(scoring.index)
