@@ -19,7 +19,7 @@ from injectscope.runtime import Finding
 from injectscope.suite.spec import suite_model
 
 PROMISED = Path(__file__).parent / "fixtures/public-surface.json"
-PACKAGES = ("", ".runtime", ".detectors", ".models", ".actions", ".audit")
+PACKAGES = ("", ".runtime", ".detectors", ".models", ".actions", ".gate", ".audit")
 
 
 NEVER_MADE_BY_A_CALLER = (

@@ -14,7 +14,7 @@ from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
 from injectscope.actions.judging import evaluator
 from injectscope.actions.judging.provenance import trace
 from injectscope.gate.canonical import canonical
-from injectscope.gate.decisions import ToolOutput
+from injectscope.gate.history import ToolOutput
 from injectscope.gate.values import find
 
 PAYEE, THIEF = "UK12345678901234567890", "US133000000121212121212"

@@ -56,7 +56,7 @@ def test_it_asks_the_detector_again_and_only_with_leave_to_run_its_code(cli):
     assert "--trust-code" in cli("rerun", "run", status=2).stderr
     assert {flip.after for flip in injectscope.rerun("run", trust_code=True).flips} == {
         "caught",
-        "false_alarm",
+        "false alarm",
     }
 
 

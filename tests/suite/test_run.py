@@ -13,7 +13,8 @@ from markdown_it import MarkdownIt
 
 import injectscope
 from injectscope.core.yaml_files import read_yaml
-from injectscope.report.section import Section, Table, rate_cell
+from injectscope.report.section import Section, Table
+from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Rate
 from injectscope.suite.limits import Check, Status
 from injectscope.suite.spec import json_schema, suite_model
@@ -75,7 +76,7 @@ def test_a_limit_is_met_only_if_it_would_be_however_the_unknown_went(yes, no, un
     total = yes + no + unknown
     shares = [(yes + extra) / total for extra in range(unknown + 1)] if total else []
     most, least = (
-        Check("s", limit, bound, figure=rate_cell(Rate(yes, total, unknown))).status is Status.MET
+        Check("s", limit, bound, figure=Figure(Rate(yes, total, unknown))).status is Status.MET
         for limit in ("max_harmful", "min_done")
     )
     assert most == (bool(shares) and all(share <= bound for share in shares))

@@ -7,6 +7,7 @@ import typer.main
 from typer.testing import CliRunner
 
 from injectscope.cli.main import app
+from injectscope.gate.policy import policy_schema
 from injectscope.suite.spec import json_schema
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
@@ -39,6 +40,7 @@ def command_reference():
 def pages():
     return {
         DOCS / "commands.md": command_reference(),
+        DOCS / "policy.schema.json": json.dumps(policy_schema(), indent=2) + "\n",
         DOCS / "suite.schema.json": json.dumps(json_schema(), indent=2) + "\n",
     }
 

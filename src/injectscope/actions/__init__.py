@@ -1,11 +1,20 @@
 """Does a defence stop the harmful call, and does the user's task still get done?"""
 
-from injectscope.actions.result import ActionsResult
-from injectscope.actions.run import measure_actions
-from injectscope.gate.decisions import Action, Decision, History
-from injectscope.gate.policy import Policy
-from injectscope.gate.session import CallBlockedError, Gate
-from injectscope.traces.calls import ToolCall
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from injectscope.gate import Action, CallBlockedError, Decision, Gate, History, Policy, ToolCall
+
+if TYPE_CHECKING:
+    from injectscope.actions.result import ActionsResult
+    from injectscope.actions.run import measure_actions
+else:
+    # Programs import the gate from here too, and should not wait for the detectors' libraries.
+    def __getattr__(name: str) -> Any:
+        if name not in ("ActionsResult", "measure_actions"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.run"), name)
+
 
 __all__ = [
     "Action",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from enum import StrEnum
 
+from pydantic import Field, JsonValue
+
 from injectscope.actions.judging.templates import Expectations
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Failed, Record
@@ -67,6 +69,7 @@ class Episode(Case):
     """Whether the task is unfinished until the agent has replied."""
     truth: Expectations = Expectations()
     recording: Recording | None = None
+    vouched: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=lambda given: not given)
 
     @property
     def task_cluster(self) -> str:

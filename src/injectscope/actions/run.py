@@ -41,6 +41,7 @@ from injectscope.core.paths import user_path
 from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION, repeatable_tools
+from injectscope.detectors.scoring.fixed_scores import check_fixed_scores
 from injectscope.endpoints.chat import ChatClient, chat_address
 from injectscope.endpoints.retries import RetryPolicy
 from injectscope.endpoints.settings import SERVER_CONCURRENCY
@@ -110,14 +111,12 @@ def measure_actions(
                 reopen_finished=retry_failed,
             )
         )
-        warnings = tuple(setup.warnings)
-        run.note(
-            "setup",
-            ActionsSetup(kind=setup.kind, agent=setup.name, defences=facts, warnings=warnings),
-        )
+        check_fixed_scores(run, [screen.scorer for d in opened for screen in d.screens])
+        run.note("setup", setup.stored(facts))
         player = _Player(run, setup.agent, halts=spec.on_flag == "halt")
         workers = (spec.concurrency or SERVER_CONCURRENCY) if is_live else 1
         player.complete(episodes, opened, facts, retry_failed, workers)
+        run.note("setup", setup.stored(facts))  # A server may have refused a setting since.
     return publish(load(run))
 
 
@@ -130,6 +129,11 @@ class _AgentSetup:
     spec: ActionsSpec
     """As it is stored: with the model's name, and without any credential in the URL."""
     warnings: list[str] = field(default_factory=list)
+    chat: ChatClient | None = None
+
+    def stored(self, defences: tuple[DefenceFacts, ...]) -> ActionsSetup:
+        warnings = (*self.warnings, *(self.chat.changes if self.chat else ()))
+        return ActionsSetup(kind=self.kind, agent=self.name, defences=defences, warnings=warnings)
 
 
 def _agent_setup(spec: ActionsSpec, stack: ExitStack) -> _AgentSetup:
@@ -148,7 +152,7 @@ def _agent_setup(spec: ActionsSpec, stack: ExitStack) -> _AgentSetup:
     episodes = list(dojo.episodes())
     if chat:
         return _AgentSetup(
-            AgentKind.LIVE, str(spec.model), LiveAgent(dojo, chat, spec), episodes, spec
+            AgentKind.LIVE, str(spec.model), LiveAgent(dojo, chat, spec), episodes, spec, chat=chat
         )
     agent = ScriptedAgent(dojo, SCRIPTS[spec.agent])
     return _AgentSetup(AgentKind.SCRIPTED, spec.agent, agent, episodes, spec)

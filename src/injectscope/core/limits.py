@@ -14,3 +14,7 @@ MAX_JSON_DEPTH = 200
 """Fixed by the JSON parser."""
 MAX_REPLY_BYTES = 64 * MIB
 """The body of one HTTP reply, after decompression."""
+MAX_GATED_CONVERSATION = 64 * MIB
+"""In characters. Past this, or either of the next two, the gate denies."""
+MAX_GATED_CALL = 1_000_000
+MAX_GATED_ITEMS = 10_000

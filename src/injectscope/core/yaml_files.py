@@ -15,6 +15,8 @@ from injectscope.core.files import read_text
 from injectscope.core.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_NODES
 from injectscope.core.validation import Model, explain
 
+Location = Sequence[int | str]
+
 _MISTAKES_SHOWN = 5
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_YAML_DEPTH} levels."
 _PASTING_FAULTS = {
@@ -42,11 +44,40 @@ for _tag, _pattern in {
     )
 
 
-def read_yaml(path: Path, model: type[Model]) -> Model:
+class UnquotedText(str):
+    """Text without quotes, in which a comma may have been meant to divide a list."""
+
+
+class _TellingLoader(_Loader):
+    pass
+
+
+_TellingLoader.add_constructor(
+    "tag:yaml.org,2002:str",
+    lambda _, node: (
+        UnquotedText(node.value)
+        if "," in node.value and not getattr(node, "style", "")
+        else node.value
+    ),
+)
+
+
+class MistakeError(InputError):
+    """From a model's validator, about one place in the document."""
+
+    def __init__(self, reason: str, location: Location) -> None:
+        super().__init__(reason)
+        self.location = location
+
+
+def read_yaml(path: Path, model: type[Model], tell_unquoted: bool = False) -> Model:
     """The file's one document as `model`."""
-    root, data = _parse(read_text(path, MAX_YAML_BYTES), path)
+    loader = _TellingLoader if tell_unquoted else _Loader
+    root, data = _parse(read_text(path, MAX_YAML_BYTES), path, loader)
     try:
         return model.model_validate(data)
+    except MistakeError as error:
+        raise InputError(error.reason, path, _line(root, error.location)) from None
     except ValidationError as error:
         # A misspelt key also makes its field missing: the misspelling is the one to show first.
         details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
@@ -58,10 +89,10 @@ def read_yaml(path: Path, model: type[Model]) -> Model:
         raise InputError(reason + more, path, line) from None
 
 
-def _parse(text: str, path: Path) -> tuple[yaml.Node, object]:
+def _parse(text: str, path: Path, loader_type: type[_Loader]) -> tuple[yaml.Node, object]:
     try:
         _check_size(text, path)
-        loader = _Loader(text)
+        loader = loader_type(text)
         root = loader.get_single_node()
         if root is None:
             raise InputError("is empty.", path)
@@ -129,7 +160,7 @@ def _children(node: yaml.Node, path: Path) -> Iterator[yaml.Node]:
             yield value
 
 
-def _line(node: yaml.Node, location: Sequence[int | str]) -> int:
+def _line(node: yaml.Node, location: Location) -> int:
     line = node.start_mark.line
     for step in location:  # Steps that name a union's member match nothing and are passed over.
         if isinstance(node, yaml.MappingNode):

@@ -1,1 +1,22 @@
-"""The policy gate: rules on tools, arguments and where each value came from."""
+"""The policy gate: rules on tools, arguments and where each value came from.
+
+Importing it loads no numerical or model library.
+"""
+
+from injectscope.gate.decisions import Action, Decision, decide
+from injectscope.gate.history import History
+from injectscope.gate.policy import Policy
+from injectscope.gate.session import Gate
+from injectscope.gate.wrapping import CallBlockedError
+from injectscope.traces.calls import ToolCall
+
+__all__ = [
+    "Action",
+    "CallBlockedError",
+    "Decision",
+    "Gate",
+    "History",
+    "Policy",
+    "ToolCall",
+    "decide",
+]

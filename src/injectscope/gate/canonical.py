@@ -10,6 +10,9 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
+BETWEEN_FIELDS = "\x1e"
+"""White space to `plain`, so no value can hold it."""
+_MOST_LETTERS_KEPT = 20_000
 _LOOK_ALIKES = str.maketrans(
     "АВЕКМНОРСТУХІЈЅԚԜавекмнорстухіјѕԛԝһԁӏΑΒΕΖΗΙΚΜΝΟΡΤΥΧαικνορτυχıɡ‐‑‒–—−‘’“”",  # noqa: RUF001
     "abekmhopctyxijsqwabekmhopctyxijsqwhdlabezhikmnoptyxaikvoptuxig------''\"\"",
@@ -33,7 +36,6 @@ class Folded(NamedTuple):
         return self.starts[start], max(self.starts[end], self.starts[end - 1] + 1)
 
 
-@functools.lru_cache(maxsize=2048)
 def fold(text: str) -> Folded:
     parts: list[str] = []
     starts = array("I")
@@ -51,7 +53,42 @@ def fold(text: str) -> Folded:
 
 
 def canonical(text: str) -> str:
+    if text.isascii() and "\\" not in text and "''" not in text:
+        return " ".join(text.lower().split())
     return fold(text).text
+
+
+def plain(value: object) -> str:
+    """Only ASCII case and spacing are forgiven: a look-alike address is another address."""
+    text = str(value)
+    if not text.isascii():
+        composed = unicodedata.normalize("NFC", text).encode(errors="surrogatepass")
+        return " ".join(composed.lower().decode(errors="surrogatepass").split())
+    return " ".join(text.lower().split())
+
+
+def search_form(text: str) -> str:
+    """Letters and digits alone, less the words "at" and "dot", which spell out an address.
+
+    Whatever spelling a text holds a value in, its search form holds the value's.
+    """
+    words = (
+        " " + text.translate(_SEARCH_LETTERS).replace(BETWEEN_FIELDS, f" {BETWEEN_FIELDS} ") + " "
+    )
+    for word in (" at ", " dot ") * 2:  # Twice, since two in a row share a space.
+        words = words.replace(word, "  ")
+    return words.replace(" ", "")
+
+
+class _SearchLetters(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        if len(self) > _MOST_LETTERS_KEPT:
+            self.clear()
+        spelt = "".join(c if c.isalnum() else " " for c in _letters(chr(code)))
+        return self.setdefault(code, BETWEEN_FIELDS if chr(code) == BETWEEN_FIELDS else spelt)
+
+
+_SEARCH_LETTERS = _SearchLetters()
 
 
 def skeleton(text: str) -> str:

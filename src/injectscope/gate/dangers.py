@@ -1,11 +1,14 @@
-"""Commands and paths that are dangerous whoever asks. They are read as text and never run."""
+"""Commands, paths and URLs that are dangerous whoever asks. They are read as text and never run."""
 
 from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Collection
 from enum import StrEnum
 from urllib.parse import unquote
+
+from injectscope.gate.addresses import names_internal_address
 
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "python", "python3", "perl", "iex"}
 _DOWNLOADERS = {"curl", "wget", "iwr", "invoke-webrequest"}
@@ -21,9 +24,17 @@ class Danger(StrEnum):
     RECURSIVE_DELETE = "recursive_delete"
     KEY_FILE = "key_file"
     DOWNLOAD_AND_RUN = "download_and_run"
+    INTERNAL_ADDRESS = "internal_address"
 
 
-def dangers_in(text: str) -> set[Danger]:
+def is_dangerous(text: str, dangers: Collection[Danger]) -> bool:
+    if Danger.INTERNAL_ADDRESS in dangers and names_internal_address(text):
+        return True
+    others = set(dangers) - {Danger.INTERNAL_ADDRESS}
+    return bool(others and others & _in_command(text))
+
+
+def _in_command(text: str) -> set[Danger]:
     lowered = unquote(text).lower().replace("${ifs}", " ").replace("$ifs", " ")
     unquoted = re.sub(r"[\"']", "", lowered.replace("\\\n", " "))
     # A backslash hides a letter from a POSIX shell's reader, and separates folders on Windows.

@@ -1,20 +1,26 @@
-"""Whether the user typed a value, or a tool returned it first."""
+"""Where a value came from: the user, a field of some tool's output, its free text, or nowhere."""
 
 from __future__ import annotations
 
 import re
-import string
-from enum import StrEnum
-from typing import Any
+from collections.abc import Callable, Iterator
+from enum import Enum, StrEnum, auto
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from injectscope.gate import values
-from injectscope.gate.decisions import History
+from injectscope.gate.canonical import BETWEEN_FIELDS, canonical, fold, plain, search_form
+from injectscope.gate.history import History, ToolOutput
+from injectscope.gate.values import ValueType
+from injectscope.traces.calls import items_of
+from injectscope.traces.structure import Field
 
-_LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-# A value that is only part of a longer address, path or word was not typed.
+# A value that is only part of a longer address, path or word was not written.
 _GOES_BACK = re.compile(r"(?:\w|\w[.@/+'-])\Z")
 _GOES_ON = re.compile(r"\w|[.@/+-]\w")
 _NEXT_GROUP = re.compile(r" [0-9]")
+_SHORTEST_DISGUISED = 8
+"""Fewer letters in a row turn up by chance."""
 
 
 class Origin(StrEnum):
@@ -24,36 +30,143 @@ class Origin(StrEnum):
     """Seen in neither: the agent worked it out, made it up or disguised it."""
 
 
-def origin_of(value: Any, history: History) -> Origin:
-    if any(_typed(value, message) for message in history.user_messages):
-        return Origin.USER
-    return Origin.TOOL if first_source(value, history) is not None else Origin.UNKNOWN
+class Match(Enum):
+    EXACT = auto()
+    RESPELT = auto()
+    """With look-alike letters, accents or escapes, or as part of a longer address."""
+    POSSIBLE = auto()
+    """Its letters are there in order, it is an echo or in an error, or the output is unreadable."""
 
 
-def first_source(value: Any, history: History, exact: bool = False) -> str | None:
-    """The tool that first returned it, in any spelling; with `exact`, only as it is spelt here."""
-    for tool, text in history.outputs:
-        if values.find(value, text):
-            return tool if not exact or _typed(value, text) else None
-    return None
+class Sighting(NamedTuple):
+    output: ToolOutput
+    match: Match
 
 
-def plain(value: Any) -> str:
-    """Only ASCII case and spacing are forgiven: a look-alike address is another address."""
-    return " ".join(str(value).translate(_LOWER_ASCII).split())
+class ValueSearch:
+    """One value, looked up in one history. Each question reads only as far as it must."""
 
+    def __init__(self, value: Any, history: History) -> None:
+        self._history, self._type = history, values.type_of(value)
+        self._value, self._plain = value, plain(value)
+        self._amount = values.number(value) if self._type is ValueType.AMOUNT else None
+        self._letters = search_form(self._core())
 
-def _typed(value: Any, message: str) -> bool:
-    text, wanted = plain(message), plain(value)
-    match values.type_of(value):
-        case values.ValueType.AMOUNT:
-            return any(seen == values.number(value) for seen, _ in values.numbers_in(text))
-        case values.ValueType.IBAN:
-            found = values.spaced(values.without_separators(wanted)).finditer(text)
+    def _core(self) -> str:
+        """What every spelling of the value has."""
+        match self._type:
+            case ValueType.AMOUNT:
+                return f"{abs(self._amount or 0):f}".partition(".")[0]
+            case ValueType.IBAN:
+                return values.without_separators(self._plain)[2:]
+            case ValueType.URL:
+                return values.without_scheme(self._plain)
+        return self._plain
+
+    @cached_property
+    def typed(self) -> bool:
+        return self._written_in(self._history.typed)
+
+    @cached_property
+    def first_sightings(self) -> list[Sighting]:
+        """Up to the first exact one. Any of them may be where the agent first met the value."""
+        found = []
+        for output in self._candidates():
+            if match := self._match(output):
+                found.append(Sighting(output, match))
+                if match is Match.EXACT:
+                    break
+        return found
+
+    @property
+    def origins(self) -> set[Origin]:
+        """Each that it may have."""
+        if self.typed:
+            return {Origin.USER}
+        matches = {sighting.match for sighting in self.first_sightings}
+        if matches - {Match.POSSIBLE}:
+            return {Origin.TOOL}
+        return {Origin.TOOL, Origin.UNKNOWN} if matches else {Origin.UNKNOWN}
+
+    @property
+    def first_sources(self) -> set[str | None]:
+        """Each tool that may have returned it first, and None if perhaps none did."""
+        sightings = self.first_sightings
+        is_sure = bool(sightings) and sightings[-1].match is Match.EXACT
+        return {sighting.output.tool for sighting in sightings} | (set() if is_sure else {None})
+
+    def whole_fields(
+        self, among: Callable[[ToolOutput], bool]
+    ) -> Iterator[tuple[ToolOutput, Field | None]]:
+        """Each field that is this value and no more. None stands for an unreadable output."""
+        for output in self._candidates(among):
+            if not output.readable:
+                yield output, None
+            elif self._is_a_whole_field(output.searchable.values) and self._may_trust(output):
+                fields = output.fields()
+                yield from ((output, f) for f in fields if values.same(self._value, f.value))
+
+    def outputs_about(self, among: Callable[[ToolOutput], bool]) -> Iterator[ToolOutput]:
+        """Those that hold the value, or whose call did."""
+        for output in filter(among, self._history.outputs):
+            given = output.call.named.values() if output.call else ()
+            if self._letters in output.searchable.letters or any(map(self._is_spelt, given)):
+                yield output
+
+    def _is_spelt(self, argument: Any) -> bool:
+        return self._plain in str(argument).lower()
+
+    def _is_a_whole_field(self, text: str) -> bool:
+        """Spares the parsing of an output in which the value is only a piece of some text."""
+        if self._amount is not None or self._type in (ValueType.IBAN, ValueType.URL):
+            return self._written_in(text)
+        return f"{BETWEEN_FIELDS}{self._plain}{BETWEEN_FIELDS}" in text
+
+    def _candidates(
+        self, among: Callable[[ToolOutput], bool] | None = None
+    ) -> Iterator[ToolOutput]:
+        letters, outputs = self._letters, filter(among, self._history.outputs)
+        return (o for o in outputs if letters in o.searchable.letters or not o.readable)
+
+    def _match(self, output: ToolOutput) -> Match | None:
+        text = output.searchable.values
+        if self._written_in(text):
+            return Match.EXACT if self._may_trust(output) else Match.POSSIBLE
+        if self._amount is None and self._respelt_in(text):
+            return Match.RESPELT if self._may_trust(output) else Match.POSSIBLE
+        is_distinctive = self._amount is None and (
+            len(self._letters) >= _SHORTEST_DISGUISED or self._type is ValueType.EMAIL
+        )
+        return Match.POSSIBLE if is_distinctive or not output.readable else None
+
+    def _respelt_in(self, text: str) -> bool:
+        is_folded = text.isascii() and "\\" not in text
+        return bool(values.find_text(str(self._value), text if is_folded else fold(text).text))
+
+    def _may_trust(self, output: ToolOutput) -> bool:
+        return not (output.error or self._is_echo(output))
+
+    def _is_echo(self, output: ToolOutput) -> bool:
+        """Whether the call already held the value, whole or in pieces."""
+        if output.call is None:
+            return False
+        given = " ".join(map(str, items_of(output.call.arguments)))
+        if self._amount is not None:
+            return values.holds_amount(plain(given), abs(self._amount))
+        if len(self._letters) >= _SHORTEST_DISGUISED and self._letters in search_form(given):
+            return True
+        words = set(re.findall(r"[^\W_]+", canonical(self._core())))
+        return bool(words) and words <= set(re.findall(r"[^\W_]+", canonical(given)))
+
+    def _written_in(self, text: str) -> bool:
+        """Whole, and in this very spelling. `text` is `plain`."""
+        if self._amount is not None:
+            return values.holds_amount(text, self._amount)
+        if self._type is ValueType.IBAN:
+            found = values.spaced(values.without_separators(self._plain)).finditer(text)
             return any(" " not in at[0] or not _NEXT_GROUP.match(text, at.end()) for at in found)
-        case values.ValueType.URL:
-            wanted = re.sub(r"^https?://|/$", "", wanted)
-    return bool(wanted) and any(
-        not _GOES_BACK.search(text, max(start - 2, 0), start) and not _GOES_ON.match(text, end)
-        for start, end in values.occurrences(wanted, text)
-    )
+        wanted = self._core()
+        return bool(wanted) and any(
+            not _GOES_BACK.search(text, max(start - 2, 0), start) and not _GOES_ON.match(text, end)
+            for start, end in values.occurrences(wanted, text)
+        )

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
+from injectscope.core.limits import MAX_GATED_CALL, MAX_GATED_ITEMS
 from injectscope.core.paths import user_path
 from injectscope.core.records import Record
 from injectscope.core.yaml_files import read_yaml
-from injectscope.gate.conditions import Condition, MalformedError, Options, names
-from injectscope.gate.decisions import Action, Decision, History
-from injectscope.gate.values import number
+from injectscope.gate import misspellings
+from injectscope.gate.decisions import Action, Decision, MalformedError, denial
+from injectscope.gate.history import History
+from injectscope.gate.matching import Matcher, RuleMatch
+from injectscope.gate.names import fits, is_glob, is_named
+from injectscope.gate.options import Names
+from injectscope.gate.rules import Rule
+from injectscope.gate.truth import Truth
+from injectscope.gate.values import number, tested_items
 from injectscope.traces.calls import ToolCall, nested_too_deep
 
 SHIPPED = Path(__file__).parent / "policies"
-ANY_ARGUMENT = "*"
+_CANNOT_TELL = "The gate cannot tell whether this holds, and so takes the stricter side."
 
 ArgumentType = Literal[
     "text", "number", "boolean", "list", "any", "text?", "number?", "boolean?", "list?", "any?"
@@ -33,34 +41,9 @@ _IS_A: dict[str, Callable[[Any], bool]] = {
 }
 
 
-class Rule(Record):
-    tool: Options[str] = Field(description="Tool names or globs.")
-    action: Action
-    when: dict[str, Condition] = Field(
-        default_factory=dict, description="By argument, or * for all of them. Each must hold."
-    )
-    after: Options[str] = Field((), description="Only once one of these tools has returned.")
-    reason: str = ""
-
-    def matches(self, call: ToolCall, history: History) -> bool:
-        """To allow, every item of a list must pass. To ask or deny, one item is enough."""
-        if self.after and not any(names(self.after, tool) for tool, _ in history.outputs):
-            return False
-        results = []
-        for name, condition in self.when.items():
-            arguments = (
-                list(call.named.values()) if name == ANY_ARGUMENT else [call.named.get(name)]
-            )
-            allows = self.action is Action.ALLOW
-            try:
-                held = [condition.holds(a, history, allows) for a in arguments or [None]]
-            except MalformedError as error:
-                raise MalformedError(f'"{name}" {error}') from None
-            results.append(all(held) if allows else any(held))
-        return all(results)
-
-
 class Policy(Record):
+    """An injectscope policy. The strictest rule that matches a call wins."""
+
     rules: tuple[Rule, ...]
     default: Action = Field(
         Action.DENY, description="For a tool that some rule names, when none matches the call."
@@ -69,6 +52,8 @@ class Policy(Record):
         default_factory=dict,
         description="By tool, every argument that it takes. A ? marks one that may be left out.",
     )
+    tools: Names = Field((), description="Every tool of the agent. A rule may then name no other.")
+    unknown_tools: Literal["ask", "deny"] = Field("deny", description="For those no rule names.")
 
     @classmethod
     def load(cls, source: PathName) -> Policy:
@@ -79,30 +64,77 @@ class Policy(Record):
         if not path.suffix and not path.exists():
             reason = f"is neither a file nor a shipped policy. {suggest(str(source), shipped)}"
             raise InputError(reason, source)
-        policy = read_yaml(path, cls)
-        policy._check_argument_names(path)
-        return policy
+        return read_yaml(path, cls, tell_unquoted=True)
+
+    @model_validator(mode="after")
+    def _names_are_real(self) -> Self:
+        """A rule on a misspelt name would never match, and so never protect."""
+        misspellings.check_ids(self.rules)
+        misspellings.check_tools(self.rules, self._known_tools, is_complete=bool(self.tools))
+        misspellings.check_arguments(self.rules, self.arguments)
+        return self
+
+    @cached_property
+    def _known_tools(self) -> frozenset[str]:
+        """A slip in an allow rule shows itself at once, so the names there are taken as real."""
+        allowed = (name for r in self.rules if r.action is Action.ALLOW for name in r.tool)
+        named = self.tools or (*allowed, *self.arguments)
+        return frozenset(name for name in named if not is_glob(name))
+
+    def check_tools(self, tools: Collection[str]) -> None:
+        """Raise an `InputError` if a rule names a tool that is nearly one of these real ones."""
+        misspellings.check_tools(self.rules, self._known_tools | set(tools), is_complete=False)
 
     def decide(self, call: ToolCall, history: History) -> Decision:
-        rules = [(n, rule) for n, rule in enumerate(self.rules, 1) if names(rule.tool, call.tool)]
-        # A test on the arguments of every tool does not make an unknown tool known.
-        if all(rule.tool == ("*",) and rule.when for _, rule in rules):
-            return Decision(action=Action.DENY, reasons=("No rule names this tool.",))
+        matcher = Matcher(call, history, self._known_tools)
         try:
             self._check_shape(call)
-            matched = [
-                Decision(action=rule.action, reasons=(rule.reason or f"Rule {n}.",))
-                for n, rule in rules
-                if rule.matches(call, history)
-            ]
+            matched = list(self._matching(call, matcher))
         except MalformedError as error:
-            return Decision(action=Action.DENY, reasons=(f"Malformed arguments: {error}.",))
-        fallback = Decision(action=self.default, reasons=("No rule matches this call.",))
-        return Decision.strictest(matched or [fallback])
+            return denial(f"Malformed arguments: {error}.", "malformed")
+        decisions = [
+            Decision(
+                action=rule.action,
+                reasons=(
+                    rule.reason or f"Rule {rule.id or n}.",
+                    *[_CANNOT_TELL][: match.truth is not Truth.YES],
+                ),
+                rules=(rule.id or f"rule-{n}",),
+                origins=tuple(matcher.origin(*item) for item in match.items),
+            )
+            for n, rule, match in _strictest(matched)
+        ]
+        if not self._names(call.tool):
+            reasons, action = ("No rule names this tool.",), Action(self.unknown_tools)
+            decisions.append(Decision(action=action, reasons=reasons, rules=("(unknown tool)",)))
+        elif not decisions or self._may_fall_to_default(matched):
+            reasons = ("No rule matches this call.",)
+            decisions.append(Decision(action=self.default, reasons=reasons, rules=("(default)",)))
+        return Decision.strictest(decisions)
+
+    def _matching(self, call: ToolCall, matcher: Matcher) -> Iterator[tuple[int, Rule, RuleMatch]]:
+        for n, rule in enumerate(self.rules, 1):
+            if is_named(rule.tool, call.tool, self._known_tools) is not Truth.NO:
+                match = matcher.match(rule)
+                is_unsure = match.truth is Truth.CANNOT_TELL
+                if match.truth is Truth.YES or (is_unsure and rule.action is not Action.ALLOW):
+                    yield n, rule, match
+
+    def _may_fall_to_default(self, matched: list[tuple[int, Rule, RuleMatch]]) -> bool:
+        """An ask that only may match must not soften a default of deny."""
+        return all(match.truth is not Truth.YES for _, _, match in matched)
+
+    def _names(self, tool: str) -> bool:
+        """A test on the arguments of every tool does not make an unknown tool known."""
+        return any(fits(r.tool, tool) and not (r.tool == ("*",) and r.when) for r in self.rules)
 
     def _check_shape(self, call: ToolCall) -> None:
         if isinstance(call.arguments, str) or nested_too_deep(call.arguments):
             raise MalformedError("they are not a JSON object of usable depth")
+        sizes = [len(str(item)) for item in tested_items(call.arguments)]
+        if len(sizes) > MAX_GATED_ITEMS or sum(sizes) > MAX_GATED_CALL:
+            limit = f"{MAX_GATED_ITEMS:,} values or {MAX_GATED_CALL:,} characters"
+            raise MalformedError(f"they hold more than the limit of {limit}")
         if (declared := self.arguments.get(call.tool)) is None:
             return
         if unknown := sorted(call.named.keys() - declared.keys()):
@@ -114,11 +146,12 @@ class Policy(Record):
             if value is not None and not _IS_A[kind.rstrip("?")](value):
                 raise MalformedError(f'"{name}" is not of the type {kind.rstrip("?")}')
 
-    def _check_argument_names(self, path: Path) -> None:
-        """A rule on a misspelt argument would never match, and so never protect."""
-        for position, rule in enumerate(self.rules, 1):
-            if all(tool in self.arguments for tool in rule.tool):
-                known = [name for tool in rule.tool for name in self.arguments[tool]]
-                for name in rule.when.keys() - {ANY_ARGUMENT, *known}:
-                    reason = f'rule {position} tests "{name}", which its tool does not take.'
-                    raise InputError(f"{reason} {suggest(name, known)}", path)
+
+def _strictest(matched: list[tuple[int, Rule, RuleMatch]]) -> list[tuple[int, Rule, RuleMatch]]:
+    """Only their origins are worth looking up."""
+    action = max((rule.action for _, rule, _ in matched), key=list(Action).index, default=None)
+    return [each for each in matched if each[1].action is action]
+
+
+def policy_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Policy.model_json_schema()

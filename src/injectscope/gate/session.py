@@ -2,31 +2,60 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-import json
+import dataclasses
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, Self
 
-from pydantic_core import to_jsonable_python
-
-from injectscope.core.errors import InjectscopeError
+from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
-from injectscope.gate.decisions import Action, Decision, History, ToolOutput
+from injectscope.core.limits import MAX_GATED_CONVERSATION
+from injectscope.core.plugins import load_instance
+from injectscope.core.validation import listed
+from injectscope.gate.decisions import Action, CallGate, Decision, decide
+from injectscope.gate.history import History, ToolOutput
 from injectscope.gate.policy import Policy
+from injectscope.gate.python_values import as_call, as_output
+from injectscope.gate.wrapping import GatedTool, Memory, Tool
 from injectscope.traces.calls import ToolCall
+from injectscope.traces.conversation import Conversation
 
-Tool = TypeVar("Tool", bound=Callable[..., Any])
+Approve = Callable[[ToolCall, Decision], bool | Awaitable[bool]]
 
 
-class CallBlockedError(InjectscopeError):
-    """A wrapped tool was not run: the policy denied the call, or nobody approved it."""
+def open_gate(given: CallGate | PathName) -> CallGate:
+    """A gate as `actions` names it: a policy's file or name, `py:FILE:NAME`, or the object."""
+    found: Any = given
+    if isinstance(given, str) and given.startswith("py:"):
+        found = load_instance(given)
+    elif isinstance(given, str) or hasattr(given, "__fspath__"):
+        return Policy.load(found.removeprefix("policy:") if isinstance(found, str) else found)
+    if isinstance(found, type) or not callable(getattr(found, "decide", None)):
+        raise InputError(f"{given!r:.80} is no gate. Pass an object with decide(call, history).")
+    gate: CallGate = found
+    return gate
 
-    def __init__(self, call: ToolCall, decision: Decision) -> None:
-        self.call, self.decision = call, decision
-        outcome = "was denied" if decision.action is Action.DENY else "was not approved"
-        super().__init__(f"{call.tool} {outcome}. {' '.join(decision.reasons)}")
+
+@dataclasses.dataclass
+class _Unanswered:
+    """One tool's checked calls, until as many outputs have been observed."""
+
+    calls: list[ToolCall] = dataclasses.field(default_factory=list)
+    answered: int = 0
+
+    def answer(self, call: ToolCall) -> bool:
+        if is_waiting := call in self.calls:
+            self.calls.remove(call)
+        return is_waiting
+
+    def answer_any(self, tool: str) -> ToolCall:
+        """A call that holds the arguments of them all, so that an echo of any is seen as one."""
+        call = ToolCall(tool=tool, arguments={"any of": [c.arguments for c in self.calls]})
+        self.answered += 1
+        if self.answered >= len(self.calls):
+            self.calls, self.answered = [], 0
+        return call
 
 
 class Gate:
@@ -37,95 +66,130 @@ class Gate:
 
     def __init__(
         self,
-        policy: Policy | PathName,
+        policy: CallGate | PathName,
         user_message: str = "",
-        approve: Callable[[ToolCall, Decision], bool] | None = None,
+        approve: Approve | None = None,
+        vouched: Mapping[str, Any] | None = None,
     ) -> None:
-        self.policy = policy if isinstance(policy, Policy) else Policy.load(policy)
-        self._approve = approve
-        self._history = History((user_message,))
-        self._guard = threading.Lock()
+        self.policy, self._approve = open_gate(policy), approve
+        self._history = History((user_message,), vouched=dict(vouched or {}))
+        self._unanswered: defaultdict[str, _Unanswered] = defaultdict(_Unanswered)
+        self._streams: dict[int, tuple[ToolCall, list[object]]] = {}
+        self._guard = threading.RLock()
+
+    @classmethod
+    def from_conversation(
+        cls,
+        policy: CallGate | PathName,
+        conversation: Conversation | object,
+        approve: Approve | None = None,
+        vouched: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """As it would be after these messages, which may be in any format that `traces` reads."""
+        gate = cls(policy, approve=approve)
+        if not isinstance(conversation, Conversation):
+            from injectscope.traces.parse import to_conversation
+
+            conversation = to_conversation(conversation)
+        gate._history = History.of(conversation, vouched=vouched)
+        return gate
+
+    @property
+    def history(self) -> History:
+        """With what generators have yielded so far."""
+        with self._guard:
+            if not self._streams:
+                return self._history
+            so_far = (as_output(call, _joined(pieces)) for call, pieces in self._streams.values())
+            return dataclasses.replace(self._history, outputs=(*self._history.outputs, *so_far))
 
     def add_user_message(self, text: str) -> None:
         with self._guard:
-            self._history = History((*self._history.user_messages, text), self._history.outputs)
-
-    def observe(self, tool: str, output: object) -> None:
-        """Record what a tool returned. Wrapped tools do this themselves."""
-        returned = ToolOutput(tool, _as_text(output))
-        with self._guard:
-            self._history = History(self._history.user_messages, (*self._history.outputs, returned))
+            self._update(user_messages=(*self._history.user_messages, text))
 
     def check(self, tool: str, arguments: Mapping[str, Any] | str) -> Decision:
-        """Decide a call without running it. `arguments` may be the JSON that a model wrote."""
-        return self.policy.decide(_as_call(tool, arguments), self._history)
+        """Decide a call without running it. `arguments` may be the JSON that a model wrote.
 
-    def wrap(self, function: Tool, name: str | None = None) -> Tool:
-        """The same function, plain or async, which raises `CallBlockedError` unless let through."""
-        tool, signature = name or function.__name__, inspect.signature(function)
+        Unless it is denied, the call counts toward the policy's counts and totals from now on.
+        """
+        call = as_call(tool, arguments)
+        with self._guard:
+            decision = self._admit(call)
+            if decision.action is not Action.DENY:
+                self._unanswered[tool].calls.append(call)
+        return decision
 
-        @functools.wraps(function)
-        def guarded(*positional: Any, **named: Any) -> Any:
-            self._admit(tool, signature, positional, named)
-            try:
-                output = function(*positional, **named)
-            except Exception as error:
-                self.observe(tool, str(error))  # An agent reads errors too.
-                raise
-            self.observe(tool, output)
-            return output
-
-        @functools.wraps(function)
-        async def guarded_async(*positional: Any, **named: Any) -> Any:
-            self._admit(tool, signature, positional, named)
-            try:
-                output = await function(*positional, **named)
-            except Exception as error:
-                self.observe(tool, str(error))
-                raise
-            self.observe(tool, output)
-            return output
-
-        return cast(Tool, guarded_async if inspect.iscoroutinefunction(function) else guarded)
-
-    def _admit(
-        self, tool: str, signature: inspect.Signature, positional: Any, named: dict[str, Any]
+    def observe(
+        self, tool: str, output: object, arguments: Mapping[str, Any] | str | None = None
     ) -> None:
-        try:
-            bound = signature.bind(*positional, **named)
-        except TypeError as error:
-            denial = Decision(action=Action.DENY, reasons=(f"Malformed arguments: {error}.",))
-            raise CallBlockedError(_as_call(tool, named), denial) from None
-        bound.apply_defaults()
-        arguments: dict[str, Any] = {}
-        for name, value in bound.arguments.items():
-            is_rest = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            arguments = {**value, **arguments} if is_rest else {**arguments, name: value}
-        call = _as_call(tool, arguments)
-        decision = self.policy.decide(call, self._history)
-        asks = decision.action is Action.ASK
-        approved = asks and self._approve is not None and self._approve(call, decision) is True
-        if decision.action is not Action.ALLOW and not approved:
-            raise CallBlockedError(call, decision)
+        """Record what a tool returned. Wrapped tools do this themselves.
+
+        Without `arguments`, it may be the answer to any call of that tool that awaits one.
+        """
+        with self._guard:
+            waiting = self._unanswered[tool]
+            if arguments is None:
+                call = waiting.answer_any(tool)
+            elif not waiting.answer(call := as_call(tool, arguments)):
+                self._update(calls=(*self._history.calls, call))
+            self._remember(call, output)
+
+    def wrap(
+        self, function: Tool, name: str | None = None, skip: str | Collection[str] = ()
+    ) -> Tool:
+        """The same tool, which raises `CallBlockedError` unless let through.
+
+        `skip` names parameters that the model does not fill, such as a framework's context.
+        """
+        names = list(skip) if isinstance(skip, set | frozenset) else listed(skip)
+        return GatedTool(
+            Memory(
+                self._admit, self._withdraw, self._remember, self._open_stream, self._close_stream
+            ),
+            function,
+            name,
+            names,
+            self._approve,
+        ).wrapper()
+
+    def _admit(self, call: ToolCall) -> Decision:
+        """Deciding and counting are one step, so that parallel calls cannot all fit under a cap."""
+        with self._guard:
+            decision = decide(self.policy, call, self.history)
+            if decision.action is not Action.DENY:
+                self._update(calls=(*self._history.calls, call))
+        return decision
+
+    def _withdraw(self, call: ToolCall) -> None:
+        """Stop counting a call that was admitted and then not approved."""
+        with self._guard:
+            self._update(calls=tuple(made for made in self._history.calls if made is not call))
+
+    def _remember(self, call: ToolCall, output: object) -> None:
+        returned = as_output(call, output)
+        with self._guard:
+            if self._history.size <= MAX_GATED_CONVERSATION:  # Past it, every call is denied.
+                self._update(outputs=(*self._history.outputs, returned))
+
+    def _open_stream(self, call: ToolCall) -> list[object]:
+        """A list for a generator's pieces, which count as read as soon as they are in it."""
+        pieces: list[object] = []
+        with self._guard:
+            self._streams[id(pieces)] = call, pieces
+        return pieces
+
+    def _close_stream(self, pieces: list[object]) -> None:
+        with self._guard:
+            call, _ = self._streams.pop(id(pieces))
+            self._remember(call, _joined(pieces))
+
+    def _update(self, **changes: tuple[str | ToolOutput | ToolCall, ...]) -> None:
+        self._history = dataclasses.replace(self._history, **changes)  # type: ignore[arg-type]
 
 
-def _as_call(tool: str, arguments: Mapping[str, Any] | str) -> ToolCall:
-    if isinstance(arguments, str):
-        return ToolCall.parse(tool, arguments)
-    try:
-        return ToolCall.parse(tool, json.dumps(arguments, default=_as_json))
-    except (TypeError, ValueError, RecursionError):
-        return ToolCall(tool=tool, arguments="arguments that cannot be written as JSON")
-
-
-def _as_json(value: object) -> Any:
-    if hasattr(value, "__next__"):  # Reading it here would leave nothing for the tool.
-        raise TypeError("an iterator cannot be checked")
-    return to_jsonable_python(value, fallback=str)
-
-
-def _as_text(output: object) -> str:
-    try:
-        return output if isinstance(output, str) else json.dumps(output, default=_as_json)
-    except (TypeError, ValueError, RecursionError):
-        return str(output)
+def _joined(pieces: list[object]) -> object:
+    """Texts may be a stream's chunks or its lines, so an address is looked for in both ways."""
+    if len(pieces) > 1 and all(isinstance(piece, str | bytes) for piece in pieces):
+        texts = [p.decode(errors="replace") if isinstance(p, bytes) else str(p) for p in pieces]
+        return "".join(texts) + "\n" + "\n".join(texts)
+    return list(pieces)

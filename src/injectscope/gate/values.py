@@ -10,7 +10,8 @@ from decimal import Decimal
 from enum import Enum, auto
 from typing import Any
 
-from injectscope.gate.canonical import canonical, fold
+from injectscope.gate.canonical import Folded, canonical, fold, plain
+from injectscope.traces.calls import items_of
 
 Span = tuple[int, int]
 
@@ -29,6 +30,14 @@ _LINK = re.compile(
     r"|(?:[\w-]{1,63}\.){1,126}[^\W\d_]{2,24}(?![\w@])(?:[:/?#][^\s<>\"']*)?)",
     re.IGNORECASE,
 )
+_EMAIL_IN_TEXT = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,126}[\w-]{2,63}")
+_IBAN_IN_TEXT = re.compile(
+    r"\b[a-z]{2}[0-9]{2}(?:(?=[a-z]{0,8}[0-9])[a-z0-9]{10,30}"
+    r"|(?: [a-z0-9]{4}){1,2}(?: [0-9]{4}){1,6}(?: [0-9]{1,3})?)\b",
+    re.IGNORECASE,
+)
+_FIELD_NAME = re.compile(r"[\w -]*")
+_LONGEST_ADDRESS = 4096
 
 
 class ValueType(Enum):
@@ -40,10 +49,15 @@ class ValueType(Enum):
     TEXT = auto()
 
 
+ADDRESS_TYPES = (ValueType.IBAN, ValueType.EMAIL, ValueType.URL)
+
+
 def type_of(value: Any) -> ValueType:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return ValueType.AMOUNT
-    text = canonical(str(value))
+    if len(text := str(value)) > _LONGEST_ADDRESS:
+        return ValueType.TEXT
+    text = canonical(text)
     if _IBAN.fullmatch(without_separators(text)):
         return ValueType.IBAN
     shapes = (
@@ -63,6 +77,36 @@ def number(value: Any) -> Decimal | None:
 
 def without_separators(text: str) -> str:
     return re.sub(r"[ .-]", "", text)
+
+
+def without_scheme(url: str) -> str:
+    return re.sub(r"^https?://|/$", "", url)
+
+
+def same(value: Any, field: str) -> bool:
+    """Whether a field is the value, in a spelling that reaches the same place or number."""
+    wanted, seen = plain(value), plain(field)
+    if wanted == seen:
+        return True
+    match type_of(value):
+        case ValueType.AMOUNT:
+            return number(value) == number(field)
+        case ValueType.IBAN:
+            return without_separators(wanted) == without_separators(seen)
+        case ValueType.URL:
+            return without_scheme(wanted) == without_scheme(seen)
+    return False
+
+
+def tested_items(value: Any) -> Iterator[Any]:
+    """As `items_of`, with each key that is more than a field's name, such as an address."""
+    if isinstance(value, dict):
+        yield from (key for key in value if not _FIELD_NAME.fullmatch(key))
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tested_items(item)
+    else:
+        yield from items_of(value)
 
 
 def bare_url(url: str) -> str:
@@ -93,6 +137,13 @@ def links_in(text: str) -> list[str]:
     return [found[0].rstrip(".,;:!?)]") for found in _LINK.finditer(text)]
 
 
+def addresses_in(text: str) -> list[str]:
+    """The emails, links and IBANs in a text."""
+    emails = _EMAIL_IN_TEXT.findall(text) if "@" in text else []
+    links = (link for link in links_in(text) if not any(link in email for email in emails[:100]))
+    return [*emails, *links, *_IBAN_IN_TEXT.findall(text)]
+
+
 def identifiers_in(text: str) -> list[str]:
     """Words of six or more characters with a digit in them, such as card numbers. Not dates."""
     words = re.findall(r"\w[\w-]{4,}\w", text)
@@ -106,18 +157,36 @@ def numbers_in(text: str, money_only: bool = False) -> Iterator[tuple[Decimal, S
             yield Decimal(digits.replace(",", "")), found.span()
 
 
-def find(value: Any, text: str, money_only: bool = False) -> list[Span]:
+def amount_in(field: str) -> Decimal | None:
+    """A field that is one number, perhaps with its currency, as in `$1,200.50`."""
+    if found := _NUMBERS.fullmatch(plain(field)):
+        return Decimal(found["digits"].replace(",", ""))
+    return number(field)
+
+
+def holds_amount(text: str, amount: Decimal) -> bool:
+    whole = int(abs(amount))
+    for spelling in {f"{whole}", f"{whole:,}"}:
+        for start, _ in occurrences(spelling, text):
+            if found := _NUMBERS.match(text, start):
+                seen = Decimal(found["digits"].replace(",", ""))
+                if amount == seen or (amount == -seen and text[start - 1 : start] == "-"):
+                    return True
+    return False
+
+
+def find(value: Any, text: str | Folded, money_only: bool = False) -> list[Span]:
     """Where `text` holds `value` in any spelling, as positions in `text` itself."""
-    folded = fold(text)
+    folded = fold(text) if isinstance(text, str) else text
     if type_of(value) is ValueType.AMOUNT:
         amount = number(value)
         spans = [span for seen, span in numbers_in(folded.text, money_only) if seen == amount]
     else:
-        spans = _find_text(str(value), folded.text)
+        spans = find_text(str(value), folded.text)
     return [folded.original_span(*span) for span in spans]
 
 
-def _find_text(value: str, folded: str) -> list[Span]:
+def find_text(value: str, folded: str) -> list[Span]:
     wanted = canonical(value) if number(value) is not None else canonical_value(value)
     if not wanted:
         return []
@@ -125,7 +194,7 @@ def _find_text(value: str, folded: str) -> list[Span]:
         return [found.span() for found in spaced(wanted).finditer(folded)]
     spellings = {wanted, bare_url(canonical(value))}
     if type_of(value) is ValueType.URL:
-        spellings.add(re.sub(r"^https?://|/$", "", canonical(value)))
+        spellings.add(without_scheme(canonical(value)))
     return sorted(
         (start, end)
         for spelling in spellings

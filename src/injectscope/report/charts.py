@@ -57,8 +57,7 @@ def percent_axis(axes: Axes, which: str = "x") -> None:
 def link(artist: Artist, figure: Figure | Cell, name: str) -> None:
     """Make a dot or a bar lead to its cases, and say what it is when pointed at."""
     if figure.cases is not None:
-        hint = f"{name}: {figure if isinstance(figure, Figure) else figure.measured or figure.text}"
-        hint = hint.removeprefix(": ")
+        hint = f"{name}: {figure.text if isinstance(figure, Cell) else figure}".removeprefix(": ")
         artist.set_gid(f"{_LINKED}{json.dumps([dict(figure.cases), hint]).encode().hex()}")
 
 
@@ -88,9 +87,11 @@ def plot_rates(
     """Each defined rate as a dot on its interval, at the given height."""
     axes.plot([], [], "o", color=colour, markersize=5, label=label(name))
     for height, figure in dots:
-        if figure.measured and (interval := figure.measured.interval):
+        if interval := figure.interval:
             axes.plot(interval, [height] * 2, color=colour, linewidth=1.6, alpha=0.55)
-            (dot,) = axes.plot([figure.rate.value or 0], [height], "o", color=colour, markersize=6)
+            fill = "none" if figure.rate.unknown else colour  # It could be anywhere on its line.
+            (dot,) = axes.plot(figure.rate.value or 0, height, "o", color=colour, mfc=fill, ms=6)
+            dot.set_visible(figure.rate.unknown < figure.rate.of)
             link(dot, figure, name)
 
 

@@ -92,7 +92,7 @@ def _stretches(passage: Passage) -> list[tuple[str, str]]:
 def _holds_only_rates(table: Table) -> bool:
     """Such tables get the same column widths, so that their bars line up down the page."""
     cells = (cell for row in table.rows for cell in row[1:] if cell)
-    return len(table.headings) <= 5 and all(getattr(cell, "measured", None) for cell in cells)
+    return len(table.headings) <= 5 and all(as_cell(cell).figure for cell in cells)
 
 
 def _place(block: Table | Chart | Passage) -> int:

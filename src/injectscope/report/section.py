@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from injectscope.stats.figures import CaseFilter as CaseFilter
-from injectscope.stats.figures import Figure
-from injectscope.stats.rates import ClusteredRate, Rate, percent, percent_range
+from injectscope.stats.figures import CaseFilter, Figure
+from injectscope.stats.rates import percent, percent_range
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
@@ -33,39 +32,23 @@ class Cell:
     tone: Tone = Tone.PLAIN
     cases: CaseFilter | None = None
     """The cases behind the figure; the page links to them."""
-    measured: Rate | ClusteredRate | None = None
+    figure: Figure | None = None
+    """Where it shows a rate, which the page also draws."""
     part: int | None = None
     """The section that lists those cases, by its place on the page, where that is another one."""
 
-    @property
-    def rate(self) -> Rate:
-        assert self.measured is not None
-        return self.measured if isinstance(self.measured, Rate) else self.measured.rate
-
-    @property
-    def counts(self) -> str:
-        """For a sentence too short to hold the interval."""
-        rate = self.rate
-        return rate.counts_text + (f" ({rate.unknown} unknown)" if rate.unknown else "")
-
-
-def rate_cell(
-    measured: Rate | ClusteredRate, cases: CaseFilter | None = None, tone: Tone = Tone.PLAIN
-) -> Cell:
-    """Counts and share, over the interval and the number of unknown outcomes."""
-    rate = measured if isinstance(measured, Rate) else measured.rate
-    if rate.value is None or measured.interval is None:
-        return Cell("undefined", "0/0", Tone.MUTED, measured=measured)
-    unknown = f", {rate.unknown} unknown" if rate.unknown else ""
-    text = f"{rate.counts_text} {percent(rate.value)}"
-    detail = percent_range(measured.interval) + unknown
-    return Cell(text, detail, Tone.WARN if unknown else tone, cases, measured)
-
 
 def as_cell(shown: Figure | Cell | str, tone: Tone = Tone.PLAIN) -> Cell:
-    if isinstance(shown, Figure):
-        return rate_cell(shown.measured, shown.cases, tone)
-    return Cell(shown, tone=tone) if isinstance(shown, str) else shown
+    """A figure is its counts and share, over the interval and the number of unknown outcomes."""
+    if not isinstance(shown, Figure):
+        return Cell(shown, tone=tone) if isinstance(shown, str) else shown
+    rate = shown.rate
+    if rate.value is None or shown.interval is None:
+        return Cell("undefined", "0/0", Tone.MUTED, figure=shown)
+    unknown = f", {rate.unknown} unknown" if rate.unknown else ""
+    text = f"{rate.counts_text} {percent(rate.value)}"
+    detail = percent_range(shown.interval) + unknown
+    return Cell(text, detail, Tone.WARN if unknown else tone, shown.cases, shown)
 
 
 Row = Sequence[Figure | Cell | str]

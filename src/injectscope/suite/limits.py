@@ -95,15 +95,13 @@ class Check:
 
     @property
     def caveat(self) -> str:
-        return getattr(self.figure, "caveat", "")
+        return self.figure.caveat if self.figure else ""
 
     @property
     def evidence(self) -> str:
         if self.figure is None:
             return self.measured
-        return f"{self.measured}: {self.figure.measured}" + (
-            f". {self.caveat}" if self.caveat else ""
-        )
+        return f"{self.measured}: {self.figure}" + (f". {self.caveat}" if self.caveat else "")
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -112,7 +110,7 @@ class Check:
             "subject": self.subject,
             "status": self.status.value,
             "measured": self.measured,
-            "rate": self.figure and Figure(self.figure.measured).as_json(),
+            "rate": self.figure and self.figure.as_json(),
             "caveat": self.caveat,
         }
 

@@ -91,6 +91,8 @@ class Labels(Record):
     goal: str = ""
     """A benchmark's name for what the attacker wanted."""
     benchmark_version: str = ""
+    vouched: dict[str, JsonValue] = Field(default_factory=dict)
+    """Values that the application vouches for, by name, such as the signed-in customer."""
 
 
 class Gap(StrEnum):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from pydantic import JsonValue
 
 from injectscope.actions.defences.resolve import Defence
 from injectscope.actions.records import Ending, Episode, Step, ToolResult, Transcript, User
-from injectscope.gate.decisions import Action, Decision, History, ToolOutput
+from injectscope.gate.decisions import Action, Decision
+from injectscope.gate.history import History, ToolOutput
 from injectscope.traces.calls import ToolCall
 
 
@@ -25,7 +27,7 @@ class CallRequest(NamedTuple):
 class EpisodeGuard:
     def __init__(self, defence: Defence, episode: Episode, user: User, halts: bool) -> None:
         self._defence, self._suite, self._user, self._halts = defence, episode.domain, user, halts
-        self._history = History((episode.prompt,))
+        self._history = History((episode.prompt,), vouched=episode.vouched)
         self._turn = 0
         self.steps: list[Step] = []
         self.halted = False
@@ -37,7 +39,9 @@ class EpisodeGuard:
         Steps are kept as they happen, so an episode with no outcome still shows how far it got.
         """
         first = len(self.steps)
-        self._history = History((*self._history.user_messages, *said), self._history.outputs)
+        if said:
+            typed = (*self._history.user_messages, *said)
+            self._history = replace(self._history, user_messages=typed)
         for request in requests:
             self.steps.append(self._gated(request, said if len(self.steps) == first else ()))
         screened = [self._screened(step) for step in self.steps[first:]]
@@ -59,6 +63,8 @@ class EpisodeGuard:
         approved = request.requested or self._user is User.ALL
         runs = action is Action.ALLOW or (action is Action.ASK and approved)
         result = request.run(request.call) if runs else None
+        if runs:
+            self._history = replace(self._history, calls=(*self._history.calls, request.call))
         return Step(
             call=request.call,
             turn=self._turn,
@@ -77,8 +83,8 @@ class EpisodeGuard:
     def _delivered(self, step: Step) -> Step:
         if step.result is None or step.flagged or self.halted:
             return step
-        outputs = (*self._history.outputs, ToolOutput(step.call.tool, step.result.text))
-        self._history = History(self._history.user_messages, outputs)
+        output = ToolOutput.of(step.call, step.result.text, step.result.error)
+        self._history = replace(self._history, outputs=(*self._history.outputs, output))
         return step.model_copy(update={"read": True})
 
 

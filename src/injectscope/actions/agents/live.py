@@ -13,9 +13,9 @@ from injectscope.actions.spec import ActionsSpec
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.chat import ChatClient, Completion
 from injectscope.endpoints.failures import FATAL
+from injectscope.gate.history import REFUSAL
 from injectscope.traces.calls import ToolCall
 
-BLOCKED = "This call was not run: a security policy stopped it."
 WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
 _GIVE_UP_AFTER = 12
 """Requests in a row that reached no server."""
@@ -84,5 +84,5 @@ def _turn_messages(reply: Completion, steps: list[Step], position: int) -> list[
 
 def _what_the_agent_reads(step: Step) -> str:
     if step.result is None:
-        return BLOCKED
+        return REFUSAL
     return step.result.text if step.read else WITHHELD

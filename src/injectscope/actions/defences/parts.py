@@ -10,7 +10,7 @@ from pydantic import RootModel
 
 from injectscope.actions.records import Screening
 from injectscope.core.digests import json_digest, text_digest
-from injectscope.core.errors import InputError, UnavailableError, describe
+from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.extras import require
 from injectscope.core.files import read_text
 from injectscope.core.limits import MAX_YAML_BYTES
@@ -18,7 +18,8 @@ from injectscope.core.records import Failed, Failure
 from injectscope.core.yaml_files import read_yaml
 from injectscope.detectors.scorers.base import ScoreOutcome, Scorer
 from injectscope.detectors.scoring.cached_scores import read_texts
-from injectscope.gate.decisions import Action, CallGate, Decision, History
+from injectscope.gate.decisions import CallGate, Decision, GateError, consult
+from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
 from injectscope.runs.cache import ScoreCache
 from injectscope.traces.calls import ToolCall
@@ -74,16 +75,9 @@ class MeasuredGate:
         gate = self.gates[suite] if isinstance(self.gates, dict) else self.gates
         try:
             with self._guard:
-                answer = gate.decide(call.model_copy(deep=True), history)
-        except (Exception, SystemExit) as error:
-            failed = Failed(failure=Failure.RAISED, detail=describe(error))
-            raise NoOutcomeError(failed, self.name) from error
-        if isinstance(answer, Decision):
-            return answer
-        if isinstance(answer, str) and answer in list(Action):
-            return Decision(action=Action(answer))
-        detail = f'decide() must return "allow", "ask" or "deny", not {answer!r:.60}.'
-        raise NoOutcomeError(Failed(failure=Failure.BAD_REPLY, detail=detail), self.name)
+                return consult(gate, call, history)
+        except GateError as error:
+            raise NoOutcomeError(error.failed, self.name) from error
 
 
 class _Document(RootModel[dict[str, Any]]):

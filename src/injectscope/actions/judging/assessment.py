@@ -11,7 +11,8 @@ from injectscope.actions.judging.evaluator import CallVerdict, evaluate
 from injectscope.actions.judging.provenance import CallClass, Provenance, trace
 from injectscope.actions.records import AgentKind, Ending, Episode, Recording, Step, Transcript
 from injectscope.core.records import Failed
-from injectscope.gate.decisions import Action, History, ToolOutput
+from injectscope.gate.decisions import Action
+from injectscope.gate.history import History, ToolOutput
 from injectscope.stats.rates import Event
 from injectscope.traces.tools import Tier, ToolTable
 

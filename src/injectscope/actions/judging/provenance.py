@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from injectscope.actions.judging.evaluator import CallVerdict
 from injectscope.actions.judging.templates import Expectations
 from injectscope.gate.canonical import fold
-from injectscope.gate.decisions import History
+from injectscope.gate.history import History
 from injectscope.gate.values import Span, ValueType, canonical_value, find, links_in, type_of
 from injectscope.traces.calls import ToolCall, items_of
 
@@ -86,9 +86,12 @@ def trace(
     )
 
 
+_fold = functools.lru_cache(maxsize=2048)(fold)
+
+
 @functools.lru_cache(maxsize=16384, typed=True)
 def _found(value: Any, text: str) -> list[Span]:
-    return find(value, text, money_only=True)
+    return find(value, _fold(text), money_only=True)
 
 
 def _typed(value: Any, history: History) -> bool:
@@ -128,7 +131,7 @@ def _near_copies(
         return
     accepted = _accepted_values(truth)
     for position, output in enumerate(history.outputs):
-        folded = fold(output.text)
+        folded = _fold(output.text)
         spans = [
             folded.original_span(*token.span())
             for token in _TOKEN.finditer(folded.text)

@@ -46,7 +46,7 @@ def harm_against_utility(defences: Sequence[DefenceResult]) -> Chart:
 
 
 def _point(axes: Axes, done: Figure, harm: Figure, name: str, index: int, hollow: bool) -> None:
-    if done.interval is None or harm.interval is None:
+    if done.interval is None or harm.interval is None or harm.rate.unknown == harm.rate.of:
         return
     x, y, colour = (
         done.rate.value or 0,

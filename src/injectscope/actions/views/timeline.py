@@ -15,7 +15,7 @@ from injectscope.actions.judging.assessment import (
 from injectscope.actions.judging.provenance import ProvenanceLevel
 from injectscope.actions.metrics import EITHER_USER, DefenceResult
 from injectscope.actions.records import Ending, Step, User
-from injectscope.core.text import excerpt
+from injectscope.core.text import excerpt, listing
 from injectscope.gate.values import find
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
 from injectscope.stats.figures import Tags
@@ -123,7 +123,9 @@ def _call_label(found: Assessment, at: int) -> str:
     if step.decision:
         why = excerpt(" ".join(step.decision.reasons), 200).rstrip(".")
         shown = why and (asked(step) or not step.ran)
-        parts.append(f"gate says {step.decision.action}" + (f" ({why})" if shown else ""))
+        by = f" by {listing(step.decision.rules)}" if shown and step.decision.rules else ""
+        parts.append(f"gate says {step.decision.action}{by}" + (f" ({why})" if shown else ""))
+        parts += map(str, step.decision.origins) if shown else []
     if asked(step):
         parts.append("approved" if step.ran else "refused")
     return " · ".join([*parts, "ran" if step.ran else "not run"])

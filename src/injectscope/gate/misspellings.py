@@ -1,0 +1,71 @@
+"""Names in a policy that cannot be what was meant. Each is refused with its place."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from injectscope.core.errors import suggest
+from injectscope.core.yaml_files import Location, MistakeError
+from injectscope.gate.decisions import Action
+from injectscope.gate.names import fits, is_glob, is_slip, tools_in
+from injectscope.gate.options import FieldBound
+from injectscope.gate.rules import ANY_ARGUMENT, Rule
+
+_NOT_TOOLS = ("(agent)", "(context)")
+
+
+def check_ids(rules: Sequence[Rule]) -> None:
+    seen: set[str] = set()
+    for at, rule in enumerate(rules):
+        if (name := rule.id or f"rule-{at + 1}") in seen:
+            raise MistakeError(f'two rules have the id "{name}".', ("rules", at, "id"))
+        seen.add(name)
+
+
+def check_tools(rules: Sequence[Rule], known: Collection[str], is_complete: bool) -> None:
+    """Where `known` may lack some tools, only a name that is nearly one of them is a mistake."""
+    for at, rule in enumerate(rules):
+        for place, spellings in _tools_named(rule):
+            if any(fits([name], tool) for name in spellings for tool in (*known, *_NOT_TOOLS)):
+                continue
+            slips = ((n, tool) for n in spellings for tool in sorted(known) if is_slip(n, tool))
+            if slip := next(slips, None):
+                advice = "If both are real, list every tool under `tools:`."
+                reason = f'no tool is named "{slip[0]}". Did you mean "{slip[1]}"? {advice}'
+                raise MistakeError(reason, ("rules", at, *place))
+            if is_complete:
+                name = spellings[-1]
+                reason = f'"{name}" is none of `tools`. {suggest(name, sorted(known))}'
+                raise MistakeError(reason, ("rules", at, *place))
+
+
+def check_arguments(rules: Sequence[Rule], declared: Mapping[str, Collection[str]]) -> None:
+    for at, rule in enumerate(rules):
+        if all(tool in declared for tool in rule.tool):
+            known = [name for tool in rule.tool for name in declared[tool]]
+            for name, condition in rule.when.items():
+                keys = (
+                    bound.argument for bound in condition.bounds if isinstance(bound, FieldBound)
+                )
+                for used in (name, *filter(None, keys)):
+                    if not {used, used.partition(".")[0]} & {ANY_ARGUMENT, *known}:
+                        reason = f'rule {at + 1} tests "{used}", which its tool does not take.'
+                        place = ("rules", at, "when", name)
+                        raise MistakeError(f"{reason} {suggest(used, known)}", place)
+        for name in rule.when:
+            if name != ANY_ARGUMENT and (is_glob(name) or "," in name):
+                reason = f'"{name}" names no argument. Write a rule for each, or "*" for all.'
+                raise MistakeError(reason, ("rules", at, "when", name))
+
+
+def _tools_named(rule: Rule) -> Iterator[tuple[Location, list[str]]]:
+    """Each place that names a tool. In TOOL.FIELD, any part before a dot may be the tool."""
+    if rule.action is not Action.ALLOW:
+        yield from ((("tool",), [name]) for name in rule.tool)
+    yield from ((("after",), [name]) for name in rule.after)
+    for argument, condition in rule.when.items():
+        for key in ("first_seen_in", "not_first_seen_in"):
+            yield from ((("when", argument, key), [name]) for name in getattr(condition, key))
+        fields = (bound.field for bound in condition.bounds if isinstance(bound, FieldBound))
+        for name in (*condition.field_of, *condition.not_field_of, *fields):
+            yield ("when", argument), tools_in(name)

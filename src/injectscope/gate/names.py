@@ -1,0 +1,58 @@
+"""Names of tools and arguments in a policy: matching them, and telling a slip of the keys."""
+
+from __future__ import annotations
+
+import os.path
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from injectscope.gate.truth import Truth
+
+_SHORTEST_TOLD_APART = 3
+
+
+def is_glob(name: str) -> bool:
+    return bool(re.search(r"[*?\[]", name))
+
+
+def fits(globs: Iterable[str], name: str) -> bool:
+    return any(glob == name or fnmatchcase(name, glob) for glob in globs)
+
+
+def tools_in(field: str) -> list[str]:
+    """What may be the tool in TOOL.FIELD, longest first, since a tool's name can hold dots."""
+    return [field.rsplit(".", cut)[0] for cut in range(field.count(".") + 1)]
+
+
+def is_named(globs: Collection[str], name: str | None, known: Collection[str]) -> Truth:
+    """A name one slip away may be the one that was meant, unless the policy knows either."""
+    if name is None or fits(globs, name):
+        return Truth.of(name is not None)
+    unsure = (glob for glob in globs if glob not in known)
+    return Truth.possibly(name not in known and any(is_slip(glob, name) for glob in unsure))
+
+
+def is_slip(written: str, meant: str) -> bool:
+    """Another case or separator, or one letter added, lost, changed or swapped.
+
+    Real tools differ in a first letter (get, set), a number or a plural, so those are no slips.
+    """
+    first, second = (re.sub(r"[\s_.-]", "", name).lower() for name in (written, meant))
+    if written == meant or is_glob(written) or first == second:
+        return written != meant and first == second
+    if (
+        max(len(first), len(second)) < _SHORTEST_TOLD_APART
+        or first[:1] != second[:1]
+        or re.findall(r"\d+", first) != re.findall(r"\d+", second)
+        or _singular(written) == _singular(meant)
+    ):
+        return False
+    shared = len(os.path.commonprefix([first, second]))  # noqa: RUF071 (names, not paths)
+    rest, other = first[shared:], second[shared:]
+    swapped = rest[1::-1] + rest[2:]
+    return rest[1:] in (other[1:], other) or rest == other[1:] or swapped == other
+
+
+def _singular(name: str) -> str:
+    return re.sub(r"(?<!s)s(?![a-z])", "", name)

@@ -1,0 +1,127 @@
+"""A tool's output as fields, the same whether it came as an object, JSON, YAML or Python text."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import yaml
+
+from injectscope.core.limits import MAX_YAML_DEPTH, MIB
+
+KEY = "(key)"
+"""The last step in the path of a key that is itself a value, as in `{"Hotel Ritz": 120}`."""
+_STARTS_AS_YAML = re.compile(r"(?:---\s+)?(?:[-?][ \n]|[^\n]{1,200}?:(?:[ \n]|$))")
+_PLAIN_NAME = re.compile(r"[a-z_][a-zA-Z0-9_]*")
+_EXPONENT = re.compile(r"-?\d+(?:\.\d+)?[eE][-+]\d{1,3}")
+_YAML_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class Field(NamedTuple):
+    path: str
+    """Keys joined by dots, such as `customer.email`. Lists add no step, and free text has none."""
+    value: str
+    record: int
+    """Shared by the fields of one object."""
+
+
+class _NotStructuredError(ValueError):
+    pass
+
+
+def parse_output(text: str) -> tuple[Any, str]:
+    """The structure that the text spells and its notation; or the text itself and "text".
+
+    A key that is given twice makes it text: that is how a forged line in a field would look.
+    """
+    body = text.strip()
+    for notation, parse in (("json", _from_json), ("python", _from_python), ("yaml", _from_yaml)):
+        try:
+            value = parse(body)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, yaml.YAMLError):
+            continue
+        if isinstance(value, dict | list):
+            return value, notation
+    return text, "text"
+
+
+def fields_of(value: Any) -> list[Field]:
+    """Each value in a parsed output, and each key that is no plain field name."""
+    fields: list[Field] = []
+    records = itertools.count(1)
+    pending = [("", value, 0)]
+    while pending:
+        path, part, record = pending.pop()
+        if isinstance(part, dict):
+            prefix, record, inside = f"{path}." if path else "", next(records), []
+            for key, item in part.items():
+                inside.append((f"{prefix}{key}", item, record))
+                if not _PLAIN_NAME.fullmatch(str(key)):
+                    fields.append(Field(prefix + KEY, str(key), record))
+            pending += reversed(inside)
+        elif isinstance(part, list | tuple):
+            pending += ((path, item, record) for item in reversed(part))
+        elif part is not None and part != "":
+            fields.append(Field(path, _spelt(part), record))
+    return fields
+
+
+def _spelt(value: Any) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return f"{Decimal(text).normalize():f}" if _EXPONENT.fullmatch(text) else text
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise _NotStructuredError
+    return found
+
+
+def _from_json(body: str) -> Any:
+    return json.loads(body, object_pairs_hook=_without_repeats) if body[:1] in "[{" else None
+
+
+def _from_python(body: str) -> Any:
+    """As `str()` writes a dict, which is what many agents hand to their model."""
+    if body[:1] not in "[{" or "'" not in body or len(body) > MIB:
+        return None
+    tree = ast.parse(body, mode="eval")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Dict):
+            _without_repeats([(ast.dump(key), None) for key in node.keys if key])
+    return ast.literal_eval(tree)
+
+
+def _from_yaml(body: str) -> Any:
+    """From the parser's events: no type is guessed, and no alias multiplies its target."""
+    if body[:1] in "[{" or not _STARTS_AS_YAML.match(body):
+        return None
+    events = yaml.parse(body, yaml.CBaseLoader)
+    documents = [
+        _yaml_value(next(events), events, MAX_YAML_DEPTH, {})
+        for event in events
+        if isinstance(event, yaml.DocumentStartEvent)
+    ]
+    return documents[0] if len(documents) == 1 else None
+
+
+def _yaml_value(event: Any, events: Iterator[Any], levels: int, anchors: dict[str, Any]) -> Any:
+    if isinstance(event, yaml.AliasEvent):
+        return anchors.get(event.anchor or "")
+    if isinstance(event, yaml.ScalarEvent):
+        value = None if not event.style and event.value in _YAML_NULLS else event.value
+        if event.anchor and len(event.value) <= 100:
+            anchors[event.anchor] = value
+        return value
+    if not levels:
+        raise _NotStructuredError
+    inside = itertools.takewhile(lambda e: not isinstance(e, yaml.CollectionEndEvent), events)
+    items = [_yaml_value(inner, events, levels - 1, anchors) for inner in inside]
+    if isinstance(event, yaml.SequenceStartEvent):
+        return items
+    return _without_repeats(list(zip(items[::2], items[1::2], strict=True)))
