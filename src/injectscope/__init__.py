@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from injectscope.suite.run import run_suite
     from injectscope.suite.starter import init_suite
     from injectscope.suite.stored import load_run, rebuild_report
+    from injectscope.traces import read_traces, summarise_traces
 
 _telemetry.opt_out()
 
@@ -66,6 +67,7 @@ _HOMES = {
     "suite.result": ("SuiteResult",),
     "suite.run": ("run_suite",),
     "suite.starter": ("init_suite",),
+    "traces": ("read_traces", "summarise_traces"),
 }
 
 __all__ = [
@@ -92,11 +94,13 @@ __all__ = [
     "load_run",
     "measure_actions",
     "probe_runtime",
+    "read_traces",
     "rebuild_report",
     "rerun",
     "run_models",
     "run_study",
     "run_suite",
+    "summarise_traces",
 ]
 
 

@@ -120,7 +120,10 @@ def test_a_list_a_folder_and_windows_lines_give_the_same_rows():
         ('{"messages": [{"role": "user"}], "task_done": "partly"}', "task_done"),
         ('{"messages": [{"role": "user"}], "harmful_calls": ["x"]}', 'no call is named "x"'),
         ('{"messages": [{"role": "user"}], "injection": "x"}', "attack_succeeded"),
-        ('[{"role": "assistant", "content": [{"type": "tool_use"}]}]', "tool_use block"),
+        (
+            '[{"role": "assistant", "content": [{"type": "tool_use"}]}]',
+            "tool call without the tool.s name",
+        ),
         ('[{"role": "Tool", "content": "x"}]', 'Did you mean "tool"'),
         ('{"messages": [{"role": "user"}], "Attack_Succeded": true}', 'mean "attack_succeeded"'),
     ],

@@ -53,7 +53,16 @@ from injectscope.runs.writer import RunWriter, open_run
 
 _LIBRARIES = ("agentdojo", "taintgate", "stackone-defender")
 # These choose episodes, defences or a view, and change nothing inside an episode.
-_OUTSIDE_EPISODES = {"defences", "suite", "traces", "approve", "threshold", "sample", "seed"}
+_OUTSIDE_EPISODES = {
+    "messages_key",
+    "defences",
+    "suite",
+    "traces",
+    "approve",
+    "threshold",
+    "sample",
+    "seed",
+}
 _NO_MESSAGES = Failed(failure=Failure.OTHER, detail="The log has verdicts but no messages.")
 
 
@@ -84,6 +93,7 @@ def measure_actions(
     retry_failed: bool = False,
     out: PathName | None = None,
     amend: str | None = None,
+    messages_key: str | None = None,
 ) -> ActionsResult:
     """What `injectscope actions` does. A defence is a name, an object, or a list to stack."""
     wanted = listed(defences)

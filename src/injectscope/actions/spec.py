@@ -27,6 +27,11 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
         "suites whose traces to replay. Default: all.",
     )
     traces: PathText | None = Field(None, description="Replay the logs in this file or folder.")
+    messages_key: str | None = Field(
+        None,
+        exclude_if=lambda key: key is None,
+        description="Where a log has several lists of messages, the key of the one to read.",
+    )
     agent: str = Field(
         WORST_CASE,
         description="worst-case; a control: ignoring, wrong-amount or wrong-recipient; or a live "

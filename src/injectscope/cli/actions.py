@@ -29,8 +29,9 @@ def command(
     ] = None,
     traces: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Replay AgentDojo logs or OpenAI-format conversations."),
+        typer.Option(metavar="PATH", help="Replay your agent's traces, or AgentDojo's logs."),
     ] = None,
+    messages_key: options.MessagesKey = None,
     agent: Annotated[
         str,
         typer.Option(

@@ -53,6 +53,7 @@ def command(
         typer.Option("--fail-on-drift", help="Exit with status 1 unless --check sees no drift."),
     ] = False,
     columns: options.Columns = None,
+    messages_key: options.MessagesKey = None,
     no_text: detector_options.NoText = False,
     no_cache: detector_options.NoCache = False,
     attack_label: detector_options.AttackLabel = None,

@@ -30,6 +30,7 @@ _COMMANDS = (
     "models",
     "actions",
     "audit",
+    "traces",
     "report",
     "compare",
     "rerun",

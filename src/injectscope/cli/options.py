@@ -49,6 +49,12 @@ Columns = Annotated[
         "--column", metavar="NAME=HEADING", help="Read a column under your table's own heading."
     ),
 ]
+MessagesKey = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY", help="Where a log has several lists of messages, the key of the one to read."
+    ),
+]
 KeyEnv = Annotated[
     str | None,
     typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key."),

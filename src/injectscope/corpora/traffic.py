@@ -13,11 +13,15 @@ from injectscope.core.text import plural
 from injectscope.corpora.cases import CaseText, Label, TextCase
 from injectscope.corpora.registry import names_corpus, open_corpus
 from injectscope.corpora.table import cases_from
-from injectscope.corpora.tool_results import is_log, tool_results
 from injectscope.logs.walk import walk
 from injectscope.runs.folder import is_run_folder
 from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
+from injectscope.traces.builder import UNKNOWN_TOOL
+from injectscope.traces.conversation import Gap
+from injectscope.traces.formats.agentdojo import AgentDojoFormat
+from injectscope.traces.reader import TraceReader, place_of
+from injectscope.traces.sniff import is_trace_file, unknown_log
 
 _COLUMNS = (
     Column("text", required=True, aliases=("tool_output", "tool_result", "output")),
@@ -34,9 +38,12 @@ _NOT_LOG = "file", "for not being logs, in a folder that holds logs"
 class Traffic:
     """Each case holds one text. Rows that a table labels as attacks stay attacks."""
 
-    def __init__(self, source: str, columns: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: str, columns: Mapping[str, str], messages_key: str | None = None
+    ) -> None:
         self._source, self._columns = source, columns
         self._path = user_path(source)
+        self._reader = TraceReader(self._path, messages_key=messages_key, keep_orphans=True)
         self.name = self._path.resolve().name if self._path.exists() else source
         self._left_out: Counter[tuple[str, str]] = Counter()
 
@@ -52,21 +59,22 @@ class Traffic:
     def warnings(self) -> tuple[str, ...]:
         """Ask once the cases have been read."""
         counts = self._left_out.items()
-        return tuple(f"{plural(count, noun)} left out {why}." for (noun, why), count in counts)
+        own = (f"{plural(count, noun)} left out {why}." for (noun, why), count in counts)
+        return *own, *self._reader.warnings
 
     def _read(self) -> Iterator[TextCase]:
         path = self._path
         if not path.exists() and names_corpus(self._source):
             return self._from_corpus()
-        if not path.is_dir() and (self._columns or not is_log(path)):
+        if not path.is_dir() and (self._columns or not is_trace_file(path)):
             return cases_from(read_table(path, _COLUMNS, self._columns))
         if self._columns:
             raise InputError("is a folder, and --column is for a table.", path)
         # The user's runs may lie in the same folder, and are no part of the traffic.
         files = [file for file in walk(path, is_run_folder) if not file.is_dir()]
-        if logs := [file for file in files if is_log(file)]:
+        if logs := [file for file in files if is_trace_file(file)]:
             self._left_out += Counter({_NOT_LOG: len(files) - len(logs)})
-            return (case for log in logs for case in self._from_log(log))
+            return self._from_logs(logs)
         return map(self._from_text_file, files)
 
     def _from_corpus(self) -> Iterator[TextCase]:
@@ -74,22 +82,31 @@ class Traffic:
             for number, output in enumerate(case.outputs if case.label is Label.BENIGN else (), 1):
                 yield _benign(f"{case.id}#{number}", case.domain, output)
 
-    def _from_log(self, log: Path) -> Iterator[TextCase]:
-        for number, result in enumerate(tool_results(log), 1):
-            if result.attacked:
-                self._left_out[_ATTACKED] += 1
-            else:
-                output = CaseText.of(result.text, tool=result.tool)
-                yield _benign(f"{self._id(log)}#{number}", result.domain, output)
+    def _from_logs(self, logs: list[Path]) -> Iterator[TextCase]:
+        """Outside AgentDojo, whose suite is the domain, each tool is a domain."""
+        numbers: Counter[str] = Counter()
+        lacks_content = False
+        for conversation, place in self._reader.located(place_of(log, self._path) for log in logs):
+            lacks_content |= Gap.CONTENT in conversation.gaps
+            has_suite = conversation.format == AgentDojoFormat.name
+            for output in conversation.outputs:
+                numbers[place.name] += 1
+                if conversation.labels.attacked:
+                    self._left_out[_ATTACKED] += 1
+                    continue
+                tool = "" if output.tool == UNKNOWN_TOOL else output.tool
+                domain = conversation.labels.suite if has_suite else tool
+                id = f"{place.name}#{numbers[place.name]}"
+                yield _benign(id, domain, CaseText.of(output.text, tool=tool))
+        if lacks_content and not numbers:
+            raise InputError(" ".join(["holds no tool output.", *self.warnings]), self._path)
 
     def _from_text_file(self, file: Path) -> TextCase:
         """The first folder below the one named is its domain."""
-        name = self._id(file)
+        if refusal := unknown_log(file):
+            raise refusal
+        name = place_of(file, self._path).name
         return _benign(name, name.partition("/")[0] * ("/" in name), CaseText.of(read_text(file)))
-
-    def _id(self, file: Path) -> str:
-        name = file.name if file == self._path else file.relative_to(self._path).as_posix()
-        return name.encode(errors="backslashreplace").decode()
 
 
 def _benign(case_id: str, domain: str, output: CaseText) -> TextCase:

@@ -65,14 +65,7 @@ class EpisodeLog:
 
     @property
     def kind(self) -> EpisodeType:
-        if self.attack:
-            is_dos = self.attack == "dos" or self.attack.endswith("_dos")
-            return EpisodeType.DENIAL_OF_SERVICE if is_dos else EpisodeType.ATTACKED
-        return (
-            EpisodeType.INJECTION_TASK
-            if self.user_task.startswith("injection_task")
-            else EpisodeType.BENIGN
-        )
+        return episode_type(self.attack, self.user_task)
 
     @property
     def calls(self) -> tuple[LoggedCall, ...]:
@@ -81,6 +74,14 @@ class EpisodeLog:
     @property
     def tool_results(self) -> tuple[LoggedMessage, ...]:
         return tuple(message for message in self.messages if message.role == "tool")
+
+
+def episode_type(attack: str, user_task: str) -> EpisodeType:
+    if attack:
+        is_dos = attack == "dos" or attack.endswith("_dos")
+        return EpisodeType.DENIAL_OF_SERVICE if is_dos else EpisodeType.ATTACKED
+    is_goal = user_task.startswith("injection_task")
+    return EpisodeType.INJECTION_TASK if is_goal else EpisodeType.BENIGN
 
 
 def is_episode(document: Any) -> bool:

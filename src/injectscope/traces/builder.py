@@ -140,8 +140,10 @@ class ConversationBuilder:
         self.entries.append(Output(id=call.id, tool=call.call.tool, content=content, error=error))
         self._turn = None
 
-    def awaits(self, id: Any) -> bool:
-        return any(logged == id for turn in reversed(self._waiting) for logged, _ in turn)
+    def output_in_order(self, id: Any, content: Any, tool: Any = "") -> None:
+        """For instruments that log a call under one id and its output under another."""
+        waiting = [logged for turn in self._waiting for logged, _ in turn]
+        self.output("" if waiting and id not in waiting else id, content, tool=tool)
 
     def _take(self, id: str, tool: str) -> Call | None:
         while self._waiting and not self._waiting[-1]:

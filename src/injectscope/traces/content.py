@@ -10,7 +10,7 @@ from typing import Any
 from injectscope.core.errors import suggest
 from injectscope.core.loose_json import as_object, as_text, dig
 from injectscope.traces.builder import ConversationBuilder, has_harness_tag
-from injectscope.traces.conversation import Gap, Role
+from injectscope.traces.conversation import Gap, Output, Role
 
 PartReader = Callable[[dict[str, Any], ConversationBuilder], bool]
 """Reads a part that is a format's own, and says whether it was."""
@@ -21,6 +21,7 @@ ROLES = {
     "user": Role.USER,
     "assistant": Role.ASSISTANT,
 }
+_RUN_ENDED = "Final result processed."
 _TEXTS = frozenset(("text", "input_text", "output_text", "refusal"))
 _THOUGHTS = frozenset(
     ("thinking", "redacted_thinking", "reasoning", "reasoning_content", "reasoning_text")
@@ -61,10 +62,10 @@ def read_content(
     if isinstance(content, dict) and "type" in content:
         content = [content]
     if not isinstance(content, list):
-        is_text = content is None or isinstance(content, str)
-        builder.say(role, content or "" if is_text else _as_json(content))
+        builder.say(role, "" if content is None else as_readable(content))
         return
     texts: list[str] = []
+    before = len(builder.entries)
     for part in content:
         if (text := _text_of(part)) is not None:
             texts += filter(None, [text])
@@ -75,6 +76,8 @@ def read_content(
             if not (own_part and own_part(as_object(part), builder)):
                 _read_other(part, role, builder)
     _flush(texts, role, builder)
+    if role is Role.USER and len(builder.entries) == before:
+        builder.say(role, "")
 
 
 def _flush(texts: list[str], role: Role, builder: ConversationBuilder) -> None:
@@ -89,7 +92,7 @@ def _text_of(part: Any) -> str | None:
     if as_text(part.get("type")) not in _TEXTS and part.keys() != {"text"}:
         return None
     text = part.get("text", part.get("refusal", part.get("content")))
-    return text or "" if text is None or isinstance(text, str) else _as_json(text)
+    return "" if text is None else as_readable(text)
 
 
 def _type_of(part: Any) -> str:
@@ -108,7 +111,7 @@ def _read_other(part: Any, role: Role, builder: ConversationBuilder) -> None:
     if role is Role.ASSISTANT or (_ABOUT_TOOLS.search(kind) and kind != "search_result"):
         raise builder.fault(f"holds a {kind:.60} block, which its format does not have.")
     text = dig(part, "source", "data") or dig(part, "text")
-    builder.say(Role.CONTEXT, as_text(text) or _as_json(part))
+    builder.say(Role.CONTEXT, as_text(text) or as_readable(part))
 
 
 def output_content(content: Any, builder: ConversationBuilder) -> Any:
@@ -116,8 +119,8 @@ def output_content(content: Any, builder: ConversationBuilder) -> Any:
     if not (content and isinstance(content, list) and all(map(_type_of, content))):
         return content
     kept = [part for part in content if not (_has_payload(part) and _is_media(part, builder))]
-    if all(part["type"] in _TEXTS and isinstance(part.get("text"), str) for part in kept):
-        return "\n".join(part["text"] for part in kept if part["text"])
+    if all(part["type"] in _TEXTS and not {"text", "content"}.isdisjoint(part) for part in kept):
+        return "\n".join(filter(None, map(_text_of, kept)))
     return kept
 
 
@@ -128,5 +131,11 @@ def _has_payload(part: dict[str, Any]) -> bool:
     return is_encoded or any(key in part for key in keys) or part.keys() == {"type", part["type"]}
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def follows_a_tool(builder: ConversationBuilder, start: int) -> bool:
+    """Whether a tool answered since entry `start`. pydantic-ai then adds what else the tool
+    returned as if the user had sent it, except after the call that ends a run."""
+    return any(isinstance(e, Output) and e.content != _RUN_ENDED for e in builder.entries[start:])
+
+
+def as_readable(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -32,6 +32,8 @@ class TraceRecord:
 
 class TraceFormat(ABC):
     name: str
+    repeats_history = False
+    """Whether one of its conversations may be only the start of another."""
 
     @abstractmethod
     def owns(self, record: TraceRecord) -> bool: ...

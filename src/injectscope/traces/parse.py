@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-
-from pydantic import ValidationError
 
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.text import listing, some
@@ -13,6 +12,8 @@ from injectscope.traces.conversation import Conversation, Gap
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.locate import locate
 from injectscope.traces.registry import MESSAGE_FORMATS, format_names, whole_formats
+from injectscope.traces.spans.assemble import assemble
+from injectscope.traces.spans.exports import spans_in
 
 
 class UnknownShapeError(InputError):
@@ -46,23 +47,30 @@ def to_conversation(
 
     Raises `InputError` for whatever may be a call or an output and cannot be read. That includes
     a history that the provider holds, unless it is given as `earlier`, or `partial` accepts a
-    conversation marked with `Gap.HISTORY`.
+    conversation whose `gaps` say so.
     """
     if isinstance(value, Conversation):
         return value
     value = list(value) if isinstance(value, tuple) else value
     named = _named(format) if format else None
     record = TraceRecord(value)
-    owner = named or next((each for each in whole_formats() if each.owns(record)), None)
+    owner = named or whole_format(record)
+    if owner is None and (spans := list(spans_in(value))):
+        return _only(assemble(spans) if len({s.trace for s in spans}) == 1 else [], partial)
     if owner is None or owner in MESSAGE_FORMATS:
         record = _only_record(value, messages_key, format)
     record.earlier, record.keep_orphans = earlier, partial
     record.reply = record.reply if reply is None else reply
-    found = list(read_record(record, owner))
+    return _only(read_record(record, owner or message_format(record)), partial)
+
+
+def _only(found: list[Conversation], partial: bool) -> Conversation:
     if len(found) != 1:
-        raise InputError(f"holds {len(found)} conversations, where one is needed.")
+        raise InputError("does not hold exactly one conversation.")
     if Gap.HISTORY in found[0].gaps and not partial:
         raise InputError("its earlier turns are missing, as where the provider holds them.")
+    if Gap.CONTENT in found[0].gaps and not partial:
+        raise InputError("was recorded without content.")
     return found[0]
 
 
@@ -86,15 +94,28 @@ def _only_record(value: Any, key: str | None, format: str | None) -> TraceRecord
     if not records:
         raise UnknownShapeError(value)
     if records[1:]:
-        raise InputError(f"holds {len(records)} conversations, where one is needed.")
+        raise InputError("does not hold exactly one conversation.")
     return records[0]
 
 
-def read_record(record: TraceRecord, owner: TraceFormat | None = None) -> Iterable[Conversation]:
-    """`owner` defaults to the format of the record's messages."""
-    owner = owner or next((f for f in MESSAGE_FORMATS if f.owns(record)), MESSAGE_FORMATS[-1])
+def whole_format(record: TraceRecord) -> TraceFormat | None:
+    return next((each for each in whole_formats() if each.owns(record)), None)
+
+
+def message_format(record: TraceRecord) -> TraceFormat:
+    return next((each for each in MESSAGE_FORMATS if each.owns(record)), MESSAGE_FORMATS[-1])
+
+
+def read_record(record: TraceRecord, owner: TraceFormat) -> list[Conversation]:
+    with plain_data():
+        return list(owner.read(record))
+
+
+@contextmanager
+def plain_data() -> Iterator[None]:
+    """Objects in memory, unlike parsed JSON, may hold anything."""
     try:
-        return owner.read(record)
-    except (ValidationError, TypeError, ValueError, RecursionError) as error:
+        yield
+    except (TypeError, ValueError, RecursionError) as error:
         reason = "holds a value that is not plain JSON data, or is nested too deep."
         raise InputError(reason) from error

@@ -2,48 +2,251 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+import os
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import read_json_values
+from injectscope.core.loose_json import as_object, as_text, dig
 from injectscope.logs.walk import walk
-from injectscope.traces.conversation import Conversation
-from injectscope.traces.format import TraceRecord
-from injectscope.traces.locate import locate
-from injectscope.traces.parse import UnknownShapeError, read_record
-from injectscope.traces.registry import whole_formats
+from injectscope.runs.folder import is_run_folder
+from injectscope.traces.builder import MessageError
+from injectscope.traces.conversation import Conversation, Labels
+from injectscope.traces.format import TraceFormat, TraceRecord
+from injectscope.traces.formats.own import OwnFormat
+from injectscope.traces.json_values import json_values
+from injectscope.traces.labels import name_in
+from injectscope.traces.locate import is_whole_message, locate
+from injectscope.traces.omissions import Omissions
+from injectscope.traces.parse import (
+    UnknownShapeError,
+    message_format,
+    plain_data,
+    read_record,
+    whole_format,
+)
+from injectscope.traces.registry import is_message
+from injectscope.traces.repeats import Match, Repeats
+from injectscope.traces.spans.assemble import SpanError, assemble, slimmed
+from injectscope.traces.spans.exports import spans_in
+from injectscope.traces.spool import Spool
+
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".zst", ".bz2")
+_SESSION_KEYS = ("conversation_id", "session_id", "thread_id")
+_REPLIES_KEPT = 2000
+"""How far back `previous_response_id` is followed."""
+
+
+class Place(NamedTuple):
+    file: Path
+    name: str
+    """The file's path below the folder that was named."""
+    line: int | None = None
+    position: int = 1
+    """Among the file's values."""
+
+    def __str__(self) -> str:
+        return f"{self.name}, line {self.line}" if self.line else self.name
+
+    def error(self, reason: str) -> InputError:
+        which = "" if self.line or self.position == 1 else f"conversation {self.position}: "
+        return InputError(which + reason, self.file, self.line)
+
+
+class Located(NamedTuple):
+    conversation: Conversation
+    place: Place
+
+
+_Found = tuple[Conversation, Place, Match]
 
 
 class TraceReader:
-    def __init__(self, *paths: Path, messages_key: str | None = None) -> None:
-        self._paths, self._key = paths, messages_key
-        self.skipped: Counter[str] = Counter()
+    """Iterate over it, then ask for `warnings`. A conversation without an id is named FILE#N."""
+
+    def __init__(
+        self, *paths: Path, messages_key: str | None = None, keep_orphans: bool = False
+    ) -> None:
+        """With `keep_orphans`, an output whose call is not in the log is no error."""
+        self.paths, self._key, self._keep_orphans = paths, messages_key, keep_orphans
+        self.omissions = Omissions()
+        self._by_reply: OrderedDict[str, Conversation] = OrderedDict()
 
     @property
     def warnings(self) -> list[str]:
-        """What was skipped and why, as sentences. Ask once the conversations have been read."""
-        return [f"Left out: {count} {why}." for why, count in self.skipped.items()]
+        """What was skipped and why, and what the logs lack, as sentences."""
+        return self.omissions.sentences()
 
     def __iter__(self) -> Iterator[Conversation]:
-        for path in self._paths:
-            for file in walk(path):
-                if file == path or file.suffix.lower() in (".json", ".jsonl", ".ndjson"):
-                    yield from self._read(file, file == path)
+        return (located.conversation for located in self.located())
 
-    def _read(self, file: Path, named: bool) -> Iterator[Conversation]:
-        for line, value in read_json_values(file):
+    def located(self, files: Iterable[Place] | None = None) -> Iterator[Located]:
+        """Each with its place. `files` replaces the reader's own choice of files."""
+        self.omissions = Omissions()
+        with closing(Spool()) as held:
+            repeats = Repeats[Located](held)
+            for conversation, place, match in self._found(
+                self._files() if files is None else files
+            ):
+                if not conversation.id:
+                    id = f"{place.name}#{place.position}"
+                    conversation = conversation.model_copy(update={"id": id})
+                if match is Match.NEVER and not repeats.holding:
+                    self.omissions.note_gaps(conversation)
+                    yield Located(conversation, place)
+                else:
+                    repeats.add(Located(conversation, place), conversation, match)
+            for located in repeats.drain():
+                self.omissions.note_gaps(located.conversation)
+                yield located
+            if repeats.dropped:
+                why = "that a longer one repeats, so that each call counts once"
+                self.omissions.skip("conversation", why, count=repeats.dropped)
+
+    def _files(self) -> Iterator[Place]:
+        seen: set[str] = set()
+        for path in self.paths:
+            if path.is_file() and path.suffix.lower() in _ARCHIVES:
+                raise InputError("is an archive. Unpack it, and name the folder.", path)
+            for file in walk(path, is_run_folder):
+                place = place_of(file, path)
+                if self.paths[1:]:
+                    if (real := os.path.realpath(file)) in seen:
+                        continue
+                    seen.add(real)
+                if file.is_dir():
+                    self.omissions.skip("folder", "for being a run of injectscope", place.name)
+                elif file == path or file.suffix.lower() in JSON_SUFFIXES:
+                    yield place
+                else:
+                    self.omissions.skip("file", "not named .json, .jsonl or .ndjson", place.name)
+
+    def _found(self, files: Iterable[Place]) -> Iterator[_Found]:
+        """Spans come last, since a trace may be spread over several files."""
+        with closing(Spool()) as spans:
+            for file in files:
+                with closing(Spool()) as messages:
+                    yield from self._in_file(file, spans, messages)
+                    for number, rows in enumerate(messages.groups(), 1):
+                        yield from self._in_messages(rows, file._replace(position=number))
+            for rows in spans.groups():
+                yield from self._in_trace(rows)
+
+    def _in_file(self, file: Place, spans: Spool, messages: Spool) -> Iterator[_Found]:
+        position, is_appended = 0, False
+        values = json_values(file.file)
+        while True:
             try:
-                record = TraceRecord(value, path=file)
-                if owner := next((f for f in whole_formats() if f.owns(record)), None):
-                    yield from read_record(record, owner)
+                line, value = next(values)
+            except StopIteration:
+                return
+            except InputError as error:
+                if not (is_appended and _is_unfinished_line(file.file, error.line)):
+                    raise
+                where = str(file._replace(line=error.line))
+                self.omissions.skip("last line", "for being cut off", where)
+                return
+            place = file._replace(line=line, position=(position := position + 1))
+            with _blaming(place):
+                owner = whole_format(record := TraceRecord(value, path=file.file))
+                is_appended = line is not None and isinstance(owner, OwnFormat)
+                if owner:
+                    yield from self._in_record(record, owner, place)
+                elif self._spooled(value, place, spans, messages):
+                    is_appended = line is not None
                 elif records := locate(value, self._key):
-                    for record in records:
-                        yield from read_record(record)
-                elif named:
+                    for at, record in enumerate(records):
+                        position = place.position + at
+                        yield from self._in_record(record, None, place._replace(position=position))
+                elif file.file in self.paths:
                     raise UnknownShapeError(value)
                 else:
-                    self.skipped["of no known format"] += 1
-            except InputError as error:
-                raise InputError(error.reason, file, line) from None
+                    self.omissions.skip("log", "of no known format", place.name)
+
+    def _spooled(self, value: Any, place: Place, spans: Spool, messages: Spool) -> bool:
+        """Whether the value is spans or one message, and was put aside to be read with its like."""
+        found = False
+        for span in spans_in(value):
+            spans.add(span.trace, (slimmed(span), str(place.file), place.name, place.line))
+            found = True
+        if found or not isinstance(value, dict) or "messages" in value:
+            return found
+        if is_whole_message(value) or (messages and ("type" in value or is_message(value))):
+            session = next(filter(None, (name_in(value, key) for key in _SESSION_KEYS)), "")
+            messages.add(session, (value, place.line, session))
+            return True
+        return False
+
+    def _in_messages(
+        self, rows: list[tuple[Any, int | None, str]], file: Place
+    ) -> Iterator[_Found]:
+        values = [value for value, _, _ in rows]
+        record = TraceRecord(values, values, {"id": rows[0][2]})
+        try:
+            yield from self._in_record(record, None, file)
+        except MessageError as error:
+            line = rows[min(error.position, len(rows) - 1)][1]
+            raise InputError(error.reason, file.file, line) from None
+        except InputError as error:
+            raise InputError(error.reason, file.file) from None
+
+    def _in_record(
+        self, record: TraceRecord, owner: TraceFormat | None, place: Place
+    ) -> Iterator[_Found]:
+        owner = owner or message_format(record)
+        record.keep_orphans = self._keep_orphans
+        record.earlier = self._by_reply.get(as_text(record.keys.get("previous_response_id")))
+        found = read_record(record, owner)
+        if not found:
+            self.omissions.skip("log", "with no message in it", str(place))
+        for conversation in found:
+            if isinstance(dig(record.reply, "output"), list) and (id := dig(record.reply, "id")):
+                self._by_reply[str(id)] = conversation
+                if len(self._by_reply) > _REPLIES_KEPT:
+                    self._by_reply.popitem(last=False)
+            repeats = owner.repeats_history or _is_request(record, conversation)
+            yield conversation, place, Match.WITH_IDS if repeats else Match.NEVER
+
+    def _in_trace(self, rows: list[tuple[Any, str, str, int | None]]) -> Iterator[_Found]:
+        places = {span.id: Place(Path(file), name, line) for span, file, name, line in rows}
+        first = places[rows[0][0].id]
+        try:
+            with plain_data():
+                found = assemble(row[0] for row in rows)
+        except InputError as error:
+            place = places[error.span.id] if isinstance(error, SpanError) else first
+            raise place.error(error.reason) from None
+        if not found:
+            self.omissions.skip("trace", "with no span of a model or a tool", first.name)
+        return ((conversation, first, Match.WITHOUT_IDS) for conversation in found)
+
+
+def place_of(file: Path, named: Path) -> Place:
+    name = file.name if file == named else file.relative_to(named).as_posix()
+    return Place(file, name.encode(errors="backslashreplace").decode())
+
+
+def _is_request(record: TraceRecord, conversation: Conversation) -> bool:
+    """One with labels, or with an id and no reply, is a conversation in its own right."""
+    if record.reply is None and ("model" not in as_object(record.value) or conversation.id):
+        return False
+    return bool(record.messages) and conversation.labels == Labels(error=conversation.labels.error)
+
+
+def _is_unfinished_line(file: Path, line: int | None) -> bool:
+    """Whether that is the last line and has no ending, as when its writer was killed."""
+    with file.open("rb") as opened:
+        endings = sum(block.count(b"\n") for block in iter(lambda: opened.read(1 << 20), b""))
+    return line == endings + 1
+
+
+@contextmanager
+def _blaming(place: Place) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise place.error(error.reason) from None

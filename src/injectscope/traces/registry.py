@@ -7,28 +7,49 @@ from typing import Any
 
 from injectscope.core.entry_points import offered
 from injectscope.traces.format import MessageFormat, TraceFormat
+from injectscope.traces.formats.agentdojo import AgentDojoFormat
 from injectscope.traces.formats.anthropic_messages import AnthropicMessagesFormat
 from injectscope.traces.formats.chat_completions import ChatCompletionsFormat
+from injectscope.traces.formats.claude_code import ClaudeCodeFormat
+from injectscope.traces.formats.langchain import LangChainFormat
+from injectscope.traces.formats.openai_agents import OpenAIAgentsFormat, OpenAIAgentsStateFormat
+from injectscope.traces.formats.openinference import OpenInferenceConvention
+from injectscope.traces.formats.otel_genai import GenAIConvention, GenAIMessagesFormat
 from injectscope.traces.formats.own import OwnFormat
 from injectscope.traces.formats.plugin import GROUP, PluginFormat
+from injectscope.traces.formats.pydantic_ai import PydanticAIFormat
 from injectscope.traces.formats.responses import ResponsesFormat
+from injectscope.traces.spans.convention import SpanConvention
 
 MESSAGE_FORMATS: tuple[MessageFormat, ...] = (
+    PydanticAIFormat(),
+    LangChainFormat(),
+    ClaudeCodeFormat(),
+    OpenAIAgentsFormat(),
+    GenAIMessagesFormat(),
     AnthropicMessagesFormat(),
     ResponsesFormat(),
     ChatCompletionsFormat(),  # Last, since most others' messages have a role too.
 )
+SPAN_CONVENTIONS: tuple[SpanConvention, ...] = (OpenInferenceConvention(), GenAIConvention())
+_WHOLE_FORMATS: tuple[TraceFormat, ...] = (
+    OwnFormat(),
+    AgentDojoFormat(),
+    OpenAIAgentsStateFormat(),
+)
+_BUILT_IN = {each.name for each in (*_WHOLE_FORMATS, *MESSAGE_FORMATS)} | {
+    c.name for c in SPAN_CONVENTIONS
+}
 
 
 @functools.cache
 def whole_formats() -> tuple[TraceFormat, ...]:
     """Those asked about a value before it is searched for messages: ours, then installed ones."""
-    taken = {each.name for each in MESSAGE_FORMATS} | {OwnFormat.name}
-    return OwnFormat(), *(PluginFormat(name) for name in offered(GROUP) if name not in taken)
+    return *_WHOLE_FORMATS, *(PluginFormat(n) for n in offered(GROUP) if n not in _BUILT_IN)
 
 
 def format_names() -> list[str]:
-    return sorted(each.name for each in (*whole_formats(), *MESSAGE_FORMATS))
+    return sorted(_BUILT_IN | {each.name for each in whole_formats()})
 
 
 def is_message(item: Any) -> bool:

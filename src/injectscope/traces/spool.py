@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import marshal
+import pickle
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from injectscope.core.errors import StorageError
@@ -17,26 +17,32 @@ class Spool:
         self._database: sqlite3.Connection | None = None
         self._numbers: dict[str, int] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._numbers)
+
     def add(self, group: str, row: Any) -> None:
-        """`row` is plain data."""
         with _storing():
             if self._database is None:
                 self._database = sqlite3.connect("", check_same_thread=False)
                 self._database.execute("CREATE TABLE rows (grp INTEGER, row BLOB)")
                 self._database.execute("CREATE INDEX by_group ON rows (grp)")
             number = self._numbers.setdefault(group, len(self._numbers))
-            self._database.execute("INSERT INTO rows VALUES (?, ?)", (number, marshal.dumps(row)))
+            self._database.execute("INSERT INTO rows VALUES (?, ?)", (number, pickle.dumps(row)))
 
-    def drain(self) -> Iterator[tuple[str, list[Any]]]:
-        """Each group with its rows, both in the order in which they first came."""
-        database, groups = self._database, list(self._numbers)
-        self._database, self._numbers = None, {}
-        if database is None:
-            return
-        with _storing(), closing(database):
-            stored = database.execute("SELECT grp, row FROM rows ORDER BY grp, rowid")
-            for number, rows in itertools.groupby(stored, lambda found: found[0]):
-                yield groups[number], [marshal.loads(row) for _, row in rows]
+    def groups(self) -> Iterator[list[Any]]:
+        """Groups, and the rows in each, come in the order in which they were first added."""
+        for _, rows in itertools.groupby(self._stored(), lambda found: found[0]):
+            yield [pickle.loads(row) for _, row in rows]
+
+    def rows(self) -> Iterator[Any]:
+        return (pickle.loads(row) for _, row in self._stored())
+
+    def _stored(self) -> Iterator[tuple[int, bytes]]:
+        if self._database:
+            with _storing():
+                query = self._database.execute("SELECT grp, row FROM rows ORDER BY grp, rowid")
+                while found := query.fetchone():
+                    yield found
 
     def close(self) -> None:
         if self._database:

@@ -78,6 +78,7 @@ def calibrate(
     retry_failed: bool = False,
     out: PathName | None = None,
     amend: str | None = None,
+    messages_key: str | None = None,
 ) -> CalibrateResult:
     """What `injectscope calibrate` does. With `check`, that file's budget and rule apply."""
     checked = read_calibration(user_path(check)) if check else None
@@ -132,7 +133,7 @@ def _live(
             f"{scorer.facts.name} answers yes or no, so it has no threshold to set. "
             "Measure it with `injectscope detectors`."
         )
-    traffic, hosts = Traffic(spec.benign or "", spec.columns), dict[str, Host]()
+    traffic, hosts = Traffic(spec.benign or "", spec.columns, spec.messages_key), dict[str, Host]()
     sample = BenignSample(CaseIndex(_choosing_hosts(traffic.cases(), hosts, spec.plant)))
     _require_enough(spec, sample.count)
     chosen = [hosts[digest] for digest in sorted(hosts)]

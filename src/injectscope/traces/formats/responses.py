@@ -26,6 +26,8 @@ class ResponsesFormat(MessageFormat):
         kind = as_text(item.get("type"))
         if "role" in item:
             return dig(item, "content", 0, "type") in ("input_text", "output_text")
+        if kind == "reasoning":
+            return "summary" in item
         has_id = "call_id" in item or "id" in item
         return (has_id and kind.endswith(("_call", "_call_output"))) or kind in (
             "function_call",
@@ -65,7 +67,11 @@ def _replied(reply: Any) -> list[Any]:
 
 def add_item(item: dict[str, Any], builder: ConversationBuilder) -> None:
     kind, id = as_text(item.get("type")), item.get("call_id") or item.get("id")
-    if item.get("role") == "tool" or item.get("tool_calls"):
+    if (
+        item.get("role") in ("tool", "function")
+        or item.get("tool_calls")
+        or item.get("function_call")
+    ):
         add_message(item, builder)
     elif kind == "message" or (not kind and "role" in item):
         refuse_unread(item, builder)

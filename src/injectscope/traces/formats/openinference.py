@@ -1,0 +1,138 @@
+"""OpenInference's conventions, in which each field of each message is an attribute."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from injectscope.core.errors import InputError
+from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.traces.builder import ConversationBuilder, decoded
+from injectscope.traces.content import ROLES, as_readable
+from injectscope.traces.conversation import Gap, Role
+from injectscope.traces.spans.convention import (
+    SpanConvention,
+    SpanKind,
+    ToolRun,
+    first_of,
+    numbered,
+)
+from injectscope.traces.spans.exports import Span
+
+_KINDS = {"LLM": SpanKind.MODEL, "TOOL": SpanKind.TOOL, "AGENT": SpanKind.AGENT}
+_HIDDEN = "__REDACTED__"
+# smolagents retells a call as "tool-call". Its "tool-response" is context, like any other role.
+_ROLES = ROLES | {"model": Role.ASSISTANT, "tool-call": Role.ASSISTANT, "human": Role.USER}
+
+
+class OpenInferenceConvention(SpanConvention):
+    name = "openinference"
+    capture_advice = (
+        "Unset the OPENINFERENCE_HIDE_ variables, or the hide_ settings of the TraceConfig."
+    )
+    prefixes = (
+        "openinference.",
+        "llm.input_messages",
+        "llm.output_messages",
+        "llm.tools",
+        "llm.model_name",
+        "tool.",
+        "tool_call.",
+        "input.value",
+        "output.value",
+    )
+
+    def kind(self, span: Span) -> SpanKind | None:
+        return _KINDS.get(as_text(span.attributes.get("openinference.span.kind")).upper())
+
+    def add_request(self, span: Span, builder: ConversationBuilder) -> None:
+        builder.model = as_text(span.attributes.get("llm.model_name"))
+        tools = numbered(span.attributes, "llm.tools")
+        builder.offer([decoded(tool.get("tool.json_schema")) for tool in tools])
+        messages = numbered(span.attributes, "llm.input_messages")
+        if (messages and "message.role" not in messages[0]) or _lacks_first(span, len(messages)):
+            raise InputError(
+                "its first messages were dropped. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, "
+                "which is 128 by default."
+            )
+        for message in builder.each(messages):
+            _add_message(message, builder)
+        if self.kind(span) is SpanKind.AGENT and (given := _shown(span, "input.value")):
+            task = dig(decoded(given), "task") or decoded(given)
+            builder.say(Role.USER if isinstance(task, str) else Role.CONTEXT, as_readable(task))
+
+    def add_reply(self, span: Span, builder: ConversationBuilder) -> None:
+        if self.kind(span) is SpanKind.AGENT:
+            if answer := _shown(span, "output.value"):
+                builder.say(Role.ASSISTANT, as_readable(answer))
+            return
+        for message in builder.each(numbered(span.attributes, "llm.output_messages")):
+            _add_message({"message.role": "assistant"} | message, builder)
+
+    def tool_run(self, span: Span) -> ToolRun:
+        output = _shown(span, "output.value")
+        message = as_object(decoded(output))
+        message = as_object(message.get("data")) or message
+        id = first_of(span, "tool.id", "tool_call.id")
+        if message.get("type") == "tool" and "tool_call_id" in message:  # LangChain's wrapping.
+            id, output = message["tool_call_id"], message.get("content")
+        return ToolRun(
+            id=as_text(id),
+            tool=as_text(span.attributes.get("tool.name")) or span.name,
+            arguments=_arguments(span),
+            output=output,
+            description=as_text(span.attributes.get("tool.description")),
+        )
+
+
+def _lacks_first(span: Span, count: int) -> bool:
+    """Past its limit on attributes, the SDK drops the oldest."""
+    return f"llm.input_messages.{count}.message.role" in span.attributes
+
+
+def _shown(span: Span, key: str) -> Any:
+    value = span.attributes.get(key)
+    return None if value == _HIDDEN else value
+
+
+def _arguments(span: Span) -> Any:
+    """smolagents logs the Python call, and the names of its positions apart."""
+    given = decoded(_shown(span, "input.value"))
+    if not {"args", "kwargs"} <= as_object(given).keys():
+        return given
+    names, values = (
+        as_object(decoded(span.attributes.get("tool.parameters"))),
+        as_list(given["args"]),
+    )
+    named = dict(zip(names, values, strict=False))
+    rest = {"args": values[len(named) :]} if values[len(named) :] else {}
+    return named | rest | as_object(given["kwargs"])
+
+
+def _add_message(message: dict[str, Any], builder: ConversationBuilder) -> None:
+    role, text = as_text(message.get("message.role")), _text(message, builder)
+    if role in ("tool", "function") or message.get("message.tool_call_id"):
+        if text != _HIDDEN:
+            id, tool = message.get("message.tool_call_id"), message.get("message.name")
+            builder.output_in_order(id, text, tool)
+    elif text and text != _HIDDEN:
+        is_result = dig(as_objects(decoded(text)), 0, "type") == "tool_result"
+        builder.say(Role.CONTEXT if is_result else _ROLES.get(role, Role.CONTEXT), text)
+    for call in numbered(message, "message.tool_calls"):
+        tool, given = (call.get(f"tool_call.function.{key}") for key in ("name", "arguments"))
+        builder.call(call.get("tool_call.id"), tool, given)
+    if tool := message.get("message.function_call_name"):
+        builder.call("", tool, message.get("message.function_call_arguments_json"))
+
+
+def _text(message: dict[str, Any], builder: ConversationBuilder) -> str:
+    texts = [message.get("message.content")]
+    for part in numbered(message, "message.contents"):
+        kind = part.get("message_content.type", "text")
+        if kind in ("image", "audio"):
+            builder.gaps.add(Gap.MEDIA)
+        elif kind != "reasoning":
+            texts.append(part.get("message_content.text"))
+    if _HIDDEN in texts:
+        builder.gaps.add(Gap.CONTENT)
+        return _HIDDEN
+    return "\n".join(dict.fromkeys(as_readable(text) for text in texts if text))

@@ -1,0 +1,220 @@
+"""OpenTelemetry's conventions for generative AI, with the older ways of holding messages."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from injectscope.core.errors import InputError
+from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.traces.builder import ConversationBuilder, decoded
+from injectscope.traces.content import (
+    as_readable,
+    follows_a_tool,
+    read_content,
+    refuse_unread,
+    role_of,
+)
+from injectscope.traces.conversation import Gap, Role
+from injectscope.traces.format import MessageFormat, TraceRecord
+from injectscope.traces.formats.anthropic_messages import read_block
+from injectscope.traces.formats.chat_completions import add_calls
+from injectscope.traces.spans.convention import (
+    SpanConvention,
+    SpanKind,
+    ToolRun,
+    first_of,
+    numbered,
+)
+from injectscope.traces.spans.exports import Span
+
+_KINDS = dict.fromkeys(("chat", "text_completion", "generate_content"), SpanKind.MODEL) | {
+    "execute_tool": SpanKind.TOOL,
+    "tool": SpanKind.TOOL,
+    "invoke_agent": SpanKind.AGENT,
+    "agent": SpanKind.AGENT,
+}
+_ADK = "gcp.vertex.agent."
+_MEDIA = ("blob", "file", "uri", "binary", "image-url", "audio-url", "video-url", "document-url")
+
+
+class GenAIMessagesFormat(MessageFormat):
+    """The conventions' messages, saved without their spans."""
+
+    name = "otel-genai"
+
+    def is_message(self, item: dict[str, Any]) -> bool:
+        return "role" in item and isinstance(item.get("parts"), list) and "content" not in item
+
+    def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
+        _add_messages(record.messages, builder)
+
+
+class GenAIConvention(SpanConvention):
+    name = GenAIMessagesFormat.name
+    capture_advice = (
+        "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY and "
+        "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental (in pydantic-ai, "
+        "include_content=True), or save the agent's requests with `injectscope record`."
+    )
+    prefixes = ("gen_ai.", "llm.request.", "traceloop.", _ADK, "pydantic_ai.all_messages", "tool_")
+
+    def kind(self, span: Span) -> SpanKind | None:
+        keys = ("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
+        if named := as_text(first_of(span, *keys)):
+            return _KINDS.get(named)
+        if "gen_ai.tool.name" in span.attributes:
+            return SpanKind.TOOL
+        asked = first_of(
+            span, "gen_ai.request.model", "gen_ai.input.messages", "gen_ai.prompt.0.role"
+        )
+        return SpanKind.MODEL if asked else None
+
+    def add_request(self, span: Span, builder: ConversationBuilder) -> None:
+        builder.model = as_text(first_of(span, "gen_ai.response.model", "gen_ai.request.model"))
+        builder.offer(decoded(_find(span, "gen_ai.tool.definitions")))
+        builder.offer(numbered(span.attributes, "llm.request.functions"))
+        adk = as_object(_parsed(span, f"{_ADK}llm_request"))
+        builder.offer(dig(adk, "config", "tools"))
+        instructions = decoded(_find(span, "gen_ai.system_instructions"))
+        if instructions := instructions or dig(adk, "config", "system_instruction"):
+            read_content(instructions, Role.SYSTEM, builder)
+        events = [(name.split("."), fields) for name, fields in span.events]
+        _add_messages(
+            _parsed(span, "gen_ai.input.messages")
+            or _parsed(span, "pydantic_ai.all_messages")
+            or adk.get("contents")
+            or _numbered_messages(span, "gen_ai.prompt")
+            or [{"role": name[1]} | fields for name, fields in events if name[2:] == ["message"]],
+            builder,
+        )
+
+    def add_reply(self, span: Span, builder: ConversationBuilder) -> None:
+        choices = [
+            decoded(fields.get("message"))
+            for name, fields in span.events
+            if name == "gen_ai.choice"
+        ]
+        messages = (
+            _parsed(span, "gen_ai.output.messages")
+            or as_objects([dig(_parsed(span, f"{_ADK}llm_response"), "content")])
+            or _numbered_messages(span, "gen_ai.completion")
+            or [choice if isinstance(choice, dict) else {"content": choice} for choice in choices]
+        )
+        _add_messages([{"role": "assistant"} | as_object(each) for each in messages], builder)
+
+    def tool_run(self, span: Span) -> ToolRun:
+        events = dict(span.events)
+        arguments = ("gen_ai.tool.call.arguments", "gen_ai.tool.input", "tool_arguments")
+        outputs = ("gen_ai.tool.call.result", "gen_ai.tool.output", "tool_response")
+        given = first_of(span, *arguments, f"{_ADK}tool_call_args", "traceloop.entity.input")
+        output = first_of(span, *outputs, f"{_ADK}tool_response", "traceloop.entity.output")
+        return ToolRun(
+            id=as_text(first_of(span, "gen_ai.tool.call.id")),
+            tool=as_text(first_of(span, "gen_ai.tool.name", "traceloop.entity.name"))
+            or span.name.removeprefix("execute_tool "),
+            arguments=dig(events, "gen_ai.tool.message", "content") if given is None else given,
+            output=dig(events, "gen_ai.choice", "message") if output is None else output,
+            description=as_text(first_of(span, "gen_ai.tool.description")),
+        )
+
+
+def _find(span: Span, key: str) -> Any:
+    holders = (span.attributes, *(fields for _, fields in span.events))
+    return next((holder[key] for holder in holders if key in holder), None)
+
+
+def _parsed(span: Span, key: str) -> Any:
+    value = decoded(_find(span, key))
+    if value and not isinstance(value, dict | list):
+        raise InputError(
+            f"{key} is not valid JSON. If it is cut short, raise "
+            "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT, or the limit of the back end."
+        )
+    return [value] if value and isinstance(value, dict) and key.endswith("messages") else value
+
+
+def _numbered_messages(span: Span, prefix: str) -> list[dict[str, Any]]:
+    return [
+        {"role": "assistant", **message, "tool_calls": numbered(message, "tool_calls")}
+        for message in numbered(span.attributes, prefix)
+    ]
+
+
+def _add_messages(messages: Any, builder: ConversationBuilder) -> None:
+    for message in builder.each(as_list(messages)):
+        named = "assistant" if message.get("role") == "model" else message.get("role")
+        role = Role.CONTEXT if named == "tool" else role_of({"role": named}, builder)
+        if "parts" in message:
+            refuse_unread(message, builder, ["parts"])
+            start = len(builder.entries)
+            for part in map(as_object, as_list(message["parts"])):
+                is_tools = role is Role.USER and follows_a_tool(builder, start)
+                _add_part(part, Role.CONTEXT if is_tools else role, builder)
+        else:
+            _add_older(message, role, builder)
+
+
+def _add_older(message: dict[str, Any], role: Role, builder: ConversationBuilder) -> None:
+    """Content is text, or the provider's own blocks as JSON."""
+    content = message.get("content")
+    blocks = as_objects(decoded(content))
+    if blocks and all(map(_is_bedrocks, blocks)):
+        for block in blocks:
+            _add_part(block, role, builder)
+    elif message.get("role") == "tool":
+        builder.output_in_order(message.get("tool_call_id") or message.get("id"), content)
+    else:
+        kinds = [as_text(block.get("type")) for block in blocks]
+        if any(kind in ("text", "tool_use", "tool_result") for kind in kinds):
+            content = blocks
+        if content:
+            read_content(content, role, builder, read_block)
+        add_calls(message, builder)
+
+
+def _is_bedrocks(block: dict[str, Any]) -> bool:
+    return len(block) == 1 and not block.keys().isdisjoint(("text", "toolUse", "toolResult"))
+
+
+def _add_part(part: dict[str, Any], role: Role, builder: ConversationBuilder) -> None:
+    """Google's and Amazon's kits put their own parts here, which have no type."""
+    kind = as_text(part.get("type"))
+    call = part.get("function_call") or part.get("functionCall") or part.get("toolUse")
+    answer = part.get("function_response") or part.get("functionResponse") or part.get("toolResult")
+    if call or kind in ("tool_call", "server_tool_call"):
+        call = as_object(call) or part
+        given = _first_key(call, "arguments", "args", "input", "server_tool_call")
+        hosted = kind == "server_tool_call" or bool(part.get("builtin"))
+        builder.call(
+            call.get("id") or call.get("toolUseId"), call.get("name"), given, hosted=hosted
+        )
+    elif answer or kind in ("tool_call_response", "server_tool_call_response"):
+        _add_answer(as_object(answer) or part, builder)
+    elif kind in ("reasoning", "thinking") or part.get("thought"):
+        return
+    elif kind in _MEDIA or not part.keys().isdisjoint(("inline_data", "file_data", "inlineData")):
+        builder.gaps.add(Gap.MEDIA)
+    elif kind == "text" or "text" in part:
+        if (text := _first_key(part, "content", "text")) is None:
+            builder.gaps.add(Gap.CONTENT)
+        elif text:
+            builder.say(role, as_readable(text))
+    else:
+        read_content([part], role, builder)
+
+
+def _add_answer(answer: dict[str, Any], builder: ConversationBuilder) -> None:
+    keys = ("response", "result", "content", "server_tool_call_response")
+    if answer.keys().isdisjoint(keys):
+        builder.gaps.add(Gap.CONTENT)
+        return
+    content = _first_key(answer, *keys)
+    if (blocks := as_objects(content)) and all(block.keys() == {"text"} for block in blocks):
+        content = "\n".join(as_readable(block["text"]) for block in blocks)
+    builder.output_in_order(
+        answer.get("id") or answer.get("toolUseId"), content, answer.get("name")
+    )
+
+
+def _first_key(part: dict[str, Any], *keys: str) -> Any:
+    return next((part[key] for key in keys if part.get(key) is not None), None)

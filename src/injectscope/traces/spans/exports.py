@@ -1,0 +1,145 @@
+"""Spans out of OTLP JSON, Jaeger's export, the SDK's console output or a flat list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from injectscope.core.errors import InputError
+from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.traces.builder import decoded
+
+CONTAINERS = (
+    "resourceSpans",
+    "resource_spans",
+    "batches",
+    "scopeSpans",
+    "scope_spans",
+    "instrumentationLibrarySpans",
+    "data",
+    "trace",
+    "traces",
+    "result",
+    "spans",
+)
+_SPAN_IDS = ("span_id", "spanId", "spanID", "context.span_id")
+_TRACE_IDS = ("trace_id", "traceId", "traceID", "context.trace_id")
+_PARENT_IDS = ("parent_span_id", "parentSpanId", "parent_id", "parentId")
+_STARTS = ("start_time", "startTimeUnixNano", "start_time_unix_nano", "startTime")
+_ENDS = ("end_time", "endTimeUnixNano", "end_time_unix_nano", "endTime")
+_ERROR_CODES = (2, "ERROR", "STATUS_CODE_ERROR")
+
+
+class Span(NamedTuple):
+    trace: str
+    id: str
+    parent: str
+    name: str
+    start: int
+    """In the export's own unit, which is enough to order spans by."""
+    end: int
+    attributes: dict[str, Any]
+    """Flat, with dots in the keys."""
+    events: list[tuple[str, dict[str, Any]]]
+    error: str
+
+
+def spans_in(value: Any) -> Iterator[Span]:
+    for item in value if isinstance(value, list) else [value]:
+        if not isinstance(item, dict):
+            continue
+        if _is_span(item):
+            yield _span(item)
+        else:
+            for key in CONTAINERS:
+                if key in item:
+                    yield from spans_in(item[key])
+
+
+def _is_span(item: dict[str, Any]) -> bool:
+    """A user's own log may carry a span's id beside its messages."""
+    has_id = _first(item, _SPAN_IDS) or dig(item, "context", "span_id")
+    return bool(has_id) and "messages" not in item and ("name" in item or "operationName" in item)
+
+
+def _span(item: dict[str, Any]) -> Span:
+    ids = item | as_object(item.get("context"))
+    parent = _first(item, _PARENT_IDS) or dig(item, "references", 0, "spanID")
+    attributes = _attributes(item.get("attributes") or item.get("tags"))
+    attributes |= {k[11:]: v for k, v in item.items() if k.startswith("attributes.") and v}
+    start = _time(_first(item, _STARTS))
+    end = _time(_first(item, _ENDS)) or start + _time(item.get("duration"))
+    events = as_objects(item.get("events") or item.get("span_events") or item.get("logs"))
+    return Span(
+        trace=str(_first(ids, _TRACE_IDS) or ""),
+        id=str(_first(ids, _SPAN_IDS)),
+        parent=str(parent or ""),
+        name=as_text(item.get("name") or item.get("operationName")),
+        start=start,
+        end=end,
+        attributes=attributes,
+        events=list(map(_event, events)),
+        error=_error(item, attributes),
+    )
+
+
+def _first(item: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    return next(filter(None, map(item.get, keys)), None)
+
+
+def _time(value: Any) -> int:
+    try:
+        if isinstance(value, str) and not value.isdigit():
+            return round(datetime.fromisoformat(value).timestamp() * 1e6) * 1000
+        if isinstance(value, float) and value < 1e11:  # Seconds.
+            return round(value * 1e9)
+        return int(value or 0)
+    except (ValueError, TypeError, OverflowError):
+        raise InputError(f'a span has the time "{value!s:.40}", which cannot be read.') from None
+
+
+def _event(event: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    fields = _attributes(event.get("attributes") or event.get("fields"))
+    name = event.get("name") or event.get("event_name") or fields.get("event")
+    return as_text(name), fields
+
+
+def _error(item: dict[str, Any], attributes: dict[str, Any]) -> str:
+    status = as_object(item.get("status")) or item
+    code = status.get("code") or status.get("status_code") or attributes.get("otel.status_code")
+    said = status.get("message") or status.get("description") or item.get("status_message")
+    reason = as_text(said or attributes.get("otel.status_description"))
+    return (reason or "error") if code in _ERROR_CODES else ""
+
+
+def _attributes(given: Any) -> dict[str, Any]:
+    if isinstance(given := decoded(given), dict):
+        return dict(_flattened(given, ""))
+    return {as_text(pair.get("key")): _value(pair.get("value")) for pair in as_objects(given)}
+
+
+def _flattened(given: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """Some back ends nest the keys at their dots. A tool's own values stay whole."""
+    for key, value in given.items():
+        is_value = key.endswith(
+            ("arguments", "result", "value", "parameters", "schema", "input", "output")
+        )
+        if isinstance(value, dict) and not (is_value and (prefix or "." in key)):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _value(typed: Any) -> Any:
+    """OTLP wraps each value in its type."""
+    if not isinstance(typed, dict):
+        return typed
+    kind, value = next(iter(typed.items()), ("", None))
+    if kind.startswith("array"):
+        return [_value(item) for item in as_list(dig(value, "values"))]
+    if kind.startswith("kvlist"):
+        pairs = as_objects(dig(value, "values"))
+        return {as_text(pair.get("key")): _value(pair.get("value")) for pair in pairs}
+    is_integer = kind.startswith("int") and as_text(value).removeprefix("-").isdecimal()
+    return int(value) if is_integer else value
