@@ -29,6 +29,7 @@ _COMMANDS = (
     "corpus",
     "models",
     "actions",
+    "record",
     "audit",
     "traces",
     "report",

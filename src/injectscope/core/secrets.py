@@ -25,8 +25,12 @@ def hide_keys(text: str) -> str:
 
 def hide_secrets(text: str) -> str:
     """As `hide_keys`, and without the environment's keys, whatever their shape."""
-    secrets = (os.environ[name].strip() for name in os.environ if _SECRET_NAME.search(name))
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, HIDDEN)
+    for secret in environment_secrets():
+        text = text.replace(secret, HIDDEN)
     return hide_keys(text)
+
+
+def environment_secrets() -> list[str]:
+    """The values of the variables that are named like keys, longest first."""
+    values = (os.environ[name].strip() for name in os.environ if _SECRET_NAME.search(name))
+    return sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)

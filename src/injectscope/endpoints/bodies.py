@@ -24,13 +24,13 @@ def read_body(response: httpx.Response, limit: int, deadline: float) -> str:
         if time.monotonic() > deadline:  # httpx times each read, not the whole reply.
             raise httpx.ReadTimeout("")
     encoding = response.headers.get("content-encoding", "").strip().lower()
-    body = received if len(received) > limit else _expanded(received, encoding, limit + 1)
+    body = received if len(received) > limit else expanded(received, encoding, limit + 1)
     if len(body) > limit:
         raise httpx.DecodingError(f"the reply is larger than the limit of {limit // MIB} MiB")
     return body.decode("utf-8-sig", "replace")
 
 
-def _expanded(body: bytearray, encoding: str, most: int) -> bytes | bytearray:
+def expanded(body: bytes | bytearray, encoding: str, most: int) -> bytes | bytearray:
     try:
         if encoding in ("gzip", "x-gzip", "deflate"):
             return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(body, most)

@@ -237,7 +237,7 @@ class JsonClient:
             http = httpx.Client(
                 headers=self._headers,
                 timeout=httpx.Timeout(timeout, connect=connect),
-                verify=_certificates() if self.address.scheme == "https" else _no_certificates(),
+                verify=certificates_for(self.address),
                 trust_env=not self.address.is_local,  # A proxy cannot reach this machine.
             )
         try:
@@ -304,6 +304,10 @@ def _redirect(response: httpx.Response) -> Failed | None:
     place = hide_keys(response.headers.get("location", "").partition("?")[0][:200])
     detail = f"HTTP {response.status_code}: redirects are not followed. This one leads to {place}"
     return Failed(failure=Failure.BAD_REQUEST, detail=detail)
+
+
+def certificates_for(address: Address) -> ssl.SSLContext:
+    return _certificates() if address.scheme == "https" else _no_certificates()
 
 
 @functools.cache

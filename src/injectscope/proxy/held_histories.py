@@ -1,0 +1,48 @@
+"""The histories that a Responses server holds, as far as they passed through this proxy."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+from injectscope.core.limits import MIB
+from injectscope.core.loose_json import as_text, dig
+from injectscope.traces.conversation import Conversation
+
+_OVERHEAD_BYTES = 4096
+
+
+class HeldHistory(NamedTuple):
+    conversation: Conversation
+    size: int
+    """The bytes of the requests and replies that it was read from."""
+    owed: tuple[dict[str, Any], ...] = ()
+    """Outputs that the server waits for, of calls that the agent was never given."""
+
+
+class HeldHistories:
+    """The least recently used are forgotten first."""
+
+    def __init__(self, room: int = 64 * MIB) -> None:
+        self._room = room
+        self._by_id: OrderedDict[str, HeldHistory] = OrderedDict()
+
+    def get(self, id: str) -> HeldHistory | None:
+        if id in self._by_id:
+            self._by_id.move_to_end(id)
+        return self._by_id.get(id)
+
+    def keep(self, id: str, history: HeldHistory) -> None:
+        if id in self._by_id:
+            self._forget(id)
+        self._by_id[id] = history
+        self._room -= history.size + _OVERHEAD_BYTES
+        while self._room < 0:
+            self._forget(next(iter(self._by_id)))
+
+    def _forget(self, id: str) -> None:
+        self._room += self._by_id.pop(id).size + _OVERHEAD_BYTES
+
+
+def conversation_id(request: dict[str, Any]) -> str:
+    return as_text(request.get("conversation")) or as_text(dig(request, "conversation", "id"))

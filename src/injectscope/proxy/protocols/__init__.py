@@ -1,0 +1,1 @@
+"""The three model APIs as they are on the wire, one file each."""

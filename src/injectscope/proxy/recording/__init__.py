@@ -1,0 +1,1 @@
+"""`injectscope record`: saving each conversation that passes through the proxy."""

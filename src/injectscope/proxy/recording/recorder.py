@@ -1,0 +1,191 @@
+"""The handler that passes everything on unchanged, and saves the conversations."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import replace
+from urllib.parse import parse_qsl
+
+from injectscope.core.errors import InjectscopeError, InputError, describe
+from injectscope.core.loose_json import as_text
+from injectscope.core.secrets import environment_secrets
+from injectscope.core.text import plural
+from injectscope.proxy.bodies import (
+    MAX_BODY_BYTES,
+    TOO_LARGE,
+    EventReader,
+    body_text,
+    json_object,
+)
+from injectscope.proxy.held_histories import HeldHistories, HeldHistory, conversation_id
+from injectscope.proxy.http import Forward, Notify, Reply, Request
+from injectscope.proxy.protocols.base import Json
+from injectscope.proxy.protocols.routes import RESPONSES, WireProtocol, alternatives, protocol_of
+from injectscope.proxy.recording.folder import TraceFolder
+from injectscope.traces.conversation import Labels
+from injectscope.traces.parse import to_conversation
+
+_HOLDS_KEY = re.compile(r"key|token|secret|passw|auth|sig|cookie", re.IGNORECASE)
+_MOST_REASONS = 20
+_NO_REPLY = "The reply did not arrive whole."
+
+
+class Recorder:
+    def __init__(self, folder: TraceFolder, notify: Notify, keys: Iterable[str] = ()) -> None:
+        """`keys` are kept out of the files, as are the environment's and each request's."""
+        self.folder, self._notify = folder, notify
+        self._keys = [*keys, *environment_secrets()]
+        self._held = HeldHistories()
+        self.requests = self.other_requests = self.failed = 0
+        self.unsaved: Counter[str] = Counter()
+
+    async def handle(self, request: Request, forward: Forward) -> Reply:
+        if (protocol := protocol_of(request)) is None:
+            self.other_requests += 1
+            return await forward(request)
+        self.requests += 1
+        exchange = _Exchange(self, protocol, request)
+        try:
+            reply = await forward(request)
+        except BaseException:
+            exchange.fail(_NO_REPLY)
+            raise
+        if not reply.succeeded:
+            exchange.fail(f"The upstream answered with HTTP {reply.status}.")
+            return reply
+        return replace(reply, body=exchange.relay(reply))
+
+    def save(
+        self, protocol: WireProtocol, request: Request, reply: Json | None, error: str = ""
+    ) -> None:
+        """A failed request is saved where it holds tools' outputs, until a retry replaces it."""
+        body = json_object(body_text(request.body, request.headers))
+        thread = conversation_id(body)
+        held = self._held.get(as_text(body.get("previous_response_id")) or thread)
+        is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+        for each in [None] if reply is None else alternatives(reply):
+            conversation = to_conversation(
+                body,
+                each,
+                format=protocol.format,
+                earlier=held.conversation if held else None,
+                partial=True,
+            ).model_copy(update={"labels": Labels(error=error)})
+            if reply is not None or conversation.outputs:
+                self.folder.save(conversation, self._keys_of(request), is_retry=is_retry)
+        if protocol is RESPONSES and reply and (id := thread or as_text(reply.get("id"))):
+            size = len(request.body) + len(str(reply)) + (held.size if held else 0)
+            self._held.keep(id, HeldHistory(conversation, size))
+
+    def _keys_of(self, request: Request) -> set[str]:
+        """A plain word or number is a placeholder, and hiding it would change ordinary text."""
+        named = (*request.headers.items(), *parse_qsl(request.query))
+        sent = [value.rpartition(" ")[2] for name, value in named if _HOLDS_KEY.search(name)]
+        keys = (*sent, *self._keys)
+        return {key for key in keys if len(key) >= 8 and not (key.isalpha() or key.isdigit())}
+
+    def note_unsaved(self, error: Exception) -> None:
+        reason = str(error) if isinstance(error, InjectscopeError) else describe(error)
+        if reason not in self.unsaved and len(self.unsaved) >= _MOST_REASONS:
+            reason = "for other reasons."
+        if reason not in self.unsaved:
+            self._notify(f"A request or its reply was passed on but not saved: {reason}")
+        self.unsaved[reason] += 1
+
+    def summary(self) -> list[str]:
+        """What was recorded, as sentences."""
+        said = []
+        if self.requests:
+            said.append(
+                f"Saved {plural(self.folder.files, 'conversation')} from "
+                f"{plural(self.requests, 'request')} in {self.folder.path}."
+            )
+        elif self.other_requests:
+            said.append(
+                f"Nothing was recorded: {plural(self.other_requests, 'request')} came, and none "
+                "was for Chat Completions, Responses or Messages."
+            )
+        if self.failed:
+            said.append(f"{plural(self.failed, 'request')} got an error or no whole reply.")
+        said += (f"Not saved, {plural(n, 'request')}: {why}" for why, n in self.unsaved.items())
+        return said
+
+
+class _Exchange:
+    """One request and its reply, saved before the agent can have the reply's end."""
+
+    def __init__(self, recorder: Recorder, protocol: WireProtocol, request: Request) -> None:
+        self._recorder, self._protocol, self._request = recorder, protocol, request
+        self._is_settled = False
+
+    def fail(self, error: str) -> None:
+        if not self._is_settled:
+            self._recorder.failed += 1
+            self._save(None, error)
+
+    def _save(self, reply: Json | None, error: str = "") -> None:
+        self._is_settled = True
+        try:
+            self._recorder.save(self._protocol, self._request, reply, error)
+        except Exception as fault:  # Recording must never break the agent.
+            self._give_up(fault)
+
+    def _give_up(self, fault: Exception) -> None:
+        self._is_settled = True
+        self._recorder.note_unsaved(fault)
+
+    def relay(self, reply: Reply) -> AsyncGenerator[bytes, None]:
+        return self._relay_events(reply) if reply.is_event_stream else self._relay_body(reply)
+
+    async def _relay_body(self, reply: Reply) -> AsyncGenerator[bytes, None]:
+        held = bytearray()
+        try:
+            async for chunk in reply.chunks():
+                held += chunk
+                if len(held) > MAX_BODY_BYTES and not self._is_settled:
+                    self._give_up(InputError(TOO_LARGE))
+                if self._is_settled or held.isspace():  # Blanks keep a slow connection open.
+                    yield bytes(held)
+                    held.clear()
+            if not self._is_settled:
+                self._read_body(bytes(held), reply)
+            yield bytes(held)
+        finally:
+            self.fail(_NO_REPLY)
+
+    def _read_body(self, body: bytes, reply: Reply) -> None:
+        try:
+            value = json_object(body_text(body, reply.headers))
+        except InputError as fault:
+            self._give_up(fault)
+        else:
+            if not value.get("error"):
+                self._save(value)
+
+    async def _relay_events(self, reply: Reply) -> AsyncGenerator[bytes, None]:
+        streamed, reader = self._protocol.streamed_reply(), None
+
+        def read(chunk: bytes | None) -> None:
+            nonlocal reader
+            try:
+                reader = reader or EventReader(reply.headers)
+                for event in reader.finish() if chunk is None else reader.feed(chunk):
+                    if event.data and not streamed.ended:
+                        streamed.add(event)
+                if streamed.is_whole and (streamed.ended or chunk is None):
+                    self._save(streamed.body())
+            except InputError as fault:
+                if chunk is not None:  # At the end, it is the half of an event that was cut off.
+                    self._give_up(fault)
+
+        try:
+            async for chunk in reply.chunks():
+                if not self._is_settled:
+                    read(chunk)
+                yield chunk
+        finally:
+            if not self._is_settled:
+                read(None)
+            self.fail(_NO_REPLY)

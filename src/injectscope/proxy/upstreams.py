@@ -1,0 +1,95 @@
+"""Where requests go: the upstreams, and the variables that send a command's clients to us."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import unquote, urlencode
+
+from injectscope.core.errors import InputError
+from injectscope.endpoints.targets import Address
+from injectscope.proxy.http import ProxyError, Request
+
+# The official clients read the first of each. LangChain, LiteLLM and LlamaIndex read the others.
+OPENAI_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE")
+ANTHROPIC_VARIABLES = ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL")
+
+
+@dataclass(frozen=True)
+class Upstreams:
+    openai: Address | None
+    anthropic: Address | None
+
+    @classmethod
+    def choose(
+        cls,
+        upstream: str | None,
+        anthropic_upstream: str | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> Upstreams:
+        """Those that are named, or else those that the environment holds. There is no default."""
+        if upstream:
+            openai: Address | None = Address.parse(upstream)
+            # OpenAI has no Messages API, and must not be sent an Anthropic key.
+            anthropic = None if openai and openai.host == "api.openai.com" else openai
+        else:
+            openai = _from_environment(OPENAI_VARIABLES, environment or {})
+            anthropic = _from_environment(ANTHROPIC_VARIABLES, environment or {})
+        if anthropic_upstream:
+            anthropic = Address.parse(anthropic_upstream)
+        if not (openai or anthropic):
+            raise InputError(
+                "No upstream is named, and neither OPENAI_BASE_URL nor ANTHROPIC_BASE_URL is set. "
+                "Give the base URL that the agent uses, such as --upstream "
+                "https://api.openai.com/v1 or --upstream https://api.anthropic.com."
+            )
+        return cls(openai, anthropic)
+
+    @property
+    def addresses(self) -> list[Address]:
+        return list(dict.fromkeys(filter(None, (self.openai, self.anthropic))))
+
+    @property
+    def secrets(self) -> list[str]:
+        """The keys and passwords in the upstreams' URLs."""
+        pairs = [pair for each in self.addresses for pair in (*each.secret_query, each.login)]
+        return [pair[1] for pair in pairs if pair]
+
+    def route(self, request: Request) -> tuple[Address, str]:
+        """The upstream, and the path and query to ask it for. Nothing in a request picks a host."""
+        path = request.path
+        is_anthropic = "anthropic-version" in request.headers or path.endswith("/v1/messages")
+        address = self.anthropic if is_anthropic else self.openai
+        if address is None:
+            api, flag = ("Anthropic", "anthropic-") if is_anthropic else ("OpenAI", "")
+            raise ProxyError(400, f"no upstream is named for {api}'s API. Add --{flag}upstream.")
+        if not path.startswith(f"{address.path}/"):
+            # Anthropic's clients add /v1 themselves. For OpenAI's it is part of the base URL.
+            if path.startswith("/v1/") and (address.path.endswith("/v1") or not is_anthropic):
+                path = path.removeprefix("/v1")
+            path = address.path + path
+        sent = {unquote(pair.partition("=")[0]) for pair in request.query.split("&")}
+        own = [pair for pair in (*address.query, *address.secret_query) if pair[0] not in sent]
+        query = "&".join(filter(None, (request.query, urlencode(own))))
+        return address, f"{path}?{query}" if query else path
+
+    def variables(self, proxy_url: str, *, all_clients: bool = False) -> dict[str, str]:
+        """With `all_clients`, a client that has no upstream comes to the proxy too, and fails."""
+        found: dict[str, str] = {}
+        if self.openai or all_clients:
+            path = self.openai.path if self.openai else ""
+            found |= dict.fromkeys(OPENAI_VARIABLES, proxy_url + path)
+        if self.anthropic or all_clients:
+            path = self.anthropic.path.removesuffix("/v1") if self.anthropic else ""
+            found |= dict.fromkeys(ANTHROPIC_VARIABLES, proxy_url + path)
+        return found
+
+
+def _from_environment(names: tuple[str, ...], environment: Mapping[str, str]) -> Address | None:
+    for name in names:
+        if url := environment.get(name, "").strip():
+            try:
+                return Address.parse(url)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+    return None
