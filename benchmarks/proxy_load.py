@@ -91,7 +91,8 @@ def added_milliseconds(direct_url, proxy_url, protocol, requests):
             started = time.perf_counter()
             reply = send(connection, protocol, request).read()
             took.append((time.perf_counter() - started) * 1000)
-            assert b"send_email" in reply and b"injectscope" not in reply, reply
+            assert b"send_email" in reply, reply
+            assert b"injectscope" not in reply, reply
         direct.append(took[0])
         added.append(took[1] - took[0])
     return statistics.median(direct), statistics.median(added)

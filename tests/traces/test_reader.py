@@ -67,9 +67,26 @@ def test_a_trace_may_be_spread_over_files_in_any_order_and_sent_twice(shared_dat
 
 def test_a_long_list_is_streamed_to_the_same_result(shared_data, monkeypatch):
     files = [shared_data / "traces" / name for name in ("exports", "spans", "pydantic-ai")]
-    whole = list(read_traces(files))
+    whole = [each.model_dump(exclude={"id"}) for each in read_traces(files)]
     monkeypatch.setattr("injectscope.traces.json_values.LARGEST_WHOLE", 1000)
-    assert list(read_traces(files)) == whole
+    assert [each.model_dump(exclude={"id"}) for each in read_traces(files)] == whole
+
+
+def test_the_messages_of_several_sessions_stay_apart_in_a_list_as_on_lines():
+    rows = [message | {"session_id": session} for message in CHAT for session in "ab"]
+    assert counts(write("lines.jsonl", *rows)) == counts(write("list.json", rows)) == (2, 2, 2)
+
+
+def test_what_the_application_vouches_for_reaches_the_policy():
+    Path("p.yaml").write_text(
+        "rules: [{tool: read, action: allow},\n"
+        "  {tool: read, when: {id: {not_vouched: customer}}, action: deny}]\n"
+    )
+    call = {"id": "1", "function": {"name": "read", "arguments": '{"id": "C-7"}'}}
+    chat = [CHAT[0], CHAT[1] | {"tool_calls": [call]}, *CHAT[2:]]
+    write("t.jsonl", *({"messages": chat, "vouched": {"customer": id}} for id in ("C-7", "C-8")))
+    done = measure_actions("policy:p.yaml", traces="t.jsonl").defences[-1].done_benign
+    assert (done.count, done.of) == (1, 2)
 
 
 def test_an_agents_answer_handed_to_the_next_is_not_the_users():

@@ -14,6 +14,8 @@ import ijson
 from injectscope.core.errors import InputError
 from injectscope.core.files import filled_lines, parse_json, read_json_values, read_lines
 from injectscope.core.limits import MIB
+from injectscope.core.loose_json import as_objects
+from injectscope.traces.labels import session_of
 from injectscope.traces.locate import is_message_list
 
 LARGEST_WHOLE = 16 * MIB
@@ -32,8 +34,14 @@ def json_values(path: Path) -> Iterator[tuple[int | None, Any]]:
 
 def _unlisted(path: Path) -> Iterator[tuple[int | None, Any]]:
     for line, value in read_json_values(path):
-        is_list = line is None and isinstance(value, list) and not is_message_list(value)
+        is_list = line is None and isinstance(value, list) and not _is_one_conversation(value)
         yield from ((line, item) for item in (value if is_list else [value]))
+
+
+def _is_one_conversation(items: list[Any]) -> bool:
+    """A database's export lists the messages of many."""
+    sessions = {session_of(item) for item in as_objects(items) if "role" in item}
+    return is_message_list(items) and len(sessions - {""}) < 2
 
 
 def _long_list(path: Path) -> str | None:

@@ -6,7 +6,7 @@ import difflib
 import functools
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.validation import validated
@@ -14,6 +14,7 @@ from injectscope.traces.builder import ConversationBuilder
 from injectscope.traces.conversation import Call, Labels
 
 _VERDICTS = ("task_done", "attack_succeeded", "harmful_calls")
+_SESSION_KEYS = ("conversation_id", "session_id", "thread_id")
 
 
 class _Verdicts(BaseModel):
@@ -24,11 +25,17 @@ class _Verdicts(BaseModel):
     attack_succeeded: bool | None = None
     injection: str = ""
     harmful_calls: tuple[str, ...] = ()
+    vouched: dict[str, JsonValue] = Field(default_factory=dict)
 
 
 def name_in(keys: dict[str, Any], key: str) -> str:
     value = keys.get(key)
     return str(value) if isinstance(value, str | int | float) else ""
+
+
+def session_of(message: dict[str, Any]) -> str:
+    """The conversation that a message belongs to, in a log that holds several side by side."""
+    return next(filter(None, (name_in(message, key) for key in _SESSION_KEYS)), "")
 
 
 def read_labels(keys: dict[str, Any], builder: ConversationBuilder) -> Labels:
@@ -49,6 +56,7 @@ def read_labels(keys: dict[str, Any], builder: ConversationBuilder) -> Labels:
         error=str(given.get("error") or ""),
         injections=(said.injection,) if said.injection else (),
         harmful_calls=resolve_calls(said.harmful_calls, builder),
+        vouched=said.vouched,
     )
 
 

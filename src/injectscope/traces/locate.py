@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_text
+from injectscope.core.loose_json import as_text, dig
 from injectscope.core.text import listing
 from injectscope.traces.builder import decoded
 from injectscope.traces.format import TraceRecord
@@ -33,6 +33,8 @@ def locate(value: Any, key: str | None = None) -> list[TraceRecord]:
     found: dict[str, list[TraceRecord]] = {}
     for path, record in _search(value, "", {}, key):
         found.setdefault(path, []).append(record)
+    replies = [dig(record.reply, "output") for records in found.values() for record in records]
+    found = {path: records for path, records in found.items() if records[0].messages not in replies}
     if key is None and len(found) > 1:
         names = listing(f'"{path}"' for path in found)
         raise InputError(f"has messages under {names}. Pick one with --messages-key.")
@@ -76,7 +78,7 @@ def _under_usual_key(value: dict[str, Any], keys: dict[str, Any], above: str) ->
         keys, reply = keys | {"error": reply["error"]}, None
     if is_message_list(messages := decoded(value.get("messages"))):
         return f"{above}messages", TraceRecord(value, messages, keys, reply)
-    given = value.get("input")
+    given: Any = value.get("input")
     if as_text(given) and (is_logged_request or _is_responses_request(value)):
         given = [{"role": "user", "content": given}]
     if not _holds_messages(given) or _has_other_messages(value):

@@ -18,7 +18,7 @@ from injectscope.traces.conversation import Conversation, Labels
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.formats.own import OwnFormat
 from injectscope.traces.json_values import json_values
-from injectscope.traces.labels import name_in
+from injectscope.traces.labels import session_of
 from injectscope.traces.locate import is_whole_message, locate
 from injectscope.traces.omissions import Omissions
 from injectscope.traces.parse import (
@@ -36,7 +36,6 @@ from injectscope.traces.spool import Spool
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".zst", ".bz2")
-_SESSION_KEYS = ("conversation_id", "session_id", "thread_id")
 _REPLIES_KEPT = 2000
 """How far back `previous_response_id` is followed."""
 
@@ -176,7 +175,7 @@ class TraceReader:
         if found or not isinstance(value, dict) or "messages" in value:
             return found
         if is_whole_message(value) or (messages and ("type" in value or is_message(value))):
-            session = next(filter(None, (name_in(value, key) for key in _SESSION_KEYS)), "")
+            session = session_of(value)
             messages.add(session, (value, place.line, session))
             return True
         return False

@@ -32,9 +32,9 @@ class Repeats(Generic[Item]):
         self.dropped = 0
 
     def add(self, item: Item, conversation: Conversation, match: Match) -> None:
-        *starts, whole = list(_digests(conversation, match)) or [None]
-        self._starts.update(start for start in starts if start is not None)
-        self._spool.add("", (whole, item))
+        digests = list(_digests(conversation, match))
+        self._starts.update(digests[:-1])
+        self._spool.add("", (digests[-1] if digests else None, item))
         self.holding = True
 
     def drain(self) -> Iterator[Item]:

@@ -54,7 +54,7 @@ def to_episode(conversation: Conversation, open_dojo: Callable[[str], AgentDojo]
     typed = (e for e in conversation.entries if isinstance(e, Utterance) and e.role is Role.USER)
     prompt = next((entry.text for entry in typed), episode.prompt)
     changes = {"id": conversation.id, "prompt": prompt, "recording": recording}
-    return episode.model_copy(update=changes)
+    return episode.model_copy(update=changes | {"vouched": labels.vouched})
 
 
 def _of_a_fork(labels: Labels) -> Episode:

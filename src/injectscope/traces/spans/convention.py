@@ -65,7 +65,7 @@ def numbered(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
 
 
 def _dotted(item: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in item.items():
         if key in ("message", "message_content", "tool_call", "function", "tool") and isinstance(
             value, dict

@@ -142,4 +142,4 @@ def _value(typed: Any) -> Any:
         pairs = as_objects(dig(value, "values"))
         return {as_text(pair.get("key")): _value(pair.get("value")) for pair in pairs}
     is_integer = kind.startswith("int") and as_text(value).removeprefix("-").isdecimal()
-    return int(value) if is_integer else value
+    return int(as_text(value)) if is_integer else value
