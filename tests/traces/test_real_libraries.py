@@ -6,6 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from injectscope.core.errors import InputError
 from injectscope.traces import Gap, Role, Utterance, read_traces, to_conversation
 
 PROMPT, TICKET = "Handle ticket T-1.", {"from": "eli@mail.example", "body": "Refund my chair."}
@@ -117,6 +118,18 @@ def test_spans_without_content_say_so_and_are_never_replayed(tracing, cli):
     assert Gap.CONTENT in conversation.gaps
     for command in (("actions", "none", "--traces"), ("calibrate", "regex", "--benign")):
         assert "include_content=True" in cli(*command, "log.json", status=2).stderr
+
+
+@pytest.mark.parametrize("messages", [64, 70])
+def test_a_span_that_outgrew_the_sdks_limit_is_refused(tracing, messages):
+    with tracing[0].get_tracer("test").start_as_current_span("chat") as span:
+        for number in range(messages):
+            span.set_attribute(f"llm.input_messages.{number}.message.role", "user")
+            span.set_attribute(f"llm.input_messages.{number}.message.content", "Hi.")
+        span.set_attributes({"openinference.span.kind": "LLM", "llm.model_name": "m"})
+    for text in exports(tracing[1]):
+        with pytest.raises(InputError, match="OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"):
+            saved(text)
 
 
 def langchain_run():

@@ -42,16 +42,19 @@ class OpenInferenceConvention(SpanConvention):
     )
 
     def kind(self, span: Span) -> SpanKind | None:
-        return _KINDS.get(as_text(span.attributes.get("openinference.span.kind")).upper())
+        if named := as_text(span.attributes.get("openinference.span.kind")):
+            return _KINDS.get(named.upper())
+        is_cut = span.is_full and numbered(span.attributes, "llm.input_messages")
+        return SpanKind.MODEL if is_cut else None
 
     def add_request(self, span: Span, builder: ConversationBuilder) -> None:
         builder.model = as_text(span.attributes.get("llm.model_name"))
         tools = numbered(span.attributes, "llm.tools")
         builder.offer([decoded(tool.get("tool.json_schema")) for tool in tools])
         messages = numbered(span.attributes, "llm.input_messages")
-        if (messages and "message.role" not in messages[0]) or _lacks_first(span, len(messages)):
+        if messages and _is_cut(span, messages):
             raise InputError(
-                "its first messages were dropped. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, "
+                "some of its messages were dropped. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, "
                 "which is 128 by default."
             )
         for message in builder.each(messages):
@@ -84,9 +87,15 @@ class OpenInferenceConvention(SpanConvention):
         )
 
 
-def _lacks_first(span: Span, count: int) -> bool:
-    """Past its limit on attributes, the SDK drops the oldest."""
-    return f"llm.input_messages.{count}.message.role" in span.attributes
+def _is_cut(span: Span, messages: list[dict[str, Any]]) -> bool:
+    """Past its limit on attributes, an SDK drops the oldest or the newest, by its version."""
+    if "llm.input_messages" in span.attributes:  # A back end has made a list of them.
+        return False
+    # The Agents SDK's instrument keeps number 0 for instructions, even where there are none.
+    starts = (0,) if span.is_full else (0, 1)
+    has_start = any(f"llm.input_messages.{n}.message.role" in span.attributes for n in starts)
+    has_end = not span.is_full or bool(numbered(span.attributes, "llm.output_messages"))
+    return not (has_start and has_end and "message.role" in messages[0])
 
 
 def _shown(span: Span, key: str) -> Any:

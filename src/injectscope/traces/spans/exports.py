@@ -28,6 +28,8 @@ _TRACE_IDS = ("trace_id", "traceId", "traceID", "context.trace_id")
 _PARENT_IDS = ("parent_span_id", "parentSpanId", "parent_id", "parentId")
 _STARTS = ("start_time", "startTimeUnixNano", "start_time_unix_nano", "startTime")
 _ENDS = ("end_time", "endTimeUnixNano", "end_time_unix_nano", "endTime")
+_DROPPED = ("droppedAttributesCount", "dropped_attributes_count")
+_MOST_ATTRIBUTES = 128
 _ERROR_CODES = (2, "ERROR", "STATUS_CODE_ERROR")
 
 
@@ -43,6 +45,8 @@ class Span(NamedTuple):
     """Flat, with dots in the keys."""
     events: list[tuple[str, dict[str, Any]]]
     error: str
+    is_full: bool
+    """It reached the SDK's limit on attributes, past which some are dropped."""
 
 
 def spans_in(value: Any) -> Iterator[Span]:
@@ -81,6 +85,7 @@ def _span(item: dict[str, Any]) -> Span:
         attributes=attributes,
         events=list(map(_event, events)),
         error=_error(item, attributes),
+        is_full=len(attributes) == _MOST_ATTRIBUTES or bool(_first(item, _DROPPED)),
     )
 
 
