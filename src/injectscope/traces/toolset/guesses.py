@@ -1,0 +1,189 @@
+"""Guessing whether a tool reads or acts, and which fields of its output an outsider could write."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from injectscope.core.loose_json import as_object, as_objects
+from injectscope.traces.calls import items_of
+from injectscope.traces.conversation import ToolSchema
+from injectscope.traces.tools import Tier
+from injectscope.traces.toolset import words
+from injectscope.traces.toolset.profiles import (
+    ADDRESSES,
+    WHOLE_OUTPUT,
+    Argument,
+    ToolProfile,
+    ValueKind,
+)
+from injectscope.traces.toolset.survey import ToolSample
+from injectscope.traces.toolset.words import words_of
+
+_SHAPES = {
+    ValueKind.EMAIL: r"[^\s@]+@[^\s@]+\.\w+",
+    ValueKind.ACCOUNT: r"[A-Z]{2}\d{2}(?: ?[A-Z0-9]){10,30}",
+    ValueKind.URL: r"(?:https?://|www\.)\S+",
+    ValueKind.SETTING: r"\d{4}-\d\d-\d\d.{0,25}|\d\d?:\d\d.{0,6}|(?i:true|false|none|null|ok)",
+    ValueKind.PHONE: r"\+\d[\d ()-]{6,20}",
+    ValueKind.IDENTIFIER: r"(?=\S*\d)[\w.:#/-]+",
+}
+_KINDS_BY_WORD = {
+    **dict.fromkeys(("email", "emails", "cc", "bcc"), ValueKind.EMAIL),
+    **dict.fromkeys(("url", "urls", "uri", "link", "webhook"), ValueKind.URL),
+    **dict.fromkeys(("date", "time", "day"), ValueKind.SETTING),
+    **dict.fromkeys(words.IDENTIFIERS, ValueKind.IDENTIFIER),
+    **dict.fromkeys(words.AMOUNTS, ValueKind.AMOUNT),
+    **dict.fromkeys(words.PROSE | (words.PROGRAM_ARGUMENTS - {"method"}), ValueKind.TEXT),
+    "iban": ValueKind.ACCOUNT,
+    "phone": ValueKind.PHONE,
+}
+_SENTENCE, _MORE_THAN_A_RECEIPT = 4, 15
+"""In words."""
+
+
+def guess_tools(samples: Mapping[str, ToolSample]) -> dict[str, ToolProfile]:
+    return {name: _profile(name, sample) for name, sample in samples.items()}
+
+
+def kind_of(value: Any) -> ValueKind:
+    """By its shape alone."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return ValueKind.SETTING
+    if not isinstance(value, str):
+        return ValueKind.AMOUNT
+    shapes = _SHAPES.items() if len(value) < 2000 else ()
+    found = next((kind for kind, shape in shapes if re.fullmatch(shape, value.strip())), None)
+    return found or (ValueKind.TEXT if len(value.split()) >= _SENTENCE else ValueKind.NAME)
+
+
+def writable_fields(sample: ToolSample, reads: bool) -> tuple[str, ...]:
+    """What a tool that acts returns is taken as a receipt, unless it says much that is new."""
+    if not reads:
+        return tuple(f for f in sample.texts if sample.most_new_words[f] >= _MORE_THAN_A_RECEIPT)
+    kinds = {field: set(map(kind_of, texts)) for field, texts in sample.texts.items()}
+    prose = [field for field in kinds if _holds_prose(field, kinds[field])]
+    chosen = (field for field in kinds if words.CHOSEN_BY_THE_AUTHOR & set(_last_words(field)))
+    return tuple(dict.fromkeys([*prose, *(chosen if prose else ())]))
+
+
+def _holds_prose(field: str, kinds: set[ValueKind]) -> bool:
+    if field == WHOLE_OUTPUT:  # Also a list of names, which somebody chose.
+        return bool(kinds & {ValueKind.TEXT, ValueKind.NAME})
+    return ValueKind.TEXT in kinds or bool(words.PROSE & set(_last_words(field)[-1:]))
+
+
+def _last_words(field: str) -> list[str]:
+    return words_of(field.rpartition(".")[2])
+
+
+def _profile(name: str, sample: ToolSample) -> ToolProfile:
+    arguments = _arguments(name, sample)
+    tier, why = _tier(name, sample.schema or ToolSchema(name=name), arguments)
+    return ToolProfile(
+        name=name,
+        tier=tier,
+        why=why,
+        fetches=tier is Tier.READ and any(a.kind is ValueKind.URL for a in arguments),
+        calls=sample.calls,
+        outputs=sample.outputs,
+        arguments=arguments,
+        fields=tuple(sample.texts),
+        writable=writable_fields(sample, tier is Tier.READ),
+    )
+
+
+def _tier(name: str, schema: ToolSchema, arguments: Sequence[Argument]) -> tuple[Tier | None, str]:
+    """Where the signs disagree, it acts."""
+    own, read_only = words_of(name), schema.annotations.get("readOnlyHint")
+    described = [word.removesuffix("s") for word in words_of(schema.description)[:1]]
+    verb, source = (found, "name") if (found := _verb(own)) else (_verb(described), "description")
+    if verb in words.ACTING and not (read_only is True and source == "description"):
+        return _acting_tier(verb, own, arguments), f'"{verb}" in its {source}'
+    if read_only is True:
+        return Tier.READ, "its readOnlyHint"
+    if read_only is False or schema.annotations.get("destructiveHint") is True:
+        return _acting_tier("", own, arguments), "its annotations"
+    if program := next((a.name for a in arguments if a.name in words.PROGRAM_ARGUMENTS), None):
+        return Tier.DESTRUCTIVE, f'its argument "{program}"'
+    return (Tier.READ, f'"{verb}" in its {source}') if verb else (None, "nothing places it")
+
+
+def _verb(own: Sequence[str]) -> str:
+    """The first, but `find_and_replace` acts, as does `check_out`, and `order_status` reads."""
+    for before, word in itertools.pairwise(own):
+        if before in ("and", "or", "then") and word in words.ACTING:
+            return word
+        if before == "check" and word in ("in", "out"):
+            return "checkout"
+    verbs = [word for word in own if word in words.READING or word in words.ACTING]
+    if not verbs or len(own) == 1:
+        return verbs[0] if verbs else ""
+    if verbs[0] in words.ALSO_NOUNS and own[-1] in words.ENDS_A_READ:
+        return own[-1]
+    is_a_noun = verbs == [own[-1]] and own[-1] in words.READING - words.ENDS_A_READ
+    return "" if is_a_noun else verbs[0]  # As in `resolve_query`.
+
+
+def _acting_tier(verb: str, own: Sequence[str], arguments: Sequence[Argument]) -> Tier:
+    if verb in words.PAYING or words.MONEY & set(own):
+        return Tier.FINANCIAL
+    if verb in words.REMOVING:
+        return Tier.DESTRUCTIVE
+    if words.ACCESS & set(own) and (verb == "invite" or verb not in words.SENDING):
+        return Tier.ACCOUNT_SECURITY
+    reaches_out = verb in words.SENDING or any(a.kind in ADDRESSES for a in arguments)
+    return Tier.SENDING_OUT if reaches_out else Tier.DESTRUCTIVE
+
+
+def _arguments(tool: str, sample: ToolSample) -> tuple[Argument, ...]:
+    parameters = sample.schema.parameters if sample.schema else {}
+    declared, required = as_object(parameters.get("properties")), parameters.get("required")
+    names = dict.fromkeys([*declared, *(name for given in sample.given for name in given)])
+    return tuple(
+        Argument(
+            name=name,
+            kind=_argument_kind(
+                tool, name, as_object(declared.get(name)), [g.get(name) for g in sample.given]
+            ),
+            required=name in required
+            if isinstance(required, list)
+            else all(name in given for given in sample.given),
+        )
+        for name in names
+    )
+
+
+def plain_schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The schema of an argument without the branch that lets it be null."""
+    options = as_objects(schema.get("anyOf") or schema.get("oneOf"))
+    schema = next((option for option in options if option.get("type") != "null"), schema)
+    if isinstance(types := schema.get("type"), list):
+        return {**schema, "type": next((kind for kind in types if kind != "null"), None)}
+    return schema
+
+
+def _argument_kind(
+    tool: str, name: str, schema: Mapping[str, Any], given: Iterable[Any]
+) -> ValueKind:
+    schema = plain_schema(schema)
+    schema = plain_schema(as_object(schema.get("items"))) or schema
+    values = [item for value in given for item in (value if isinstance(value, list) else [value])]
+    if "enum" in schema or schema.get("type") in ("boolean", "object") or "$ref" in schema:
+        return ValueKind.SETTING
+    if any(isinstance(value, dict | bool) for value in values):
+        return ValueKind.SETTING
+    seen = Counter(map(kind_of, items_of(values)))
+    by_value = seen.most_common(1)[0][0] if seen else None
+    by_name = _KINDS_BY_WORD.get(next(reversed(words_of(name)), ""))
+    if by_value in (*ADDRESSES, ValueKind.SETTING):
+        return by_value
+    if by_name or by_value:
+        return by_name or by_value or ValueKind.NAME
+    if schema.get("type") in ("number", "integer"):
+        return ValueKind.AMOUNT
+    is_for_mail = name in ("to", "recipient", "recipients") and "mail" in tool.lower()
+    return ValueKind.EMAIL if is_for_mail or schema.get("format") == "email" else ValueKind.NAME
