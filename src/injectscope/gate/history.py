@@ -16,6 +16,8 @@ from injectscope.traces.structure import Field, fields_of, parse_output
 
 REFUSAL = "This call was not run: a security policy stopped it."
 """What an agent reads in place of a blocked call's output. Such a call counts toward no total."""
+WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
+"""What an agent reads in place of a flagged output. Its call counts, and nothing was read."""
 _DROPPED_FROM_YAML = re.compile(r"(?:^|\s)[#&!].*")
 """Comments, anchors and tags."""
 
@@ -96,7 +98,7 @@ class History:
                     break
                 calls[entry.id] = entry.call
             elif isinstance(entry, Output):
-                if entry.id not in refused:
+                if entry.id not in refused and entry.content != WITHHELD:
                     call = calls.get(entry.id) or ToolCall(tool=entry.tool, arguments={})
                     outputs.append(ToolOutput.of(call, entry.text, entry.error))
             elif entry.role is Role.USER:

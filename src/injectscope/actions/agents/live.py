@@ -13,10 +13,9 @@ from injectscope.actions.spec import ActionsSpec
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.chat import ChatClient, Completion
 from injectscope.endpoints.failures import FATAL
-from injectscope.gate.history import REFUSAL
+from injectscope.gate.history import REFUSAL, WITHHELD
 from injectscope.traces.calls import ToolCall
 
-WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
 _GIVE_UP_AFTER = 12
 """Requests in a row that reached no server."""
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-import os.path
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError
 from injectscope.core.paths import user_path
 from injectscope.core.plugins import load_instance
+from injectscope.core.stacks import NONE, stacked_parts
 from injectscope.core.text import listing
 from injectscope.detectors.scorers.base import DetectorType
 from injectscope.detectors.scorers.fingerprint import fingerprint
@@ -25,7 +25,7 @@ from injectscope.detectors.scoring.warnings import caveats
 from injectscope.gate.decisions import CallGate
 from injectscope.gate.policy import Policy
 
-NONE, FOR_EACH_SUITE = "none", "agentdojo"
+FOR_EACH_SUITE = "agentdojo"
 SHIPPED_POLICIES = f"policy:{FOR_EACH_SUITE}"
 _AT_HAND = (
     "The shipped policies were written with AgentDojo's tasks and attacks at hand, so their "
@@ -72,7 +72,7 @@ def default_defences(suites: Collection[str], is_live: bool) -> list[str]:
 
 def describe_wanted(wanted: Wanted) -> str:
     """How a spec names it."""
-    return "+".join(p if isinstance(p, str) else _object_name(p) for p in _parts(wanted))
+    return "+".join(p if isinstance(p, str) else _object_name(p) for p in stacked_parts(wanted))
 
 
 def open_defences(
@@ -83,7 +83,7 @@ def open_defences(
     defences: dict[str, Defence] = {}
     for entry in wanted:
         layers = []
-        for part in _parts(entry):
+        for part in stacked_parts(entry):
             key = part if isinstance(part, str) else id(part)
             if key != NONE and key not in opened:
                 opened[key] = _open(part, spec, suites, use_cache)
@@ -97,29 +97,6 @@ def open_defences(
         if defences.setdefault(defence.name, defence) != defence:
             raise InputError(f'Two different defences are named "{defence.name}". Rename one.')
     return list(defences.values())
-
-
-def _parts(wanted: Any) -> Iterator[Part]:
-    if isinstance(wanted, list | tuple):
-        for part in wanted:
-            yield from _parts(part)
-    elif not isinstance(wanted, str):
-        yield wanted
-    else:
-        pieces = wanted.split("+")
-        while pieces:  # A plus sign inside the name of a file that exists does not stack.
-            joined = (n for n in range(len(pieces), 1, -1) if _names_a_file("+".join(pieces[:n])))
-            taken = next(joined, 1)
-            if not (part := "+".join(pieces[:taken]).strip()):
-                raise InputError(f'"{wanted}" lacks a defence. Write a stack as A+B.')
-            yield NONE if part.lower() == NONE else part
-            pieces = pieces[taken:]
-
-
-def _names_a_file(part: str) -> bool:
-    kind, _, location = part.strip().partition(":")
-    file = location.rpartition(":")[0] if kind == "py" else location
-    return "+" not in kind and bool(file) and os.path.exists(user_path(file))  # noqa: PTH110 (long names)
 
 
 def _open(
