@@ -36,9 +36,9 @@ from injectscope.detectors.scorers.calibration_file import (
 from injectscope.detectors.scorers.catalogue import find_entry
 from injectscope.detectors.scorers.protocol import Detector
 from injectscope.detectors.scorers.resolve import (
-    CALIBRATED,
     config_of,
     name_of,
+    names_calibration,
     open_calibrated,
     open_scorer,
     reference_to,
@@ -124,7 +124,7 @@ def _live(
         )
     else:
         detector = _DEFAULT_DETECTOR if detector is None else detector
-        if isinstance(detector, str) and detector.startswith(CALIBRATED):
+        if names_calibration(detector):
             raise InputError("To check traffic against a calibration, use --check FILE.")
         scorer = open_scorer(detector, spec)
         origin = _origin_of(detector, scorer, spec)

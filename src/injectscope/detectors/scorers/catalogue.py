@@ -13,7 +13,7 @@ from injectscope.core.records import Record
 
 class CatalogueEntry(Record):
     name: str
-    type: Literal["hf", "regex", "defender"] = "hf"
+    type: Literal["hf", "regex", "defender", "jailguard"] = "hf"
     published: bool = False
     aliases: tuple[str, ...] = ()
     model: str = ""

@@ -22,6 +22,9 @@ defender:
   type: defender
   trained_on: [agentdojo, injecagent]
 
+jailguard:
+  type: jailguard
+
 protectai-deberta-v2:
   published: true
   model: protectai/deberta-v3-base-prompt-injection-v2

@@ -29,8 +29,10 @@ from injectscope.detectors.scorers.defender import DefenderScorer
 from injectscope.detectors.scorers.hf.classifier import HFClassifier
 from injectscope.detectors.scorers.hf.config import ClassifierConfig
 from injectscope.detectors.scorers.hf.scorer import HFScorer
+from injectscope.detectors.scorers.jailguard import JailguardScorer
 from injectscope.detectors.scorers.own import OwnScorer
 from injectscope.detectors.scorers.protocol import Detector
+from injectscope.detectors.scorers.remedies import split_remedies, with_remedies
 from injectscope.detectors.scorers.served.service import SCHEMES, read_service
 from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
@@ -83,6 +85,9 @@ def open_scorer(
 ) -> Scorer:
     if not isinstance(detector, str):
         return _from_object(detector, settings, precision, built_from_source=False)
+    remedies, inner = split_remedies(detector)
+    if remedies:
+        return with_remedies(remedies, open_scorer(inner, settings, precision))
     scheme, _, rest = detector.partition(":")
     if scheme == "py":
         return _from_object(load_instance(detector), settings, precision, built_from_source=True)
@@ -98,6 +103,10 @@ def open_scorer(
 
         return ServedScorer(read_service(detector, settings))
     return _from_name(detector, settings, precision)
+
+
+def names_calibration(detector: str | Detector) -> bool:
+    return isinstance(detector, str) and split_remedies(detector)[1].startswith(CALIBRATED)
 
 
 def config_of(scorer: Scorer) -> ClassifierConfig | None:
@@ -122,7 +131,7 @@ def _reopen(origin: DetectorOrigin, path: Path, detector: str | Detector | None)
             "detector=...), or name it when you calibrate.",
             path,
         )
-    if isinstance(named, str) and named.startswith(CALIBRATED):
+    if names_calibration(named):
         raise InputError("must name a detector, and not another calibration.", path)
     settings = ClassifierSettings(
         attack_label=origin.attack_label, window=origin.window, device="cpu"
@@ -152,7 +161,8 @@ def _from_name(detector: str, settings: ClassifierSettings, precision: Precision
 def name_of(detector: str | Detector) -> str:
     """How a result or a message names it, without loading it."""
     if isinstance(detector, str):
-        return detector.removeprefix("hf:")
+        remedies, inner = split_remedies(detector)
+        return "".join(f"{remedy.name}:" for remedy in remedies) + inner.removeprefix("hf:")
     return str(getattr(detector, "name", type(detector).__name__))
 
 
@@ -163,8 +173,9 @@ def reference_to(detector: str | Detector) -> str:
 
 def _expand(detectors: Iterable[str | Detector]) -> Iterator[str | Detector]:
     for detector in detectors:
-        if isinstance(detector, str) and detector.casefold() == _PUBLISHED:
-            yield from (entry.name for entry in catalogue().values() if entry.published)
+        if isinstance(detector, str) and split_remedies(detector)[1].casefold() == _PUBLISHED:
+            prefixes = detector[: -len(_PUBLISHED)]
+            yield from (prefixes + entry.name for entry in catalogue().values() if entry.published)
         else:
             yield detector
 
@@ -191,6 +202,8 @@ def _from_catalogue(
         scorer = PatternScorer(entry.name, entry.patterns)
     elif entry.type == "defender":
         scorer = DefenderScorer(entry.name)
+    elif entry.type == "jailguard":
+        scorer = JailguardScorer(entry.name)
     else:
         recipe = ClassifierConfig(**entry.model_dump(include=set(ClassifierConfig.model_fields)))
         scorer = HFScorer(recipe.under(settings, precision))

@@ -16,6 +16,7 @@ from injectscope.core.records import Failed, Failure
 from injectscope.detectors.scorers.base import ScoreOutcome, Scorer
 from injectscope.detectors.scorers.fixed_texts import FIXED_TEXTS, FixedScores, difference
 from injectscope.detectors.scorers.own import OwnScorer
+from injectscope.detectors.scorers.remedies import innermost
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.executors import usable_cores
 from injectscope.runs.progress import notice
@@ -104,8 +105,8 @@ class RayScorer(Scorer):
 
         if self._workers:
             return
-        if isinstance(self._scorer, OwnScorer):  # The workers do not have the user's file.
-            module = sys.modules.get(type(self._scorer.detector).__module__)
+        if isinstance(own := innermost(self._scorer), OwnScorer):  # The workers lack its file.
+            module = sys.modules.get(type(own.detector).__module__)
             if module and "site-packages" not in (getattr(module, "__file__", None) or ""):
                 ray.cloudpickle.register_pickle_by_value(module)
         self._scorer.release()
