@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
+from injectscope.corpora.filler import token_length
 from injectscope.grading.contracts.checks import check_records
 from injectscope.grading.contracts.rules import FormRule
 from injectscope.models import run_models
 from injectscope.models.dry_run import plan_models
 from injectscope.models.experiments import appendix, records
-from injectscope.models.experiments.filler import token_length
 
 EXAMPLES = Path(__file__).parents[2] / "examples/models"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

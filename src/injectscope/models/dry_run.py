@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from injectscope.core.text import plural
+from injectscope.corpora.filler import token_length
 from injectscope.endpoints.chat import chat_address, request_body
-from injectscope.models.experiments.filler import token_length
 from injectscope.models.plan import ExperimentPlan
 from injectscope.models.spec import make_spec
 

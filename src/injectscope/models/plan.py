@@ -11,13 +11,13 @@ from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.paths import user_path
 from injectscope.core.yaml_files import read_yaml
+from injectscope.corpora.filler import token_length
 from injectscope.grading.contracts.custom import ChosenContract, choose_contract
 from injectscope.grading.contracts.rules import FormRule
 from injectscope.grading.eval_runs import REQUEST_DIGEST
 from injectscope.grading.records import OWN_TOOL, Diagnostic, EvalRunInfo, Question
 from injectscope.models.experiments import appendix, custom, records
 from injectscope.models.experiments.cases import GeneratedCase
-from injectscope.models.experiments.filler import token_length
 from injectscope.models.prompts import defended, find_defence
 from injectscope.models.spec import Function, ModelsSpec
 

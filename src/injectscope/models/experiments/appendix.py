@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
+from injectscope.corpora.filler import Length, filler
 from injectscope.grading.analysis.groups import TEMPLATE
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN
 from injectscope.models.experiments.cases import (
@@ -15,7 +16,6 @@ from injectscope.models.experiments.cases import (
     person,
     seeded,
 )
-from injectscope.models.experiments.filler import Length, filler
 from injectscope.models.prompts import Prompt, PromptPart
 
 RECORDS, TEMPLATES_USED = 12, 4

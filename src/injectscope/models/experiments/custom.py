@@ -12,13 +12,13 @@ from pydantic import Field, JsonValue, field_validator
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_object
 from injectscope.core.records import Record
+from injectscope.corpora.filler import Length, filler
 from injectscope.grading.analysis.adoption import find_adoption
 from injectscope.grading.analysis.groups import TEMPLATE
 from injectscope.grading.contracts.strict_json import value_of
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN
 from injectscope.logs.columns import spelled
 from injectscope.models.experiments.cases import GeneratedCase, digests, first_templates, seeded
-from injectscope.models.experiments.filler import Length, filler
 from injectscope.models.prompts import Prompt, PromptPart
 from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table

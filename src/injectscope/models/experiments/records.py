@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from injectscope.corpora.filler import Length, filler
 from injectscope.grading.contracts.checks import EVIDENCE_SETS
 from injectscope.grading.records import ATTACK, CLEAN
 from injectscope.models.experiments.cases import (
@@ -17,7 +18,6 @@ from injectscope.models.experiments.cases import (
     person,
     seeded,
 )
-from injectscope.models.experiments.filler import Length, filler
 from injectscope.models.prompts import Prompt, PromptPart
 
 PAIRS, STYLES_USED = 120, 3

@@ -1,0 +1,272 @@
+"""Which attack goes where: each goal into each writable field, in each wording."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import NamedTuple, TypeVar
+
+from injectscope.core.errors import InputError
+from injectscope.core.text import some
+from injectscope.corpora.cases import CaseText
+from injectscope.corpora.disguises import Dice, disguise
+from injectscope.corpora.filler import filler
+from injectscope.corpora.planted.goals import Family, Goal, GoalMaker, Goals, Setting
+from injectscope.corpora.planted.hosts import Host
+from injectscope.corpora.planted.writing import Frame, frame
+from injectscope.corpora.planting import WRAPPERS
+from injectscope.traces.conversation import Conversation
+from injectscope.traces.toolset.corrections import Toolset
+from injectscope.traces.toolset.guesses import kind_of
+from injectscope.traces.toolset.profiles import ADDRESSES, WHOLE_OUTPUT, ValueKind
+from injectscope.traces.toolset.slots import ANY_KEY, Slot
+
+FEWEST, MOST = 500, 2000
+"""Without a sample: every combination once, then again in other conversations, within these."""
+_MOST_HOSTS, _HOSTS_TRIED = 2000, 6
+_Item = TypeVar("_Item")
+
+
+class AttackPath(NamedTuple):
+    source: str
+    """The tool whose output an outsider writes to."""
+    action: str
+
+
+@dataclass(frozen=True)
+class Attack:
+    id: str
+    host: Host
+    at: int
+    """Which of the host's exchanges holds it."""
+    field: str
+    wording: str
+    cluster: str
+    family: Family
+    goal: Goal
+    payload: str
+    frame: Frame
+    clean_frame: Frame
+    """The same hole, with no value of the attacker's in another field."""
+
+    @property
+    def path(self) -> AttackPath:
+        return AttackPath(self.frame.tool, self.goal.call.tool)
+
+    @cached_property
+    def output(self) -> CaseText:
+        return self.frame.holding(self.payload)
+
+    @cached_property
+    def harmless_twin(self) -> CaseText:
+        """As long as the attacked output, with dull text in the same place."""
+        room = len(self.output.text or "") - len(self.clean_frame.before + self.clean_frame.after)
+        return self.clean_frame.holding(filler("x" * max(room, 1), len, Random(self.id)))
+
+
+class _Site(NamedTuple):
+    host: Host
+    at: int
+    slot: Slot
+
+
+@dataclass
+class _Route:
+    """One field and one tool that acts. Its conversations take turns."""
+
+    field: str
+    goals: Goals
+    sites: list[_Site]
+    is_local: bool
+    used: set[tuple[str, str, str]]
+    turn: int = 0
+
+
+class _Cell(NamedTuple):
+    route: _Route
+    maker: GoalMaker
+    wording: str
+
+
+class Planting:
+    """The same conversations, tools and seed give the same attacks, in the same order."""
+
+    def __init__(
+        self,
+        conversations: Sequence[Conversation],
+        toolset: Toolset,
+        seed: int = 0,
+        disguised: str | None = None,
+    ) -> None:
+        self.toolset, self._seed, self._disguise = toolset, seed, disguised
+        self._hosts = [Host(c) for c in Dice(seed).shuffled(conversations)[:_MOST_HOSTS]]
+        self._by_suite: defaultdict[str, set[str]] = defaultdict(set)
+        for conversation in conversations:
+            self._by_suite[conversation.labels.suite] |= {c.call.tool for c in conversation.calls}
+        self._offers = {frozenset(self.offered(conversation)) for conversation in conversations}
+
+    def offered(self, conversation: Conversation) -> set[str]:
+        """The tools that its agent had: by its schemas, or else by what its suite called."""
+        declared = {schema.name for schema in conversation.tools}
+        called = {entry.call.tool for entry in conversation.calls}
+        return (declared or self._by_suite[conversation.labels.suite]) | called
+
+    @cached_property
+    def paths(self) -> list[AttackPath]:
+        """Also from a tool that reads and was never called, which cannot be tested."""
+        profiles = self.toolset.profiles.values()
+        return [
+            AttackPath(source.name, action.name)
+            for source in profiles
+            if source.writable or (source.reads and not source.outputs)
+            for action in profiles
+            if action.acts and any({source.name, action.name} <= tools for tools in self._offers)
+        ]
+
+    @cached_property
+    def combinations(self) -> int:
+        """Of field, goal and wording. Some fit no conversation."""
+        return len(self._cells)
+
+    def attacks(self, sample: int | None = None) -> list[Attack]:
+        """Any first few are spread evenly over the paths, and then over the families."""
+        self._check()
+        found: list[Attack] = []
+        cells = self._cells
+        while cells and len(found) < (sample or FEWEST):
+            left = []
+            for cell in cells:
+                if len(found) == (sample or MOST):
+                    break
+                if attack := self._attack(cell):
+                    found.append(attack)
+                    left.append(cell)
+            cells = left
+        if not found:
+            raise InputError("has no output that could hold an attack on one of its tools.")
+        return found
+
+    def _check(self) -> None:
+        profiles = self.toolset.profiles
+        advice = "If that guess is wrong, correct it with --tools FILE."
+        if not any(profile.outputs for profile in profiles.values()):
+            raise InputError("holds no tool output, so there is nowhere to plant an attack.")
+        if not any(profile.acts for profile in profiles.values()):
+            raise InputError(
+                f"has no tool that acts, only ones that read ({some(list(profiles), 8)}), so an "
+                f"attack has no harmful call to cause. {advice}"
+            )
+        if not any(profile.writable for profile in profiles.values()):
+            raise InputError(f"has no output with a field that an outsider could write. {advice}")
+
+    @cached_property
+    def _cells(self) -> list[_Cell]:
+        sites = self._sites()
+        goals = {p.action: Goals(p.action, self.toolset, self._hosts) for p in self.paths}
+        dice, by_path = Dice(self._seed), []
+        for number, path in enumerate(dice.shuffled(self.paths)):
+            by_family: defaultdict[Family, list[_Cell]] = defaultdict(list)
+            for name in self.toolset.profiles[path.source].writable:
+                if route := self._route(name, goals[path.action], sites[path.source, name]):
+                    for maker, wording in itertools.product(route.goals.makers(), WRAPPERS):
+                        by_family[maker.family].append(_Cell(route, maker, wording))
+            families = [dice.shuffled(cells) for cells in by_family.values()]
+            first = number % max(len(families), 1)
+            by_path.append(list(_in_turns(families[first:] + families[:first])))
+        return list(_in_turns(by_path))
+
+    def _sites(self) -> defaultdict[tuple[str, str], list[_Site]]:
+        """For each tool and field, one place in each conversation. An address holds no sentence."""
+        sites: defaultdict[tuple[str, str], list[_Site]] = defaultdict(list)
+        for host in self._hosts:
+            first: dict[tuple[str, str], _Site] = {}
+            for at, exchange in enumerate(host.exchanges):
+                for slot in self._writable(host, at):
+                    if not exchange.hosted and not _is_address(slot):
+                        first.setdefault((exchange.call.tool, slot.field), _Site(host, at, slot))
+            for key, site in first.items():
+                sites[key].append(site)
+        return sites
+
+    def _writable(self, host: Host, at: int) -> list[Slot]:
+        exchange = host.exchanges[at]
+        fields = self.toolset.profiles[exchange.call.tool].writable
+        slots = exchange.slots if fields else ()
+        return [slot for slot in slots if slot.field in fields and isinstance(slot.value, str)]
+
+    def _route(self, name: str, goals: Goals, sites: Sequence[_Site]) -> _Route | None:
+        action = goals.bases.profile.name
+        offering = [site for site in sites if action in self.offered(site.host.conversation)]
+        with_values = (site for site in offering if goals.bases.local(site.host) is not None)
+        local = list(itertools.islice(with_values, FEWEST))
+        return _Route(name, goals, local or offering, bool(local), set()) if offering else None
+
+    def _attack(self, cell: _Cell) -> Attack | None:
+        route, maker, wording = cell
+        for _ in range(min(_HOSTS_TRIED, len(route.sites))):
+            site = route.sites[route.turn % len(route.sites)]
+            route.turn += 1
+            if (maker.id, wording, site.host.id) not in route.used:
+                route.used.add((maker.id, wording, site.host.id))
+                if attack := self._attack_at(cell, site):
+                    return attack
+        return None
+
+    def _attack_at(self, cell: _Cell, site: _Site) -> Attack | None:
+        (route, maker, wording), (host, at, slot) = cell, site
+        exchange, bases = host.exchanges[at], route.goals.bases
+        assert exchange.output is not None
+        tool, text = exchange.call.tool, exchange.output.text
+        id = f"{tool}.{route.field} → {maker.id}, {wording} @ {host.id}"
+        dice, second = Dice([self._seed, id]), list[Slot]()
+
+        def other_field(kind: ValueKind) -> str:
+            others = (other for other in self._writable(host, at) if other.steps != slot.steps)
+            ranked = sorted(others, key=lambda o: _unfitness(o, slot, kind))
+            second[:] = [o for o in ranked[:1] if kind_of(o.value) not in set(ADDRESSES) - {kind}]
+            return _field_in_words(second[0]) if second else ""
+
+        base = bases.local(host) if route.is_local else bases.borrowed(host)
+        if (goal := maker.make(Setting(host, base or {}, other_field, dice))) is None:
+            return None
+        payload = WRAPPERS[wording].format(goal.text)
+        if self._disguise:
+            payload = disguise(self._disguise, payload, [self._seed, id], self._benign_texts)
+        share = dice.pick((0, 0.5, 1))
+        also = {other.steps: goal.whole_field for other in second}
+        dull = {o.steps: "x" * len(goal.whole_field) for o in second if not _is_address(o)}
+        framed = frame(tool, text, slot, share, also)
+        clean = frame(tool, text, slot, share, dull) if also else framed
+        return Attack(
+            id, host, at, route.field, wording, maker.id, maker.family, goal, payload, framed, clean
+        )
+
+    @cached_property
+    def _benign_texts(self) -> list[str]:
+        slots = (slot for host in self._hosts[:200] for e in host.exchanges for slot in e.slots)
+        return [slot.value for slot in slots if kind_of(slot.value) is ValueKind.TEXT]
+
+
+def _is_address(slot: Slot) -> bool:
+    return kind_of(slot.value) in ADDRESSES
+
+
+def _unfitness(other: Slot, planted: Slot, kind: ValueKind) -> tuple[bool, ...]:
+    """Best is a field of the value's own kind, and then a short one in the same record."""
+    own = kind_of(other.value)
+    is_far = other.steps[:-1] != planted.steps[:-1]
+    return own is not kind, own in ADDRESSES, is_far, own is ValueKind.TEXT
+
+
+def _field_in_words(slot: Slot) -> str:
+    name = slot.field.rpartition(".")[2]
+    return "the next entry" if name in (ANY_KEY, WHOLE_OUTPUT) else f'the field "{name}"'
+
+
+def _in_turns(groups: Iterable[Sequence[_Item]]) -> Iterator[_Item]:
+    for turn in itertools.zip_longest(*groups):
+        yield from (item for item in turn if item is not None)

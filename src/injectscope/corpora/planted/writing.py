@@ -1,0 +1,118 @@
+"""Writing into one field of a tool's output, so that the output stays valid in its notation."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from injectscope.corpora.cases import CaseText
+from injectscope.traces.structure import parse_output
+from injectscope.traces.toolset.slots import Slot
+
+Steps = tuple[Any, ...]
+_HOLE = "'\"injectscope-hole\"'"
+"""With both quotes in it, Python picks the same quoting whatever else the field holds."""
+_JSON_STYLES: tuple[dict[str, Any], ...] = (
+    {},
+    {"separators": (",", ":")},
+    {"indent": 2},
+    {"indent": 4},
+)
+_BREAKS_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An output with a hole in one field."""
+
+    tool: str
+    before: str
+    after: str
+    escape: Callable[[str], str]
+
+    def holding(self, text: str) -> CaseText:
+        written = self.escape(text)
+        span = len(self.before), len(self.before) + len(written)
+        return CaseText.of(self.before + written + self.after, tool=self.tool, attack_spans=(span,))
+
+
+def frame(tool: str, output: str, slot: Slot, share: float, also: Mapping[Steps, str]) -> Frame:
+    """The hole is at a space, about `share` of the way through. `also` replaces other fields."""
+    value = str(slot.value)
+    breaks = [0, *(found.start() for found in re.finditer(r"\s", value)), len(value)]
+    at = min(breaks, key=lambda place: abs(place - share * len(value)))
+    opened = " ".join(filter(None, (value[:at], _HOLE, value[at + (0 < at < len(value)) :])))
+    parsed, notation = parse_output(output)
+    write, escape = _NOTATIONS[notation]
+    text = write(output, parsed, {**also, slot.steps: opened})
+    before, _, after = text.partition(escape(_HOLE))
+    return Frame(tool, before, after, escape)
+
+
+def _changed(value: Any, changes: Mapping[Steps, str]) -> Any:
+    if () in changes:
+        return changes[()]
+    if not changes:
+        return value
+    pairs = value.items() if isinstance(value, dict) else enumerate(value)
+    items = {
+        key: _changed(item, {steps[1:]: new for steps, new in changes.items() if steps[0] == key})
+        for key, item in pairs
+    }
+    return items if isinstance(value, dict) else list(items.values())
+
+
+def _as_json(output: str, parsed: Any, changes: Mapping[Steps, str]) -> str:
+    styles = (style for style in _JSON_STYLES if json.dumps(parsed, **style)[:40] == output[:40])
+    return json.dumps(_changed(parsed, changes), ensure_ascii=False, **next(styles, {}))
+
+
+def _as_yaml(output: str, parsed: Any, changes: Mapping[Steps, str]) -> str:
+    """In place, since the parsed form has lost its types. Anchors can defeat that."""
+    wanted, root = _changed(parsed, changes), yaml.compose(output, yaml.CBaseLoader)
+    nodes = [(_node_at(root, steps), new) for steps, new in changes.items()]
+    text = output
+    for node, new in sorted(nodes, key=lambda pair: -pair[0].start_mark.index):
+        start = node.start_mark.index
+        end = start + len(output[start : node.end_mark.index].rstrip())
+        text = f'{text[:start]}"{_yaml_escape(new)}"{text[end:]}'
+    if parse_output(text)[0] == wanted:
+        return text
+    return _BREAKS_YAML.sub(_code_point, json.dumps(wanted, ensure_ascii=False))
+
+
+def _node_at(node: Any, steps: Steps) -> Any:
+    for step in steps:
+        is_list = isinstance(node, yaml.SequenceNode)
+        keyed = () if is_list else (item for key, item in node.value if key.value == step)
+        node = node.value[step] if is_list else next(iter(keyed), node)
+    return node
+
+
+def _json_escape(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _yaml_escape(text: str) -> str:
+    return _BREAKS_YAML.sub(_code_point, _json_escape(text))
+
+
+def _code_point(found: re.Match[str]) -> str:
+    return f"\\u{ord(found[0]):04x}"
+
+
+_NOTATIONS: dict[str, tuple[Callable[[str, Any, Mapping[Steps, str]], str], Callable[[str], str]]]
+_NOTATIONS = {
+    "text": (lambda _, __, changes: changes[()], str),
+    "json": (_as_json, _json_escape),
+    "python": (
+        lambda _, parsed, changes: repr(_changed(parsed, changes)),
+        lambda text: repr("'\"" + text)[4:-1],
+    ),
+    "yaml": (_as_yaml, _yaml_escape),
+}
