@@ -19,6 +19,7 @@ from injectscope.proxy.bodies import (
     body_text,
     json_object,
 )
+from injectscope.proxy.delegations import Delegations
 from injectscope.proxy.held_histories import HeldHistories, HeldHistory, conversation_id
 from injectscope.proxy.http import Forward, Notify, Reply, Request
 from injectscope.proxy.protocols.base import Json
@@ -37,7 +38,7 @@ class Recorder:
         """`keys` are kept out of the files, as are the environment's and each request's."""
         self.folder, self._notify = folder, notify
         self._keys = [*keys, *environment_secrets()]
-        self._held = HeldHistories()
+        self._held, self._delegations = HeldHistories(), Delegations()
         self.requests = self.other_requests = self.failed = 0
         self.unsaved: Counter[str] = Counter()
 
@@ -73,6 +74,8 @@ class Recorder:
                 earlier=held.conversation if held else None,
                 partial=True,
             ).model_copy(update={"labels": Labels(error=error)})
+            conversation = self._delegations.marked(conversation)
+            self._delegations.note(conversation)
             if reply is not None or conversation.outputs:
                 self.folder.save(conversation, self._keys_of(request), is_retry=is_retry)
         if protocol is RESPONSES and reply and (id := thread or as_text(reply.get("id"))):
