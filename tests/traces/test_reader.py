@@ -1,5 +1,5 @@
 import json
-import sys
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -212,22 +212,26 @@ def test_a_forks_attack_with_no_verdict_that_we_can_read_is_unknown():
     assert measure_actions("none", traces="t.json").defences[0].harmful.unknown == 1
 
 
-def test_an_installed_package_adds_a_format(tmp_path, monkeypatch, request):
-    Path("ours-1.dist-info").mkdir()
-    Path("ours-1.dist-info/METADATA").write_text("Name: ours\nVersion: 1\n")
-    Path("ours-1.dist-info/entry_points.txt").write_text(
-        "[injectscope.trace_formats]\nours = ours_traces:Ours\n"
+def test_the_manuals_recipe_adds_a_format(monkeypatch, request):
+    package = EXAMPLE.parents[1] / "plugin"
+    Path("site/ours-1.dist-info").mkdir(parents=True)
+    Path("site/ours-1.dist-info/METADATA").write_text("Name: ours\nVersion: 1\n")
+    Path("site/ours-1.dist-info/entry_points.txt").write_text(
+        "[injectscope.trace_formats]\nsteps = steps:Steps\n"
     )
-    Path("ours_traces.py").write_text(
-        "from injectscope.traces import to_conversation\n"
-        "class Ours:\n"
-        "    def owns(self, value): return isinstance(value, dict) and 'asked' in value\n"
-        "    def read(self, value):\n"
-        "        yield to_conversation([{'role': 'user', 'content': value['asked']}])\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
+    shutil.copy(package / "steps.py", "site")
+    monkeypatch.syspath_prepend("site")
     whole_formats.cache_clear()
     request.addfinalizer(whole_formats.cache_clear)
-    (conversation,) = read_traces(write("t.json", {"asked": "Hi."}))
-    assert (conversation.format, said([conversation], Role.USER)) == ("ours", ["Hi."])
-    del sys.modules["ours_traces"]
+    (conversation,) = read_traces(package / "steps.jsonl")
+    assert (conversation.format, conversation.outputs[0].content) == ("steps", {"state": "late"})
+    assert said([conversation], Role.USER) == ["Where is order 7?"]
+    with pytest.raises(InputError, match=r'line 1: the trace format "steps" raised KeyError'):
+        list(read_traces(write("t.jsonl", *[{"question": "Hi.", "steps": [{}]}] * 2)))
+
+
+def test_the_manuals_line_of_our_own_form_is_what_is_written_back():
+    page = (EXAMPLE.parents[2] / "docs/traces.md").read_text(encoding="utf-8")
+    shown = json.loads(page.partition("```json")[2].partition("```")[0])
+    summarise_traces(write("shown.jsonl", shown), write="again.jsonl")
+    assert json.loads(Path("again.jsonl").read_text()) == shown
