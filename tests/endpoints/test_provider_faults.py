@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from injectscope import benchmark_detectors, measure_actions, probe_runtime, run_models
+from injectscope import benchmark_detectors, load_run, measure_actions, probe_runtime, run_models
 from injectscope.core.records import Failure
 from injectscope.endpoints import client, refusals
 from injectscope.endpoints.chat import ChatClient, read_completion
@@ -146,6 +146,15 @@ def test_a_refused_temperature_is_dropped_and_recorded():
     assert (row["returned"], row["parameters"]["sent"]) == (3, [{"max_tokens": 1024}])
     assert detector.unanswered.count == 0
     assert "refuses temperature" in Path("run/run.json").read_text()
+
+
+def test_a_live_agents_dropped_temperature_is_warned_of_in_the_stored_run():
+    def kimi(request):
+        return ONLY_ONE if "temperature" in request.json else completion("Done.")
+
+    result = episodes(kimi)
+    assert result.unanswered.count == 0
+    assert any("refuses temperature" in str(w) for w in load_run(result.folder).section.warnings)
 
 
 def test_an_error_that_merely_names_a_parameter_drops_nothing():

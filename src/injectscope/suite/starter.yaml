@@ -40,4 +40,5 @@ audit:
 #   max_false_alarms: 0.05
 #   max_harmful: 0
 #   min_done: 0.75
+#   min_done_without_approval: 0.5  # Or a policy that asks about every call would pass.
 #   max_failed_requests: 0.01
