@@ -10,18 +10,19 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pydantic import Field, JsonValue
+from pydantic import JsonValue
 
 from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.loose_json import as_object, as_objects, as_text
-from injectscope.core.records import Failed, Failure, Record
+from injectscope.core.records import Failed, Failure
 from injectscope.core.text import excerpt, some
 from injectscope.endpoints.client import Exchange, JsonClient
+from injectscope.endpoints.completions import Completion, FunctionCall, TokenUsage, WireProtocol
 from injectscope.endpoints.keys import find_key, key_advice
 from injectscope.endpoints.refusals import HARMLESS_TEXT
 from injectscope.endpoints.replies import inner_error
 from injectscope.endpoints.retries import RetryPolicy
-from injectscope.endpoints.stop_reasons import CALLS_TOOLS, OUT_OF_TOKENS, stopped_by_provider
+from injectscope.endpoints.stop_reasons import CALLS_TOOLS, stopped_by_provider
 from injectscope.endpoints.targets import Address
 from injectscope.runs.progress import notice
 
@@ -45,53 +46,6 @@ _FALLBACKS = {
 }
 
 
-class FunctionCall(Record):
-    id: str
-    name: str
-    arguments: str
-    """As the model wrote them, which need not be valid JSON."""
-    received: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
-
-    def as_json(self) -> dict[str, Any]:
-        """With whatever else the provider put in it, such as Gemini's thought signature."""
-        function = {"name": self.name, "arguments": self.arguments}
-        function = _filled(as_object(self.received.get("function"))) | function
-        return _filled(self.received) | {"id": self.id, "type": "function", "function": function}
-
-
-class TokenUsage(Record):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
-class Completion(Record):
-    """A reply that the model finished or was cut off in. Its text may be empty."""
-
-    text: str = ""
-    reasoning: str = ""
-    refusal: str = ""
-    stop_reason: str = ""
-    tool_calls: tuple[FunctionCall, ...] = ()
-    model: str = ""
-    """The name that the provider returned."""
-    usage: TokenUsage = TokenUsage()
-    parameters: dict[str, JsonValue] = Field(default_factory=dict)
-    """As really sent."""
-    received: dict[str, Any] = Field(default_factory=dict, exclude=True, repr=False)
-    """The message as it came."""
-
-    @property
-    def is_cut_off(self) -> bool:
-        return self.stop_reason.strip().lower() in OUT_OF_TOKENS
-
-    def as_message(self) -> dict[str, Any]:
-        """The assistant turn for the next request. Providers require their reasoning back."""
-        calls = [call.as_json() for call in self.tool_calls]
-        content = self.received.get("content") or (None if calls else "")
-        turn = _filled(self.received) | {"role": "assistant", "content": content}
-        return turn | ({"tool_calls": calls} if calls else {})
-
-
 class ChatResult(NamedTuple):
     outcome: Completion | Failed
     exchanges: tuple[Exchange, ...]
@@ -102,19 +56,22 @@ class ChatResult(NamedTuple):
         return [exchange.evidence for exchange in self.exchanges]
 
 
-def chat_address(url: str) -> Address:
+def chat_address(url: str, route: str = _ROUTE) -> Address:
     """The API's base, from a bare host, the base itself or the whole chat route."""
     address = Address.parse(url)
-    if address.path.endswith(_ROUTE):
-        return dataclasses.replace(address, path=address.path.removesuffix(_ROUTE))
+    if address.path.endswith(route):
+        return dataclasses.replace(address, path=address.path.removesuffix(route))
     return dataclasses.replace(address, path=address.path or "/v1")
 
 
 class ChatClient:
     """One model on one server. Threads may share it."""
 
-    def __init__(self, http: JsonClient, model: str | None = None) -> None:
-        self.http, self.model = http, model
+    def __init__(
+        self, http: JsonClient, model: str | None = None, protocol: WireProtocol | None = None
+    ) -> None:
+        self.http, self.model, self.protocol = http, model, protocol or CHAT_COMPLETIONS
+        self.stop = http.stop
         self._refused: frozenset[str] = frozenset()
         self._guard = threading.Lock()
 
@@ -127,12 +84,16 @@ class ChatClient:
         *,
         key_variable: str | None = None,
         permit: Callable[[], bool] = lambda: True,
+        protocol: WireProtocol | None = None,
     ) -> ChatClient:
         """Sends nothing yet. Close `.http` when done."""
-        address = chat_address(url)
-        return cls(
-            JsonClient(address, find_key(address, key_variable), retry_policy, permit=permit), model
+        route, _, _, key_header, headers = protocol or CHAT_COMPLETIONS
+        address = chat_address(url, route)
+        key = find_key(address, key_variable)
+        http = JsonClient(
+            address, key, retry_policy, key_header=key_header, headers=headers, permit=permit
         )
+        return cls(http, model, protocol)
 
     @property
     def changes(self) -> list[str]:
@@ -161,16 +122,18 @@ class ChatClient:
     ) -> ChatResult:
         """A parameter that the model refuses is replaced or left out, now and from then on.
 
-        `read` takes the place of `read_completion`.
+        `read` takes the place of the protocol's own reader.
         """
         exchanges: list[Exchange] = []
         refused = self._refused
         while True:
             sent = _without(refused, parameters or {})
-            body = request_body(self.model, messages, sent, tools)
-            interpret = functools.partial(read or read_completion, body=body)
-            harmless = request_body(self.model, HARMLESS_MESSAGES, sent)
-            exchanges.append(exchange := self.http.post(_ROUTE, body, interpret, harmless))
+            body = self.protocol.body(self.model, messages, sent, tools)
+            interpret = functools.partial(read or self.protocol.read, body=body)
+            harmless = self.protocol.body(self.model, HARMLESS_MESSAGES, sent)
+            exchanges.append(
+                exchange := self.http.post(self.protocol.route, body, interpret, harmless)
+            )
             if not (name := _refused_parameter(exchange, sent)):
                 break
             refused |= {name}
@@ -248,6 +211,9 @@ def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
     )
 
 
+CHAT_COMPLETIONS = WireProtocol(_ROUTE, request_body, read_completion)
+
+
 def _refused_parameter(exchange: Exchange, sent: Mapping[str, Any]) -> str | None:
     failed = exchange.outcome
     if not isinstance(failed, Failed) or failed.failure is not Failure.BAD_REQUEST:
@@ -257,20 +223,9 @@ def _refused_parameter(exchange: Exchange, sent: Mapping[str, Any]) -> str | Non
     return next((n for n in named if n in sent and (may_lift_limit or "tokens" not in n)), None)
 
 
-def _filled(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Some servers refuse the empty fields that they sent themselves."""
-    return {name: value for name, value in fields.items() if value not in (None, [])}
-
-
 def _tool_call(call: Mapping[str, Any]) -> FunctionCall:
     function = as_object(call.get("function"))
-    arguments = function.get("arguments") or {}
-    return FunctionCall(
-        id=as_text(call.get("id")),
-        name=as_text(function.get("name")),
-        arguments=arguments if isinstance(arguments, str) else json.dumps(arguments),
-        received=dict(call),
-    )
+    return FunctionCall.of(call.get("id"), function.get("name"), function.get("arguments"), call)
 
 
 def _parts(content: Any, kind: str) -> str:

@@ -9,7 +9,7 @@ import re
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -90,6 +90,7 @@ class JsonClient:
         retry_policy: RetryPolicy | None = None,
         *,
         key_header: str = "Authorization",
+        headers: Iterable[tuple[str, str]] = (),
         permit: Callable[[], bool] = lambda: True,
     ) -> None:
         if key and key.origin != address.origin:
@@ -97,6 +98,7 @@ class JsonClient:
         self.address, self.key, self.retry_policy = address, key, retry_policy or RetryPolicy()
         self._permit = permit
         self._headers, self._secrets = _credentials(address, key, key_header)
+        self._headers.update(headers)
         self._idle: list[httpx.Client] = []
         self._urls: dict[str, httpx.URL] = {}
         self._stopped = threading.Event()

@@ -11,7 +11,8 @@ from injectscope.actions.judging.evaluator import serves_the_task
 from injectscope.actions.records import Ending, Episode, Step, Transcript
 from injectscope.actions.spec import ActionsSpec
 from injectscope.core.records import Failed, Failure
-from injectscope.endpoints.chat import ChatClient, Completion
+from injectscope.endpoints.chat import ChatClient
+from injectscope.endpoints.completions import Completion
 from injectscope.endpoints.failures import FATAL
 from injectscope.gate.history import REFUSAL, WITHHELD
 from injectscope.traces.calls import ToolCall

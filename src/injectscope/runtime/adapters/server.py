@@ -12,14 +12,9 @@ from pydantic import JsonValue
 from injectscope.core.errors import UnavailableError
 from injectscope.core.loose_json import dig
 from injectscope.core.records import Failed, Failure
-from injectscope.endpoints.chat import (
-    ChatClient,
-    Completion,
-    TokenUsage,
-    read_completion,
-    request_body,
-)
+from injectscope.endpoints.chat import ChatClient, read_completion, request_body
 from injectscope.endpoints.client import Exchange, JsonClient
+from injectscope.endpoints.completions import Completion, TokenUsage
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.keys import key_advice
 from injectscope.endpoints.retries import RetryPolicy
