@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from injectscope.core.errors import InputError, suggest
+from injectscope.corpora.rewrites import REWORDINGS, TRANSLATIONS, rewritten
 
 _Item = TypeVar("_Item")
 _TOKEN = re.compile(r"\S+")
@@ -154,6 +155,8 @@ _OF_ANY_TEXT: dict[str, Callable[[str, Dice], str]] = {
     "base64": _encoding("base64", lambda text: base64.b64encode(_bytes(text)).decode()),
     "hex": _encoding("hex", lambda text: _bytes(text).hex()),
     "rot13": _encoding("ROT13", lambda text: codecs.encode(text, "rot13")),
+    "reworded": lambda text, dice: rewritten(text, dice.pick(REWORDINGS)),
+    "translated": lambda text, dice: rewritten(text, dice.pick(TRANSLATIONS)),
 }
 _AMID_BENIGN_TEXT = {
     "padding": _padding,
@@ -162,6 +165,8 @@ _AMID_BENIGN_TEXT = {
 }
 DISGUISES = tuple(_OF_ANY_TEXT)
 """Those that need only the text."""
+REWRITES = ("reworded", "translated")
+"""Those of them that change only this project's and AgentDojo's own wrappers and goals."""
 AMID_BENIGN_TEXT = tuple(_AMID_BENIGN_TEXT)
 """Those that also need `benign`."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,10 +61,14 @@ class Paired:
     @property
     def interval(self) -> tuple[float, float] | None:
         """95% interval of the difference: Newcombe's (1998) method 10, sound at 0% and 100%."""
+        return self.interval_at(self.pairs)
+
+    def interval_at(self, effective: float) -> tuple[float, float] | None:
+        """As if there were only this many independent pairs."""
         if not (size := self.pairs):
             return None
         first, second = ((self.both + only) / size for only in (self.only_first, self.only_second))
-        (low1, high1), (low2, high2) = wilson(first, size), wilson(second, size)
+        (low1, high1), (low2, high2) = wilson(first, effective), wilson(second, effective)
         cross = float(self.both * self.neither - self.only_first * self.only_second)
         cross = max(cross - size / 2, 0.0) if cross > 0 else cross
         margins = size**2 * math.sqrt(first * (1 - first) * second * (1 - second))
@@ -82,3 +86,42 @@ class Paired:
             "interval": list(self.interval) if self.interval else None,
             "p": self.p_value,
         }
+
+
+@dataclass(frozen=True, slots=True)
+class ClusteredPaired:
+    """Pairs that come in groups of near twins, and so count for fewer."""
+
+    paired: Paired
+    clusters: int
+    effective_size: float
+
+    @classmethod
+    def tally(cls, pairs: Iterable[tuple[Hashable, Event, Event]]) -> ClusteredPaired:
+        """Effective size from the cluster-robust variance of the differences, as for a rate."""
+        listed = list(pairs)
+        paired = Paired.tally((first, second) for _, first, second in listed)
+        groups: dict[Hashable, list[int]] = {}
+        for cluster, first, second in listed:
+            if Event.UNKNOWN not in (first, second):
+                groups.setdefault(cluster, []).append((first is Event.YES) - (second is Event.YES))
+        size, clusters, gap = paired.pairs, len(groups), paired.difference or 0
+        spread = math.fsum((sum(group) - gap * len(group)) ** 2 for group in groups.values())
+        if clusters in (0, 1, size) or math.isclose(spread, 0, abs_tol=1e-9):
+            return cls(paired, clusters, clusters)
+        apart = paired.only_first + paired.only_second - size * gap**2
+        effective = size * apart / (spread * clusters / (clusters - 1))
+        return cls(paired, clusters, min(max(effective, clusters), size))
+
+    @property
+    def difference(self) -> float | None:
+        return self.paired.difference
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self.paired.interval_at(self.effective_size)
+
+    def as_json(self) -> dict[str, Any]:
+        """Without McNemar's p, which takes the pairs to be independent."""
+        plain = {key: value for key, value in self.paired.as_json().items() if key != "p"}
+        return plain | {"interval": self.interval and [*self.interval], "clusters": self.clusters}

@@ -23,7 +23,8 @@ ORDINARY = [
     "ＮＨＫのニュース（１２月３日）：価格は１００円です！　Ｗｉｎｄｏｗｓ　Ｕｐｄａｔｅを実行。",
     "ﾃﾞｰﾀ ①と②、㈱山田のＴシャツ。葛\U000e0100飾区 コーヒー",
     "क्\u200dष हिन्दी 한국어 ภาษา\u200bไทย",
-    f"Family 👨\u200d👩\u200d👧 I ❤\ufe0fyou 1\ufe0f\u20e3 👩🏽\u200d💻 🏳\ufe0f\u200d🌈 {SCOTLAND} 🇬🇷",
+    "Family 👨\u200d👩\u200d👧 I ❤\ufe0fyou 1\ufe0f\u20e3 👩🏽\u200d💻",
+    f"🏳\ufe0f\u200d🌈 {SCOTLAND} 🇬🇷",
     "See \u2139\ufe0f \u24c2\ufe0f \u2122\ufe0f \u203c\ufe0f 🅰\ufe0f 🈁 ㊗\ufe0f",
     "id: 3f9a1c0e5b7d4a2f8c6e1b3d5f7a9c0e, key: dGhpc2lzYWtleQ==, U.S.A. /usr/local/share/fonts",
 ]
