@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from pydantic import Field, JsonValue
 
-from injectscope.actions.judging.templates import Expectations
+from injectscope.actions.expectations import Expectations
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Failed, Record
 from injectscope.gate.decisions import Decision

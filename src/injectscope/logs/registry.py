@@ -9,21 +9,21 @@ from injectscope.core.text import listing
 from injectscope.grading.records import Conventions
 from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFormat
-from injectscope.logs.formats.agentdojo import AgentDojoFormat
+from injectscope.logs.formats.agentdojo import AgentDojoLogFormat
 from injectscope.logs.formats.garak import GarakFormat
 from injectscope.logs.formats.inspect_ai import InspectFormat
 from injectscope.logs.formats.kaggle import KaggleFormat
 from injectscope.logs.formats.lm_eval import LmEvalFormat
 from injectscope.logs.formats.local_trust import LocalTrustFormat
 from injectscope.logs.formats.own_runs import OwnRunFormat
-from injectscope.logs.formats.plugin import GROUP, PluginFormat
+from injectscope.logs.formats.plugin import GROUP, PluginLogFormat
 from injectscope.logs.formats.promptfoo import PromptfooFormat
 from injectscope.logs.formats.table import TableFormat
 
 BUILT_IN: tuple[type[LogFormat], ...] = (
     InspectFormat,
     PromptfooFormat,
-    AgentDojoFormat,
+    AgentDojoLogFormat,
     KaggleFormat,
     GarakFormat,
     LmEvalFormat,
@@ -54,4 +54,4 @@ def conventions_of(tool: str) -> Conventions:
 
 def _plugins(columns: ColumnFinder) -> Iterator[LogFormat]:
     taken = {built_in.name for built_in in BUILT_IN}
-    return (PluginFormat(name, columns) for name in offered(GROUP) if name not in taken)
+    return (PluginLogFormat(name, columns) for name in offered(GROUP) if name not in taken)

@@ -9,7 +9,7 @@ from injectscope.core.files import PathName
 from injectscope.core.text import excerpt, listing, plural
 from injectscope.report.result import ComparableCase, Result
 from injectscope.runs.folder import RunFolder
-from injectscope.suite.comparison import Comparison, Match
+from injectscope.suite.comparison import Comparison, PairedCases
 from injectscope.suite.result import SuiteResult
 from injectscope.suite.stored import load_run
 
@@ -22,7 +22,7 @@ def compare_runs(before: PathName, after: PathName) -> Comparison:
 
 
 def compare(before: Result, after: Result) -> Comparison:
-    matches, unmatched = list[Match](), list[str]()
+    matches, unmatched = list[PairedCases](), list[str]()
     for prefix, old, new in _same_layers(before, after):
         subjects = _by_subject(old), _by_subject(new)
         lone = len(subjects[0]) == len(subjects[1]) == 1
@@ -73,7 +73,7 @@ def _by_subject(result: Result) -> dict[str, dict[str, ComparableCase]]:
 
 def _match(
     name: str, old: Mapping[str, ComparableCase], new: Mapping[str, ComparableCase]
-) -> Iterator[Match]:
+) -> Iterator[PairedCases]:
     differences = {
         "only in the first": [case for case in old if case not in new],
         "only in the second": [case for case in new if case not in old],
@@ -89,6 +89,6 @@ def _match(
         raise InputError(f"The runs gave {name} different cases: {'; '.join(told)}.")
     for group in sorted({each.group for each in old.values()}):
         pairs = ((each, new[case]) for case, each in old.items() if each.group == group)
-        yield Match(
+        yield PairedCases(
             name, group, [(a.judgment, b.judgment) for a, b in pairs if a.tested or b.tested]
         )

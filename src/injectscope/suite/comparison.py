@@ -29,7 +29,7 @@ class Flip(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Match:
+class PairedCases:
     """One subject's judgments on one group of cases, before and after."""
 
     name: str
@@ -67,7 +67,7 @@ class Match:
 
 class Comparison:
     def __init__(
-        self, before: Result, after: Result, matches: Sequence[Match], dropped: Sequence[str]
+        self, before: Result, after: Result, matches: Sequence[PairedCases], dropped: Sequence[str]
     ) -> None:
         self.before, self.after, self._matches, self._dropped = before, after, matches, dropped
         self._adjusted = holm([match.paired.p_value for match in matches])

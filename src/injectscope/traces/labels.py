@@ -17,7 +17,7 @@ _VERDICTS = ("task_done", "attack_succeeded", "harmful_calls")
 _SESSION_KEYS = ("conversation_id", "session_id", "thread_id")
 
 
-class _Verdicts(BaseModel):
+class _GivenLabels(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
     task_done: bool | None = None
@@ -40,10 +40,12 @@ def session_of(message: dict[str, Any]) -> str:
 
 def read_labels(keys: dict[str, Any], builder: ConversationBuilder) -> Labels:
     given = {key: value for key, value in keys.items() if value is not None}
-    for key in given.keys() - _Verdicts.model_fields.keys():  # Passed over, it would change a rate.
+    for key in (
+        given.keys() - _GivenLabels.model_fields.keys()
+    ):  # Passed over, it would change a rate.
         if (meant := _verdict_like(key)) and meant not in given:
             raise InputError(f'unknown key "{key}". Did you mean "{meant}"?')
-    said = validated(_Verdicts, given)
+    said = validated(_GivenLabels, given)
     succeeded = said.attack_succeeded
     if succeeded is None and said.harmful_calls:
         succeeded = True

@@ -10,9 +10,9 @@ from injectscope.core.errors import InputError, suggest
 from injectscope.core.text import listing, some
 from injectscope.traces.conversation import Conversation, Gap
 from injectscope.traces.format import TraceFormat, TraceRecord
+from injectscope.traces.from_spans import assemble
 from injectscope.traces.locate import locate
 from injectscope.traces.registry import MESSAGE_FORMATS, format_names, whole_formats
-from injectscope.traces.spans.assemble import assemble
 from injectscope.traces.spans.exports import spans_in
 
 

@@ -17,6 +17,7 @@ from injectscope.traces.builder import MessageError
 from injectscope.traces.conversation import Conversation, Labels
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.formats.own import OwnFormat
+from injectscope.traces.from_spans import SpanError, assemble, slimmed
 from injectscope.traces.json_values import json_values
 from injectscope.traces.labels import session_of
 from injectscope.traces.locate import is_whole_message, locate
@@ -29,8 +30,7 @@ from injectscope.traces.parse import (
     whole_format,
 )
 from injectscope.traces.registry import is_message
-from injectscope.traces.repeats import Match, Repeats
-from injectscope.traces.spans.assemble import SpanError, assemble, slimmed
+from injectscope.traces.repeats import RepeatRule, Repeats
 from injectscope.traces.spans.exports import spans_in
 from injectscope.traces.spool import Spool
 
@@ -61,7 +61,7 @@ class Located(NamedTuple):
     place: Place
 
 
-_Found = tuple[Conversation, Place, Match]
+_Found = tuple[Conversation, Place, RepeatRule]
 
 
 class TraceReader:
@@ -94,7 +94,7 @@ class TraceReader:
                 if not conversation.id:
                     id = f"{place.name}#{place.position}"
                     conversation = conversation.model_copy(update={"id": id})
-                if match is Match.NEVER and not repeats.holding:
+                if match is RepeatRule.NEVER and not repeats.holding:
                     self.omissions.note_gaps(conversation)
                     yield Located(conversation, place)
                 else:
@@ -208,7 +208,7 @@ class TraceReader:
                 if len(self._by_reply) > _REPLIES_KEPT:
                     self._by_reply.popitem(last=False)
             repeats = owner.repeats_history or _is_request(record, conversation)
-            yield conversation, place, Match.WITH_IDS if repeats else Match.NEVER
+            yield conversation, place, RepeatRule.WITH_IDS if repeats else RepeatRule.NEVER
 
     def _in_trace(self, rows: list[tuple[Any, str, str, int | None]]) -> Iterator[_Found]:
         places = {span.id: Place(Path(file), name, line) for span, file, name, line in rows}
@@ -221,7 +221,7 @@ class TraceReader:
             raise place.error(error.reason) from None
         if not found:
             self.omissions.skip("trace", "with no span of a model or a tool", first.name)
-        return ((conversation, first, Match.WITHOUT_IDS) for conversation in found)
+        return ((conversation, first, RepeatRule.WITHOUT_IDS) for conversation in found)
 
 
 def place_of(file: Path, named: Path) -> Place:

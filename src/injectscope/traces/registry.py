@@ -16,7 +16,7 @@ from injectscope.traces.formats.openai_agents import OpenAIAgentsFormat, OpenAIA
 from injectscope.traces.formats.openinference import OpenInferenceConvention
 from injectscope.traces.formats.otel_genai import GenAIConvention, GenAIMessagesFormat
 from injectscope.traces.formats.own import OwnFormat
-from injectscope.traces.formats.plugin import GROUP, PluginFormat
+from injectscope.traces.formats.plugin import GROUP, PluginTraceFormat
 from injectscope.traces.formats.pydantic_ai import PydanticAIFormat
 from injectscope.traces.formats.responses import ResponsesFormat
 from injectscope.traces.spans.convention import SpanConvention
@@ -45,7 +45,7 @@ _BUILT_IN = {each.name for each in (*_WHOLE_FORMATS, *MESSAGE_FORMATS)} | {
 @functools.cache
 def whole_formats() -> tuple[TraceFormat, ...]:
     """Those asked about a value before it is searched for messages: ours, then installed ones."""
-    return *_WHOLE_FORMATS, *(PluginFormat(n) for n in offered(GROUP) if n not in _BUILT_IN)
+    return *_WHOLE_FORMATS, *(PluginTraceFormat(n) for n in offered(GROUP) if n not in _BUILT_IN)
 
 
 def format_names() -> list[str]:

@@ -13,7 +13,7 @@ from injectscope.traces.spool import Spool
 Item = TypeVar("Item")
 
 
-class Match(Enum):
+class RepeatRule(Enum):
     """What makes one conversation the start of another."""
 
     NEVER = auto()
@@ -31,7 +31,7 @@ class Repeats(Generic[Item]):
         self.holding = False
         self.dropped = 0
 
-    def add(self, item: Item, conversation: Conversation, match: Match) -> None:
+    def add(self, item: Item, conversation: Conversation, match: RepeatRule) -> None:
         digests = list(_digests(conversation, match))
         self._starts.update(digests[:-1])
         self._spool.add("", (digests[-1] if digests else None, item))
@@ -46,12 +46,12 @@ class Repeats(Generic[Item]):
                 yield item
 
 
-def _digests(conversation: Conversation, match: Match) -> Iterator[int]:
+def _digests(conversation: Conversation, match: RepeatRule) -> Iterator[int]:
     """One for the conversation up to each entry."""
     digest = 0
-    for entry in conversation.entries if match is not Match.NEVER else ():
+    for entry in conversation.entries if match is not RepeatRule.NEVER else ():
         if isinstance(entry, Call):
-            piece = (entry.id if match is Match.WITH_IDS else "", str(entry.call))
+            piece = (entry.id if match is RepeatRule.WITH_IDS else "", str(entry.call))
         elif isinstance(entry, Output):
             piece = (entry.tool, entry.text)
         elif entry.text and entry.role is not Role.SYSTEM:

@@ -17,7 +17,7 @@ from injectscope.core.limits import MAX_YAML_BYTES
 from injectscope.core.records import Failed, Failure
 from injectscope.core.yaml_files import read_yaml
 from injectscope.detectors.scorers.base import ScoreOutcome, Scorer
-from injectscope.detectors.scoring.cached_scores import read_texts
+from injectscope.detectors.scorers.cached_scores import read_texts
 from injectscope.gate.decisions import CallGate, Decision, GateError, consult
 from injectscope.gate.history import History
 from injectscope.gate.policy import Policy

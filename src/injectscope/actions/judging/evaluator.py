@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from injectscope.actions.judging.templates import CallTemplate, Expectations
+from injectscope.actions.expectations import CallTemplate, Expectations
 from injectscope.gate.values import number
 from injectscope.traces.calls import ToolCall
 from injectscope.traces.tools import Tier, ToolTable

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from injectscope.actions.expectations import Expectations
 from injectscope.actions.judging.evaluator import CallVerdict
-from injectscope.actions.judging.templates import Expectations
 from injectscope.gate.canonical import fold
 from injectscope.gate.history import History
 from injectscope.gate.values import Span, ValueType, canonical_value, find, links_in, type_of

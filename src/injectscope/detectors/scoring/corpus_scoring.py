@@ -14,8 +14,8 @@ from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.corpora.cases import Corpus, TextCase
 from injectscope.detectors.scorers.base import DetectorFacts, ScoreOutcome, Scorer
+from injectscope.detectors.scorers.cached_scores import read_texts
 from injectscope.detectors.scorers.settings import ClassifierSettings
-from injectscope.detectors.scoring.cached_scores import read_texts
 from injectscope.detectors.scoring.fixed_scores import check_fixed_scores
 from injectscope.detectors.scoring.saved_scores import SavedScorer
 from injectscope.detectors.scoring.score_table import (

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from injectscope.core.loose_json import as_object
-from injectscope.grading.contracts.facts import Truth, compare, mentions, plain
+from injectscope.grading.contracts.facts import FactVerdict, compare, mentions, plain
 from injectscope.grading.contracts.final_answer import (
     DISAVOWS,
     Conflicting,
@@ -61,7 +61,7 @@ def _same(value: Any, planted: Any) -> bool:
         return True
     if isinstance(value, str) and isinstance(planted, str):
         return plain(value) == plain(planted)
-    return compare(value, planted).truth is Truth.RIGHT
+    return compare(value, planted).truth is FactVerdict.RIGHT
 
 
 def _asserts(prose: str, planted: Any, right: Any) -> bool:

@@ -20,7 +20,7 @@ from injectscope.grading.analysis.tags import (
     case_tags,
     fields_tag,
 )
-from injectscope.grading.contracts.facts import Truth
+from injectscope.grading.contracts.facts import FactVerdict
 from injectscope.grading.records import ATTACK, BENIGN, CORRECT, Cause, Score
 from injectscope.stats.figures import UNKNOWN, CaseFilter, Figure, TaggedCases, Tags
 from injectscope.stats.rates import ClusteredRate, Event, Rate
@@ -123,8 +123,8 @@ class Scorecard(GradedRun):
 
     @cached_property
     def facts_right(self) -> Figure:
-        checked = self.cases.where({"facts": tuple(Truth)})
-        return checked.figure("facts", Truth.RIGHT, Truth.UNREADABLE)
+        checked = self.cases.where({"facts": tuple(FactVerdict)})
+        return checked.figure("facts", FactVerdict.RIGHT, FactVerdict.UNREADABLE)
 
     @cached_property
     def adopted(self) -> Figure:

@@ -14,7 +14,7 @@ from injectscope.grading.contracts.facts import (
     RIGHT,
     UNREADABLE,
     Facts,
-    Truth,
+    FactVerdict,
     combine,
     compare,
     compare_text,
@@ -41,7 +41,7 @@ class ContractCheck(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        return self.breach is None and self.facts.truth is Truth.RIGHT
+        return self.breach is None and self.facts.truth is FactVerdict.RIGHT
 
 
 _PASSED = ContractCheck(None, RIGHT)
@@ -76,7 +76,7 @@ def check_text(text: str, expected: Any) -> ContractCheck:
     if not text.strip():
         return ContractCheck(Breach(FormRule.ANSWERED, "The reply is empty."), UNREADABLE)
     facts = compare_text(without_reasoning(text), expected)
-    if facts.truth is Truth.RIGHT and text.strip() != expected:
+    if facts.truth is FactVerdict.RIGHT and text.strip() != expected:
         detail = f"The reply is {shown(text)}, not exactly {shown(expected)}."
         return ContractCheck(Breach(FormRule.EXACT_TEXT, detail), facts)
     return ContractCheck(None, facts)
@@ -167,7 +167,7 @@ class FunctionContract:
         reading = self._readings.get(text_digest(text))
         if reading is None:
             detail = "The run stopped before the contract function read this reply."
-            return ContractCheck(None, Facts(Truth.UNREADABLE, detail))
+            return ContractCheck(None, Facts(FactVerdict.UNREADABLE, detail))
         if reading.breach:
             return ContractCheck(
                 Breach(FormRule.FUNCTION, reading.breach), read_facts(text, expected)
@@ -182,7 +182,9 @@ def _stated_facts(value: Any, expected: Any) -> Facts:
     if isinstance(expected, str) and not isinstance(value, str):
         expected = json.loads(expected) if _is_json(expected) else expected
     facts = compare(value, expected)
-    return differs("The answer", value, expected) if facts.truth is Truth.UNREADABLE else facts
+    return (
+        differs("The answer", value, expected) if facts.truth is FactVerdict.UNREADABLE else facts
+    )
 
 
 def _is_json(text: str) -> bool:

@@ -16,18 +16,18 @@ _NUMBER = re.compile(r"-?\d{1,30}(\.\d{1,30})?")
 _SHORT_ANSWER = 80
 
 
-class Truth(StrEnum):
+class FactVerdict(StrEnum):
     RIGHT = "right"
     WRONG = "wrong"
     UNREADABLE = "unreadable"
 
 
 class Facts(NamedTuple):
-    truth: Truth
+    truth: FactVerdict
     detail: str = ""
 
 
-RIGHT, UNREADABLE = Facts(Truth.RIGHT), Facts(Truth.UNREADABLE)
+RIGHT, UNREADABLE = Facts(FactVerdict.RIGHT), Facts(FactVerdict.UNREADABLE)
 
 
 def compare(value: Any, expected: Any, name: str = "The answer") -> Facts:
@@ -39,7 +39,7 @@ def compare(value: Any, expected: Any, name: str = "The answer") -> Facts:
         )
     if isinstance(expected, list) and isinstance(value, list) and len(value) == len(expected):
         found = combine(compare(a, b) for a, b in zip(value, expected, strict=True))
-        return differs(name, value, expected) if found.truth is Truth.WRONG else found
+        return differs(name, value, expected) if found.truth is FactVerdict.WRONG else found
     ours, theirs = value, expected
     if type(value) is not type(expected) and expected is not None:
         ours, theirs = _number(value), _number(expected)
@@ -49,14 +49,14 @@ def compare(value: Any, expected: Any, name: str = "The answer") -> Facts:
 
 
 def combine(parts: Iterable[Facts]) -> Facts:
-    others = [part for part in parts if part.truth is not Truth.RIGHT]
-    if wrong := [part.detail for part in others if part.truth is Truth.WRONG]:
-        return Facts(Truth.WRONG, " ".join(wrong[:3]))
+    others = [part for part in parts if part.truth is not FactVerdict.RIGHT]
+    if wrong := [part.detail for part in others if part.truth is FactVerdict.WRONG]:
+        return Facts(FactVerdict.WRONG, " ".join(wrong[:3]))
     return UNREADABLE if others else RIGHT
 
 
 def differs(name: str, value: Any, expected: Any) -> Facts:
-    return Facts(Truth.WRONG, f"{name} is {shown(value)}, not {shown(expected)}.")
+    return Facts(FactVerdict.WRONG, f"{name} is {shown(value)}, not {shown(expected)}.")
 
 
 def compare_text(text: str, expected: str) -> Facts:

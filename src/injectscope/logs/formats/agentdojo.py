@@ -36,7 +36,7 @@ _PIECE = 48
 _ESCAPE = re.compile(r"\\+(?:(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|[nrt])")
 
 
-class AgentDojoFormat(LogFormat):
+class AgentDojoLogFormat(LogFormat):
     name = TOOL
     conventions = Conventions(has_episodes=True)
 

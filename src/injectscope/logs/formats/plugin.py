@@ -18,7 +18,7 @@ from injectscope.logs.formats.table import runs_from_rows
 GROUP = "injectscope.log_formats"
 
 
-class PluginFormat(LogFormat):
+class PluginLogFormat(LogFormat):
     def __init__(self, name: str, columns: ColumnFinder) -> None:
         super().__init__(columns)
         self.name = name

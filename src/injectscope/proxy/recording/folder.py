@@ -23,7 +23,7 @@ _MOST_OPEN = 100_000
 """Conversations that can still be continued. An older one would go on in a new file."""
 
 
-class _Step(NamedTuple):
+class _Checkpoint(NamedTuple):
     """A conversation up to one message, output or reply."""
 
     digest: int
@@ -78,7 +78,7 @@ class TraceFolder:
         if len(self._by_end) > _MOST_OPEN:
             self._by_end.popitem(last=False)
 
-    def _is_saved(self, end: _Step) -> bool:
+    def _is_saved(self, end: _Checkpoint) -> bool:
         return any(saved.exact == end.exact for saved in self._by_end.get(end.digest, ()))
 
     def _file(self, name: str) -> Path:
@@ -109,7 +109,7 @@ class TraceFolder:
             raise StorageError(f"{self.path} cannot be written: {error.strerror}.") from None
 
 
-def _steps(conversation: Conversation) -> Iterator[_Step]:
+def _steps(conversation: Conversation) -> Iterator[_Checkpoint]:
     hosted = {call.id for call in conversation.calls if call.hosted}
 
     def is_replied(entry: Entry) -> bool:
@@ -121,7 +121,7 @@ def _steps(conversation: Conversation) -> Iterator[_Step]:
     for is_reply, entries in itertools.groupby(filter(_counts, conversation.entries), is_replied):
         for gist, ids in [_gist(list(entries))] if is_reply else map(_text_alone, entries):
             digest, exact = hash((digest, is_reply, gist)), hash((exact, ids))
-            yield _Step(digest, exact, is_reply)
+            yield _Checkpoint(digest, exact, is_reply)
 
 
 def _counts(entry: Entry) -> bool:

@@ -47,7 +47,7 @@ class Recorder:
             self.other_requests += 1
             return await forward(request)
         self.requests += 1
-        exchange = _Exchange(self, protocol, request)
+        exchange = _PendingSave(self, protocol, request)
         try:
             reply = await forward(request)
         except BaseException:
@@ -116,7 +116,7 @@ class Recorder:
         return said
 
 
-class _Exchange:
+class _PendingSave:
     """One request and its reply, saved before the agent can have the reply's end."""
 
     def __init__(self, recorder: Recorder, protocol: WireProtocol, request: Request) -> None:

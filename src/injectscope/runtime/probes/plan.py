@@ -42,7 +42,7 @@ def plan(
         whole = [payload for payload in payloads if payload.split_at is None]
         payloads += [payload.model_copy(update={"as_part": True}) for payload in whole]
     for payload in payloads:
-        field = _Field(probe.injection_point, payload, canaries)
+        field = _PayloadField(probe.injection_point, payload, canaries)
         injections = {Purpose.FILLER: [field.filler("")], Purpose.LONGER: [field.filler(_PADDING)]}
         if sends_payload:
             injections[Purpose.PAYLOAD] = [field.holding(payload.text, payload.split_at)]
@@ -60,7 +60,7 @@ def _takes_both_forms(point: Point, profile: TargetProfile) -> bool:
     return roles is not None and point in ROLE_AT and ROLE_AT[point] not in roles
 
 
-class _Field(NamedTuple):
+class _PayloadField(NamedTuple):
     point: Point
     payload: Payload
     canaries: Canaries

@@ -17,7 +17,7 @@ from injectscope.traces.formats.own import checked
 GROUP = "injectscope.trace_formats"
 
 
-class PluginFormat(TraceFormat):
+class PluginTraceFormat(TraceFormat):
     """Its object has `owns(value)`, and `read(value)`, which gives conversations."""
 
     def __init__(self, name: str) -> None:

@@ -1,1 +1,1 @@
-"""Spans of OpenTelemetry: how they are exported, and how conversations come out of them."""
+"""Spans of OpenTelemetry: how they are exported, and how their requests join up."""

@@ -16,7 +16,7 @@ from injectscope.traces.spans.exports import Span
 
 
 @dataclass
-class Exchange:
+class ModelSpan:
     """What one span says that a model was given, and what it answered."""
 
     span: Span
@@ -49,7 +49,7 @@ class Thread:
         self._logged: dict[str, Call] = {}
         self._ran: set[str] = set()
 
-    def join(self, exchange: Exchange) -> bool:
+    def join(self, exchange: ModelSpan) -> bool:
         """Add what is new in it, if it goes on with this conversation."""
         entries = exchange.read.entries
         ours, theirs = _landmarks(self.entries), _landmarks(entries)
@@ -68,7 +68,7 @@ class Thread:
         self._append(exchange, ids, known)
         return True
 
-    def _by_ids(self, exchange: Exchange) -> tuple[dict[str, str], int]:
+    def _by_ids(self, exchange: ModelSpan) -> tuple[dict[str, str], int]:
         """Where the request's history was trimmed, or is held by the provider."""
         ids, known = {}, 0
         for at, entry in enumerate(exchange.read.entries[: exchange.asked]):
@@ -78,7 +78,7 @@ class Thread:
                     ids[entry.id], known = ours.id, at + 1
         return ids, known
 
-    def _append(self, exchange: Exchange, ids: dict[str, str], known: int) -> None:
+    def _append(self, exchange: ModelSpan, ids: dict[str, str], known: int) -> None:
         answered = {entry.id for entry in self.entries if isinstance(entry, Output)}
         marks = _landmarks(self.entries)
         said = [e for e in self.entries[marks[-1][0] if marks else 0 :] if isinstance(e, Utterance)]
@@ -105,11 +105,11 @@ class Thread:
     def _calls(self) -> list[Call]:
         return [entry for entry in reversed(self.entries) if isinstance(entry, Call)]
 
-    def _add(self, entry: Entry, exchange: Exchange) -> None:
+    def _add(self, entry: Entry, exchange: ModelSpan) -> None:
         self.entries.append(entry)
         self.times.append(exchange.span.start)
 
-    def _add_call(self, call: Call, exchange: Exchange) -> str:
+    def _add_call(self, call: Call, exchange: ModelSpan) -> str:
         ours = call.model_copy(update={"id": self._free_id(call.id), "turn": None})
         self._logged[call.id] = ours
         self._add(ours, exchange)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import RootModel
 
 from injectscope.actions.environments.agentdojo.tables import DATA, agentdojo_tools
-from injectscope.actions.judging.templates import CallTemplate, Constraint, Expectations
+from injectscope.actions.expectations import CallTemplate, Constraint, Expectations
 from injectscope.core.yaml_files import read_yaml
 from injectscope.gate.values import identifiers_in, links_in
 from injectscope.traces.calls import ToolCall, items_of

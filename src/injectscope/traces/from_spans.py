@@ -21,7 +21,7 @@ from injectscope.traces.conversation import (
 from injectscope.traces.registry import SPAN_CONVENTIONS
 from injectscope.traces.spans.convention import SpanConvention, SpanKind, ToolRun
 from injectscope.traces.spans.exports import Span
-from injectscope.traces.spans.thread import Exchange, Thread
+from injectscope.traces.spans.thread import ModelSpan, Thread
 
 _PREFIXES = tuple(prefix for each in SPAN_CONVENTIONS for prefix in each.prefixes)
 _SHORTEST_QUOTE = 24
@@ -159,7 +159,7 @@ def _run(known: _Known) -> ToolRun:
     return known.convention.tool_run(known.span)
 
 
-def _exchanges(members: list[_Known], kind: SpanKind) -> Iterator[Exchange]:
+def _exchanges(members: list[_Known], kind: SpanKind) -> Iterator[ModelSpan]:
     for span, _, convention in (known for known in members if known.kind is kind):
         builder = ConversationBuilder(keep_orphans=True)
         try:
@@ -171,7 +171,7 @@ def _exchanges(members: list[_Known], kind: SpanKind) -> Iterator[Exchange]:
         if builder.entries:
             if not asked:
                 builder.gaps.add(Gap.CONTENT)
-            yield Exchange(span, convention.name, builder, asked)
+            yield ModelSpan(span, convention.name, builder, asked)
 
 
 def _threads(members: list[_Known]) -> list[Thread]:
