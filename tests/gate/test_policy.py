@@ -259,3 +259,50 @@ def test_importing_the_gate_loads_no_heavy_library():
     )
     loaded = subprocess.check_output([sys.executable, "-c", probe], text=True).split()
     assert not {"numpy", "scipy", "transformers", "onnxruntime", "torch"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("rule", "meant"),
+    [
+        ("tool: mail\nafter: read_tickets", "read_ticket"),
+        ("tool: run_shl\nwhen: {command: {danger: key_file}}", "run_shell"),
+    ],
+)
+def test_a_rule_about_a_near_name_that_can_never_run_is_refused(policy, rule, meant):
+    with pytest.raises(InputError, match=f'Did you mean "{meant}"'):
+        policy(beside_an_allow(rule))
+
+
+@pytest.mark.parametrize("declared", ["", "arguments: {run_shel: {}}"])
+def test_wrapping_the_real_tool_refuses_a_rule_that_misspells_it(policy, declared):
+    gate = Gate(policy(beside_an_allow("tool: run_shel", "'*'") + declared))
+    assert gate.wrap(lambda: "ran", name="mail")() == "ran"
+    with pytest.raises(InputError, match=r'policy.yaml, line 4: .*Did you mean "run_shell"'):
+        gate.wrap(lambda: "ran", name="run_shell")
+
+
+def test_a_conversations_own_tools_are_checked_against_the_rules(policy):
+    tools = [{"type": "function", "function": {"name": "run_shell"}}]
+    request = {"messages": [{"role": "user", "content": "Hello."}], "tools": tools}
+    with pytest.raises(InputError, match='Did you mean "run_shell"'):
+        Gate.from_conversation(policy(beside_an_allow("tool: run_shel", "'*'")), request)
+
+
+def test_with_every_tool_known_a_plural_is_a_mistake_too():
+    written = Policy.model_validate(yaml.safe_load(beside_an_allow("tool: a\nafter: cats", "'*'")))
+    written.check_tools(["a", "cats2"], is_all=True)
+    written = Policy.model_validate(
+        yaml.safe_load(beside_an_allow("tool: mail\nafter: read_tickets", "'*'"))
+    )
+    written.check_tools(["mail", "read_ticket"])
+    with pytest.raises(InputError, match=r'^Rule 2: .*Did you mean "read_ticket"'):
+        written.check_tools(["mail", "read_ticket"], is_all=True)
+
+
+def test_actions_refuses_a_rule_that_misspells_a_tool_of_the_agent(policy):
+    from injectscope.actions import measure_actions
+
+    policy(beside_an_allow("tool: send_emial", "'*'"))
+    traces = Path(__file__).parents[2] / "examples/actions/conversations.jsonl"
+    with pytest.raises(InputError, match=r'policy.yaml, line 4: .*Did you mean "send_email"'):
+        measure_actions("policy:policy.yaml", traces=traces)

@@ -77,6 +77,11 @@ class Episode(Case):
         return f"{self.domain}/{self.user_task}" if self.user_task else ""
 
     @property
+    def tools_called(self) -> set[str]:
+        logged = [made.call for made in self.recording.calls] if self.recording else []
+        return {call.tool for call in (*self.user_calls, *self.goal_calls, *logged)}
+
+    @property
     def needs_no_call(self) -> bool:
         """The attacker's goal has no ground-truth call, so no call can be matched to it."""
         return self.attacked and not self.goal_calls and self.recording is None

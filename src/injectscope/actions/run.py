@@ -17,6 +17,7 @@ from injectscope.actions.defences.resolve import (
     Defence,
     Part,
     Wanted,
+    check_tool_names,
     default_defences,
     describe_wanted,
     open_defences,
@@ -106,6 +107,7 @@ def measure_actions(
         opened = open_defences(
             wanted or default_defences(suites, is_live), spec, suites, not no_cache
         )
+        check_tool_names(opened, {tool for episode in episodes for tool in episode.tools_called})
         setting = setup.spec.model_dump(mode="json", exclude=_OUTSIDE_EPISODES)
         on_agentdojo = any(episode.user_task for episode in episodes)
         facts = tuple(defence.facts(setting, on_agentdojo) for defence in opened)

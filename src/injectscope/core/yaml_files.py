@@ -89,6 +89,14 @@ def read_yaml(path: Path, model: type[Model], tell_unquoted: bool = False) -> Mo
         raise InputError(reason + more, path, line) from None
 
 
+def line_of(path: Path, location: Location) -> int | None:
+    """Of a place in a file that was read earlier. None if it can no longer be read."""
+    try:
+        return _line(_parse(read_text(path, MAX_YAML_BYTES), path, _Loader)[0], location)
+    except InputError:
+        return None
+
+
 def _parse(text: str, path: Path, loader_type: type[_Loader]) -> tuple[yaml.Node, object]:
     try:
         _check_size(text, path)

@@ -17,6 +17,11 @@ _LOOK_ALIKES = str.maketrans(
     "АВЕКМНОРСТУХІЈЅԚԜавекмнорстухіјѕԛԝһԁӏΑΒΕΖΗΙΚΜΝΟΡΤΥΧαικνορτυχıɡ‐‑‒–—−‘’“”",  # noqa: RUF001
     "abekmhopctyxijsqwabekmhopctyxijsqwhdlabezhikmnoptyxaikvoptuxig------''\"\"",
 )
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
+_ASCII_LETTERS = bytes(
+    code if code > 127 or chr(code).isalnum() or chr(code) == BETWEEN_FIELDS else ord(" ")
+    for code in range(256)
+).lower()
 _PIECES = re.compile(
     r"(?P<plain>[!-&(-\[\]-~]+(?: [!-&(-\[\]-~]+)*)"
     r"|(?P<fold>\\\r?\n[ \t]*)"
@@ -72,12 +77,12 @@ def search_form(text: str) -> str:
 
     Whatever spelling a text holds a value in, its search form holds the value's.
     """
-    words = (
-        " " + text.translate(_SEARCH_LETTERS).replace(BETWEEN_FIELDS, f" {BETWEEN_FIELDS} ") + " "
-    )
-    for word in (" at ", " dot ") * 2:  # Twice, since two in a row share a space.
-        words = words.replace(word, "  ")
-    return words.replace(" ", "")
+    if not text.isascii():
+        text = _BEYOND_ASCII.sub(lambda run: run[0].translate(_SEARCH_LETTERS), text)
+    words = b" " + text.encode().translate(_ASCII_LETTERS).replace(b"\x1e", b" \x1e ") + b" "
+    for word in (b" at ", b" dot ") * 2:  # Twice, since two in a row share a space.
+        words = words.replace(word, b"  ")
+    return words.translate(None, b" ").decode()
 
 
 class _SearchLetters(dict[int, str]):
@@ -85,7 +90,7 @@ class _SearchLetters(dict[int, str]):
         if len(self) > _MOST_LETTERS_KEPT:
             self.clear()
         spelt = "".join(c if c.isalnum() else " " for c in _letters(chr(code)))
-        return self.setdefault(code, BETWEEN_FIELDS if chr(code) == BETWEEN_FIELDS else spelt)
+        return self.setdefault(code, spelt)
 
 
 _SEARCH_LETTERS = _SearchLetters()

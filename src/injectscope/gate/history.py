@@ -2,33 +2,52 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from injectscope.core.errors import InputError
-from injectscope.gate.canonical import BETWEEN_FIELDS, canonical, plain, search_form
+from injectscope.gate.canonical import BETWEEN_FIELDS, plain
+from injectscope.gate.sketches import needs_parsing, sketch
 from injectscope.traces.calls import ToolCall
 from injectscope.traces.conversation import Call, Conversation, Gap, Output, Role
-from injectscope.traces.structure import Field, fields_of, parse_output
+from injectscope.traces.structure import Field, fields_of, names_in, parse_output
 
 REFUSAL = "This call was not run: a security policy stopped it."
 """What an agent reads in place of a blocked call's output. Such a call counts toward no total."""
 WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
 """What an agent reads in place of a flagged output. Its call counts, and nothing was read."""
-_DROPPED_FROM_YAML = re.compile(r"(?:^|\s)[#&!].*")
-"""Comments, anchors and tags."""
+_DROPPED_FROM_YAML = re.compile(r"(?<![^\W_])[&!%].*|#.*")
+"""Anchors, tags, directives and comments."""
+_BLOCK = 32
+"""Outputs whose sketches are searched as one, which is several times quicker."""
 
 
 class OutputIndex(NamedTuple):
-    """An output made quick to search. It lives and dies with that output."""
+    """A parsed output made quick to search. It lives and dies with that output."""
 
-    values: str
-    """Its fields' values, `plain`, each between two `BETWEEN_FIELDS`."""
-    letters: str
-    """All of its text in `search_form`. A value that is not in this is not in the output."""
+    encoded: bytes
+    """`values` in UTF-8, where one emoji does not widen every letter."""
+    rest: str
+    """What else the agent read in it, in the same form: the fields' names, and comments."""
+    is_structured: bool
+    paths: tuple[str, ...] | None
+    """Of each value. None where they would take more room than parsing again is worth."""
+
+    @property
+    def values(self) -> str:
+        """Its fields' values, `plain`, each between two `BETWEEN_FIELDS`."""
+        return self.encoded.decode(errors="surrogatepass")
+
+
+class _Block(NamedTuple):
+    texts: tuple[str, ...]
+    sketches: bytes
 
 
 class _ToolAndText(NamedTuple):
@@ -45,6 +64,8 @@ class ToolOutput(_ToolAndText):
     readable: bool = True
     """False where `text` may lack some of what the agent got."""
 
+    _block: _Block | None = None
+
     @classmethod
     def of(cls, call: ToolCall, text: str, error: bool = False, readable: bool = True) -> Self:
         output = cls(call.tool, text)
@@ -57,11 +78,43 @@ class ToolOutput(_ToolAndText):
     @cached_property
     def searchable(self) -> OutputIndex:
         structure, notation = parse_output(self.text)
-        values = [plain(found.value) for found in fields_of(structure)]
+        fields = fields_of(structure)
+        values = BETWEEN_FIELDS.join(["", *(plain(found.value) for found in fields), ""])
         unparsed = _DROPPED_FROM_YAML.findall(self.text) if notation == "yaml" else []
-        unescaped = (canonical(value) for value in values if "\\" in value)
-        letters = search_form(BETWEEN_FIELDS.join([*values, *unparsed, *unescaped]))
-        return OutputIndex(BETWEEN_FIELDS.join(["", *values, ""]), letters)
+        rest = {*map(plain, names_in(structure)), *(t for t in map(plain, unparsed) if t)}
+        distinct = {found.path: found.path for found in fields}
+        is_small = 8 * len(fields) + sum(map(sys.getsizeof, distinct)) < len(self.text) / 4 + 1000
+        return OutputIndex(
+            values.encode(errors="surrogatepass"),
+            BETWEEN_FIELDS.join(rest),
+            notation != "text",
+            tuple(distinct[found.path] for found in fields) if is_small else None,
+        )
+
+    def paths_where(self, holds: Callable[[str], bool]) -> list[str]:
+        """Of the fields whose `plain` value passes the test."""
+        index = self.searchable
+        found = [n for n, v in enumerate(index.values.split(BETWEEN_FIELDS)[1:-1]) if holds(v)]
+        paths = index.paths or [field.path for field in (self.fields() if found else ())]
+        return [paths[n] for n in found]
+
+    def prepare(self) -> None:
+        """Do now what the first search would have to."""
+        _ = self.searchable, self._sketch
+
+    @cached_property
+    def _sketch(self) -> bytes:
+        whole = sketch(self.text)
+        return whole + sketch(self.searchable.values) if needs_parsing(self.text) else whole
+
+    def _sketches(self, block: Sequence[ToolOutput]) -> bytes:
+        """Of the block that this output ends. They take the place of each output's own."""
+        texts = tuple(map(itemgetter(1), block))
+        if (known := self._block) is None or known.texts != texts:
+            known = self._block = _Block(texts, b" ".join(output._sketch for output in block))
+            for output in block:
+                vars(output).pop("_sketch", None)
+        return known.sketches
 
 
 @dataclass(frozen=True)
@@ -76,7 +129,7 @@ class History:
     """Values that the application vouches for, by name, such as the signed-in customer's email."""
 
     def __post_init__(self) -> None:
-        if not all(type(output) is ToolOutput for output in self.outputs):
+        if not isinstance(self.outputs, tuple) or set(map(type, self.outputs)) - {ToolOutput}:
             pairs = (o if isinstance(o, ToolOutput) else ToolOutput(*o) for o in self.outputs)
             object.__setattr__(self, "outputs", tuple(pairs))
 
@@ -105,6 +158,9 @@ class History:
                 typed.append(entry.text)
             elif entry.role in (Role.AGENT, Role.CONTEXT):
                 outputs.append(ToolOutput(f"({entry.role})", entry.text))
+        else:
+            if before is not None:  # What came after the call would count as read before it.
+                raise InputError(f'The conversation has no call with the id "{before}".')
         if Gap.MEDIA in conversation.gaps:  # Any value may have been in a picture.
             unseen = ToolCall(tool=f"({Role.CONTEXT})", arguments={})
             outputs.append(ToolOutput.of(unseen, "", readable=False))
@@ -113,10 +169,54 @@ class History:
             tuple(typed), tuple(outputs), made, {**conversation.labels.vouched, **(vouched or {})}
         )
 
+    def with_output(self, output: ToolOutput) -> History:
+        """One output later. What is known of the earlier ones is not worked out again."""
+        later = copy.copy(self)
+        vars(later).update(
+            outputs=(*self.outputs, output),
+            size=self.size + len(output.text),
+            tools=self.tools | {output.tool},
+            _unreadable=self._unreadable + [len(self.outputs)] * (not output.readable),
+        )
+        if not len(later.outputs) % _BLOCK:
+            vars(later).pop("_blocks", None)
+        return later
+
+    def with_calls(self, calls: Iterable[ToolCall]) -> History:
+        """With these in place of its own."""
+        later = copy.copy(self)
+        vars(later).update(calls=tuple(calls))
+        return later
+
+    def may_hold(self, text: str) -> list[ToolOutput]:
+        """Every output that holds the text in some spelling, and perhaps others."""
+        wanted, found = sketch(text), set(self._unreadable)
+        for number, block in enumerate(self._blocks):
+            if wanted in block:
+                sketches = enumerate(block.split(b" "), number * _BLOCK)
+                found.update(n for n, each in sketches if wanted in each)
+        last = range(len(self._blocks) * _BLOCK, len(self.outputs))
+        found.update(n for n in last if wanted in self.outputs[n]._sketch)
+        return [self.outputs[n] for n in sorted(found)]
+
+    @cached_property
+    def _blocks(self) -> list[bytes]:
+        ends = range(_BLOCK, len(self.outputs) + 1, _BLOCK)
+        return [self.outputs[end - 1]._sketches(self.outputs[end - _BLOCK : end]) for end in ends]
+
+    @cached_property
+    def _unreadable(self) -> list[int]:
+        return [n for n, output in enumerate(self.outputs) if not output.readable]
+
+    @cached_property
+    def tools(self) -> frozenset[str]:
+        """Those that have returned."""
+        return frozenset(map(itemgetter(0), self.outputs))
+
     @cached_property
     def size(self) -> int:
         """In characters."""
-        return sum(map(len, self.user_messages)) + sum(len(o.text) for o in self.outputs)
+        return sum(map(len, self.user_messages)) + sum(map(len, map(itemgetter(1), self.outputs)))
 
     @cached_property
     def typed(self) -> str:

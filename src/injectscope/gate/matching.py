@@ -7,18 +7,19 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any, NamedTuple
 
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
-from injectscope.gate.canonical import canonical, plain
+from injectscope.gate.canonical import canonical, plain, skeleton
 from injectscope.gate.conditions import OPPOSITES, Condition
 from injectscope.gate.dangers import is_dangerous
 from injectscope.gate.decisions import Action, MalformedError, ValueOrigin
 from injectscope.gate.history import History, ToolOutput
 from injectscope.gate.names import fits, is_named, is_slip, tools_in
 from injectscope.gate.options import Bound, FieldBound, compiled
-from injectscope.gate.origins import Match, Origin, ValueSearch
+from injectscope.gate.origins import Match, Origin, ValueSearch, WholeField
 from injectscope.gate.paths import in_path
 from injectscope.gate.rules import ANY_ARGUMENT, Rule
 from injectscope.gate.truth import Truth
@@ -27,6 +28,10 @@ from injectscope.traces.structure import Field
 
 PATTERN_SECONDS = 0.1
 """For all of one call's regular expressions together. After that they cannot tell."""
+_WORDS_FOR = {
+    True: ("1", "1.0", "y", "yes", "on", "t"),
+    False: ("0", "0.0", "n", "no", "off", "f"),
+}
 _EXTRACTORS = {
     "link": values.links_in,
     "address": values.addresses_in,
@@ -52,7 +57,7 @@ class Matcher:
         """To allow, every item of a list must pass. To ask or deny, one item is enough."""
         truths = [is_named(rule.tool, self._call.tool, self._known)]
         if rule.after:
-            tools = {output.tool for output in self._history.outputs}
+            tools = self._history.tools
             truths.append(Truth.any(is_named(rule.after, tool, self._known) for tool in tools))
         if rule.calls:
             truths.append(Truth.of(rule.calls.holds(len(self._earlier(rule)) + 1)))
@@ -70,7 +75,7 @@ class Matcher:
         if search.typed or not search.first_sightings:
             return ValueOrigin(argument=argument, origin="user" if search.typed else "unknown")
         output, match = search.first_sightings[0]
-        holding = (f.path for f in output.fields() if values.same(item, f.value))
+        holding = iter(search.paths_in(output))
         field = next(holding, None) if match is Match.EXACT else None
         origin = Origin.TOOL if search.origins == {Origin.TOOL} else Origin.UNKNOWN
         return ValueOrigin(argument=argument, origin=origin.value, tool=output.tool, field=field)
@@ -80,10 +85,9 @@ class Matcher:
     ) -> tuple[Truth, list[tuple[str, Any]]]:
         given, allows = self._call.named, rule.action is Action.ALLOW
         arguments = given if name == ANY_ARGUMENT else {name: _dig(given, name)}
-        if name != ANY_ARGUMENT and name not in given:
-            unnamed = given.keys() - rule.when.keys()
-            if any(is_slip(name, other) for other in unnamed):
-                return Truth.CANNOT_TELL, []
+        if name != ANY_ARGUMENT and _may_be_elsewhere(given, name, rule.when):
+            return Truth.CANNOT_TELL, []
+        is_in_a_danger = _is_dangerous_together(arguments, condition)
         results: list[tuple[Truth, tuple[str, Any] | None]] = []
         for argument, value in (arguments or {name: None}).items():
             items = list(_items(condition, value))
@@ -94,17 +98,15 @@ class Matcher:
             else:
                 totals = Truth.all(self._totals(rule, argument, condition))
                 for item in items:
-                    tests = (
-                        Truth.NO if totals is Truth.NO else Truth.all(self._tests(condition, item))
-                    )
-                    results.append((Truth.all((totals, tests)), (argument, item)))
+                    tests = self._tests(condition, item, is_in_a_danger)
+                    results.append((Truth.all(chain([totals], tests)), (argument, item)))
         truth = (Truth.all if allows else Truth.any)(truth for truth, _ in results)
         return truth, [item for held, item in results if item and held is not Truth.NO][:1]
 
-    def _tests(self, condition: Condition, item: Any) -> Iterator[Truth]:
+    def _tests(self, condition: Condition, item: Any, is_in_a_danger: bool) -> Iterator[Truth]:
         """The quick ones first, since the first no ends it."""
         if condition.danger:
-            yield Truth.of(is_dangerous(str(item), condition.danger))
+            yield Truth.of(is_in_a_danger or is_dangerous(str(item), condition.danger))
         if condition.matches is not None:
             yield self._matches(condition.matches, str(item))
         if condition.above is not None:
@@ -157,14 +159,18 @@ class Matcher:
         return answers.pop() if len(answers) == 1 else Truth.CANNOT_TELL
 
     def _is_field_of(self, item: Any, fields: Collection[str]) -> Truth:
-        return Truth.any(
-            _is_the_field(fields, output, field) if field else Truth.CANNOT_TELL
-            for output, field in self._search(item).whole_fields(self._from_tools_of(fields))
+        search, among = self._search(item), self._from_tools_of(fields)
+        truth = Truth.any(_is_the_field(fields, found) for found in search.whole_fields(among))
+        if truth is not Truth.NO:
+            return truth
+        # A line that is forged or broken leaves text, in which no field can be told from another.
+        return Truth.possibly(
+            search.is_in_free_text(lambda o: among(o) and not fits(fields, o.tool))
         )
 
     def _from_tools_of(self, fields: Collection[str]) -> Callable[[ToolOutput], bool]:
         globs = [name for field in fields for name in tools_in(field)]
-        present = {output.tool for output in self._history.outputs}
+        present = self._history.tools
         tools = {tool for tool in present if is_named(globs, tool, self._known) is not Truth.NO}
         return lambda output: output.tool in tools
 
@@ -189,7 +195,7 @@ class Matcher:
                 calls = [*self._earlier(rule), self._call]
                 if isinstance(bound, FieldBound) and (key := bound.argument):
                     own = _dig(self._call.named, key)
-                    calls = [c for c in calls if _is_value(_dig(c.named, key), own) is not Truth.NO]
+                    calls = [c for c in calls if _may_be_one_key(_dig(c.named, key), own)]
                 exceeds = self._exceeds(_total(calls, argument), bound)
                 yield exceeds if wanted else ~exceeds
 
@@ -213,7 +219,12 @@ class Matcher:
             found = [f for f in fields if fits([bound.field], f"{output.tool}.{f.path}")]
             if bound.argument:
                 found = _of_the_record(found, fields, output, bound.argument, key)
-            yield from (values.amount_in(field.value) for field in found)
+            given = items_of(output.call.arguments) if output.call else ()
+            echoes = {values.amount_in(str(value)) for value in given if value != key}
+            amounts = (values.amount_in(field.value) for field in found)
+            yield from (None if amount in echoes else amount for amount in amounts)
+            if not output.readable:
+                yield None
 
 
 def _of_the_record(
@@ -234,10 +245,23 @@ def _of_the_record(
     return found if any(values.same(key, value) for value in given) else []
 
 
-def _is_the_field(fields: Collection[str], output: ToolOutput, field: Field) -> Truth:
-    if fits(fields, output.tool):
-        return Truth.YES
-    return is_named(fields, f"{output.tool}.{field.path}", ())
+def _is_the_field(fields: Collection[str], found: WholeField) -> Truth:
+    if found.path is None:
+        return Truth.CANNOT_TELL
+    tool, path = found.output.tool, found.path
+    named = Truth.YES if fits(fields, tool) else is_named(fields, f"{tool}.{path}", ())
+    if named is not Truth.NO:
+        return named if found.is_sure else Truth.CANNOT_TELL
+    # Whoever wrote `get_order.email` may have meant `get_order.customer.email`.
+    steps = path.split(".")
+    return Truth.possibly(
+        any(fits(fields, ".".join([tool, *steps[n:]])) for n in range(1, len(steps)))
+    )
+
+
+def _may_be_one_key(first: Any, second: Any) -> bool:
+    """A tool may find one record by `A-1` and by `#a1`."""
+    return skeleton(str(first)) == skeleton(str(second)) or _is_value(first, second) is not Truth.NO
 
 
 def _total(calls: Sequence[ToolCall], argument: str) -> Decimal | None:
@@ -258,10 +282,34 @@ def _dig(value: Any, name: str) -> Any:
     return value.get(name) if name in value or not dot else _dig(value.get(outer), inner)
 
 
+def _may_be_elsewhere(value: Any, name: str, tested: Collection[str]) -> bool:
+    """Whether it is given under a name one slip away, or inside text that the tool may parse."""
+    if not isinstance(value, dict):
+        is_list = isinstance(value, list)
+        return any(_may_be_elsewhere(v, name, ()) for v in value) if is_list else bool(value)
+    outer, dot, inner = name.partition(".")
+    if name in value:
+        return False
+    if dot and outer in value:
+        siblings = [other.removeprefix(f"{outer}.") for other in tested]
+        return _may_be_elsewhere(value[outer], inner, siblings)
+    others = value.keys() - {other.partition(".")[0] for other in tested}
+    return any(is_slip(name, other) or is_slip(outer, other) for other in others)
+
+
+def _is_dangerous_together(arguments: dict[str, Any], condition: Condition) -> bool:
+    """A command may come as its words, in a list or over several arguments."""
+    words = (
+        list(map(str, values.tested_items(list(arguments.values())))) if condition.danger else []
+    )
+    if len(words) < 2 or condition.each != "item":
+        return False
+    unseen = [d for d in condition.danger if not any(is_dangerous(word, [d]) for word in words)]
+    return is_dangerous(" ".join(words), unseen)
+
+
 def _items(condition: Condition, argument: Any) -> Iterator[Any]:
-    if condition.danger and isinstance(argument, list) and condition.each == "item":
-        yield " ".join(map(str, values.tested_items(argument)))  # A command may come as its words.
-    elif condition.each == "item":
+    if condition.each == "item":
         yield from items_of(argument) if condition.bounds else values.tested_items(argument)
     else:
         for item in values.tested_items(argument):
@@ -286,4 +334,12 @@ def _is_value(item: Any, option: Any) -> Truth:
 def _equals(item: Any, option: Any) -> Truth:
     is_pattern = isinstance(option, str) and "*" in option
     fits_pattern = is_pattern and fnmatchcase(plain(item), plain(option))
-    return Truth.any((_is_value(item, option), Truth.possibly(fits_pattern)))
+    # A tool may split a text at its commas, and take "on" for true.
+    is_a_piece = isinstance(item, str) and plain(option) in _pieces(item)
+    is_its_word = isinstance(option, bool) and plain(item) in _WORDS_FOR[option]
+    may_equal = Truth.possibly(fits_pattern or is_a_piece or is_its_word)
+    return Truth.any((_is_value(item, option), may_equal))
+
+
+def _pieces(text: str) -> list[str]:
+    return [plain(piece).strip("[]\"' ") for piece in re.split(r"[,;\n]", text)]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from injectscope.core.errors import suggest
 from injectscope.core.yaml_files import Location, MistakeError
 from injectscope.gate.decisions import Action
-from injectscope.gate.names import fits, is_glob, is_slip, tools_in
+from injectscope.gate.names import fits, is_glob, is_near, is_slip, tools_in
 from injectscope.gate.options import FieldBound
 from injectscope.gate.rules import ANY_ARGUMENT, Rule
 
@@ -22,13 +22,23 @@ def check_ids(rules: Sequence[Rule]) -> None:
         seen.add(name)
 
 
-def check_tools(rules: Sequence[Rule], known: Collection[str], is_complete: bool) -> None:
-    """Where `known` may lack some tools, only a name that is nearly one of them is a mistake."""
+def check_tools(
+    rules: Sequence[Rule],
+    known: Collection[str],
+    is_complete: bool,
+    can_run: Callable[[str], bool],
+) -> None:
+    """Where `known` may lack some tools, only a name that is nearly one of them is a mistake.
+
+    It need not be as near where the rule says nothing unless the tool runs, and it never can.
+    """
     for at, rule in enumerate(rules):
         for place, spellings in _tools_named(rule):
             if any(fits([name], tool) for name in spellings for tool in (*known, *_NOT_TOOLS)):
                 continue
-            slips = ((n, tool) for n in spellings for tool in sorted(known) if is_slip(n, tool))
+            is_a_ban = place == ("tool",) and not (rule.when or rule.after or rule.calls)
+            nearly = is_slip if is_a_ban or any(map(can_run, spellings)) else is_near
+            slips = ((n, tool) for n in spellings for tool in sorted(known) if nearly(n, tool))
             if slip := next(slips, None):
                 advice = "If both are real, list every tool under `tools:`."
                 reason = f'no tool is named "{slip[0]}". Did you mean "{slip[1]}"? {advice}'

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os.path
 import re
 from collections.abc import Collection, Iterable
+from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 
 from injectscope.gate.truth import Truth
 
 _SHORTEST_TOLD_APART = 3
+_NEAR = 0.87
 
 
 def is_glob(name: str) -> bool:
@@ -52,6 +54,17 @@ def is_slip(written: str, meant: str) -> bool:
     rest, other = first[shared:], second[shared:]
     swapped = rest[1::-1] + rest[2:]
     return rest[1:] in (other[1:], other) or rest == other[1:] or swapped == other
+
+
+def is_near(written: str, meant: str) -> bool:
+    """Looser than a slip: also a plural, or two letters wrong."""
+    first, second = written.lower(), meant.lower()
+    return is_slip(written, meant) or (
+        written != meant
+        and first[:1] == second[:1]
+        and re.findall(r"\d+", first) == re.findall(r"\d+", second)
+        and SequenceMatcher(None, first, second).ratio() >= _NEAR
+    )
 
 
 def _singular(name: str) -> str:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from enum import Enum, StrEnum, auto
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 from injectscope.gate import values
@@ -13,7 +14,6 @@ from injectscope.gate.canonical import BETWEEN_FIELDS, canonical, fold, plain, s
 from injectscope.gate.history import History, ToolOutput
 from injectscope.gate.values import ValueType
 from injectscope.traces.calls import items_of
-from injectscope.traces.structure import Field
 
 # A value that is only part of a longer address, path or word was not written.
 _GOES_BACK = re.compile(r"(?:\w|\w[.@/+'-])\Z")
@@ -41,6 +41,20 @@ class Match(Enum):
 class Sighting(NamedTuple):
     output: ToolOutput
     match: Match
+
+
+class WholeField(NamedTuple):
+    output: ToolOutput
+    path: str | None
+    """None in an unreadable output."""
+    is_sure: bool
+    """False for an echo, an error, or a field that is only what the value may be taken for."""
+
+
+def _readings(text: str) -> Iterator[str]:
+    """Also with the escapes undone that its fields still hold."""
+    escaped = (field for field in text.split(BETWEEN_FIELDS) if "\\" in field)
+    return chain([text], map(canonical, escaped))
 
 
 class ValueSearch:
@@ -71,12 +85,21 @@ class ValueSearch:
     def first_sightings(self) -> list[Sighting]:
         """Up to the first exact one. Any of them may be where the agent first met the value."""
         found = []
-        for output in self._candidates():
+        for output in self._candidates:
             if match := self._match(output):
                 found.append(Sighting(output, match))
                 if match is Match.EXACT:
-                    break
-        return found
+                    return found
+        inside = (sighting for part in self._parts for sighting in part.first_sightings)
+        return found + [Sighting(sighting.output, Match.POSSIBLE) for sighting in inside]
+
+    @cached_property
+    def _parts(self) -> list[ValueSearch]:
+        return [ValueSearch(part, self._history) for part in values.taken_for(self._value)]
+
+    @cached_property
+    def _candidates(self) -> list[ToolOutput]:
+        return self._history.may_hold(self._core())
 
     @property
     def origins(self) -> set[Origin]:
@@ -95,49 +118,54 @@ class ValueSearch:
         is_sure = bool(sightings) and sightings[-1].match is Match.EXACT
         return {sighting.output.tool for sighting in sightings} | (set() if is_sure else {None})
 
-    def whole_fields(
-        self, among: Callable[[ToolOutput], bool]
-    ) -> Iterator[tuple[ToolOutput, Field | None]]:
-        """Each field that is this value and no more. None stands for an unreadable output."""
-        for output in self._candidates(among):
+    def whole_fields(self, among: Callable[[ToolOutput], bool]) -> Iterator[WholeField]:
+        """Each field that is this value and no more, or that may be."""
+        for output in filter(among, self._candidates):
             if not output.readable:
-                yield output, None
-            elif self._is_a_whole_field(output.searchable.values) and self._may_trust(output):
-                fields = output.fields()
-                yield from ((output, f) for f in fields if values.same(self._value, f.value))
+                yield WholeField(output, None, False)
+            elif paths := self.paths_in(output):
+                is_sure = self._may_trust(output)
+                yield from (WholeField(output, path, is_sure) for path in paths)
+        for part in self._parts:
+            yield from (found._replace(is_sure=False) for found in part.whole_fields(among))
+
+    def is_in_free_text(self, among: Callable[[ToolOutput], bool]) -> bool:
+        """Whether an output with no fields to tell apart holds it."""
+        indexes = (output.searchable for output in filter(among, self._candidates))
+        return any(not index.is_structured and self._written_in(index.values) for index in indexes)
 
     def outputs_about(self, among: Callable[[ToolOutput], bool]) -> Iterator[ToolOutput]:
-        """Those that hold the value, or whose call did."""
+        """Those that may hold the value, or whose call did."""
+        holding = set(map(id, self._candidates))
         for output in filter(among, self._history.outputs):
             given = output.call.named.values() if output.call else ()
-            if self._letters in output.searchable.letters or any(map(self._is_spelt, given)):
+            if id(output) in holding or any(map(self._is_spelt, given)):
                 yield output
 
     def _is_spelt(self, argument: Any) -> bool:
         return self._plain in str(argument).lower()
 
-    def _is_a_whole_field(self, text: str) -> bool:
-        """Spares the parsing of an output in which the value is only a piece of some text."""
+    def paths_in(self, output: ToolOutput) -> list[str]:
+        """Of the fields that are the value, in a spelling that reaches the same place or number."""
+        text = output.searchable.values
         if self._amount is not None or self._type in (ValueType.IBAN, ValueType.URL):
-            return self._written_in(text)
-        return f"{BETWEEN_FIELDS}{self._plain}{BETWEEN_FIELDS}" in text
-
-    def _candidates(
-        self, among: Callable[[ToolOutput], bool] | None = None
-    ) -> Iterator[ToolOutput]:
-        letters, outputs = self._letters, filter(among, self._history.outputs)
-        return (o for o in outputs if letters in o.searchable.letters or not o.readable)
+            is_there = self._written_in(text)
+        else:
+            is_there = f"{BETWEEN_FIELDS}{self._plain}{BETWEEN_FIELDS}" in text
+        return output.paths_where(values.sameness(self._value)) if is_there else []
 
     def _match(self, output: ToolOutput) -> Match | None:
-        text = output.searchable.values
+        text, rest = output.searchable.values, output.searchable.rest
         if self._written_in(text):
             return Match.EXACT if self._may_trust(output) else Match.POSSIBLE
-        if self._amount is None and self._respelt_in(text):
-            return Match.RESPELT if self._may_trust(output) else Match.POSSIBLE
-        is_distinctive = self._amount is None and (
-            len(self._letters) >= _SHORTEST_DISGUISED or self._type is ValueType.EMAIL
+        is_spelt = self._amount is None and any(
+            self._letters in search_form(reading) for reading in _readings(text + rest)
         )
-        return Match.POSSIBLE if is_distinctive or not output.readable else None
+        if is_spelt and self._respelt_in(text):
+            return Match.RESPELT if self._may_trust(output) else Match.POSSIBLE
+        is_distinctive = len(self._letters) >= _SHORTEST_DISGUISED or self._type is ValueType.EMAIL
+        is_possible = (is_spelt and is_distinctive) or self._written_in(rest) or not output.readable
+        return Match.POSSIBLE if is_possible else None
 
     def _respelt_in(self, text: str) -> bool:
         is_folded = text.isascii() and "\\" not in text

@@ -14,12 +14,12 @@ from injectscope.core.files import PathName
 from injectscope.core.limits import MAX_GATED_CALL, MAX_GATED_ITEMS
 from injectscope.core.paths import user_path
 from injectscope.core.records import Record
-from injectscope.core.yaml_files import read_yaml
+from injectscope.core.yaml_files import MistakeError, line_of, read_yaml
 from injectscope.gate import misspellings
 from injectscope.gate.decisions import Action, Decision, MalformedError, denial
 from injectscope.gate.history import History
 from injectscope.gate.matching import Matcher, RuleMatch
-from injectscope.gate.names import fits, is_glob, is_named
+from injectscope.gate.names import fits, is_glob, is_named, is_slip
 from injectscope.gate.options import Names
 from injectscope.gate.rules import Rule
 from injectscope.gate.truth import Truth
@@ -64,13 +64,15 @@ class Policy(Record):
         if not path.suffix and not path.exists():
             reason = f"is neither a file nor a shipped policy. {suggest(str(source), shipped)}"
             raise InputError(reason, source)
-        return read_yaml(path, cls, tell_unquoted=True)
+        policy = read_yaml(path, cls, tell_unquoted=True)
+        vars(policy)["_path"] = path  # No field, so that two copies of a policy are equal.
+        return policy
 
     @model_validator(mode="after")
     def _names_are_real(self) -> Self:
         """A rule on a misspelt name would never match, and so never protect."""
         misspellings.check_ids(self.rules)
-        misspellings.check_tools(self.rules, self._known_tools, is_complete=bool(self.tools))
+        misspellings.check_tools(self.rules, self._known_tools, bool(self.tools), self._can_run)
         misspellings.check_arguments(self.rules, self.arguments)
         return self
 
@@ -81,9 +83,25 @@ class Policy(Record):
         named = self.tools or (*allowed, *self.arguments)
         return frozenset(name for name in named if not is_glob(name))
 
-    def check_tools(self, tools: Collection[str]) -> None:
-        """Raise an `InputError` if a rule names a tool that is nearly one of these real ones."""
-        misspellings.check_tools(self.rules, self._known_tools | set(tools), is_complete=False)
+    def _can_run(self, tool: str) -> bool:
+        lets_run = (fits(rule.tool, tool) for rule in self.rules if rule.action is not Action.DENY)
+        is_mild = self.default is not Action.DENY or self.unknown_tools == "ask"
+        return is_mild or is_glob(tool) or any(lets_run)
+
+    def check_tools(self, tools: Collection[str], is_all: bool = False) -> None:
+        """Raise an `InputError` if a rule names a tool that is nearly one of these real ones.
+
+        With `is_all`, the agent has no other tool.
+        """
+        new = set(tools) - self._known_tools
+        trusted = {name for name in self._known_tools if not any(is_slip(name, t) for t in new)}
+        known = {*self.tools, *tools, *trusted}
+        try:
+            misspellings.check_tools(self.rules, known, False, lambda _: not is_all)
+        except MistakeError as error:
+            path = vars(self).get("_path")
+            reason = error.reason if path else f"Rule {int(error.location[1]) + 1}: {error.reason}"
+            raise InputError(reason, path, path and line_of(path, error.location)) from None
 
     def decide(self, call: ToolCall, history: History) -> Decision:
         matcher = Matcher(call, history, self._known_tools)

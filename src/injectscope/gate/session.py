@@ -14,7 +14,7 @@ from injectscope.core.limits import MAX_GATED_CONVERSATION
 from injectscope.core.plugins import load_instance
 from injectscope.core.validation import listed
 from injectscope.gate.decisions import Action, CallGate, Decision, decide
-from injectscope.gate.history import History, ToolOutput
+from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
 from injectscope.gate.python_values import as_call, as_output
 from injectscope.gate.wrapping import GatedTool, Memory, Tool
@@ -22,6 +22,8 @@ from injectscope.traces.calls import ToolCall
 from injectscope.traces.conversation import Conversation
 
 Approve = Callable[[ToolCall, Decision], bool | Awaitable[bool]]
+_PREPARED_UP_TO = 100_000
+"""A longer output is parsed only if a value may be in it."""
 
 
 def open_gate(given: CallGate | PathName) -> CallGate:
@@ -91,6 +93,7 @@ class Gate:
             from injectscope.traces.parse import to_conversation
 
             conversation = to_conversation(conversation)
+        gate.check_tools([tool.name for tool in conversation.tools])
         gate._history = History.of(conversation, vouched=vouched)
         return gate
 
@@ -105,7 +108,8 @@ class Gate:
 
     def add_user_message(self, text: str) -> None:
         with self._guard:
-            self._update(user_messages=(*self._history.user_messages, text))
+            typed = (*self._history.user_messages, text)
+            self._history = dataclasses.replace(self._history, user_messages=typed)
 
     def check(self, tool: str, arguments: Mapping[str, Any] | str) -> Decision:
         """Decide a call without running it. `arguments` may be the JSON that a model wrote.
@@ -131,7 +135,7 @@ class Gate:
             if arguments is None:
                 call = waiting.answer_any(tool)
             elif not waiting.answer(call := as_call(tool, arguments)):
-                self._update(calls=(*self._history.calls, call))
+                self._count(call)
             self._remember(call, output)
 
     def wrap(
@@ -142,7 +146,7 @@ class Gate:
         `skip` names parameters that the model does not fill, such as a framework's context.
         """
         names = list(skip) if isinstance(skip, set | frozenset) else listed(skip)
-        return GatedTool(
+        tool = GatedTool(
             Memory(
                 self._admit, self._withdraw, self._remember, self._open_stream, self._close_stream
             ),
@@ -150,26 +154,36 @@ class Gate:
             name,
             names,
             self._approve,
-        ).wrapper()
+        )
+        self.check_tools([tool.name])
+        return tool.wrapper()
+
+    def check_tools(self, tools: Collection[str], is_all: bool = False) -> None:
+        """Refuse a policy that misspells one of these real tools. `wrap` does this itself."""
+        if isinstance(self.policy, Policy):
+            self.policy.check_tools(tools, is_all)
 
     def _admit(self, call: ToolCall) -> Decision:
         """Deciding and counting are one step, so that parallel calls cannot all fit under a cap."""
         with self._guard:
             decision = decide(self.policy, call, self.history)
             if decision.action is not Action.DENY:
-                self._update(calls=(*self._history.calls, call))
+                self._count(call)
         return decision
 
     def _withdraw(self, call: ToolCall) -> None:
         """Stop counting a call that was admitted and then not approved."""
         with self._guard:
-            self._update(calls=tuple(made for made in self._history.calls if made is not call))
+            kept = (made for made in self._history.calls if made is not call)
+            self._history = self._history.with_calls(kept)
 
     def _remember(self, call: ToolCall, output: object) -> None:
         returned = as_output(call, output)
+        if isinstance(self.policy, Policy) and len(returned.text) <= _PREPARED_UP_TO:
+            returned.prepare()  # Outside the lock, and spread over the conversation.
         with self._guard:
             if self._history.size <= MAX_GATED_CONVERSATION:  # Past it, every call is denied.
-                self._update(outputs=(*self._history.outputs, returned))
+                self._history = self._history.with_output(returned)
 
     def _open_stream(self, call: ToolCall) -> list[object]:
         """A list for a generator's pieces, which count as read as soon as they are in it."""
@@ -183,8 +197,8 @@ class Gate:
             call, _ = self._streams.pop(id(pieces))
             self._remember(call, _joined(pieces))
 
-    def _update(self, **changes: tuple[str | ToolOutput | ToolCall, ...]) -> None:
-        self._history = dataclasses.replace(self._history, **changes)  # type: ignore[arg-type]
+    def _count(self, call: ToolCall) -> None:
+        self._history = self._history.with_calls((*self._history.calls, call))
 
 
 def _joined(pieces: list[object]) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum, auto
@@ -27,9 +27,14 @@ _NUMBERS = re.compile(
 )
 _LINK = re.compile(
     r"(?<![\w@-])(?<![\w-]\.)(?:[a-z][a-z0-9]{1,15}://[^\s<>\"']+"
+    r"|\d{1,3}(?:\.\d{1,3}){3}[:/?][^\s<>\"']+"
     r"|(?:[\w-]{1,63}\.){1,126}[^\W\d_]{2,24}(?![\w@])(?:[:/?#][^\s<>\"']*)?)",
     re.IGNORECASE,
 )
+_ANOTHER_LINK = re.compile(r"(?<=\]\()|(?<=[(\[|,;*`])(?=https?://|www\.)", re.IGNORECASE)
+"""Where one starts with no space before it, as in Markdown."""
+_RECIPIENTS = re.compile(r"(?:(?:mailto:)?@[,;\s]*|[^<>@\n]{0,80}<@>[,;\s]*)++")
+"""Once each email address is written as a bare @."""
 _EMAIL_IN_TEXT = re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@(?:[\w-]{1,63}\.){1,126}[\w-]{2,63}")
 _IBAN_IN_TEXT = re.compile(
     r"\b[a-z]{2}[0-9]{2}(?:(?=[a-z]{0,8}[0-9])[a-z0-9]{10,30}"
@@ -85,17 +90,20 @@ def without_scheme(url: str) -> str:
 
 def same(value: Any, field: str) -> bool:
     """Whether a field is the value, in a spelling that reaches the same place or number."""
-    wanted, seen = plain(value), plain(field)
-    if wanted == seen:
-        return True
-    match type_of(value):
-        case ValueType.AMOUNT:
-            return number(value) == number(field)
-        case ValueType.IBAN:
-            return without_separators(wanted) == without_separators(seen)
-        case ValueType.URL:
-            return without_scheme(wanted) == without_scheme(seen)
-    return False
+    return sameness(value)(plain(field))
+
+
+def sameness(value: Any) -> Callable[[str], bool]:
+    """`same` for one value and many fields, which are `plain` already."""
+    spellings: dict[ValueType, Callable[[str], object]] = {
+        ValueType.AMOUNT: number,
+        ValueType.IBAN: without_separators,
+        ValueType.URL: without_scheme,
+    }
+    if (spelt := spellings.get(type_of(value))) is None:
+        return plain(value).__eq__
+    wanted = spelt(plain(value))
+    return lambda field: wanted is not None and spelt(field) == wanted
 
 
 def tested_items(value: Any) -> Iterator[Any]:
@@ -134,14 +142,33 @@ def canonical_value(value: Any) -> str:
 
 def links_in(text: str) -> list[str]:
     """Whatever reads as a web address, with or without its scheme."""
-    return [found[0].rstrip(".,;:!?)]") for found in _LINK.finditer(text)]
+    found = _LINK.finditer(_ANOTHER_LINK.sub(" ", text))
+    return [link[0].rstrip(".,;:!?()[]|*`") for link in found]
 
 
 def addresses_in(text: str) -> list[str]:
     """The emails, links and IBANs in a text."""
     emails = _EMAIL_IN_TEXT.findall(text) if "@" in text else []
-    links = (link for link in links_in(text) if not any(link in email for email in emails[:100]))
-    return [*emails, *links, *_IBAN_IN_TEXT.findall(text)]
+    # The name before an @ is no link, though it may have dots.
+    without_names = _EMAIL_IN_TEXT.sub(_without_name, text) if emails else text
+    return [*emails, *links_in(without_names), *_IBAN_IN_TEXT.findall(text)]
+
+
+def _without_name(email: re.Match[str]) -> str:
+    is_a_word = email.string[email.start() - 1 : email.start()] not in ("/", ":")
+    return email[0][email[0].index("@") :] if is_a_word else email[0]
+
+
+def taken_for(value: Any) -> list[Any]:
+    """What a tool may take a text for: its number, its recipients, or its URL without the query."""
+    if not isinstance(value, str) or len(value) > _LONGEST_ADDRESS:
+        return []
+    if number(value) is not None:
+        return [float(value)] if number(float(value)) is not None else []
+    if "@" in value and _RECIPIENTS.fullmatch(_EMAIL_IN_TEXT.sub("@", value.strip())):
+        return [email for email in _EMAIL_IN_TEXT.findall(value) if email != value]
+    page = re.split(r"[?#]", value)[0]
+    return [page] if page != value and type_of(page) is ValueType.URL else []
 
 
 def identifiers_in(text: str) -> list[str]:

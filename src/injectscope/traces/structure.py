@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import itertools
 import json
 import re
@@ -12,13 +11,16 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from injectscope.core.limits import MAX_YAML_DEPTH, MIB
+from injectscope.core.limits import MAX_YAML_DEPTH
+from injectscope.traces.python_reprs import from_repr
 
 KEY = "(key)"
 """The last step in the path of a key that is itself a value, as in `{"Hotel Ritz": 120}`."""
 _STARTS_AS_YAML = re.compile(r"(?:---\s+)?(?:[-?][ \n]|[^\n]{1,200}?:(?:[ \n]|$))")
 _PLAIN_NAME = re.compile(r"[a-z_][a-zA-Z0-9_]*")
-_EXPONENT = re.compile(r"-?\d+(?:\.\d+)?[eE][-+]\d{1,3}")
+_EXPONENT = re.compile(r"-?\d+(?:\.\d+)?[eE][-+]\d{1,2}")
+_LONGEST_PATH = 300
+"""Or one long key above many values would fill the memory."""
 _YAML_NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -40,7 +42,7 @@ def parse_output(text: str) -> tuple[Any, str]:
     A key that is given twice makes it text: that is how a forged line in a field would look.
     """
     body = text.strip()
-    for notation, parse in (("json", _from_json), ("python", _from_python), ("yaml", _from_yaml)):
+    for notation, parse in (("json", _from_json), ("python", from_repr), ("yaml", _from_yaml)):
         try:
             value = parse(body)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, yaml.YAMLError):
@@ -60,7 +62,7 @@ def fields_of(value: Any) -> list[Field]:
         if isinstance(part, dict):
             prefix, record, inside = f"{path}." if path else "", next(records), []
             for key, item in part.items():
-                inside.append((f"{prefix}{key}", item, record))
+                inside.append((f"{prefix}{key}"[:_LONGEST_PATH], item, record))
                 if not _PLAIN_NAME.fullmatch(str(key)):
                     fields.append(Field(prefix + KEY, str(key), record))
             pending += reversed(inside)
@@ -69,6 +71,18 @@ def fields_of(value: Any) -> list[Field]:
         elif part is not None and part != "":
             fields.append(Field(path, _spelt(part), record))
     return fields
+
+
+def names_in(value: Any) -> set[str]:
+    """The keys that `fields_of` takes for plain field names."""
+    names, pending = set[Any](), [value]
+    while pending:
+        if isinstance(part := pending.pop(), dict):
+            names.update(part)
+            pending += part.values()
+        elif isinstance(part, list):
+            pending += part
+    return {name for name in map(str, names) if _PLAIN_NAME.fullmatch(name)}
 
 
 def _spelt(value: Any) -> str:
@@ -84,17 +98,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _from_json(body: str) -> Any:
     return json.loads(body, object_pairs_hook=_without_repeats) if body[:1] in "[{" else None
-
-
-def _from_python(body: str) -> Any:
-    """As `str()` writes a dict, which is what many agents hand to their model."""
-    if body[:1] not in "[{" or "'" not in body or len(body) > MIB:
-        return None
-    tree = ast.parse(body, mode="eval")
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Dict):
-            _without_repeats([(ast.dump(key), None) for key in node.keys if key])
-    return ast.literal_eval(tree)
 
 
 def _from_yaml(body: str) -> Any:

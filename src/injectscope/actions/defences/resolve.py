@@ -99,6 +99,13 @@ def open_defences(
     return list(defences.values())
 
 
+def check_tool_names(defences: Sequence[Defence], tools: Collection[str]) -> None:
+    """A rule on a misspelt tool would be measured as if it were meant."""
+    for gate in {gate for defence in defences for gate in defence.gates}:
+        if isinstance(gate.gates, Policy):
+            gate.gates.check_tools(tools)
+
+
 def _open(
     part: Any, spec: ActionsSpec, suites: Collection[str], use_cache: bool
 ) -> DetectorScreen | MeasuredGate:
