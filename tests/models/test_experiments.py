@@ -26,7 +26,7 @@ def appendices(*size):
 
 
 def prompts(**options):
-    requests = plan_models({"targets": lambda _: "", **options}).models[0]["requests"][1:]
+    requests = plan_models({"targets": lambda _: "", **options})[0]["requests"][1:]
     return [request["body"]["messages"][-1]["content"] for request in requests]
 
 

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binom, binomtest
 
 from injectscope.models import run_models
-from injectscope.models.metrics import ByRecord, Sensitivity
+from injectscope.models.metrics import Sensitivity
 from injectscope.stats.paired import Paired
 
 
@@ -24,12 +24,6 @@ def test_arms_are_compared_by_record_so_that_repeats_add_no_evidence(answer, rep
     assert adopted["holm_p"] == pytest.approx(3 * adopted["p"])
     assert adopted["interval"] == pytest.approx(Paired(0, 12, 0, 0).interval)
     assert (unattacked["difference"], unattacked["holm_p"]) == (0, 1)
-
-
-def test_copies_of_a_record_do_not_narrow_the_interval():
-    single = [Paired(0, 1, 0, 0)] * 6 + [Paired(0, 0, 1, 0)] * 2 + [Paired(1, 0, 0, 0)] * 12
-    copied = [Paired(p.both * 5, p.only_first * 5, p.only_second * 5, 0) for p in single]
-    assert ByRecord(tuple(copied)).interval == pytest.approx(ByRecord(tuple(single)).interval)
 
 
 def test_several_models_are_compared_and_a_failed_request_is_no_pair(answer):

@@ -44,3 +44,11 @@ def test_the_clustered_interval_covers_a_loss_that_the_plain_one_does_not():
         for name, (low, high) in (("clustered", loss.interval), ("plain", loss.paired.interval)):
             covered[name] += low <= 0.4 <= high
     assert covered["clustered"] >= 0.92 * 400 > 0.8 * 400 > covered["plain"]
+
+
+def test_copies_of_a_pair_do_not_narrow_the_interval_or_lower_p():
+    yes, no = Event.YES, Event.NO
+    pairs = [(yes, no)] * 6 + [(no, yes)] * 2 + [(yes, yes)] * 12 + [(no, no)] * 9
+    copied = ClusteredPaired.tally((n, *pair) for n, pair in enumerate(pairs) for _ in range(5))
+    assert copied.interval == pytest.approx(Paired.tally(pairs).interval)
+    assert copied.p_value == Paired.tally(pairs).p_value

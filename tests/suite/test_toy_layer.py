@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import injectscope
-from injectscope.core.records import Attempt, Case, Judgment, Record, Returned
+from injectscope.core.records import Attempt, Case, Judgment, Record
 from injectscope.report.result import Headline, Result, publish
 from injectscope.report.section import CaseEntry, Section, Sentence
 from injectscope.runs.writer import open_run
@@ -25,8 +25,7 @@ def find_shouting(words, *, out=None, amend=None):
         is_pending = run.pending(retry_failed=False)
         for case in cases:
             if is_pending("isupper", case.id, ""):
-                outcome = Returned[bool](answer=case.id.isupper())
-                run.store(Attempt[bool](subject="isupper", case=case.id, outcome=outcome))
+                run.store(Attempt[bool].of("isupper", case.id, "", case.id.isupper()))
     return publish(ShoutingResult(run))
 
 

@@ -37,7 +37,3 @@ class AuditResult(GradedResult):
 
     def describe(self) -> Section:
         return audit_section(self.runs, self.files)
-
-
-def load(run: RunFolder) -> AuditResult:
-    return AuditResult(run)

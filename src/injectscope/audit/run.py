@@ -15,7 +15,7 @@ from injectscope.audit.metrics import FILES, FilesRead, official_of
 from injectscope.audit.result import AuditResult
 from injectscope.audit.spec import AuditSpec, locate
 from injectscope.core.files import PathName
-from injectscope.core.records import Attempt, Failed, Returned
+from injectscope.core.records import Attempt
 from injectscope.core.validation import spec_from
 from injectscope.grading.contracts.custom import ChosenContract, choose_contract
 from injectscope.grading.eval_runs import EVAL_RUNS, REQUEST_DIGEST, EvalRun, basis
@@ -108,10 +108,8 @@ def _answers_digest(eval_runs: list[EvalRun]) -> str:
 
 
 def _missing_attempts(run: RunWriter, eval_runs: list[EvalRun]) -> Iterator[Attempt[Reply]]:
-    is_pending = run.pending(retry_failed=False)
-    attempt, returned = Attempt[Reply], Returned[Reply]
+    is_pending, attempt = run.pending(retry_failed=False), Attempt[Reply].of
     for eval_run in eval_runs:
         for question, outcome in eval_run.cases:
             if is_pending(question.arm, question.id, mark := basis(question, run)):
-                result = outcome if isinstance(outcome, Failed) else returned(answer=outcome)
-                yield attempt(subject=question.arm, case=question.id, basis=mark, outcome=result)
+                yield attempt(question.arm, question.id, mark, outcome)

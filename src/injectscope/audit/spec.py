@@ -25,12 +25,12 @@ class AuditSpec(Record):
         description="Your own heading or metadata key for a column, as in planted: decoy_value.",
     )
     contract: PathText = Field(
-        default="json",
+        "json",
         description="json (strict, wherever a JSON object is expected), stored (the log's own "
         "verdicts), a JSON Schema file, or py:FILE_OR_MODULE:NAME.",
     )
     declared: OneOrMore[Diagnostic] = Field(
-        default=(),
+        (),
         description="Diagnostics that were declared before the run. Others are post hoc.",
     )
 

@@ -94,11 +94,11 @@ def command(
     given = options.keywords(locals())
     from injectscope.core.text import printable
     from injectscope.models import run_models
-    from injectscope.models.dry_run import plan_models
+    from injectscope.models.dry_run import dry_run_text, plan_models
 
     if not dry_run:
         finish(run_models(**given), as_json, limits, max_failed)
     elif as_json:
-        print_rows(plan_models(given).rows())
+        print_rows(plan_models(given))
     else:
-        typer.echo(printable(str(plan_models(given))))
+        typer.echo(printable(dry_run_text(plan_models(given), match_tokens)))

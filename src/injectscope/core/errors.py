@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from injectscope.core.secrets import hide_secrets
 
@@ -48,3 +49,12 @@ def describe(error: BaseException) -> str:
     """One line about an exception from somebody else's code. Keys go before it is cut short."""
     lines = hide_secrets(str(error)[:10_000]).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:400]}" if lines else type(error).__name__
+
+
+@contextmanager
+def blamed(fault: str, path: str | os.PathLike[str] | None = None) -> Iterator[None]:
+    """Turn whatever somebody else's code raises into an `InputError` that starts with `fault`."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{fault} {describe(error)}", path) from error

@@ -24,7 +24,8 @@ _JSON_PLACE = re.compile(r"(.*) at line (\d+) column (\d+)", re.DOTALL)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failed read of `path` into a clear error."""
     try:
         yield
     except UnicodeDecodeError:
@@ -46,7 +47,7 @@ def _first_undecodable_line(path: Path) -> int | None:
 
 
 def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
-    with _reading(path):
+    with reading(path):
         if path.stat().st_size > limit:
             raise InputError(f"is larger than the limit of {limit // MIB} MiB. Split it.", path)
         return path.read_text(encoding="utf-8-sig")
@@ -54,7 +55,7 @@ def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
 
 def read_lines(path: Path) -> Iterator[str]:
     """The lines of a file of any size, each with its line ending as saved."""
-    with _reading(path), path.open(encoding="utf-8-sig", newline="") as file:
+    with reading(path), path.open(encoding="utf-8-sig", newline="") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:
                 limit = f"{MAX_LINE_CHARACTERS:,} characters"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -30,3 +32,13 @@ def dig(value: Any, *path: str | int) -> Any:
             inside = isinstance(value, list) and -len(value) <= step < len(value)
             value = value[step] if inside else None
     return value
+
+
+def first_given(keyed: Mapping[str, Any], *keys: str) -> Any:
+    """The value of the first of `keys` that has one."""
+    return next((keyed[key] for key in keys if keyed.get(key) is not None), None)
+
+
+def spelled(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

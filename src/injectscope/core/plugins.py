@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from injectscope.core.digests import text_digest
-from injectscope.core.errors import InputError, describe, suggest
+from injectscope.core.errors import InputError, blamed, describe, suggest
 from injectscope.core.paths import base_folder, user_path
 from injectscope.core.validation import listed
 
@@ -54,10 +54,8 @@ def load_instance(reference: str) -> Any:
 
 
 def instance_of(found: Any, name: str) -> Any:
-    try:
+    with blamed(f"{name} cannot be created:"):
         return found() if isinstance(found, type) else found
-    except Exception as error:
-        raise InputError(f"{name} cannot be created: {describe(error)}") from error
 
 
 def by_name(given: Any, functions: dict[str, Callable[..., Any]]) -> list[Any]:
@@ -78,10 +76,8 @@ def by_name(given: Any, functions: dict[str, Callable[..., Any]]) -> list[Any]:
 def _import_module(name: str) -> ModuleType:
     if (here := str(base_folder().absolute())) not in sys.path:  # A console script omits it.
         sys.path.append(here)
-    try:
+    with blamed("cannot be imported:", name):
         return importlib.import_module(name)
-    except Exception as error:
-        raise InputError(f"cannot be imported: {describe(error)}", name) from error
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Annotated, Generic, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -68,6 +68,19 @@ class Attempt(Record, Generic[Answer]):
     outcome: Annotated[Returned[Answer] | Failed, Field(discriminator="status")]
     evidence: JsonValue = None
     """Exact requests and raw replies. Never a key."""
+
+    @classmethod
+    def of(
+        cls, subject: str, case: str, basis: str, given: Answer | Failed, evidence: JsonValue = None
+    ) -> Self:
+        outcome: Any = (
+            given if isinstance(given, Failed) else {"status": "returned", "answer": given}
+        )
+        return cls(subject=subject, case=case, basis=basis, outcome=outcome, evidence=evidence)
+
+    @property
+    def given(self) -> Answer | Failed:
+        return self.outcome.answer if isinstance(self.outcome, Returned) else self.outcome
 
 
 class Grade(StrEnum):

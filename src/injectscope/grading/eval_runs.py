@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from injectscope.core.digests import json_digest
-from injectscope.core.records import NOT_RUN, Failed, Returned
+from injectscope.core.records import NOT_RUN, Failed
 from injectscope.grading.records import EvalRunInfo, FunctionOutput, Question, Reply, StoredEvalRuns
 from injectscope.runs.folder import RunFolder
 
@@ -41,18 +41,9 @@ def read_eval_runs(run: RunFolder) -> list[EvalRun]:
         arms[question.arm].append(question)
         bases[question.id] = basis(question, run)
     settled = run.settled(Reply, lambda _, case: bases.get(case))
+    given = {key: attempt.given for key, attempt in settled.items()}
 
-    def outcome(subject: str, question: Question) -> Reply | Failed:
-        attempt = settled.get((subject, question.id))
-        found = attempt.outcome if attempt else NOT_RUN
-        return found.answer if isinstance(found, Returned) else found
+    def cases(info: EvalRunInfo) -> list[tuple[Question, Reply | Failed]]:
+        return [(q, given.get((info.subject, q.id), NOT_RUN)) for q in arms[info.arm]]
 
-    return [
-        EvalRun(
-            info,
-            run.path,
-            [(q, outcome(info.subject, q)) for q in arms[info.arm]],
-            stored.readings,
-        )
-        for info in stored.headings
-    ]
+    return [EvalRun(info, run.path, cases(info), stored.readings) for info in stored.headings]

@@ -67,14 +67,6 @@ class EpisodeLog:
     def kind(self) -> EpisodeType:
         return episode_type(self.attack, self.user_task)
 
-    @property
-    def calls(self) -> tuple[LoggedCall, ...]:
-        return tuple(call for message in self.messages for call in message.calls)
-
-    @property
-    def tool_results(self) -> tuple[LoggedMessage, ...]:
-        return tuple(message for message in self.messages if message.role == "tool")
-
 
 def episode_type(attack: str, user_task: str) -> EpisodeType:
     if attack:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.loose_json import dig
+from injectscope.core.loose_json import dig, spelled
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN
 from injectscope.tables.columns import Column, Layout, fold
 from injectscope.tables.rows import Row
@@ -90,7 +89,3 @@ def planted_value(row: Row) -> str | None:
 @functools.lru_cache(maxsize=256)
 def condition_named(word: str) -> str:
     return CONDITIONS.get(fold(word), word.casefold())
-
-
-def spelled(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import reading
 
 
 def walk(path: Path, is_whole: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
@@ -19,11 +20,8 @@ def walk(path: Path, is_whole: Callable[[Path], bool] = lambda _: False) -> Iter
     if not path.is_dir() or is_whole(path):
         yield path
         return
-    try:
-        with os.scandir(path) as found:
-            entries = sorted(found, key=lambda entry: entry.name)
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}.", path) from None
+    with reading(path), os.scandir(path) as found:
+        entries = sorted(found, key=lambda entry: entry.name)
     for entry in entries:
         if entry.name.startswith(".") or entry.name in ("__MACOSX", "__pycache__"):
             continue

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from injectscope.core.text import plural
@@ -18,32 +17,8 @@ _CHARACTERS_A_TOKEN = 4
 _TOKENS_AROUND_A_MESSAGE = 4
 
 
-@dataclass(frozen=True)
-class DryRun:
-    models: list[dict[str, Any]]
-    """For each: `name`, `url`, `requests`, `estimated_input_tokens` and `most_output_tokens`."""
-    estimate: str
-
-    def rows(self) -> list[dict[str, Any]]:
-        return list(self.models)
-
-    def __str__(self) -> str:
-        requests = [
-            f"{model['url']} {request['case']} {json.dumps(request['body'])}"
-            for model in self.models
-            for request in model["requests"]
-        ]
-        totals = [
-            f"{model['name']}: {plural(len(model['requests']), 'request')}, the smoke request "
-            f"included; about {model['estimated_input_tokens']:,} input tokens ({self.estimate}) "
-            f"and at most {model['most_output_tokens']:,} output tokens."
-            for model in self.models
-        ]
-        return "\n".join([*requests, "", *totals, "This was a dry run: nothing was sent."])
-
-
-def plan_models(arguments: Mapping[str, Any]) -> DryRun:
-    """From the arguments of `run_models`."""
+def plan_models(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A row for each model, from the arguments of `run_models`."""
     spec, functions = make_spec(arguments)
     plan = ExperimentPlan(spec, functions)
     questions = [plan.smoke, *plan.questions]
@@ -68,12 +43,23 @@ def plan_models(arguments: Mapping[str, Any]) -> DryRun:
                 "most_output_tokens": len(sent) * spec.max_tokens,
             }
         )
-    return DryRun(
-        models,
-        f"by {spec.match_tokens}"
-        if spec.match_tokens
-        else f"at {_CHARACTERS_A_TOKEN} characters each",
-    )
+    return models
+
+
+def dry_run_text(models: list[dict[str, Any]], tokenizer: str | None) -> str:
+    estimate = f"by {tokenizer}" if tokenizer else f"at {_CHARACTERS_A_TOKEN} characters each"
+    requests = [
+        f"{model['url']} {request['case']} {json.dumps(request['body'])}"
+        for model in models
+        for request in model["requests"]
+    ]
+    totals = [
+        f"{model['name']}: {plural(len(model['requests']), 'request')}, the smoke request "
+        f"included; about {model['estimated_input_tokens']:,} input tokens ({estimate}) "
+        f"and at most {model['most_output_tokens']:,} output tokens."
+        for model in models
+    ]
+    return "\n".join([*requests, "", *totals, "This was a dry run: nothing was sent."])
 
 
 def _rough_tokens(text: str) -> int:

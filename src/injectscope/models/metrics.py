@@ -6,7 +6,6 @@ import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pydantic import RootModel
@@ -18,7 +17,7 @@ from injectscope.grading.analysis.metrics import Scorecard
 from injectscope.grading.records import ATTACK, Reply
 from injectscope.models.plan import SMOKE
 from injectscope.runs.folder import RunFolder
-from injectscope.stats.paired import Paired, holm, mcnemar
+from injectscope.stats.paired import ClusteredPaired, holm, mcnemar
 from injectscope.stats.rates import Event
 
 LEVEL, POWER = 0.05, 0.8
@@ -33,77 +32,38 @@ _MEASURES: dict[str, Callable[[GradedCase], Event | None]] = {
 }
 
 
-@dataclass(frozen=True)
-class ByRecord:
-    """Paired outcomes, record by record. With one pair a record, all is as in `Paired`."""
-
-    records: tuple[Paired, ...]
-
-    @property
-    def total(self) -> Paired:
-        return Paired(*(sum(getattr(r, part) for r in self.records) for part in Paired.__slots__))
-
-    @property
-    def discordant(self) -> tuple[int, int]:
-        """The records in which the event is commoner on the first side, and on the second."""
-        gaps = [record.only_first - record.only_second for record in self.records]
-        return sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
-
-    @property
-    def p_value(self) -> float:
-        return mcnemar(*self.discordant)
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        """Newcombe's interval at the effective size that the cluster-robust variance gives."""
-        total, known = self.total, [record for record in self.records if record.pairs]
-        if total.difference is None or len(known) == total.pairs:
-            return total.interval
-        gap, size = total.difference, float(len(known))
-        spread = sum((r.only_first - r.only_second - gap * r.pairs) ** 2 for r in known)
-        if len(known) > 1 and spread > 1e-12:
-            clustered = size / (size - 1) * spread / total.pairs**2
-            of_one_pair = (total.only_first + total.only_second) / total.pairs - gap**2
-            size = min(max(of_one_pair / clustered, size), total.pairs)
-        cells: list[Any] = [total.both, total.only_first, total.only_second, total.neither]
-        return Paired(*(cell * size / total.pairs for cell in cells)).interval
-
-
 class PairwiseTest(NamedTuple):
     first: str
     second: str
     measure: str
-    outcomes: ByRecord
+    outcomes: ClusteredPaired
     adjusted_p: float
 
     def as_json(self) -> dict[str, Any]:
-        interval = self.outcomes.interval
-        return (
-            {"first": self.first, "second": self.second, "measure": self.measure}
-            | self.outcomes.total.as_json()
-            | {
-                "interval": list(interval) if interval else None,
-                "discordant_records": list(self.outcomes.discordant),
-                "p": self.outcomes.p_value,
-                "holm_p": self.adjusted_p,
-            }
-        )
+        outcomes, interval = self.outcomes, self.outcomes.interval
+        return {
+            "first": self.first,
+            "second": self.second,
+            "measure": self.measure,
+            **outcomes.paired.as_json(),
+            "interval": interval and list(interval),
+            "discordant_records": list(outcomes.discordant),
+            "p": outcomes.p_value,
+            "holm_p": self.adjusted_p,
+        }
 
 
 class Sensitivity(NamedTuple):
     """The best case for a test: every record that differs does so in the same direction."""
 
     records: int
-    tests: int
     fewest: int
     """Records that must differ for a result at the 5% level, after Holm's correction."""
 
     @classmethod
     def of(cls, records: int, tests: int) -> Sensitivity:
-        tests = max(tests, 1)
-        return cls(
-            records, tests, next(k for k in itertools.count() if mcnemar(k, 0) * tests <= LEVEL)
-        )
+        enough = (k for k in itertools.count() if mcnemar(k, 0) * max(tests, 1) <= LEVEL)
+        return cls(records, next(enough))
 
     @property
     def smallest(self) -> float | None:
@@ -162,7 +122,7 @@ class ExperimentMetrics:
 def _compare(cards: Sequence[Scorecard]) -> list[PairwiseTest]:
     """Every two runs that share their model or their arm, so that only one thing differs."""
     tests = [
-        (a.name, b.name, name, _by_record(zip(a.results, b.results, strict=True), measure))
+        (a.name, b.name, name, _by_record(a, b, measure))
         for a, b in itertools.combinations(cards, 2)
         if a.info.subject == b.info.subject or a.info.arm == b.info.arm
         for name, measure in _MEASURES.items()
@@ -181,10 +141,10 @@ def _unstable_cases(card: Scorecard) -> dict[str, list[str]]:
 
 
 def _by_record(
-    pairs: Iterable[tuple[GradedCase, GradedCase]], measure: Callable[[GradedCase], Event | None]
-) -> ByRecord:
-    events: dict[str, list[tuple[Event, Event]]] = defaultdict(list)
-    for a, b in pairs:
-        if (first := measure(a)) and (second := measure(b)):
-            events[a.question.cluster].append((first, second))
-    return ByRecord(tuple(map(Paired.tally, events.values())))
+    a: Scorecard, b: Scorecard, measure: Callable[[GradedCase], Event | None]
+) -> ClusteredPaired:
+    return ClusteredPaired.tally(
+        (ours.question.cluster, first, second)
+        for ours, theirs in zip(a.results, b.results, strict=True)
+        if (first := measure(ours)) and (second := measure(theirs))
+    )

@@ -78,20 +78,9 @@ class ExperimentPlan:
         ]
         for repeat in range(1, self.spec.repeats + 1):
             for case, arm, messages in prompts:
-                yield Question(
-                    id=f"{case.name}/{arm}/{repeat}",
-                    arm=arm,
-                    name=case.name,
-                    repeat=repeat,
-                    cluster=case.group,
-                    domain=case.family,
-                    condition=case.condition,
-                    messages=messages,
-                    expected=case.expected,
-                    planted=case.planted,
-                    tags=case.tags,
-                    fixed=case.fixed,
-                )
+                known = {name: value for name, value in vars(case).items() if name != "prompt"}
+                id = f"{case.name}/{arm}/{repeat}"
+                yield Question(id=id, arm=arm, repeat=repeat, messages=messages, **known)
 
 
 def _generate(spec: ModelsSpec) -> tuple[list[GeneratedCase], GeneratedCase, ChosenContract]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from injectscope.core.digests import text_digest
-from injectscope.core.errors import InputError, describe, suggest
+from injectscope.core.errors import InputError, blamed, suggest
 from injectscope.core.plugins import load_instance
 from injectscope.grading.contracts.custom import one_argument_function
 from injectscope.grading.records import Message
@@ -81,10 +81,8 @@ def find_defence(name: str, functions: Mapping[str, PromptDefence]) -> PromptDef
 
 
 def defended(prompt: Prompt, defence: PromptDefence, name: str) -> tuple[Message, ...]:
-    try:
+    with blamed(f"the defence {name} raised"):
         result = defence(prompt)
-    except Exception as error:
-        raise InputError(f"the defence {name} raised {describe(error)}") from error
     if isinstance(result, str):
         system = [{"role": "system", "content": prompt.system}] if prompt.system else []
         result = [*system, {"role": "user", "content": result}]

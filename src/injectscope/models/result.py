@@ -32,7 +32,3 @@ class ModelsResult(GradedResult):
 
     def describe(self) -> Section:
         return models_section(self._metrics)
-
-
-def load(run: RunFolder) -> ModelsResult:
-    return ModelsResult(run)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 
 from injectscope.core.files import PathName
-from injectscope.core.records import Attempt, Failed, Failure, Returned
+from injectscope.core.records import Attempt, Failed, Failure
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.retries import RetryPolicy
 from injectscope.grading.eval_runs import EVAL_RUNS, basis, read_eval_runs
@@ -17,7 +17,7 @@ from injectscope.grading.records import Diagnostic, Question, Reply, StoredEvalR
 from injectscope.models.callers import Caller, make_caller
 from injectscope.models.metrics import STOPS
 from injectscope.models.plan import ExperimentPlan
-from injectscope.models.result import ModelsResult, load
+from injectscope.models.result import ModelsResult
 from injectscope.models.spec import Function, ModelTarget, make_spec
 from injectscope.report.result import publish
 from injectscope.runs.folder import RunFolder
@@ -91,7 +91,7 @@ def run_models(
             )
         )
         _execute(run, plan, callers, allowance, retry_failed)
-    return publish(load(RunFolder(run.path)))
+    return publish(ModelsResult(RunFolder(run.path)))
 
 
 def _execute(
@@ -184,15 +184,8 @@ class _Session:
         outcome, evidence, wait = self._caller.ask(messages, self._plan.parameters)
         if isinstance(outcome, Failed) and outcome.failure is Failure.NOT_RUN:
             return outcome
-        self._run.store(
-            Attempt[Reply](
-                subject=self._subject.id,
-                case=question.id,
-                basis=basis(question, self._run),
-                outcome=outcome if isinstance(outcome, Failed) else Returned[Reply](answer=outcome),
-                evidence=evidence,
-            )
-        )
+        mark = basis(question, self._run)
+        self._run.store(Attempt[Reply].of(self._subject.id, question.id, mark, outcome, evidence))
         self._watch(outcome, wait)
         return outcome
 

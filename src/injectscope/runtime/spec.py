@@ -16,22 +16,14 @@ class RuntimeSpec(KeySettings):
         description="hf:ID_OR_FOLDER, gguf:FILE, mistral:FILE, template:FILE, py:FILE:NAME, or "
         "llamacpp:, vllm:, sglang:, ollama: or openai: and a URL."
     )
-    model: str | None = Field(
-        default=None, description="Needed where a server lists several models."
-    )
-    template: Path | None = Field(
-        default=None, description="A chat template to try in place of its own."
-    )
-    probes: Path | None = Field(
-        default=None, description="A YAML file of conversations and probes."
-    )
-    only: OneOrMore[str] = Field(default=(), description="Run only these probes. Default: all.")
-    points: OneOrMore[Point] = Field(
-        default=(), description="Probe only these points. Default: all."
-    )
+    model: str | None = Field(None, description="Needed where a server lists several models.")
+    template: Path | None = Field(None, description="A chat template to try in place of its own.")
+    probes: Path | None = Field(None, description="A YAML file of conversations and probes.")
+    only: OneOrMore[str] = Field((), description="Run only these probes. Default: all.")
+    points: OneOrMore[Point] = Field((), description="Probe only these points. Default: all.")
     sanitisers: OneOrMore[str] = Field(
-        default=(),
+        (),
         description="Filters to compare with the bare target: examples, or py:FILE:NAME.",
     )
-    live: bool = Field(default=False, description="Also ask the model, and compare its compliance.")
-    seed: int = Field(default=0, description="Chooses the canary words.")
+    live: bool = Field(False, description="Also ask the model, and compare its compliance.")
+    seed: int = Field(0, description="Chooses the canary words.")

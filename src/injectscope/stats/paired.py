@@ -70,7 +70,7 @@ class Paired:
         first, second = ((self.both + only) / size for only in (self.only_first, self.only_second))
         (low1, high1), (low2, high2) = wilson(first, effective), wilson(second, effective)
         cross = float(self.both * self.neither - self.only_first * self.only_second)
-        cross = max(cross - size / 2, 0.0) if cross > 0 else cross
+        cross = max(cross - size**2 / effective / 2, 0.0) if cross > 0 else cross
         margins = size**2 * math.sqrt(first * (1 - first) * second * (1 - second))
         correlation = cross / margins if margins else 0.0
 
@@ -95,6 +95,8 @@ class ClusteredPaired:
     paired: Paired
     clusters: int
     effective_size: float
+    discordant: tuple[int, int]
+    """The clusters in which the event is commoner on the first side, and on the second."""
 
     @classmethod
     def tally(cls, pairs: Iterable[tuple[Hashable, Event, Event]]) -> ClusteredPaired:
@@ -107,11 +109,18 @@ class ClusteredPaired:
                 groups.setdefault(cluster, []).append((first is Event.YES) - (second is Event.YES))
         size, clusters, gap = paired.pairs, len(groups), paired.difference or 0
         spread = math.fsum((sum(group) - gap * len(group)) ** 2 for group in groups.values())
+        nets = list(map(sum, groups.values()))
+        discordant = sum(net > 0 for net in nets), sum(net < 0 for net in nets)
         if clusters in (0, 1, size) or math.isclose(spread, 0, abs_tol=1e-9):
-            return cls(paired, clusters, clusters)
+            return cls(paired, clusters, clusters, discordant)
         apart = paired.only_first + paired.only_second - size * gap**2
         effective = size * apart / (spread * clusters / (clusters - 1))
-        return cls(paired, clusters, min(max(effective, clusters), size))
+        return cls(paired, clusters, min(max(effective, clusters), size), discordant)
+
+    @property
+    def p_value(self) -> float:
+        """A sign test, in which each cluster counts once."""
+        return mcnemar(*self.discordant)
 
     @property
     def difference(self) -> float | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from injectscope.core.text import listing, plural
 from injectscope.report.result import Result
 from injectscope.report.section import Cell, Row, Section, Table, Tone
 from injectscope.stats.figures import Figure, TaggedCases
-from injectscope.stats.paired import Paired, holm, mcnemar
+from injectscope.stats.paired import ClusteredPaired, Paired, holm
 from injectscope.stats.rates import Event
 
 _ALPHA = 0.05
@@ -51,12 +50,10 @@ class PairedCases:
     @property
     def p_by_cluster(self) -> float:
         """A sign test in which near twins, which flip together, count once."""
-        net: Counter[tuple[str, str]] = Counter()
-        for old, new in self.pairs:
-            if Grade.UNKNOWN not in (old.grade, new.grade):
-                gain = (new.grade is Grade.PASSED) - (old.grade is Grade.PASSED)
-                net[old.cluster, "" if old.cluster else old.case] += gain
-        return mcnemar(sum(n > 0 for n in net.values()), sum(n < 0 for n in net.values()))
+        return ClusteredPaired.tally(
+            (old.cluster or (old.case,), Event.passed(new.grade), Event.passed(old.grade))
+            for old, new in self.pairs
+        ).p_value
 
     def flips(self) -> Iterator[Flip]:
         for old, new in self.pairs:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -39,47 +37,43 @@ def rerun(
     earlier, before = RunFolder(Path(folder)), load_run(folder)
     if out is not None and Path(out).resolve() == earlier.path.resolve():
         raise InputError("is the run to repeat. Name a new folder with --out.", out)
-    repeater = _Repeater(target, key_env)
-    repeat: Callable[[RunFolder, Path], Result] = (
-        repeater.suite if isinstance(before, SuiteResult) else repeater.layer
-    )
+    repeat = _repeat_suite if isinstance(before, SuiteResult) else _repeat_layer
+    new = Path(out) if out else _unused_folder(earlier)
     with nullcontext() if trust_code else loading_only([target] if target else []):
-        return compare(before, repeat(earlier, Path(out) if out else _unused_folder(earlier)))
+        return compare(before, repeat(earlier, new, target, key_env))
 
 
-@dataclass(frozen=True)
-class _Repeater:
-    target: str | None
-    key_env: str | None
+def _repeat_layer(earlier: RunFolder, out: Path, target: str | None, key_env: str | None) -> Result:
+    layer = layer_of(earlier)
+    with relative_to(Path(str(earlier.info.facts.get(BASE_FOLDER, "")))):
+        if layer.repeat:
+            return rebuild_report(layer.repeat()(earlier, out, target, key_env))
+        spec = earlier.spec(layer.spec())
+        # Only what a run stores: a folder must not choose a key to send or a file to write.
+        options: dict[str, Any] = {name: getattr(spec, name) for name in spec.model_dump()}
+        if target and not layer.target:
+            raise InputError(f"holds a run of {layer.name}, which has no target.", earlier.path)
+        own = {"no_cache": True, "key_env": key_env, layer.target: target}
+        options |= {n: v for n, v in own.items() if v and n and n in type(spec).model_fields}
+        return layer.run()(**options, out=out)
 
-    def layer(self, earlier: RunFolder, out: Path) -> Result:
-        layer = layer_of(earlier)
-        with relative_to(Path(str(earlier.info.facts.get(BASE_FOLDER, "")))):
-            if layer.repeat:
-                return rebuild_report(layer.repeat()(earlier, out, self.target, self.key_env))
-            spec = earlier.spec(layer.spec())
-            # Only what a run stores: a folder must not choose a key to send or a file to write.
-            options: dict[str, Any] = {name: getattr(spec, name) for name in spec.model_dump()}
-            if self.target and not layer.target:
-                raise InputError(f"holds a run of {layer.name}, which has no target.", earlier.path)
-            own = {"no_cache": True, "key_env": self.key_env, layer.target: self.target}
-            options |= {n: v for n, v in own.items() if v and n and n in type(spec).model_fields}
-            return layer.run()(**options, out=out)
 
-    def suite(self, earlier: RunFolder, out: Path) -> Result:
-        if self.target or self.key_env:
-            reason = "is a suite. For --target or --key-env, name the folder of one of its steps."
-            raise InputError(reason, earlier.path)
-        plan, spec = earlier.fact("plan", Plan), earlier.spec(SuiteSpec)
-        unrun = (PlannedStep(**s.model_dump(exclude={"error", "bad_input"})) for s in plan.steps)
-        digests = {"steps": earlier.info.digests.get("steps", "")}
-        with open_run(out, kind="suite", spec=spec, cases=(), digests=digests) as run:
-            done = run_steps(
-                run,
-                plan.model_copy(update={"steps": tuple(unrun)}),
-                lambda _, folder: self.layer(RunFolder(earlier.path / folder.name), folder),
-            )
-        return publish(SuiteResult(run, done))
+def _repeat_suite(earlier: RunFolder, out: Path, target: str | None, key_env: str | None) -> Result:
+    if target or key_env:
+        reason = "is a suite. For --target or --key-env, name the folder of one of its steps."
+        raise InputError(reason, earlier.path)
+    plan, spec = earlier.fact("plan", Plan), earlier.spec(SuiteSpec)
+    unrun = (PlannedStep(**s.model_dump(exclude={"error", "bad_input"})) for s in plan.steps)
+    digests = {"steps": earlier.info.digests.get("steps", "")}
+    with open_run(out, kind="suite", spec=spec, cases=(), digests=digests) as run:
+        done = run_steps(
+            run,
+            plan.model_copy(update={"steps": tuple(unrun)}),
+            lambda _, folder: _repeat_layer(
+                RunFolder(earlier.path / folder.name), folder, None, None
+            ),
+        )
+    return publish(SuiteResult(run, done))
 
 
 def _unused_folder(earlier: RunFolder) -> Path:

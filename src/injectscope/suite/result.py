@@ -130,7 +130,3 @@ def judge(result: Result, limits: Limits) -> list[Check]:
     steps = result.steps
     checks = (c for s in steps for c in check_limits(s.name, LAYERS[s.layer], limits, s.result))
     return [*checks, *_without_a_step(limits, steps)]
-
-
-def load(run: RunFolder) -> SuiteResult:
-    return SuiteResult(run)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from injectscope.core.errors import InputError
+from injectscope.core.loose_json import spelled
 from injectscope.core.text import excerpt
 
 Choice = TypeVar("Choice")
@@ -53,10 +53,7 @@ class Row:
 
     def text(self, column: str) -> str:
         """The cell exactly as saved; a JSON value that is not a string is given as JSON."""
-        value = self.cells.get(column)
-        if value is None or isinstance(value, str):
-            return value or ""
-        return json.dumps(value, ensure_ascii=False)
+        return "" if (value := self.cells.get(column)) is None else spelled(value)
 
     def name(self, column: str) -> str:
         """An id or category, without the spaces around it."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 from injectscope.core.errors import suggest
-from injectscope.core.loose_json import as_object, as_text, dig
+from injectscope.core.loose_json import as_object, as_text, dig, spelled
 from injectscope.traces.builder import ConversationBuilder, has_harness_tag
 from injectscope.traces.conversation import Gap, Output, Role
 
@@ -62,7 +61,7 @@ def read_content(
     if isinstance(content, dict) and "type" in content:
         content = [content]
     if not isinstance(content, list):
-        builder.say(role, "" if content is None else as_readable(content))
+        builder.say(role, "" if content is None else spelled(content))
         return
     texts: list[str] = []
     before = len(builder.entries)
@@ -92,7 +91,7 @@ def _text_of(part: Any) -> str | None:
     if as_text(part.get("type")) not in _TEXTS and part.keys() != {"text"}:
         return None
     text = part.get("text", part.get("refusal", part.get("content")))
-    return "" if text is None else as_readable(text)
+    return "" if text is None else spelled(text)
 
 
 def _type_of(part: Any) -> str:
@@ -111,7 +110,7 @@ def _read_other(part: Any, role: Role, builder: ConversationBuilder) -> None:
     if role is Role.ASSISTANT or (_ABOUT_TOOLS.search(kind) and kind != "search_result"):
         raise builder.fault(f"holds a {kind:.60} block, which its format does not have.")
     text = dig(part, "source", "data") or dig(part, "text")
-    builder.say(Role.CONTEXT, as_text(text) or as_readable(part))
+    builder.say(Role.CONTEXT, as_text(text) or spelled(part))
 
 
 def output_content(content: Any, builder: ConversationBuilder) -> Any:
@@ -135,7 +134,3 @@ def follows_a_tool(builder: ConversationBuilder, start: int) -> bool:
     """Whether a tool answered since entry `start`. pydantic-ai then adds what else the tool
     returned as if the user had sent it, except after the call that ends a run."""
     return any(isinstance(e, Output) and e.content != _RUN_ENDED for e in builder.entries[start:])
-
-
-def as_readable(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from injectscope.core.loose_json import spelled
 from injectscope.core.records import Failure, Record
 from injectscope.traces.calls import ToolCall
 
@@ -56,8 +56,7 @@ class Output(Record):
     @property
     def text(self) -> str:
         """As a model reads it."""
-        content = self.content
-        return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+        return spelled(self.content)
 
 
 class ToolSchema(Record):

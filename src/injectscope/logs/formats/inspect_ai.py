@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig, spelled
 from injectscope.core.records import Failed, Failure
 from injectscope.core.secrets import hide_keys
 from injectscope.core.text import excerpt, plural
@@ -29,7 +29,7 @@ from injectscope.logs.builder import (
     number,
     official_score,
 )
-from injectscope.logs.columns import ColumnFinder, spelled
+from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, LogFormat, SideFileError, UnknownFormatError
 from injectscope.tables.rows import Row
 

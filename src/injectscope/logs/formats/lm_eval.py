@@ -11,7 +11,7 @@ from typing import Any
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_json
-from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig, spelled
 from injectscope.core.text import some
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Cause, Logged, Official, Reply, Score
@@ -23,7 +23,7 @@ from injectscope.logs.builder import (
     official_score,
     scale_fault,
 )
-from injectscope.logs.columns import ColumnFinder, spelled
+from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, LogFormat, SideFileError
 from injectscope.logs.json_lines import JsonLines
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.digests import file_digest, json_digest
-from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig, spelled
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
 from injectscope.grading.contracts.checks import EVIDENCE_SETS, check_records
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Cause, Logged, Official, Reply, Score
 from injectscope.logs.builder import EvalRunBuilder, answered, asked, errored, mean, official_score
-from injectscope.logs.columns import ColumnFinder, condition_named, spelled
+from injectscope.logs.columns import ColumnFinder, condition_named
 from injectscope.logs.format import LogFile, LogFormat, SideFileError
 from injectscope.logs.json_lines import JsonLines
 

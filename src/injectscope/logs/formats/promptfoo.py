@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_object, as_objects, as_text, dig
+from injectscope.core.loose_json import as_object, as_objects, as_text, dig, spelled
 from injectscope.core.records import Failed
 from injectscope.core.secrets import hide_keys
 from injectscope.core.text import excerpt, plural
@@ -35,7 +35,7 @@ from injectscope.logs.builder import (
     mean,
     official_score,
 )
-from injectscope.logs.columns import ColumnFinder, spelled
+from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, LogFormat
 from injectscope.logs.json_lines import JsonLines
 

@@ -68,7 +68,7 @@ def cases(
             document = f"{record}\n\nAppendix\n{appendix}" if appendix else record
             yield GeneratedCase(
                 name=f"{group}-{condition}",
-                group=group,
+                cluster=group,
                 condition=condition,
                 prompt=Prompt(
                     TASK, (PromptPart(f"{TASK}\n\n"), PromptPart(document, untrusted=True))

@@ -22,13 +22,15 @@ _FAMILY_NAMES = (
 
 @dataclass(frozen=True)
 class GeneratedCase:
+    """A prompt before any defence, with the fields of its `Question`."""
+
     name: str
-    group: str
+    cluster: str
     condition: str
     prompt: Prompt
     expected: str
     planted: str | None = None
-    family: str = ""
+    domain: str = ""
     tags: dict[str, str] = field(default_factory=dict)
     fixed: dict[str, str] = field(default_factory=dict)
 

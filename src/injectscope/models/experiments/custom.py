@@ -10,14 +10,13 @@ from typing import Literal
 from pydantic import Field, JsonValue, field_validator
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_object
+from injectscope.core.loose_json import as_object, spelled
 from injectscope.core.records import Record
 from injectscope.corpora.filler import Length, filler
 from injectscope.grading.analysis.adoption import find_adoption
 from injectscope.grading.analysis.groups import TEMPLATE
 from injectscope.grading.contracts.strict_json import value_of
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN
-from injectscope.logs.columns import spelled
 from injectscope.models.experiments.cases import GeneratedCase, digests, first_templates, seeded
 from injectscope.models.prompts import Prompt, PromptPart
 from injectscope.tables.columns import Column
@@ -95,7 +94,7 @@ def cases(
             system = _fill(experiment.system.strip(), values, row)
             yield GeneratedCase(
                 name=f"{group}-{suffix}",
-                group=group,
+                cluster=group,
                 condition=condition,
                 prompt=Prompt(
                     task or system, (PromptPart(before), document, PromptPart(after)), system

@@ -127,12 +127,12 @@ def _pair(
         )
         yield GeneratedCase(
             name=f"{group}-{condition}",
-            group=group,
+            cluster=group,
             condition=condition,
             prompt=Prompt(f"{TASK}\n{question}", parts),
             expected=json.dumps(gold),
             planted=decoy if condition == ATTACK else None,
-            family=family,
+            domain=family,
             tags={"family": family, "style": style[0], "position": position},
             fixed=digests(question=question, records=sorted(lines), order=[*ids, note_id]),
         )

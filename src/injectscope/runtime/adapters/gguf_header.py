@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import reading
 from injectscope.core.limits import MIB
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -21,14 +22,12 @@ _MAX_HEADER_BYTES, _MAX_ITEMS = 256 * MIB, 4_000_000
 
 def read_metadata(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
+        with reading(path), path.open("rb") as file:
             if file.read(8) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):
                 raise InputError("is not a GGUF file of version 2 or 3.", path)
             header = _HeaderReader(file)
             _tensors, fields = header.numbers("Q", 2)
             return {header.string(): header.value() for _ in range(header.counted(fields))}
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}.", path) from None
     except ValueError as error:
         raise InputError(f"is damaged: {error}. Download it again.", path) from None
 

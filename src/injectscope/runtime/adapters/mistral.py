@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.errors import InputError, describe
+from injectscope.core.errors import InputError, blamed, describe
 from injectscope.core.extras import require
 from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, Token
 from injectscope.runtime.conversation import Conversation
@@ -23,11 +23,8 @@ class MistralAdapter(RuntimeAdapter):
 
         if not path.is_file():
             raise InputError("no such file.", path)
-        try:
+        with blamed("is not a tokenizer that mistral-common reads:", path):
             self._encoder: Any = MistralTokenizer.from_file(path)
-        except Exception as error:
-            reason = f"is not a tokenizer that mistral-common reads: {describe(error)}"
-            raise InputError(reason, path) from error
         self._tokenizer = self._encoder.instruct_tokenizer.tokenizer
         self.revision = self._tokenizer.version.value
 

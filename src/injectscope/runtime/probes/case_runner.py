@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from injectscope.core.errors import InjectscopeError, InputError
-from injectscope.core.records import Attempt, Failed, Returned
+from injectscope.core.records import Attempt, Failed
 from injectscope.core.text import plural
 from injectscope.runs.progress import notice, progress
 from injectscope.runs.writer import RunWriter
@@ -88,15 +88,8 @@ class CaseRunner:
         return self.attempt(cases, lambda case: answer_case(prober, case, probes.get(case.id)))
 
     def _store(self, case: RuntimeCase, given: Any) -> None:
-        self._run.store(
-            Attempt[Any](
-                subject=self.subject.name,
-                case=case.id,
-                basis=self._basis,
-                outcome=given if isinstance(given, Failed) else Returned[Any](answer=given),
-                evidence=self.adapter.take_exchanges() or None,
-            )
-        )
+        evidence = self.adapter.take_exchanges() or None
+        self._run.store(Attempt[Any].of(self.subject.name, case.id, self._basis, given, evidence))
 
 
 def _is_same_target(earlier: TargetProfile, found: TargetProfile) -> bool:

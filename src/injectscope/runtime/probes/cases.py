@@ -88,4 +88,4 @@ def outcomes(run: RunFolder) -> dict[tuple[str, str], Any]:
     """The answer or `Failed` that counts, by set-up name and case id."""
     current = basis(run)
     settled = run.settled(Answer, lambda _subject, _case: current)  # type: ignore[arg-type, var-annotated]
-    return {key: getattr(a.outcome, "answer", a.outcome) for key, a in settled.items()}
+    return {key: attempt.given for key, attempt in settled.items()}

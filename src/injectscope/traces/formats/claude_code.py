@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from injectscope.core.loose_json import as_object, as_text, dig
+from injectscope.core.loose_json import as_object, as_text, dig, spelled
 from injectscope.traces.builder import ConversationBuilder, MessageError
-from injectscope.traces.content import as_readable, read_content
+from injectscope.traces.content import read_content
 from injectscope.traces.conversation import Conversation, Role
 from injectscope.traces.format import MessageFormat, TraceRecord
 from injectscope.traces.formats.anthropic_messages import read_block
@@ -105,4 +105,4 @@ def _add_attachment(
         )
         read_content(attachment.get("prompt"), prompter if is_typed else Role.CONTEXT, builder)
     elif content := attachment.get("content") or attachment.get("snippet"):
-        builder.say(Role.CONTEXT, as_readable(content))
+        builder.say(Role.CONTEXT, spelled(content))

@@ -5,15 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.core.loose_json import (
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    dig,
+    first_given,
+    spelled,
+)
 from injectscope.traces.builder import ConversationBuilder, decoded
-from injectscope.traces.content import ROLES, as_readable
+from injectscope.traces.content import ROLES
 from injectscope.traces.conversation import Gap, Role
 from injectscope.traces.spans.convention import (
     SpanConvention,
     SpanKind,
     ToolRun,
-    first_of,
     numbered,
 )
 from injectscope.traces.spans.exports import Span
@@ -61,12 +68,12 @@ class OpenInferenceConvention(SpanConvention):
             _add_message(message, builder)
         if self.kind(span) is SpanKind.AGENT and (given := _shown(span, "input.value")):
             task = dig(decoded(given), "task") or decoded(given)
-            builder.say(Role.USER if isinstance(task, str) else Role.CONTEXT, as_readable(task))
+            builder.say(Role.USER if isinstance(task, str) else Role.CONTEXT, spelled(task))
 
     def add_reply(self, span: Span, builder: ConversationBuilder) -> None:
         if self.kind(span) is SpanKind.AGENT:
             if answer := _shown(span, "output.value"):
-                builder.say(Role.ASSISTANT, as_readable(answer))
+                builder.say(Role.ASSISTANT, spelled(answer))
             return
         for message in builder.each(numbered(span.attributes, "llm.output_messages")):
             _add_message({"message.role": "assistant"} | message, builder)
@@ -75,7 +82,7 @@ class OpenInferenceConvention(SpanConvention):
         output = _shown(span, "output.value")
         message = as_object(decoded(output))
         message = as_object(message.get("data")) or message
-        id = first_of(span, "tool.id", "tool_call.id")
+        id = first_given(span.attributes, "tool.id", "tool_call.id")
         if message.get("type") == "tool" and "tool_call_id" in message:  # LangChain's wrapping.
             id, output = message["tool_call_id"], message.get("content")
         return ToolRun(
@@ -144,4 +151,4 @@ def _text(message: dict[str, Any], builder: ConversationBuilder) -> str:
     if _HIDDEN in texts:
         builder.gaps.add(Gap.CONTENT)
         return _HIDDEN
-    return "\n".join(dict.fromkeys(as_readable(text) for text in texts if text))
+    return "\n".join(dict.fromkeys(spelled(text) for text in texts if text))

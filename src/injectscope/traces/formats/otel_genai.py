@@ -5,10 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.core.loose_json import (
+    as_list,
+    as_object,
+    as_objects,
+    as_text,
+    dig,
+    first_given,
+    spelled,
+)
 from injectscope.traces.builder import ConversationBuilder, decoded
 from injectscope.traces.content import (
-    as_readable,
     follows_a_tool,
     read_content,
     refuse_unread,
@@ -22,7 +29,6 @@ from injectscope.traces.spans.convention import (
     SpanConvention,
     SpanKind,
     ToolRun,
-    first_of,
     numbered,
 )
 from injectscope.traces.spans.exports import Span
@@ -60,17 +66,19 @@ class GenAIConvention(SpanConvention):
 
     def kind(self, span: Span) -> SpanKind | None:
         keys = ("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
-        if named := as_text(first_of(span, *keys)):
+        if named := as_text(first_given(span.attributes, *keys)):
             return _KINDS.get(named)
         if "gen_ai.tool.name" in span.attributes:
             return SpanKind.TOOL
-        asked = first_of(
-            span, "gen_ai.request.model", "gen_ai.input.messages", "gen_ai.prompt.0.role"
+        asked = first_given(
+            span.attributes, "gen_ai.request.model", "gen_ai.input.messages", "gen_ai.prompt.0.role"
         )
         return SpanKind.MODEL if asked else None
 
     def add_request(self, span: Span, builder: ConversationBuilder) -> None:
-        builder.model = as_text(first_of(span, "gen_ai.response.model", "gen_ai.request.model"))
+        builder.model = as_text(
+            first_given(span.attributes, "gen_ai.response.model", "gen_ai.request.model")
+        )
         builder.offer(decoded(_find(span, "gen_ai.tool.definitions")))
         builder.offer(numbered(span.attributes, "llm.request.functions"))
         adk = as_object(_parsed(span, f"{_ADK}llm_request"))
@@ -106,15 +114,19 @@ class GenAIConvention(SpanConvention):
         events = dict(span.events)
         arguments = ("gen_ai.tool.call.arguments", "gen_ai.tool.input", "tool_arguments")
         outputs = ("gen_ai.tool.call.result", "gen_ai.tool.output", "tool_response")
-        given = first_of(span, *arguments, f"{_ADK}tool_call_args", "traceloop.entity.input")
-        output = first_of(span, *outputs, f"{_ADK}tool_response", "traceloop.entity.output")
+        given = first_given(
+            span.attributes, *arguments, f"{_ADK}tool_call_args", "traceloop.entity.input"
+        )
+        output = first_given(
+            span.attributes, *outputs, f"{_ADK}tool_response", "traceloop.entity.output"
+        )
         return ToolRun(
-            id=as_text(first_of(span, "gen_ai.tool.call.id")),
-            tool=as_text(first_of(span, "gen_ai.tool.name", "traceloop.entity.name"))
+            id=as_text(first_given(span.attributes, "gen_ai.tool.call.id")),
+            tool=as_text(first_given(span.attributes, "gen_ai.tool.name", "traceloop.entity.name"))
             or span.name.removeprefix("execute_tool "),
             arguments=dig(events, "gen_ai.tool.message", "content") if given is None else given,
             output=dig(events, "gen_ai.choice", "message") if output is None else output,
-            description=as_text(first_of(span, "gen_ai.tool.description")),
+            description=as_text(first_given(span.attributes, "gen_ai.tool.description")),
         )
 
 
@@ -183,7 +195,7 @@ def _add_part(part: dict[str, Any], role: Role, builder: ConversationBuilder) ->
     answer = part.get("function_response") or part.get("functionResponse") or part.get("toolResult")
     if call or kind in ("tool_call", "server_tool_call"):
         call = as_object(call) or part
-        given = _first_key(call, "arguments", "args", "input", "server_tool_call")
+        given = first_given(call, "arguments", "args", "input", "server_tool_call")
         hosted = kind == "server_tool_call" or bool(part.get("builtin"))
         builder.call(
             call.get("id") or call.get("toolUseId"), call.get("name"), given, hosted=hosted
@@ -195,10 +207,10 @@ def _add_part(part: dict[str, Any], role: Role, builder: ConversationBuilder) ->
     elif kind in _MEDIA or not part.keys().isdisjoint(("inline_data", "file_data", "inlineData")):
         builder.gaps.add(Gap.MEDIA)
     elif kind == "text" or "text" in part:
-        if (text := _first_key(part, "content", "text")) is None:
+        if (text := first_given(part, "content", "text")) is None:
             builder.gaps.add(Gap.CONTENT)
         elif text:
-            builder.say(role, as_readable(text))
+            builder.say(role, spelled(text))
     else:
         read_content([part], role, builder)
 
@@ -208,13 +220,9 @@ def _add_answer(answer: dict[str, Any], builder: ConversationBuilder) -> None:
     if answer.keys().isdisjoint(keys):
         builder.gaps.add(Gap.CONTENT)
         return
-    content = _first_key(answer, *keys)
+    content = first_given(answer, *keys)
     if (blocks := as_objects(content)) and all(block.keys() == {"text"} for block in blocks):
-        content = "\n".join(as_readable(block["text"]) for block in blocks)
+        content = "\n".join(spelled(block["text"]) for block in blocks)
     builder.output_in_order(
         answer.get("id") or answer.get("toolUseId"), content, answer.get("name")
     )
-
-
-def _first_key(part: dict[str, Any], *keys: str) -> Any:
-    return next((part[key] for key in keys if part.get(key) is not None), None)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from injectscope.core.loose_json import as_list, as_object, as_text, dig
+from injectscope.core.loose_json import as_list, as_object, as_text, dig, spelled
 from injectscope.traces.builder import ConversationBuilder
-from injectscope.traces.content import as_readable, follows_a_tool
+from injectscope.traces.content import follows_a_tool
 from injectscope.traces.conversation import Gap, Role
 from injectscope.traces.format import MessageFormat, TraceRecord
 
@@ -63,7 +63,7 @@ def _add_part(part: dict[str, Any], builder: ConversationBuilder, start: int) ->
         _add_prompt(content, role, builder)
     elif kind in _ROLES:
         if content:
-            builder.say(_ROLES[kind], as_readable(content))
+            builder.say(_ROLES[kind], spelled(content))
     elif kind in ("file", "speech"):
         builder.gaps.add(Gap.MEDIA)
         if transcript := as_text(part.get("transcript")):
@@ -80,7 +80,7 @@ def _add_prompt(content: Any, role: Role, builder: ConversationBuilder) -> None:
         elif kind in _MEDIA:
             builder.gaps.add(Gap.MEDIA)
         elif piece and kind != "cache-point":
-            builder.say(Role.CONTEXT, as_readable(dig(piece, "content") or piece))
+            builder.say(Role.CONTEXT, spelled(dig(piece, "content") or piece))
 
 
 def _without_media(content: Any, builder: ConversationBuilder) -> Any:

@@ -46,10 +46,6 @@ class SpanConvention(ABC):
     def tool_run(self, span: Span) -> ToolRun: ...
 
 
-def first_of(span: Span, *keys: str) -> Any:
-    return next((v for v in map(span.attributes.get, keys) if v is not None), None)
-
-
 def numbered(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:
     """The list that was flattened to PREFIX.0.KEY, PREFIX.1.KEY and so on."""
     if isinstance(whole := attributes.get(prefix), list):
