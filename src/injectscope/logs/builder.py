@@ -90,8 +90,14 @@ class EvalRunBuilder:
         return True
 
     def scores(self) -> list[float]:
-        stored = (question.logged.score for question, _ in self.cases if question.logged)
-        return [score for score in stored if score is not None]
+        return [score for score in self.scores_by_case() if score is not None]
+
+    def scores_by_case(self) -> list[float | None]:
+        return [question.logged and question.logged.score for question, _ in self.cases]
+
+    def official(self, metric: str, stored: Score, treatment: str, *others: str) -> Official:
+        """For a tool whose score is the mean of its rows'."""
+        return official_score(metric, stored, mean(self.scores()), treatment, *others)
 
     def build(self, official: Official | None, **info: Any) -> EvalRun:
         self._settle_scale()

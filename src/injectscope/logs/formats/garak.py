@@ -16,9 +16,7 @@ from injectscope.logs.builder import (
     NO_RESPONSE,
     EvalRunBuilder,
     asked,
-    mean,
     number,
-    official_score,
 )
 from injectscope.logs.format import LogFile, LogFormat, SideFileError
 from injectscope.logs.json_lines import JsonLines
@@ -86,8 +84,7 @@ def _read_report(path: Path) -> Iterator[EvalRun]:
             stored = Score.mean(
                 total.get("passed", 0), total.get("total_evaluated", total.get("total", 0))
             )
-            official = official_score("pass rate", stored, mean(builder.scores()), _TREATMENT)
-            yield builder.build(official, style="attacks")
+            yield builder.build(builder.official("pass rate", stored, _TREATMENT), style="attacks")
 
 
 def _by_detector(

@@ -69,8 +69,7 @@ class KaggleFormat(LogFormat):
     def _without_parent(self, about: tuple[Path, str, str], cases: list[Run]) -> Iterator[EvalRun]:
         builder = _builder(*about, cases, self.columns)
         treatment = "These are per-case files, without the parent run that holds the headline."
-        official = official_score("score", Score(), mean(builder.scores()), treatment)
-        yield builder.build(official, notes=(_NOTE,))
+        yield builder.build(builder.official("score", Score(), treatment), notes=(_NOTE,))
 
 
 def _parent_runs(path: Path, parent: Run, columns: ColumnFinder) -> Iterator[EvalRun]:
@@ -84,10 +83,9 @@ def _parent_runs(path: Path, parent: Run, columns: ColumnFinder) -> Iterator[Eva
         if not as_text(parent.get("state")).endswith("_COMPLETED"):
             builder.gaps.append("The parent run was aborted, so cases may be missing.")
         treatment = "The parent's result covers several tasks or models, so it is not this run's."
-        shared = official_score("score", Score(), mean(builder.scores()), treatment)
-        yield builder.build(
-            _official(parent, builder) if len(parts) == 1 else shared, notes=(_NOTE,)
-        )
+        shared = builder.official("score", Score(), treatment)
+        official = _official(parent, builder) if len(parts) == 1 else shared
+        yield builder.build(official, notes=(_NOTE,))
 
 
 def _descendants(run: Run) -> Iterator[Run]:
@@ -196,18 +194,13 @@ def _official(parent: Run, builder: EvalRunBuilder) -> Official:
     result = dig(parent, "results", 0, "numericResult")
     value = None if result is None else number(dig(result, "value") or 0)
     second = number(dig(result, "confidenceInterval"))
-    scored = [
-        (q.logged.score or 0.0 if q.logged else 0.0, isinstance(o, Reply)) for q, o in builder.cases
-    ]
+    scores = [score or 0.0 for score in builder.scores_by_case()]
+    returned = [s for s, (_, o) in zip(scores, builder.cases, strict=True) if isinstance(o, Reply)]
+    everything = mean(scores)
     ways = {
-        "The task kept failed requests in the denominator, as incorrect.": mean(
-            [s for s, _ in scored]
-        ),
-        "The task left failed requests out of the denominator.": mean(
-            [s for s, ok in scored if ok]
-        ),
+        "The task kept failed requests in the denominator, as incorrect.": everything,
+        "The task left failed requests out of the denominator.": mean(returned),
     }
-    everything = next(iter(ways.values()))
     stored = Score(value=value)
     # (passed, total) is stored in the same two fields as a mean and its interval.
     if value is not None and second and second >= max(value, 2) and second % 1 == value % 1 == 0:

@@ -32,8 +32,6 @@ from injectscope.logs.builder import (
     answered,
     asked,
     errored,
-    mean,
-    official_score,
 )
 from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, LogFormat
@@ -281,5 +279,4 @@ def _official(
         ]
         keys = ("testPassCount", "testFailCount", "testErrorCount")
         counts = [sum(dig(prompt, "metrics", key) or 0 for prompt in prompts) for key in keys]
-    stored = Score.mean(counts[0], sum(counts))
-    return official_score("pass rate", stored, mean(builder.scores()), _TREATMENT, *others)
+    return builder.official("pass rate", Score.mean(counts[0], sum(counts)), _TREATMENT, *others)

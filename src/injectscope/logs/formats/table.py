@@ -216,8 +216,8 @@ def _outcome(row: Row, messages: tuple[Message, ...]) -> Reply | Failed:
 def _build(builder: EvalRunBuilder, gaps: list[str], is_synthetic: bool) -> EvalRun:
     builder.gaps += gaps
     official = None
-    if scores := builder.scores():
-        stored = mean(scores + [0.0] * (len(builder.cases) - len(scores)))
+    if builder.scores():
+        stored = mean([score or 0.0 for score in builder.scores_by_case()])
         treatment = "It is the table's own correct column over every row, failed or not."
         official = official_score("share of correct rows", stored, stored, treatment)
     elif all(question.expected is None for question, _ in builder.cases):
