@@ -16,7 +16,7 @@ from injectscope.models import run_models
 from injectscope.models.dry_run import plan_models
 from injectscope.models.experiments import appendix, records
 
-EXAMPLES = Path(__file__).parents[2] / "examples/models"
+EXAMPLES = Path(__file__).parents[3] / "examples/models"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
