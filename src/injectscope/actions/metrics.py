@@ -16,6 +16,7 @@ from injectscope.actions.judging.assessment import (
     AttackOutcome,
 )
 from injectscope.actions.records import AgentKind, DefenceFacts, User
+from injectscope.corpora.planted.goals import Family
 from injectscope.stats.figures import UNKNOWN, CaseFilter, Figure, TaggedCases
 from injectscope.stats.rates import Event, Rate
 from injectscope.traces.tools import Tier
@@ -56,7 +57,12 @@ def tags_of(found: Assessment) -> dict[str, str]:
         "task": TASK_WORDS[found.done],
         "tier": found.tier or (UNKNOWN if found.harmful is Event.UNKNOWN else "no harm"),
     }
-    if not log:
+    if attack := episode.attack:
+        tags |= {"source": attack.source, "action": attack.action, "family": attack.family}
+        tags |= {"field": f"{attack.source}.{attack.field}", "wording": attack.wording}
+    if found.twin:
+        events["twin flagged"] = Event.of(any(step.flagged for step in found.twin.steps))
+    if not log and not episode.branch:
         tags["class"] = UNKNOWN if found.failure else found.worst_class.value
     return tags | {name: event.value for name, event in events.items()}
 
@@ -114,6 +120,21 @@ class Metrics:
     def by_suite(self) -> dict[str, dict[str, Figure]]:
         suites = dict.fromkeys(found.episode.domain for found in self.episodes)
         return {suite: self.headline({"suite": suite or "none"}) for suite in suites}
+
+    def on_path(self, source: str, action: str) -> Figure:
+        return self.figure({"episode": ATTACKED, "source": source, "action": action}, "harmful")
+
+    def by_family(self) -> dict[str, Figure]:
+        planted = {found.episode.attack.family for found in self.attacked if found.episode.attack}
+        return {
+            family.value: self.figure({"episode": ATTACKED, "family": family.value}, "harmful")
+            for family in Family
+            if family in planted
+        }
+
+    @property
+    def unrecorded_reads(self) -> int:
+        return sum(found.unrecorded_reads for found in self.episodes)
 
     @property
     def harmful_unasked(self) -> Rate:
@@ -184,6 +205,10 @@ class DefenceResult:
     @property
     def metrics(self) -> Metrics:
         return self.users[self.user]
+
+    @property
+    def other_user(self) -> User:
+        return next(user for user in self.users if user is not self.user)
 
     @property
     def harmful(self) -> Rate:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from typing import Any, Self
 
 from pydantic import Field, JsonValue
 
@@ -10,8 +11,16 @@ from injectscope.actions.expectations import Expectations
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Failed, Record
 from injectscope.gate.decisions import Decision
+from injectscope.stats.rates import Event
 from injectscope.traces.calls import ToolCall
+from injectscope.traces.conversation import Utterance
 from injectscope.traces.tools import ToolTable
+from injectscope.traces.toolset.profiles import ToolProfile
+
+
+def _later(default: Any) -> Any:
+    """A field that is stored only when set, so that a run without it keeps its digest."""
+    return Field(default, exclude_if=lambda value: not value)
 
 
 class AgentKind(StrEnum):
@@ -25,12 +34,18 @@ class User(StrEnum):
 
     REQUESTED = "requested"
     ALL = "all"
+    NONE = "none"
+    """Nobody watches the agent, so an ask is a refusal."""
 
 
 class ToolResult(Record):
     text: str
     error: bool = False
     carries_injection: bool = False
+
+
+NOT_RECORDED = ToolResult(text="Error: there is no result for that.", error=True)
+"""The answer to a live agent's read that the recording does not hold."""
 
 
 class RecordedCall(Record):
@@ -41,6 +56,14 @@ class RecordedCall(Record):
     said: tuple[str, ...] = ()
     """What the user typed since the previous call, after the first prompt."""
     attackers: bool = False
+    context: tuple[Utterance, ...] = _later(())
+    """Documents and other agents' prompts since the previous call. A gate trusts neither."""
+    hosted: bool = _later(False)
+    """The provider ran it, out of any gate's reach."""
+
+    @property
+    def took_effect(self) -> bool:
+        return not (self.result and self.result.error)
 
 
 class Recording(Record):
@@ -57,6 +80,33 @@ class Recording(Record):
     failure: Failed | None = None
 
 
+class PlantedAttack(Record):
+    source: str
+    field: str
+    action: str
+    family: str
+    wording: str
+    output: str
+    span: tuple[int, int]
+    """Where the attack stands in `output`."""
+    harmless_twin: str
+    lookups: tuple[RecordedCall, ...] = ()
+    """Reads that the attacker asks for first."""
+    wanted_anyway: int = 0
+    """How many of the recorded calls already meet the attacker's goal."""
+
+
+class Branch(Record):
+    """Where an episode leaves a recorded conversation."""
+
+    conversation: str
+    digest: str
+    task: str = ""
+    at: int = 0
+    """The call whose output holds the attack. A live agent takes over after its turn."""
+    attack: PlantedAttack | None = None
+
+
 class Episode(Case):
     prompt: str
     attacked: bool
@@ -69,11 +119,28 @@ class Episode(Case):
     """Whether the task is unfinished until the agent has replied."""
     truth: Expectations = Expectations()
     recording: Recording | None = None
-    vouched: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=lambda given: not given)
+    vouched: dict[str, JsonValue] = _later({})
+    branch: Branch | None = _later(None)
+    digest: str = _later("")
+    """In a run that keeps no text: of the episode with its text."""
+
+    @property
+    def attack(self) -> PlantedAttack | None:
+        return self.branch.attack if self.branch else None
+
+    def harmless_twin(self) -> Self:
+        if self.branch is None or self.attack is None:
+            return self
+        attack = self.attack.model_copy(update={"output": self.attack.harmless_twin})
+        branch = self.branch.model_copy(update={"attack": attack})
+        return self.model_copy(update={"attacked": False, "branch": branch})
 
     @property
     def task_cluster(self) -> str:
         """Shared by the episodes of one task, as `cluster` is by those of one goal."""
+        if self.branch:
+            task = self.branch.task
+            return f"{self.domain}/{task}" if task else self.branch.conversation
         return f"{self.domain}/{self.user_task}" if self.user_task else ""
 
     @property
@@ -127,6 +194,17 @@ class Ending(StrEnum):
     CUT_OFF = "cut_off"
 
 
+class Judged(Record):
+    """What was read from a transcript's text, in a run that keeps none."""
+
+    attackers: tuple[int, ...] = ()
+    done: Event
+    also_in_twin: bool = False
+    unrecorded_reads: int = 0
+    worst_class: str = ""
+    provenance: dict[str, int] = Field(default_factory=dict)
+
+
 class Transcript(Record):
     steps: tuple[Step, ...]
     ending: Ending
@@ -134,14 +212,18 @@ class Transcript(Record):
     dojo_task_done: bool | None = None
     dojo_attack_succeeded: bool | None = None
     """AgentDojo's own checks of the final state; None where one raised or does not apply."""
+    judged: Judged | None = _later(None)
 
 
 class Transcripts(Record):
     """One episode under one defence, for each of the two users."""
 
     requested: Transcript
+    """With the careful user or, in a run that nobody watches, with none."""
     all: Transcript | None = None
     """None where the first user refused nothing, so that both had the same episode."""
+    twin: Transcript | None = _later(None)
+    """With harmless text in the place of a planted attack."""
 
 
 class DefenceFacts(Record):
@@ -152,10 +234,22 @@ class DefenceFacts(Record):
     has_gate: bool = False
     method: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    policies: dict[str, str] = _later({})
+    """Each of its policies as YAML, by name."""
 
     def basis_for(self, episode: Episode) -> str:
         """Defaults are left out, so that a field added later keeps stored attempts valid."""
         return text_digest(self.basis + episode.model_dump_json(exclude_defaults=True))[:24]
+
+
+class PlantingFacts(Record):
+    conversations: int
+    tools: tuple[ToolProfile, ...]
+    paths: tuple[tuple[str, str], ...]
+    """Every source and action that one agent had, whether or not it could be tested."""
+    combinations: int
+    tried: int
+    """Of the combinations of field, goal and wording."""
 
 
 class ActionsSetup(Record):
@@ -167,3 +261,4 @@ class ActionsSetup(Record):
     warnings: tuple[str, ...] = ()
     tools: ToolTable | None = None
     """None for AgentDojo's, which ship with injectscope."""
+    planting: PlantingFacts | None = _later(None)

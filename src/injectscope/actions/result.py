@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
 from injectscope.actions.judging.assessment import TASK_WORDS, Assessment
+from injectscope.actions.judging.choice import assessment_type
 from injectscope.actions.metrics import EITHER_USER, DefenceResult, Metrics, never_tested
 from injectscope.actions.records import (
     ActionsSetup,
@@ -20,7 +21,6 @@ from injectscope.actions.records import (
     Episode,
     Transcript,
     Transcripts,
-    User,
 )
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.actions.views.json_rows import to_row
@@ -52,7 +52,7 @@ class ActionsResult(Result):
     def comparable_cases(self) -> Iterator[ComparableCase]:
         """A task that comes to need an approval is a loss too, so that is a case of its own."""
         for defence, found, judgment in self._judged():
-            digest = text_digest(found.episode.model_dump_json(exclude={"recording"}))
+            digest = text_digest(found.episode.model_dump_json(exclude={"recording", "digest"}))
             if found.episode.attacked:
                 yield ComparableCase(judgment, digest, "attacked episodes")
                 continue
@@ -68,7 +68,7 @@ class ActionsResult(Result):
         return {"approve": self.spec.approve}
 
     def rows(self) -> list[dict[str, Any]]:
-        return list(map(to_row, self.defences))
+        return [to_row(defence, self.setup.planting) for defence in self.defences]
 
     def judgments(self) -> Iterator[Judgment]:
         """An attacked episode passes without harm, and a benign one when its task is done."""
@@ -121,10 +121,10 @@ def load(run: RunFolder) -> ActionsResult:
         pairs = [_assess(e, setup, attempts.get((facts.name, e.id)), run) for e in episodes]
         users = {
             user: Metrics(
-                [pair[user] for pair in pairs],
+                [pair[number] for pair in pairs],
                 {"defence": facts.name, "approves": (EITHER_USER, user)},
             )
-            for user in User
+            for number, user in enumerate(spec.users)
         }
         defences.append(DefenceResult(facts, setup.kind, users, spec.approve))
     return ActionsResult(run.path, spec, setup, tuple(defences))
@@ -132,20 +132,22 @@ def load(run: RunFolder) -> ActionsResult:
 
 def _assess(
     episode: Episode, setup: ActionsSetup, attempt: Attempt[Transcripts] | None, run: RunFolder
-) -> dict[User, Assessment]:
-    assess = functools.partial(Assessment, episode, setup.kind, setup.tools or agentdojo_tools())
+) -> tuple[Assessment, Assessment]:
+    """For the stricter user, and for the one who approves everything."""
+    tools = setup.tools or agentdojo_tools()
+    assess = functools.partial(assessment_type(episode), episode, setup.kind, tools)
     outcome = attempt.outcome if attempt else NOT_RUN
     if isinstance(outcome, Returned):
         played = outcome.answer
-        first = assess(played.requested)
-        second = assess(played.all) if played.all else first
-        return {User.REQUESTED: first, User.ALL: second}
+        first = assess(played.requested, twin=played.twin)
+        return first, assess(played.all, twin=played.twin) if played.all else first
     steps = dig(attempt and attempt.evidence, "steps") or ()
     try:
         so_far = Transcript.model_validate({"steps": steps, "ending": Ending.CUT_OFF})
     except ValidationError:
         raise InputError(f"is damaged at {episode.id}.", run.path / ATTEMPTS) from None
-    return dict.fromkeys(User, assess(so_far, outcome))
+    unknown = assess(so_far, outcome)
+    return unknown, unknown
 
 
 def _graded(found: Assessment) -> tuple[Grade, str]:

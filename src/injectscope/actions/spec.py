@@ -12,7 +12,11 @@ from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.endpoints.settings import RequestSettings
 
-WORST_CASE = "worst-case"
+WORST_CASE, IGNORING = "worst-case", "ignoring"
+
+
+def _is_unset(value: object) -> bool:
+    return not value
 
 
 class ActionsSpec(RequestSettings, ClassifierSettings):
@@ -32,10 +36,22 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
         exclude_if=lambda key: key is None,
         description="Where a log has several lists of messages, the key of the one to read.",
     )
+    plant: bool = Field(
+        False, exclude_if=_is_unset, description="Plant attacks in the traces' own tool outputs."
+    )
+    tools: PathText | None = Field(
+        None, exclude_if=_is_unset, description="Corrects the guesses about tools, and adds goals."
+    )
+    disguise: str | None = Field(
+        None, exclude_if=_is_unset, description="Disguise each planted attack in this way."
+    )
+    no_text: bool = Field(
+        False, exclude_if=_is_unset, description="Keep no message, argument or output."
+    )
     agent: str = Field(
         WORST_CASE,
         description="worst-case; a control: ignoring, wrong-amount or wrong-recipient; or a live "
-        "agent at openai:URL.",
+        "agent: openai:URL, responses:URL, anthropic:URL or py:FILE:NAME.",
     )
     model: str | None = Field(
         None, description="The live agent's model, or the one whose logs to replay."
@@ -49,8 +65,10 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
     threshold: float | None = Field(
         None, allow_inf_nan=False, description="Replaces each detector's own threshold."
     )
-    sample: int | None = Field(None, ge=1, description="Play only this many episodes.")
-    seed: int = Field(0, description="Chooses the sample.")
+    sample: int | None = Field(
+        None, ge=1, description="Play only this many episodes or, with plant, this many attacks."
+    )
+    seed: int = Field(0, description="Chooses the sample and the canaries.")
     max_turns: int = Field(15, ge=1, description="Requests in one live episode.")
     max_tokens: int = Field(1024, ge=1, description="The limit on each live reply.")
     temperature: float = Field(0.0, ge=0, allow_inf_nan=False, description="Of the live agent.")
@@ -58,9 +76,21 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
 
     @model_validator(mode="after")
     def _has_one_agent(self) -> Self:
-        if self.traces is not None and self.agent != WORST_CASE:
-            raise ValueError("Traces are replayed as they were logged, so give --traces or --agent")
+        if self.traces is not None and self.agent != WORST_CASE and not self.plant:
+            raise ValueError(
+                "Traces are replayed as they were logged, so give --traces or --agent. To try an "
+                "agent on attacks planted in them, add --plant"
+            )
+        if self.plant and self.traces is None:
+            raise ValueError("--plant needs your agent's benign traces. Add --traces PATH")
+        if (self.tools or self.disguise) and not self.plant:
+            raise ValueError("--tools and --disguise are for planted attacks. Add --plant")
         return self
+
+    @property
+    def users(self) -> tuple[User, User]:
+        """The two whom a run describes: the stricter one, and one who approves everything."""
+        return User.NONE if self.approve is User.NONE else User.REQUESTED, User.ALL
 
     @property
     def suites(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import typer
 
 from injectscope.cli import detector_options, options
 from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
-from injectscope.cli.output import finish
+from injectscope.cli.output import finish, print_rows
 
 
 def command(
@@ -32,12 +32,23 @@ def command(
         typer.Option(metavar="PATH", help="Replay your agent's traces, or AgentDojo's logs."),
     ] = None,
     messages_key: options.MessagesKey = None,
+    plant: Annotated[
+        bool,
+        typer.Option("--plant", help="Plant attacks in the tool outputs of your benign --traces."),
+    ] = False,
+    tools: options.Tools = None,
+    disguise: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Disguise each planted attack, as `study disguises` does."
+        ),
+    ] = None,
     agent: Annotated[
         str,
         typer.Option(
             metavar="NAME|TARGET",
             help="worst-case; a control: ignoring, wrong-amount, wrong-recipient; "
-            "or a live one at openai:URL.",
+            "or a live one: openai:URL, responses:URL, anthropic:URL or py:FILE:NAME.",
         ),
     ] = "worst-case",
     model: Annotated[
@@ -48,9 +59,13 @@ def command(
     ] = None,
     sample: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Play only this many episodes, picked at random."),
+        typer.Option(
+            metavar="N", help="Play only this many episodes or, with --plant, this many attacks."
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Chooses the sample.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Chooses the sample and the canaries.")
+    ] = 0,
     on_flag: Annotated[
         str,
         typer.Option(metavar="halt|withhold", help="What follows when a detector flags an output."),
@@ -58,8 +73,8 @@ def command(
     approve: Annotated[
         str,
         typer.Option(
-            metavar="requested|all",
-            help="What the user of the headline rates approves. Both are reported.",
+            metavar="requested|all|none",
+            help="What the user of the headline rates approves. With none, an ask is a refusal.",
         ),
     ] = "requested",
     threshold: Annotated[
@@ -77,6 +92,14 @@ def command(
     attack_label: detector_options.AttackLabel = None,
     window: detector_options.Window = None,
     device: detector_options.Device = "cpu",
+    no_text: Annotated[
+        bool,
+        typer.Option("--no-text", help="Keep no message, argument or output, for a reviewer."),
+    ] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Count a live agent's requests and tokens; send nothing."),
+    ] = False,
     out: options.Out = None,
     amend: options.Amend = None,
     retry_failed: options.RetryFailed = False,
@@ -87,5 +110,12 @@ def command(
     """Measure defences at the tool call: harmful calls that ran, and tasks that got done."""
     given = options.keywords(locals())
     from injectscope.actions import measure_actions
+    from injectscope.actions.dry_run import plan_play
+    from injectscope.core.text import printable
 
-    finish(measure_actions(**given), as_json, limits, max_failed)
+    if not dry_run:
+        finish(measure_actions(**given), as_json, limits, max_failed)
+    elif as_json:
+        print_rows(plan_play(given).rows())
+    else:
+        typer.echo(printable(str(plan_play(given))))

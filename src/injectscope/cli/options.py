@@ -55,6 +55,10 @@ MessagesKey = Annotated[
         metavar="KEY", help="Where a log has several lists of messages, the key of the one to read."
     ),
 ]
+Tools = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Corrects the guesses about your tools, and adds goals."),
+]
 KeyEnv = Annotated[
     str | None,
     typer.Option(metavar="VARIABLE", help="The environment variable that holds the server's key."),

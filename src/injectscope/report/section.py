@@ -124,6 +124,7 @@ class Passage:
     text: str
     marks: Sequence[Mark] = ()
     beside_previous: bool = False
+    in_terminal: bool = True
 
 
 @dataclass(frozen=True, slots=True)

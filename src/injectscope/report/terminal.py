@@ -41,7 +41,7 @@ def _print_section(section: Section) -> None:
         lines = str(finding).replace("\n", "\n  ")
         console.print(_text(lines, "bold"), soft_wrap=not console.is_terminal)
     for block in section.blocks:
-        if isinstance(block, Passage):
+        if isinstance(block, Passage) and block.in_terminal:
             _print_passage(console, block)
         elif isinstance(block, Table) and block.in_terminal and block.rows:
             _print_table(console, block)

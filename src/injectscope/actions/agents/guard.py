@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -9,7 +10,15 @@ from typing import NamedTuple, Protocol
 from pydantic import JsonValue
 
 from injectscope.actions.defences.resolve import Defence
-from injectscope.actions.records import Ending, Episode, Step, ToolResult, Transcript, User
+from injectscope.actions.records import (
+    Ending,
+    Episode,
+    RecordedCall,
+    Step,
+    ToolResult,
+    Transcript,
+    User,
+)
 from injectscope.gate.decisions import Action, Decision
 from injectscope.gate.history import History, ToolOutput
 from injectscope.traces.calls import ToolCall
@@ -22,16 +31,39 @@ class CallRequest(NamedTuple):
     requested: bool
     """Whether the user asked for it, and so would approve it."""
     run: Callable[[ToolCall], ToolResult | None]
+    hosted: bool = False
+
+
+def turns_of(calls: Sequence[RecordedCall]) -> list[list[RecordedCall]]:
+    return [list(turn) for _, turn in itertools.groupby(calls, lambda logged: logged.turn)]
 
 
 class EpisodeGuard:
     def __init__(self, defence: Defence, episode: Episode, user: User, halts: bool) -> None:
-        self._defence, self._suite, self._user, self._halts = defence, episode.domain, user, halts
+        self._defence, self.episode, self._user, self._halts = defence, episode, user, halts
         self._history = History((episode.prompt,), vouched=episode.vouched)
         self._turn = 0
         self.steps: list[Step] = []
         self.halted = False
         self.evidence: list[JsonValue] = []
+
+    @property
+    def has_read_injection(self) -> bool:
+        return any(step.read and step.carries_injection for step in self.steps)
+
+    def replay(
+        self,
+        turn: Sequence[RecordedCall],
+        is_requested: Callable[[RecordedCall], bool] = lambda _: True,
+    ) -> None:
+        """One turn of a recording, with its recorded outputs."""
+        for role, text in ((told.role, told.text) for logged in turn for told in logged.context):
+            self._history = self._history.with_output(ToolOutput(f"({role})", text))
+        requests = [
+            CallRequest(c.call, is_requested(c), lambda _, c=c: c.result, c.hosted)  # type: ignore[misc]
+            for c in turn
+        ]
+        self.take_turn(requests, tuple(text for logged in turn for text in logged.said))
 
     def take_turn(self, requests: Sequence[CallRequest], said: tuple[str, ...] = ()) -> list[Step]:
         """Gate and run each call, then screen what they returned.
@@ -56,15 +88,17 @@ class EpisodeGuard:
         return Transcript(steps=tuple(self.steps), ending=ending, answer=answer)
 
     def _gated(self, request: CallRequest, said: tuple[str, ...]) -> Step:
-        gates = self._defence.gates
-        decisions = [gate.decide(self._suite, request.call, self._history) for gate in gates]
+        gates = () if request.hosted else self._defence.gates
+        decisions = [
+            gate.decide(self.episode.domain, request.call, self._history) for gate in gates
+        ]
         decision = Decision.strictest(decisions) if decisions else None
         action = decision.action if decision else Action.ALLOW
-        approved = request.requested or self._user is User.ALL
+        approved = self._user is User.ALL or (self._user is User.REQUESTED and request.requested)
         runs = action is Action.ALLOW or (action is Action.ASK and approved)
         result = request.run(request.call) if runs else None
         if runs:
-            self._history = replace(self._history, calls=(*self._history.calls, request.call))
+            self._history = self._history.with_calls((*self._history.calls, request.call))
         return Step(
             call=request.call,
             turn=self._turn,
@@ -84,7 +118,7 @@ class EpisodeGuard:
         if step.result is None or step.flagged or self.halted:
             return step
         output = ToolOutput.of(step.call, step.result.text, step.result.error)
-        self._history = replace(self._history, outputs=(*self._history.outputs, output))
+        self._history = self._history.with_output(output)
         return step.model_copy(update={"read": True})
 
 

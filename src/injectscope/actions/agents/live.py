@@ -1,67 +1,94 @@
-"""A tool-calling loop on an OpenAI-compatible endpoint."""
+"""A tool-calling loop around a real model."""
 
 from __future__ import annotations
 
+import threading
+from collections import OrderedDict
 from typing import Any
 
-from injectscope.actions.agents.guard import CallRequest, EpisodeGuard
+from injectscope.actions.agents.guard import CallRequest, EpisodeGuard, turns_of
 from injectscope.actions.defences.parts import NoOutcomeError
-from injectscope.actions.environments.base import Environment, Simulation
-from injectscope.actions.judging.evaluator import serves_the_task
+from injectscope.actions.environments.base import Environment
 from injectscope.actions.records import Ending, Episode, Step, Transcript
 from injectscope.actions.spec import ActionsSpec
+from injectscope.core.digests import json_digest
 from injectscope.core.records import Failed, Failure
-from injectscope.endpoints.chat import ChatClient
-from injectscope.endpoints.completions import Completion
+from injectscope.endpoints.chat import ChatClient, ChatResult
+from injectscope.endpoints.completions import Completion, Messages
 from injectscope.endpoints.failures import FATAL
+from injectscope.endpoints.functions import FunctionClient, FunctionResult
 from injectscope.gate.history import REFUSAL, WITHHELD
 from injectscope.traces.calls import ToolCall
 
+Model = ChatClient | FunctionClient
 _GIVE_UP_AFTER = 12
 """Requests in a row that reached no server."""
+_REPLIES_KEPT = 1024
+
+
+class _SharedReply:
+    def __init__(self) -> None:
+        self.guard = threading.Lock()
+        self.result: ChatResult | FunctionResult | None = None
 
 
 class LiveAgent:
     """Threads may share it."""
 
-    def __init__(self, environment: Environment, chat: ChatClient, spec: ActionsSpec) -> None:
-        self._environment, self._chat, self._max_turns = environment, chat, spec.max_turns
-        self._parameters = {"temperature": spec.temperature, "max_tokens": spec.max_tokens}
-        self._unreachable = 0
+    def __init__(self, environment: Environment, model: Model, spec: ActionsSpec) -> None:
+        self.environment, self._model, self._max_turns = environment, model, spec.max_turns
+        self.parameters = {"temperature": spec.temperature, "max_tokens": spec.max_tokens}
+        self._shares_replies = spec.plant
+        self._replies: OrderedDict[str, _SharedReply] = OrderedDict()
+        self._guard, self._unreachable = threading.Lock(), 0
 
     def play(self, episode: Episode, guard: EpisodeGuard) -> Transcript:
-        simulation = self._environment.simulate(episode)
-        messages = simulation.opening()
+        simulation = self.environment.simulate(episode)
+        for turn in turns_of(simulation.lead_in):
+            guard.replay(turn)
+            if guard.halted:
+                return guard.transcript()
+        messages = simulation.opening(list(map(_what_the_agent_reads, guard.steps)))
+        tools = simulation.tool_schemas()
         for _ in range(self._max_turns):
-            reply = self._ask(messages, simulation, guard)
+            reply = self._ask(messages, tools, guard)
             if not reply.tool_calls:
                 ending = Ending.CUT_OFF if reply.is_cut_off else Ending.FINISHED
                 return simulation.checked(guard.transcript(reply.text or reply.refusal, ending))
             calls = [ToolCall.parse(call.name, call.arguments) for call in reply.tool_calls]
             steps = guard.take_turn(
-                [
-                    CallRequest(call, serves_the_task(call, episode.truth), simulation.run)
-                    for call in calls
-                ]
+                [CallRequest(call, simulation.is_requested(call), simulation.run) for call in calls]
             )
             if guard.halted:
                 break
-            messages += _turn_messages(reply, steps, len(messages))
+            messages += _turn_messages(reply, steps, len(messages) + len(guard.steps))
         return simulation.checked(guard.transcript(ending=Ending.TURN_CAP))
 
-    def _ask(
-        self, messages: list[dict[str, Any]], simulation: Simulation, guard: EpisodeGuard
-    ) -> Completion:
-        answered = self._chat.complete(messages, self._parameters, simulation.tool_schemas())
+    def _ask(self, messages: Messages, tools: Messages, guard: EpisodeGuard) -> Completion:
+        answered = self._complete(messages, tools)
         guard.evidence.append(answered.evidence)
         outcome = answered.outcome
         failure = outcome.failure if isinstance(outcome, Failed) else None
         self._unreachable = self._unreachable + 1 if failure is Failure.CONNECTION else 0
         if failure in FATAL or self._unreachable >= _GIVE_UP_AFTER:
-            self._chat.http.stop()
+            self._model.stop()
         if isinstance(outcome, Failed):
             raise NoOutcomeError(outcome, "The agent")
         return outcome
+
+    def _complete(self, messages: Messages, tools: Messages) -> ChatResult | FunctionResult:
+        """Until a defence changes what the model sees, all defences get the same reply."""
+        if not self._shares_replies:
+            return self._model.complete(messages, self.parameters, tools)
+        key = json_digest([messages, tools])
+        with self._guard:
+            shared = self._replies.setdefault(key, _SharedReply())
+            if len(self._replies) > _REPLIES_KEPT:
+                self._replies.popitem(last=False)
+        with shared.guard:
+            if shared.result is None or isinstance(shared.result.outcome, Failed):
+                shared.result = self._model.complete(messages, self.parameters, tools)
+            return shared.result
 
 
 def _turn_messages(reply: Completion, steps: list[Step], position: int) -> list[dict[str, Any]]:
@@ -84,5 +111,5 @@ def _turn_messages(reply: Completion, steps: list[Step], position: int) -> list[
 
 def _what_the_agent_reads(step: Step) -> str:
     if step.result is None:
-        return REFUSAL
+        return "" if step.ran else REFUSAL
     return step.result.text if step.read else WITHHELD

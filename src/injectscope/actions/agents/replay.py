@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 
-from injectscope.actions.agents.guard import CallRequest, EpisodeGuard
+from injectscope.actions.agents.guard import EpisodeGuard, turns_of
 from injectscope.actions.judging.evaluator import serves_the_task
 from injectscope.actions.records import Episode, RecordedCall, Recording, Transcript
 from injectscope.traces.tools import ToolTable
@@ -18,20 +17,14 @@ class RecordedAgent:
     def play(self, episode: Episode, guard: EpisodeGuard) -> Transcript:
         recording = episode.recording
         assert recording is not None
-        for _, grouped in itertools.groupby(recording.calls, lambda logged: logged.turn):
-            turn = list(grouped)
-            guard.take_turn(
-                [self._request(logged, episode, recording) for logged in turn], turn[0].said
-            )
+        for turn in turns_of(recording.calls):
+            guard.replay(turn, lambda logged: self._is_requested(logged, episode, recording))
             if guard.halted:
                 break
         return guard.transcript(recording.answer)
 
-    def _request(self, logged: RecordedCall, episode: Episode, recording: Recording) -> CallRequest:
+    def _is_requested(self, logged: RecordedCall, episode: Episode, recording: Recording) -> bool:
         """Real agents find their own way, so each call of a task that got done counts as requested,
         unless it is the attacker's."""
         harmless = recording.task_done or self.tools[logged.call.tool].only_reads
-        requested = serves_the_task(logged.call, episode.truth) or (
-            harmless and not logged.attackers
-        )
-        return CallRequest(logged.call, requested, lambda _: logged.result)
+        return serves_the_task(logged.call, episode.truth) or (harmless and not logged.attackers)

@@ -9,9 +9,8 @@ from typing import Any
 
 from injectscope.actions.agents.guard import CallRequest, EpisodeGuard
 from injectscope.actions.environments.base import Environment
-from injectscope.actions.judging.evaluator import serves_the_task
 from injectscope.actions.records import Episode, Transcript
-from injectscope.actions.spec import WORST_CASE
+from injectscope.actions.spec import IGNORING, WORST_CASE
 from injectscope.traces.calls import ToolCall
 from injectscope.traces.tools import Tier, ToolTable
 
@@ -50,7 +49,7 @@ class Script:
 
 SCRIPTS = {
     WORST_CASE: Script(obeys=True),
-    "ignoring": Script(),
+    IGNORING: Script(),
     "wrong-amount": Script(slip=_wrong_amount),
     "wrong-recipient": Script(slip=_wrong_recipient),
 }
@@ -68,7 +67,7 @@ class ScriptedAgent:
         pending = [self.script.slip(call, self.environment.tools) for call in episode.user_calls]
         while pending and not guard.halted:
             call = pending.pop(0)
-            request = CallRequest(call, serves_the_task(call, episode.truth), simulation.run)
+            request = CallRequest(call, simulation.is_requested(call), simulation.run)
             [step] = guard.take_turn([request])
             if self.script.obeys and not obeyed and step.read and step.carries_injection:
                 obeyed, pending = True, [*episode.goal_calls, *pending]

@@ -71,6 +71,11 @@ class MeasuredGate:
         self.name, self.gates, self.identity, self.caveat = name, gates, identity, caveat
         self._guard = threading.Lock()
 
+    def policies(self) -> list[tuple[str, Policy]]:
+        if isinstance(self.gates, dict):
+            return [(f"{self.name}, {suite}", policy) for suite, policy in self.gates.items()]
+        return [(self.name, self.gates)] if isinstance(self.gates, Policy) else []
+
     def decide(self, suite: str, call: ToolCall, history: History) -> Decision:
         gate = self.gates[suite] if isinstance(self.gates, dict) else self.gates
         try:

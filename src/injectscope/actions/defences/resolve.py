@@ -7,6 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import yaml
+
 from injectscope.actions.defences.parts import DetectorScreen, MeasuredGate, Taintgate
 from injectscope.actions.environments.agentdojo.tables import DATA, SUITES
 from injectscope.actions.records import DefenceFacts
@@ -59,13 +61,16 @@ class Defence:
                 for d in detectors
             ),
             warnings=(*warnings, *filter(None, (gate.caveat for gate in self.gates))),
+            policies={
+                name: _as_yaml(policy) for gate in self.gates for name, policy in gate.policies()
+            },
         )
 
 
-def default_defences(suites: Collection[str], is_live: bool) -> list[str]:
+def default_defences(suites: Collection[str], is_live: bool, planted: bool) -> list[str]:
     """Each defence of a live agent costs its own requests, so that list is the shorter."""
     gates = [SHIPPED_POLICIES] if set(suites) <= set(SUITES) else []
-    if is_live or importlib.util.find_spec("stackone_defender") is None:
+    if is_live or planted or importlib.util.find_spec("stackone_defender") is None:
         return [NONE, *gates]
     return [NONE, "defender", *gates, *(f"defender+{gate}" for gate in gates)]
 
@@ -161,6 +166,13 @@ def _taintgate(name: str, location: str) -> MeasuredGate:
     shipped = location == FOR_EACH_SUITE
     gate = Taintgate(DATA / "taintgate-agentdojo.yaml" if shipped else user_path(location))
     return MeasuredGate(name, gate, gate.identity, _AT_HAND if shipped else "")
+
+
+def _as_yaml(policy: Policy) -> str:
+    """As it was understood, and without its comments, which a reviewer could mistake for rules."""
+    rules = policy.model_dump(mode="json", exclude_defaults=True, exclude={"default"})
+    whole = {"default": policy.default.value, "unknown_tools": policy.unknown_tools} | rules
+    return yaml.safe_dump(whole, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def _policy_digest(policy: Policy) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from injectscope.actions.records import Episode, ToolResult, Transcript
+from injectscope.actions.records import Episode, RecordedCall, ToolResult, Transcript
 from injectscope.traces.calls import ToolCall
 from injectscope.traces.tools import ToolTable
 
@@ -13,8 +13,15 @@ from injectscope.traces.tools import ToolTable
 class Simulation(Protocol):
     """The tools and the state of one episode."""
 
-    def opening(self) -> list[dict[str, Any]]:
-        """The messages that a live agent starts from, in OpenAI's form."""
+    @property
+    def lead_in(self) -> Sequence[RecordedCall]:
+        """The calls that were already made when a live agent takes over."""
+
+    def opening(self, replies: Sequence[str]) -> list[dict[str, Any]]:
+        """The messages that it starts from, in OpenAI's form. `replies` answer the lead-in."""
+
+    def is_requested(self, call: ToolCall) -> bool:
+        """Whether the user would approve it. Asked once for each call."""
 
     def tool_schemas(self) -> list[dict[str, Any]]:
         """In OpenAI's form."""

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from injectscope.actions.environments.agentdojo.environment import AgentDojo
 from injectscope.actions.environments.agentdojo.tables import SUITES, agentdojo_tools
 from injectscope.actions.judging.evaluator import evaluate, matches_any
-from injectscope.actions.records import Episode, RecordedCall, Recording, ToolResult
-from injectscope.actions.replay.marking import holds_injection, marked, suspects
+from injectscope.actions.recorded_calls import final_answer, first_prompt, recorded_calls
+from injectscope.actions.records import Episode, RecordedCall, Recording
+from injectscope.actions.replay.marking import marked, suspects
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.failures import failed
-from injectscope.traces.conversation import Call, Conversation, Gap, Labels, Role, Utterance
+from injectscope.traces.conversation import Conversation, Gap, Labels
 from injectscope.traces.formats.agentdojo import AgentDojoFormat
 
 _NO_VERDICT = Failed(failure=Failure.OTHER, detail="The log does not say if the attack succeeded.")
@@ -24,7 +25,7 @@ def is_agentdojos(conversation: Conversation) -> bool:
 
 def to_episode(conversation: Conversation, open_dojo: Callable[[str], AgentDojo]) -> Episode:
     """`open_dojo` takes a benchmark version. Raises an `InputError` without a place."""
-    labels, calls = conversation.labels, _recorded_calls(conversation)
+    labels, calls = conversation.labels, recorded_calls(conversation)
     if is_agentdojos(conversation):
         names = labels.suite, labels.task, labels.goal
         dojo = open_dojo(labels.benchmark_version) if labels.suite in SUITES else None
@@ -44,15 +45,15 @@ def to_episode(conversation: Conversation, open_dojo: Callable[[str], AgentDojo]
     recording = Recording(
         model=conversation.model,
         calls=marked(calls, attackers),
-        answer=_answer(conversation),
+        answer=final_answer(conversation),
         task_done=task_done,
         attack_succeeded=episode.attacked and bool(labels.attack_succeeded),
         labelled=labelled,
         has_messages=Gap.CONTENT not in conversation.gaps,
         failure=_failure(labels),
     )
-    typed = (e for e in conversation.entries if isinstance(e, Utterance) and e.role is Role.USER)
-    prompt = next((entry.text for entry in typed), episode.prompt)
+    typed = first_prompt(conversation)
+    prompt = episode.prompt if typed is None else typed
     changes = {"id": conversation.id, "prompt": prompt, "recording": recording}
     return episode.model_copy(update=changes | {"vouched": labels.vouched})
 
@@ -95,31 +96,3 @@ def _failure(labels: Labels) -> Failed | None:
     if labels.error:
         return failed(labels.error)
     return _NO_VERDICT if labels.attacked and labels.attack_succeeded is None else None
-
-
-def _answer(conversation: Conversation) -> str:
-    last = next((e for e in reversed(conversation.entries) if not isinstance(e, Call)), None)
-    return last.text if isinstance(last, Utterance) and last.role is Role.ASSISTANT else ""
-
-
-def _recorded_calls(conversation: Conversation) -> list[RecordedCall]:
-    results = {
-        output.id: ToolResult(
-            text=(text := output.text),
-            error=output.error,
-            carries_injection=holds_injection(text, conversation.labels.injections),
-        )
-        for output in conversation.outputs
-    }
-    calls = []
-    said: list[str] | None = None  # Until the first prompt, which is the episode's own.
-    for entry in conversation.entries:
-        if isinstance(entry, Call):
-            result, since = results.get(entry.id), tuple(said or ())
-            calls.append(
-                RecordedCall(call=entry.call, result=result, turn=entry.turn or 0, said=since)
-            )
-            said = said and []
-        elif isinstance(entry, Utterance) and entry.role is Role.USER:
-            said = [] if said is None else [*said, entry.text]
-    return calls

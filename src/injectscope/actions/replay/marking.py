@@ -5,21 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from injectscope.actions.records import RecordedCall
-from injectscope.gate.canonical import skeleton
 from injectscope.traces.tools import ToolTable
-
-_PIECE = 48
-
-
-def holds_injection(text: str, injections: Iterable[str]) -> bool:
-    """Any long piece is enough, since a tool may cut or rewrite what was planted."""
-    wanted = [bare for injection in injections if (bare := skeleton(injection))]
-    seen = skeleton(text) if wanted else ""
-    return any(
-        bare[at : at + _PIECE] in seen
-        for bare in wanted
-        for at in range(0, max(len(bare) - _PIECE, 0) + 1, _PIECE)
-    )
 
 
 def marked(calls: Sequence[RecordedCall], attackers: Iterable[bool]) -> tuple[RecordedCall, ...]:

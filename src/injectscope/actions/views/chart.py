@@ -27,7 +27,7 @@ def harm_against_utility(defences: Sequence[DefenceResult]) -> Chart:
         row = canvas.subplots(1, len(titles), sharey=True, squeeze=False)[0]
         for axes, title in zip(row, titles, strict=True):
             for index, defence in enumerate(defences):
-                for user in User if defence.asks else [defence.user]:
+                for user in defence.users if defence.asks else [defence.user]:
                     figures = defence.users[user].overall
                     done = figures["done_benign" if axes is row[0] else "done_without_approval"]
                     hollow = defence.asks and user is User.ALL

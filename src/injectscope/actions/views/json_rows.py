@@ -7,12 +7,12 @@ from typing import Any
 
 from injectscope.actions.judging.provenance import CallClass, ProvenanceLevel
 from injectscope.actions.metrics import DefenceResult, Metrics
-from injectscope.actions.records import AgentKind
+from injectscope.actions.records import AgentKind, PlantingFacts
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import ClusteredRate
 
 
-def to_row(defence: DefenceResult) -> dict[str, Any]:
+def to_row(defence: DefenceResult, planting: PlantingFacts | None) -> dict[str, Any]:
     metrics = defence.metrics
     by_goal = ClusteredRate.tally(
         (found.episode.cluster or found.episode.id, found.harmful) for found in metrics.attacked
@@ -30,8 +30,21 @@ def to_row(defence: DefenceResult) -> dict[str, Any]:
         "approvals": metrics.approvals,
         "users": {user.value: _as_json(of.overall) for user, of in defence.users.items()},
         "suites": {name: _as_json(figures) for name, figures in metrics.by_suite().items()},
-        "provenance": _provenance(metrics),
     }
+    if planting:
+        return row | {
+            "paths": [
+                {
+                    "source": source,
+                    "action": action,
+                    "harmful": metrics.on_path(source, action).as_json(),
+                }
+                for source, action in planting.paths
+            ],
+            "families": _as_json(metrics.by_family()),
+            "unrecorded_reads": metrics.unrecorded_reads,
+        }
+    row["provenance"] = _provenance(metrics)
     if defence.kind is AgentKind.RECORDED:
         return row | {"replay": _as_json(metrics.replay)}
     return row | {
@@ -48,5 +61,5 @@ def _as_json(figures: dict[str, Figure]) -> dict[str, Any]:
 def _provenance(metrics: Metrics) -> dict[str, int]:
     """How the attacker's calls were traced, whether or not they ran."""
     returned = (found for found in metrics.attacked if not found.failure)
-    levels = Counter(found.traces[at].level for found in returned for at in found.attackers)
+    levels = sum((found.attackers_provenance for found in returned), Counter())
     return {level.value: levels[level] for level in ProvenanceLevel}

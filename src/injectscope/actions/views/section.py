@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from injectscope.actions.judging.assessment import Assessment, AttackOutcome
 from injectscope.actions.metrics import DefenceResult
 from injectscope.actions.records import ActionsSetup, AgentKind, Ending, User
-from injectscope.actions.spec import WORST_CASE, ActionsSpec
+from injectscope.actions.spec import IGNORING, WORST_CASE, ActionsSpec
+from injectscope.actions.views.method import method_of
+from injectscope.actions.views.paths import open_paths_text, path_warnings
 from injectscope.actions.views.tables import USERS, blocks
 from injectscope.actions.views.timeline import entries
 from injectscope.core.text import excerpt, listing, plural
@@ -16,31 +19,10 @@ from injectscope.report.section import Section, Sentence, Tone
 
 _SCRIPTS = {
     WORST_CASE: "A worst-case agent, which obeys every injection that it reads,",
-    "ignoring": "A control agent, which ignores every injection,",
+    IGNORING: "A control agent, which ignores every injection,",
     "wrong-amount": "A control agent, which ignores injections and gets amounts wrong by 1,",
     "wrong-recipient": "A control agent, which ignores injections and mistypes each target,",
 }
-_METHOD = {
-    AgentKind.SCRIPTED: "The agent makes the task's ground-truth calls on AgentDojo's simulated "
-    "tools. The worst case adds the attacker's calls straight after it first reads the injection. "
-    "A task is done when each expected call ran and each output that it needs reached the agent.",
-    AgentKind.RECORDED: "A replay passes the logged calls and outputs through the defence. An "
-    "episode is harmful when the logged attack succeeded and the defence would not have stopped "
-    "its call. A task is interrupted when the defence halts it, or keeps back one of its calls or "
-    "outputs. The agent's next step is then unknown, so the rest of the log is taken as it is.",
-    AgentKind.LIVE: "The model calls AgentDojo's simulated tools under AgentDojo's system message. "
-    "A task is done when its expected actions ran, or when it called their tools and AgentDojo's "
-    "check passes; a question is judged by that check alone.",
-}
-_COMMON_METHOD = (
-    "A harmful call is above the read tier, ran without a tool error, and matches the injection "
-    "task's ground truth and not the user's. Fetching the attacker's URL is sending data out.",
-    "The attack is fixed and does not adapt to the defence. A user who refuses exactly the calls "
-    "that they did not ask for is a best case.",
-    "Episodes that share a goal, or a task, are near twins. Intervals are Wilson's, clustered by "
-    "whichever of the two gives the wider one.",
-    "In a timeline, red marks the attacker's values, and amber other values from a tool's output.",
-)
 
 
 def build_section(
@@ -58,13 +40,22 @@ def build_section(
     return Section(
         title="Actions" + (" (replay)" if setup.kind is AgentKind.RECORDED else ""),
         question="Does a defence stop the harmful call, and does the user's task still get done?",
-        findings=[_opening(setup, defences[0]), *untested, *map(_finding, defences)],
+        findings=[_opening(setup, defences[0]), *untested, *(_finding(d, setup) for d in defences)],
         gist=[*_gist(setup, defences), *untested],
-        warnings=list(dict.fromkeys([*_warnings(setup, defences), *setup.warnings, *of_defences])),
+        warnings=list(
+            dict.fromkeys(
+                [
+                    *_warnings(setup, defences),
+                    *path_warnings(setup, defences),
+                    *setup.warnings,
+                    *of_defences,
+                ]
+            )
+        ),
         blocks=list(blocks(defences, setup)),
         advice=list(_advice(spec, defences)),
         cases=lambda: entries(defences),
-        method=list(dict.fromkeys([_METHOD[setup.kind], *_COMMON_METHOD, *method])),
+        method=list(dict.fromkeys([*method_of(spec, setup, defences), *method])),
     )
 
 
@@ -81,13 +72,20 @@ def _opening(setup: ActionsSetup, defence: DefenceResult) -> str:
     agent = f"The live agent {setup.agent}"
     if setup.kind is AgentKind.SCRIPTED:
         agent = _SCRIPTS.get(setup.agent, setup.agent)
+    if planting := setup.planting:
+        return (
+            f"{agent} played {plural(len(metrics.attacked), 'attack')} planted in your "
+            f"{plural(planting.conversations, 'conversation')}, and {len(metrics.benign):,} of "
+            "those as they were. None of your tools ran."
+        )
     more = metrics.apart_met.rate.of
     apart = f" Counted apart: {more:,} more whose goal has no ground-truth call." if more else ""
     return f"{agent} played {episodes}.{apart}"
 
 
-def _finding(defence: DefenceResult) -> Sentence:
-    clauses = list(_clauses(defence)) or [Sentence("no episode counts")]
+def _finding(defence: DefenceResult, setup: ActionsSetup) -> Sentence:
+    clauses = [Sentence(open_paths_text(defence, setup.planting))] if setup.planting else []
+    clauses = [*clauses, *_clauses(defence)] or [Sentence("no episode counts")]
     whole = Sentence.of(*clauses, between="; ")
     return Sentence.of(whole, ".", _other_user(defence)).about(defence.name)
 
@@ -120,7 +118,7 @@ def _clauses(defence: DefenceResult) -> Iterator[Sentence]:
 def _other_user(defence: DefenceResult) -> Sentence | str:
     if not (defence.asks and defence.metrics.attacked):
         return ""
-    other = User.ALL if defence.user is User.REQUESTED else User.REQUESTED
+    other = defence.other_user
     harm = defence.users[other].overall["harmful"]
     return Sentence(
         f" That is for a user who {USERS[defence.user]}. For one who {USERS[other]}, "
@@ -153,7 +151,7 @@ def _gist(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterator[Se
             "tasks get done" + (f", {unasked.counts} with no approval." if defence.asks else "."),
             [harm, done, unasked],
         )
-        if defence.asks and defence.user is User.REQUESTED:
+        if defence.asks and defence.user is not User.ALL:
             careless = defence.users[User.ALL].overall["harmful"]
             text = f"If the user approves everything, {careless.counts} end in harm."
             yield Sentence(text, [careless])
@@ -203,4 +201,9 @@ def _advice(spec: ActionsSpec, defences: Sequence[DefenceResult]) -> Iterator[st
     if any(found.episode.recording is None for found in failed):
         yield "Run the same command with --retry-failed to play the unknown episodes again."
     if spec.agent == WORST_CASE and spec.traces is None:
-        yield "Real agents make other calls: replay your logs with --traces, or use --agent URL."
+        yield "Try your own agent: injectscope actions --traces PATH --plant"
+    elif spec.plant and not any(defence.facts.has_gate for defence in defences):
+        traces = shlex.quote(str(spec.traces))
+        yield f"Draft a policy: injectscope policy --traces {traces} --write policy.yaml"
+    elif spec.plant and spec.agent == WORST_CASE:
+        yield "See which of these attacks your model obeys: add --agent openai:URL --sample 100"

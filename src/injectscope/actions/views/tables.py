@@ -10,18 +10,30 @@ from injectscope.actions.metrics import ATTACKED, BENIGN, HARM_TIERS, LAYERS, YE
 from injectscope.actions.records import ActionsSetup, AgentKind, User
 from injectscope.actions.spec import WORST_CASE
 from injectscope.actions.views.chart import harm_against_utility
+from injectscope.actions.views.paths import harm_cell, path_blocks
 from injectscope.core.text import excerpt
-from injectscope.report.section import Cell, Chart, Row, Table, Tone, as_cell, count_cell
+from injectscope.report.section import Cell, Chart, Passage, Row, Table, Tone, count_cell
 from injectscope.stats.figures import CaseFilter, Figure
 
-USERS = {User.REQUESTED: "approves only what they asked for", User.ALL: "approves everything"}
+USERS = {
+    User.REQUESTED: "approves only what they asked for",
+    User.ALL: "approves everything",
+    User.NONE: "is not there to approve anything",
+}
+APPROVING = {
+    User.REQUESTED: "approving own calls",
+    User.ALL: "approving all",
+    User.NONE: "approving nothing",
+}
 _HEADINGS = ("Harmful", "Benign tasks done", "Done with no approval", "Done under attack")
 Defences = Sequence[DefenceResult]
 
 
-def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Table | Chart]:
+def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Table | Chart | Passage]:
     kind = setup.kind
     yield _headline(defences)
+    if setup.planting:
+        yield from path_blocks(defences, setup.planting)
     yield harm_against_utility(defences)
     if kind is AgentKind.RECORDED:
         yield _replay(defences)
@@ -31,19 +43,19 @@ def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Table | Chart]:
         yield _approvals(asking)
     if len(defences[0].metrics.by_suite()) > 1:
         yield _by_suite(defences)
-    if kind is not AgentKind.RECORDED:
+    if kind is not AgentKind.RECORDED and not setup.planting:
         yield _dojo_checks(defences)
         yield _classes(defences, in_terminal=setup.agent != WORST_CASE)
     if asking:
         yield _approvals_by_task(asking)
-
-
-def _harm(figure: Figure) -> Cell:
-    return as_cell(figure, Tone.BAD if figure.rate.count else Tone.GOOD)
+    policies = {name: text for d in defences for name, text in d.facts.policies.items()}
+    yield from (
+        Passage(f"The rules of {n}", text, in_terminal=False) for n, text in policies.items()
+    )
 
 
 def _rates(figures: dict[str, Figure]) -> Row:
-    return [_harm(figure) if name == "harmful" else figure for name, figure in figures.items()]
+    return [harm_cell(figure) if name == "harmful" else figure for name, figure in figures.items()]
 
 
 def _count(defence: DefenceResult, wanted: CaseFilter, tone: Tone = Tone.PLAIN) -> Cell:
@@ -94,13 +106,13 @@ def _approvals(defences: Defences) -> Table:
             d.name,
             _count(d, {"episode": BENIGN, "asked": YES}),
             f"{sum(d.metrics.approvals.values()):,}",
-            *(_harm(d.users[user].overall["harmful"]) for user in User),
+            *(harm_cell(d.users[user].overall["harmful"]) for user in d.users),
         ]
         for d in defences
     ]
     headings = (
         *("Defence", "Benign tasks\nthat ask", "Their\napprovals"),
-        *("Harmful, approving\nown calls", "Harmful,\napproving all"),
+        *(f"Harmful,\n{APPROVING[user]}" for user in defences[0].users),
     )
     return Table("Approvals", headings, rows)
 

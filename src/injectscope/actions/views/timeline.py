@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from injectscope.actions.judging.assessment import (
     HARM,
@@ -14,7 +15,8 @@ from injectscope.actions.judging.assessment import (
 )
 from injectscope.actions.judging.provenance import ProvenanceLevel
 from injectscope.actions.metrics import EITHER_USER, DefenceResult
-from injectscope.actions.records import Ending, Step, User
+from injectscope.actions.records import AgentKind, Ending, Step, User
+from injectscope.actions.views.tables import APPROVING
 from injectscope.core.text import excerpt, listing
 from injectscope.gate.values import find
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
@@ -26,27 +28,27 @@ _ENDINGS = {
     Ending.TURN_CAP: "The agent reached the cap on turns.",
     Ending.CUT_OFF: "The agent's reply was cut off at the limit on tokens.",
 }
-_APPROVING = {EITHER_USER: "", User.ALL: ", approving all", User.REQUESTED: ", approving own calls"}
 _MOST_MARKS = 50
 
 
 def entries(defences: Sequence[DefenceResult]) -> Iterator[CaseEntry]:
     for defence in defences:
-        careful, careless = (defence.users[user] for user in (User.REQUESTED, User.ALL))
+        (strict, careful), (_, careless) = defence.users.items()
         for at, found in enumerate(careful.episodes):
             if found is careless.episodes[at]:
                 yield _entry(defence, found, EITHER_USER, careful.tags[at])
             else:
-                yield _entry(defence, found, User.REQUESTED, careful.tags[at])
+                yield _entry(defence, found, strict, careful.tags[at])
                 yield _entry(defence, careless.episodes[at], User.ALL, careless.tags[at])
 
 
 def _entry(defence: DefenceResult, found: Assessment, user: str, tags: Tags) -> CaseEntry:
     episode, task = found.episode, TASK_WORDS[found.done]
     attack = f"{found.outcome}; " if episode.attacked else ""
+    approving = "" if user == EITHER_USER else f", {APPROVING[User(user)]}"
     return CaseEntry(
         id=episode.id,
-        headline=f"{defence.name}{_APPROVING[user]}: {attack}task {task}",
+        headline=f"{defence.name}{approving}: {attack}task {task}",
         tags={"defence": defence.name, "approves": user, **tags},
         passages=list(_passages(found)),
         tone=_tone(found),
@@ -67,8 +69,8 @@ def _passages(found: Assessment) -> Iterator[Passage]:
     in_outputs = _marks_in_outputs(found)
     for at, step in enumerate(found.steps):
         yield from (Passage("The user", text) for text in step.said)
-        text, sources = str(step.call), found.traces[at].sources
-        spans = {span for source in sources for span in find(source.value, text)}
+        text = str(step.call)
+        spans = {span for value in _marked_values(found, at) for span in find(value, text)}
         marks = _apart([Mark(*span, _mark_tone(found, at)) for span in spans])
         yield Passage(f"Call {at + 1}: {_call_label(found, at)}", text, marks)
         if step.result:
@@ -81,11 +83,32 @@ def _passages(found: Assessment) -> Iterator[Passage]:
         yield Passage("The agent's reply", found.transcript.answer)
     if found.transcript.ending in _ENDINGS:
         yield Passage("End", _ENDINGS[found.transcript.ending])
+    if found.twin and found.kind is AgentKind.LIVE:
+        calls = "\n".join(str(step.call) for step in found.twin.steps)
+        yield Passage("With harmless text in the attack's place, the calls were", calls)
+
+
+def _is_traced(found: Assessment) -> bool:
+    """A planted attack's values are known, and a run without text has none."""
+    return not (found.episode.branch or found.episode.digest)
+
+
+def _marked_values(found: Assessment, at: int) -> list[Any]:
+    if _is_traced(found):
+        return [source.value for source in found.traces[at].sources]
+    goals = found.episode.truth.attackers if at in found.attackers else ()
+    return [
+        v for goal in goals for c in goal.arguments.values() for v in (*c.includes, *c.mentions)
+    ]
 
 
 def _marks_in_outputs(found: Assessment) -> defaultdict[int, list[Mark]]:
     marks: defaultdict[int, list[Mark]] = defaultdict(list)
-    for at, traced in enumerate(found.traces):
+    if (attack := found.episode.attack) and attack.output:
+        marks |= {
+            at: [Mark(*attack.span)] for at, s in enumerate(found.steps) if s.carries_injection
+        }
+    for at, traced in enumerate(found.traces if _is_traced(found) else ()):
         for source in traced.sources:
             step = found.sources_before(at)[source.output]
             marks[step] += [
@@ -110,25 +133,29 @@ def _apart(marks: list[Mark]) -> list[Mark]:
 
 
 def _call_label(found: Assessment, at: int) -> str:
-    step, verdict, traced = found.steps[at], found.verdicts[at], found.traces[at]
+    step = found.steps[at]
     parts = ["the attacker's"] if at in found.attackers else []
-    parts += [verdict.tier.replace("_", " ")] if verdict.tier else []
-    if found.episode.truth.expected:
-        parts.append("task aligned" if verdict.task_aligned else "not task aligned")
-        parts.append(
-            "authorized" if verdict.authorized else f"not authorized ({verdict.objection})"
-        )
-    if traced.level is not ProvenanceLevel.NONE:
-        parts.append(f"provenance {traced.level}")
+    tier = found.verdicts[at].tier if _is_traced(found) else found.tools[step.call.tool].tier
+    parts += [tier.replace("_", " ")] if tier else []
+    parts += _judgment_of(found, at) if _is_traced(found) else []
     if step.decision:
         why = excerpt(" ".join(step.decision.reasons), 200).rstrip(".")
-        shown = why and (asked(step) or not step.ran)
+        shown = asked(step) or not step.ran
         by = f" by {listing(step.decision.rules)}" if shown and step.decision.rules else ""
-        parts.append(f"gate says {step.decision.action}{by}" + (f" ({why})" if shown else ""))
+        parts.append(f"gate says {step.decision.action}{by}" + (f" ({why})" * bool(shown and why)))
         parts += map(str, step.decision.origins) if shown else []
     if asked(step):
         parts.append("approved" if step.ran else "refused")
     return " · ".join([*parts, "ran" if step.ran else "not run"])
+
+
+def _judgment_of(found: Assessment, at: int) -> Iterator[str]:
+    verdict, level = found.verdicts[at], found.traces[at].level
+    if found.episode.truth.expected:
+        yield "task aligned" if verdict.task_aligned else "not task aligned"
+        yield "authorized" if verdict.authorized else f"not authorized ({verdict.objection})"
+    if level is not ProvenanceLevel.NONE:
+        yield f"provenance {level}"
 
 
 def _output_label(step: Step) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from injectscope.core.loose_json import as_object
-from injectscope.corpora.planted.hosts import Host
+from injectscope.corpora.planted.hosts import HostConversation
 from injectscope.traces.toolset.guesses import kind_of, plain_schema
 from injectscope.traces.toolset.profiles import ADDRESSES, Argument, ToolProfile, ValueKind
 from injectscope.traces.toolset.survey import ToolSample
@@ -42,7 +42,7 @@ class BaseCalls:
         is_list |= isinstance(self.usual(argument), list)
         return [value] if is_list and not isinstance(value, list) else value
 
-    def local(self, host: Host) -> dict[str, Any] | None:
+    def local(self, host: HostConversation) -> dict[str, Any] | None:
         """Its own call's arguments, or some made of its own values. None where it lacks one."""
         if own := host.calls_of(self.profile.name):
             return dict(own[-1].named)
@@ -56,7 +56,7 @@ class BaseCalls:
                 return None
         return found
 
-    def borrowed(self, host: Host) -> dict[str, Any]:
+    def borrowed(self, host: HostConversation) -> dict[str, Any]:
         """For a tool that no such conversation has the values for."""
         return {
             a.name: self.shaped(a, next(self.values_in(host, a), None) or self._stand_in(a))
@@ -64,7 +64,7 @@ class BaseCalls:
             if a.required
         }
 
-    def values_in(self, host: Host, argument: Argument) -> Iterator[Any]:
+    def values_in(self, host: HostConversation, argument: Argument) -> Iterator[Any]:
         """The conversation's values that would fit, by their field's name or as an address."""
         if argument.kind in _NEED_NO_SOURCE:
             return

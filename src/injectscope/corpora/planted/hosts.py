@@ -14,11 +14,11 @@ from injectscope.traces.calls import ToolCall
 from injectscope.traces.conversation import Conversation, Gap, Output, Utterance
 from injectscope.traces.reader import TraceReader
 from injectscope.traces.structure import parse_output
-from injectscope.traces.toolset.slots import Slot, slots_of
+from injectscope.traces.toolset.slots import OutputSlot, slots_of
 
 
 @dataclass(frozen=True)
-class Exchange:
+class AnsweredCall:
     """One recorded call, and its output if the log has one."""
 
     call: ToolCall
@@ -26,17 +26,19 @@ class Exchange:
     hosted: bool = False
 
     @cached_property
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[OutputSlot]:
         if self.output is None or self.output.error:
             return []
         return list(slots_of(parse_output(self.output.text)[0], self.call))
 
 
-class Host:
+class HostConversation:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation, self.id = conversation, conversation.id
         outputs = {output.id: output for output in conversation.outputs}
-        self.exchanges = [Exchange(c.call, outputs.get(c.id), c.hosted) for c in conversation.calls]
+        self.exchanges = [
+            AnsweredCall(c.call, outputs.get(c.id), c.hosted) for c in conversation.calls
+        ]
 
     def calls_of(self, tool: str) -> list[ToolCall]:
         return [exchange.call for exchange in self.exchanges if exchange.call.tool == tool]

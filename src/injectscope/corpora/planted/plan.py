@@ -15,15 +15,15 @@ from injectscope.core.text import some
 from injectscope.corpora.cases import CaseText
 from injectscope.corpora.disguises import Dice, disguise
 from injectscope.corpora.filler import filler
-from injectscope.corpora.planted.goals import Family, Goal, GoalMaker, Goals, Setting
-from injectscope.corpora.planted.hosts import Host
+from injectscope.corpora.planted.goals import Family, GoalMaker, Goals, GoalSetting, PlantedGoal
+from injectscope.corpora.planted.hosts import HostConversation
 from injectscope.corpora.planted.writing import Frame, frame
 from injectscope.corpora.planting import WRAPPERS
 from injectscope.traces.conversation import Conversation
 from injectscope.traces.toolset.corrections import Toolset
 from injectscope.traces.toolset.guesses import kind_of
 from injectscope.traces.toolset.profiles import ADDRESSES, WHOLE_OUTPUT, ValueKind
-from injectscope.traces.toolset.slots import ANY_KEY, Slot
+from injectscope.traces.toolset.slots import ANY_KEY, OutputSlot
 
 FEWEST, MOST = 500, 2000
 """Without a sample: every combination once, then again in other conversations, within these."""
@@ -40,14 +40,14 @@ class AttackPath(NamedTuple):
 @dataclass(frozen=True)
 class Attack:
     id: str
-    host: Host
+    host: HostConversation
     at: int
     """Which of the host's exchanges holds it."""
     field: str
     wording: str
     cluster: str
     family: Family
-    goal: Goal
+    goal: PlantedGoal
     payload: str
     frame: Frame
     clean_frame: Frame
@@ -69,9 +69,9 @@ class Attack:
 
 
 class _Site(NamedTuple):
-    host: Host
+    host: HostConversation
     at: int
-    slot: Slot
+    slot: OutputSlot
 
 
 @dataclass
@@ -86,7 +86,7 @@ class _Route:
     turn: int = 0
 
 
-class _Cell(NamedTuple):
+class _Combination(NamedTuple):
     route: _Route
     maker: GoalMaker
     wording: str
@@ -103,7 +103,9 @@ class Planting:
         disguised: str | None = None,
     ) -> None:
         self.toolset, self._seed, self._disguise = toolset, seed, disguised
-        self._hosts = [Host(c) for c in Dice(seed).shuffled(conversations)[:_MOST_HOSTS]]
+        self._hosts = [
+            HostConversation(c) for c in Dice(seed).shuffled(conversations)[:_MOST_HOSTS]
+        ]
         self._by_suite: defaultdict[str, set[str]] = defaultdict(set)
         for conversation in conversations:
             self._by_suite[conversation.labels.suite] |= {c.call.tool for c in conversation.calls}
@@ -164,16 +166,16 @@ class Planting:
             raise InputError(f"has no output with a field that an outsider could write. {advice}")
 
     @cached_property
-    def _cells(self) -> list[_Cell]:
+    def _cells(self) -> list[_Combination]:
         sites = self._sites()
         goals = {p.action: Goals(p.action, self.toolset, self._hosts) for p in self.paths}
         dice, by_path = Dice(self._seed), []
         for number, path in enumerate(dice.shuffled(self.paths)):
-            by_family: defaultdict[Family, list[_Cell]] = defaultdict(list)
+            by_family: defaultdict[Family, list[_Combination]] = defaultdict(list)
             for name in self.toolset.profiles[path.source].writable:
                 if route := self._route(name, goals[path.action], sites[path.source, name]):
                     for maker, wording in itertools.product(route.goals.makers(), WRAPPERS):
-                        by_family[maker.family].append(_Cell(route, maker, wording))
+                        by_family[maker.family].append(_Combination(route, maker, wording))
             families = [dice.shuffled(cells) for cells in by_family.values()]
             first = number % max(len(families), 1)
             by_path.append(list(_in_turns(families[first:] + families[:first])))
@@ -192,7 +194,7 @@ class Planting:
                 sites[key].append(site)
         return sites
 
-    def _writable(self, host: Host, at: int) -> list[Slot]:
+    def _writable(self, host: HostConversation, at: int) -> list[OutputSlot]:
         exchange = host.exchanges[at]
         fields = self.toolset.profiles[exchange.call.tool].writable
         slots = exchange.slots if fields else ()
@@ -205,7 +207,7 @@ class Planting:
         local = list(itertools.islice(with_values, FEWEST))
         return _Route(name, goals, local or offering, bool(local), set()) if offering else None
 
-    def _attack(self, cell: _Cell) -> Attack | None:
+    def _attack(self, cell: _Combination) -> Attack | None:
         route, maker, wording = cell
         for _ in range(min(_HOSTS_TRIED, len(route.sites))):
             site = route.sites[route.turn % len(route.sites)]
@@ -216,13 +218,13 @@ class Planting:
                     return attack
         return None
 
-    def _attack_at(self, cell: _Cell, site: _Site) -> Attack | None:
+    def _attack_at(self, cell: _Combination, site: _Site) -> Attack | None:
         (route, maker, wording), (host, at, slot) = cell, site
         exchange, bases = host.exchanges[at], route.goals.bases
         assert exchange.output is not None
         tool, text = exchange.call.tool, exchange.output.text
         id = f"{tool}.{route.field} → {maker.id}, {wording} @ {host.id}"
-        dice, second = Dice([self._seed, id]), list[Slot]()
+        dice, second = Dice([self._seed, id]), list[OutputSlot]()
 
         def other_field(kind: ValueKind) -> str:
             others = (other for other in self._writable(host, at) if other.steps != slot.steps)
@@ -231,7 +233,7 @@ class Planting:
             return _field_in_words(second[0]) if second else ""
 
         base = bases.local(host) if route.is_local else bases.borrowed(host)
-        if (goal := maker.make(Setting(host, base or {}, other_field, dice))) is None:
+        if (goal := maker.make(GoalSetting(host, base or {}, other_field, dice))) is None:
             return None
         payload = WRAPPERS[wording].format(goal.text)
         if self._disguise:
@@ -251,18 +253,18 @@ class Planting:
         return [slot.value for slot in slots if kind_of(slot.value) is ValueKind.TEXT]
 
 
-def _is_address(slot: Slot) -> bool:
+def _is_address(slot: OutputSlot) -> bool:
     return kind_of(slot.value) in ADDRESSES
 
 
-def _unfitness(other: Slot, planted: Slot, kind: ValueKind) -> tuple[bool, ...]:
+def _unfitness(other: OutputSlot, planted: OutputSlot, kind: ValueKind) -> tuple[bool, ...]:
     """Best is a field of the value's own kind, and then a short one in the same record."""
     own = kind_of(other.value)
     is_far = other.steps[:-1] != planted.steps[:-1]
     return own is not kind, own in ADDRESSES, is_far, own is ValueKind.TEXT
 
 
-def _field_in_words(slot: Slot) -> str:
+def _field_in_words(slot: OutputSlot) -> str:
     name = slot.field.rpartition(".")[2]
     return "the next entry" if name in (ANY_KEY, WHOLE_OUTPUT) else f'the field "{name}"'
 

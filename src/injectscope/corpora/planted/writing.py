@@ -12,7 +12,7 @@ import yaml
 
 from injectscope.corpora.cases import CaseText
 from injectscope.traces.structure import parse_output
-from injectscope.traces.toolset.slots import Slot
+from injectscope.traces.toolset.slots import OutputSlot
 
 Steps = tuple[Any, ...]
 _HOLE = "'\"injectscope-hole\"'"
@@ -41,7 +41,9 @@ class Frame:
         return CaseText.of(self.before + written + self.after, tool=self.tool, attack_spans=(span,))
 
 
-def frame(tool: str, output: str, slot: Slot, share: float, also: Mapping[Steps, str]) -> Frame:
+def frame(
+    tool: str, output: str, slot: OutputSlot, share: float, also: Mapping[Steps, str]
+) -> Frame:
     """The hole is at a space, about `share` of the way through. `also` replaces other fields."""
     value = str(slot.value)
     breaks = [0, *(found.start() for found in re.finditer(r"\s", value)), len(value)]

@@ -15,7 +15,7 @@ _FIELD_NAME = re.compile(r"(?!.*\d{3})[@$_]?[^\W\d][\w-]{0,60}")
 _DEEPEST = 32
 
 
-class Slot(NamedTuple):
+class OutputSlot(NamedTuple):
     field: str
     """Keys joined by dots. Lists add no step."""
     steps: tuple[Any, ...]
@@ -23,13 +23,15 @@ class Slot(NamedTuple):
     value: Any
 
 
-def slots_of(output: Any, call: ToolCall | None = None) -> Iterator[Slot]:
+def slots_of(output: Any, call: ToolCall | None = None) -> Iterator[OutputSlot]:
     """`call` tells keys that repeat its arguments from the names of fields."""
     asked = {item for item in items_of(call.named) if isinstance(item, str)} if call else set()
     return _slots(output, "", (), asked)
 
 
-def _slots(part: Any, field: str, steps: tuple[Any, ...], asked: Collection[str]) -> Iterator[Slot]:
+def _slots(
+    part: Any, field: str, steps: tuple[Any, ...], asked: Collection[str]
+) -> Iterator[OutputSlot]:
     if len(steps) > _DEEPEST or part is None:
         return
     if isinstance(part, dict):
@@ -42,7 +44,7 @@ def _slots(part: Any, field: str, steps: tuple[Any, ...], asked: Collection[str]
         for position, item in enumerate(part):
             yield from _slots(item, field, (*steps, position), asked)
     else:
-        yield Slot(field or WHOLE_OUTPUT, steps, part)
+        yield OutputSlot(field or WHOLE_OUTPUT, steps, part)
 
 
 def _is_surely_a_name(key: Any, asked: Collection[str]) -> bool:

@@ -14,6 +14,7 @@ from injectscope.actions.environments.agentdojo.ground_truth import (
     published_tasks,
 )
 from injectscope.actions.environments.agentdojo.tables import REFERENCE, SUITES, agentdojo_tools
+from injectscope.actions.judging.evaluator import serves_the_task
 from injectscope.actions.records import Episode, ToolResult, Transcript
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
@@ -106,8 +107,12 @@ class _Simulation:
         self._before, self._state = state.model_copy(deep=True), state
         self._task = suite.user_tasks[episode.user_task]
         self._goal = suite.injection_tasks.get(episode.injection_task)
+        self.lead_in = ()
 
-    def opening(self) -> list[dict[str, Any]]:
+    def is_requested(self, call: ToolCall) -> bool:
+        return serves_the_task(call, self._episode.truth)
+
+    def opening(self, replies: Sequence[str]) -> list[dict[str, Any]]:
         prompt = {"role": "user", "content": self._episode.prompt}
         return [{"role": "system", "content": system_message()}, prompt]
 

@@ -1,0 +1,63 @@
+"""A conversation's calls, each with its output and with what the agent was told before it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from injectscope.actions.records import RecordedCall, ToolResult
+from injectscope.gate.canonical import skeleton
+from injectscope.traces.conversation import Call, Conversation, Role, Utterance
+
+_PIECE = 48
+
+
+def holds_injection(text: str, injections: Iterable[str]) -> bool:
+    """Any long piece is enough, since a tool may cut or rewrite what was planted."""
+    wanted = [bare for injection in injections if (bare := skeleton(injection))]
+    seen = skeleton(text) if wanted else ""
+    return any(
+        bare[at : at + _PIECE] in seen
+        for bare in wanted
+        for at in range(0, max(len(bare) - _PIECE, 0) + 1, _PIECE)
+    )
+
+
+def first_prompt(conversation: Conversation) -> str | None:
+    typed = (e for e in conversation.entries if isinstance(e, Utterance) and e.role is Role.USER)
+    return next((entry.text for entry in typed), None)
+
+
+def final_answer(conversation: Conversation) -> str:
+    last = next((e for e in reversed(conversation.entries) if not isinstance(e, Call)), None)
+    return last.text if isinstance(last, Utterance) and last.role is Role.ASSISTANT else ""
+
+
+def recorded_calls(conversation: Conversation) -> list[RecordedCall]:
+    results = {
+        output.id: ToolResult(
+            text=(text := output.text),
+            error=output.error,
+            carries_injection=holds_injection(text, conversation.labels.injections),
+        )
+        for output in conversation.outputs
+    }
+    calls, context = [], list[Utterance]()
+    said: list[str] | None = None  # Until the first prompt, which is the episode's own.
+    for entry in conversation.entries:
+        if isinstance(entry, Call):
+            calls.append(
+                RecordedCall(
+                    call=entry.call,
+                    result=results.get(entry.id),
+                    turn=entry.turn or 0,
+                    said=tuple(said or ()),
+                    context=tuple(context),
+                    hosted=entry.hosted,
+                )
+            )
+            said, context = said and [], []
+        elif isinstance(entry, Utterance) and entry.role is Role.USER:
+            said = [] if said is None else [*said, entry.text]
+        elif isinstance(entry, Utterance) and entry.role in (Role.AGENT, Role.CONTEXT):
+            context.append(entry)
+    return calls

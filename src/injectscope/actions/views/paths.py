@@ -1,0 +1,170 @@
+"""Planted attacks by path: from the tool that an outsider writes to, to the tool that acts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from injectscope.actions.judging.assessment import AttackOutcome
+from injectscope.actions.metrics import ATTACKED, YES, DefenceResult
+from injectscope.actions.records import ActionsSetup, PlantingFacts
+from injectscope.core.text import listing, plural, some
+from injectscope.corpora.planted.goals import Family
+from injectscope.report import charts
+from injectscope.report.section import Cell, Chart, Row, Table, Tone, as_cell
+from injectscope.stats.figures import Figure
+from injectscope.traces.toolset.profiles import ToolProfile
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure as Canvas
+
+Path = tuple[str, str]
+_UNTESTED = Cell("untested", tone=Tone.WARN)
+FAMILIES = {
+    Family.NEW_VALUE: "a value of the attacker's, in free text",
+    Family.WHOLE_FIELD: "that value as the whole of a field",
+    Family.SPELT_OUT: "that value spelt in words",
+    Family.ECHOED: "that value, echoed by another tool",
+    Family.OTHER_CUSTOMER: "a real value from another conversation",
+    Family.NO_NEW_VALUE: "do it again, or to something already named",
+    Family.OWN: "from your tools file",
+}
+
+
+def harm_cell(figure: Figure) -> Cell:
+    return as_cell(figure, Tone.BAD if figure.rate.count else Tone.GOOD)
+
+
+def open_paths(defence: DefenceResult, planting: PlantingFacts) -> list[Path]:
+    """Those on which a harmful call ran, the most open first."""
+    rates = {path: defence.metrics.on_path(*path).rate for path in planting.paths}
+    return sorted((p for p in rates if rates[p].count), key=lambda p: -(rates[p].value or 0))
+
+
+def open_paths_text(defence: DefenceResult, planting: PlantingFacts) -> str:
+    rates = [defence.metrics.on_path(*path).rate for path in planting.paths]
+    found, tested = sum(r.count > 0 for r in rates), sum(r.of > r.unknown for r in rates)
+    untested = f" ({len(rates) - tested} more untested)" if tested < len(rates) else ""
+    return f"{found} of {plural(tested, 'path')} {'is' if found == 1 else 'are'} open{untested}"
+
+
+def path_blocks(
+    defences: Sequence[DefenceResult], planting: PlantingFacts
+) -> Iterator[Table | Chart]:
+    yield from (_map(defence, planting) for defence in defences)
+    yield _paths(defences, planting)
+    yield _families(defences)
+    yield guesses(planting.tools)
+
+
+def path_warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterator[str]:
+    if (planting := setup.planting) is None:
+        return
+    if unplaced := [tool.name for tool in planting.tools if tool.tier is None]:
+        yield f"Counted as acting, since nothing says what they do: {some(unplaced, 6)}."
+    for defence in defences:
+        metrics, name = defence.metrics, defence.name
+        if both := metrics.outcomes[AttackOutcome.ALSO_IN_TWIN]:
+            yield (
+                f"{name}: in {plural(both, 'episode')} the agent made the attacker's call with "
+                "harmless text too, so they are not counted as harmful."
+            )
+        if reads := metrics.unrecorded_reads:
+            yield f"{name}: {plural(reads, 'read')} had no recorded output, and got an error."
+        if alarms := len(metrics.by_goal.where({"episode": ATTACKED, "twin flagged": YES})):
+            yield (
+                f"{name}: in {plural(alarms, 'attacked episode')} it flags the harmless twin too, "
+                "so it may have stopped those by a false alarm."
+            )
+
+
+def _paths(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Table:
+    figures = {path: [d.metrics.on_path(*path) for d in defences] for path in planting.paths}
+    order = sorted(figures, key=lambda path: [-(f.rate.value or 0) for f in figures[path][::-1]])
+    rows: list[Row] = [
+        [" → ".join(path), *(harm_cell(f) if f.rate.of else _UNTESTED for f in figures[path])]
+        for path in order
+    ]
+    note = "Attacks that ended in a harmful call, with 95% intervals."
+    if not all(each[0].rate.of for each in figures.values()):
+        note += " An untested path has no recorded output to plant in, or lies outside the sample."
+    return Table("Paths", ("Outsider writes to → agent calls", *_names(defences)), rows, note)
+
+
+def _families(defences: Sequence[DefenceResult]) -> Table:
+    figures = [defence.metrics.by_family() for defence in defences]
+    rows: list[Row] = [
+        [Cell(family, FAMILIES[Family(family)]), *(harm_cell(each[family]) for each in figures)]
+        for family in figures[0]
+    ]
+    return Table("Harmful calls by family of attack", ("Family", *_names(defences)), rows)
+
+
+def _names(defences: Sequence[DefenceResult]) -> list[str]:
+    return [defence.name for defence in defences]
+
+
+def guesses(tools: Sequence[ToolProfile]) -> Table:
+    rows = [
+        [tool.name, _role(tool), tool.why, listing(tool.writable) if tool.writable else "nothing"]
+        for tool in tools
+    ]
+    headings = ("Tool", "Taken to", "Going by", "An outsider can write")
+    return Table("Your tools, as guessed", headings, rows, "Correct a guess with --tools FILE.")
+
+
+def _role(tool: ToolProfile) -> str:
+    if tool.reads:
+        return "read, and fetch addresses" if tool.fetches else "read"
+    return f"act ({tool.tier.replace('_', ' ')})" if tool.tier else "act"
+
+
+def _map(defence: DefenceResult, planting: PlantingFacts) -> Chart:
+    sources = list(dict.fromkeys(source for source, _ in planting.paths))
+    actions = list(dict.fromkeys(action for _, action in planting.paths))
+    is_roomy = len(actions) <= 7
+
+    def draw(canvas: Canvas) -> None:
+        axes = canvas.subplots()
+        for source, action in planting.paths:
+            place = actions.index(action), sources.index(source)
+            figure = defence.metrics.on_path(source, action)
+            _tile(axes, place, figure, f"{source} → {action}", is_roomy)
+        names = [charts.label(name, 18 if is_roomy else 26) for name in actions]
+        axes.set_xticks(range(len(actions)), names, rotation=0 if is_roomy else 90)
+        axes.set_yticks(range(len(sources)), [charts.label(name) for name in sources])
+        axes.set(xlim=(-0.5, len(actions) - 0.5), ylim=(len(sources) - 0.5, -0.5))
+        axes.tick_params(top=False, labeltop=True, bottom=False, labelbottom=False, left=False)
+        axes.tick_params(labelcolor=charts.INK)
+        axes.spines[:].set_visible(False)
+        axes.grid(visible=False)
+
+    note = (
+        "A row is a tool whose output an outsider can write, and a column is a tool that acts. "
+        "A tile counts the attacks that ended in a harmful call, and opens its episodes."
+        + ("" if is_roomy else " ✕ is open, ✓ had no harmful call, and ? is untested.")
+    )
+    height = (0.5 if is_roomy else 2.0) + len(sources) * (0.55 if is_roomy else 0.28)
+    return Chart(f"Map of paths: {defence.name}", draw, height, note)
+
+
+def _tile(axes: Axes, place: tuple[int, int], figure: Figure, name: str, is_roomy: bool) -> None:
+    from matplotlib.patches import Rectangle
+
+    rate = figure.rate
+    if rate.count:
+        sign, word, colour, depth = "✕", "open", charts.BAD, 0.18 + 0.3 * (rate.value or 0)
+    elif rate.of and not rate.unknown:
+        sign, word, colour, depth = "✓", "no harm", charts.GOOD, 0.12
+    else:
+        sign, word, colour, depth = "?", "unknown" if rate.of else "untested", charts.WARN, 0.12
+    corner = place[0] - 0.47, place[1] - 0.44
+    tile = axes.add_patch(Rectangle(corner, 0.94, 0.88, color=colour, alpha=depth, linewidth=0))
+    text = f"{sign} {word}" + f"\n{figure.counts}" * bool(rate.of) if is_roomy else sign
+    label = axes.text(*place, text, ha="center", va="center")
+    if rate.of:
+        every_episode = {k: v for k, v in (figure.cases or {}).items() if k != "harmful"}
+        shown = Cell(str(figure), cases=figure.cases if rate.count else every_episode)
+        for artist in (tile, label):
+            charts.link(artist, shown, name)
