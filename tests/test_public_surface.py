@@ -19,7 +19,19 @@ from injectscope.runtime import Finding
 from injectscope.suite.spec import suite_model
 
 PROMISED = Path(__file__).parent / "fixtures/public-surface.json"
-PACKAGES = ("", ".runtime", ".detectors", ".models", ".actions", ".gate", ".audit")
+PACKAGES = (
+    "",
+    ".runtime",
+    ".detectors",
+    ".models",
+    ".actions",
+    ".gate",
+    ".integrations",
+    ".integrations.langchain",
+    ".integrations.openai_agents",
+    ".integrations.pydantic_ai",
+    ".audit",
+)
 
 
 NEVER_MADE_BY_A_CALLER = (
@@ -57,6 +69,13 @@ def test_the_names_parameters_and_flags_are_the_promised_ones():
         return {n: sorted(w.split()) if " " in n else w for n, w in listed.items()}
 
     assert comparable(surface()) == comparable(json.loads(PROMISED.read_text()))
+
+
+def test_the_options_of_the_integrations_are_the_promised_ones():
+    from injectscope.integrations.adapter import GuardOptions
+
+    promised = "detector on_flag watch log log_content vouched"
+    assert " ".join(GuardOptions.__annotations__) == promised
 
 
 def test_the_lazy_names_are_exactly_the_public_ones():

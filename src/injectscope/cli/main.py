@@ -30,6 +30,7 @@ _COMMANDS = (
     "models",
     "actions",
     "record",
+    "guard",
     "audit",
     "traces",
     "report",

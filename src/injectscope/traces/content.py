@@ -20,7 +20,7 @@ ROLES = {
     "user": Role.USER,
     "assistant": Role.ASSISTANT,
 }
-_RUN_ENDED = "Final result processed."
+RUN_ENDED = "Final result processed."
 _TEXTS = frozenset(("text", "input_text", "output_text", "refusal"))
 _THOUGHTS = frozenset(
     ("thinking", "redacted_thinking", "reasoning", "reasoning_content", "reasoning_text")
@@ -133,4 +133,4 @@ def _has_payload(part: dict[str, Any]) -> bool:
 def follows_a_tool(builder: ConversationBuilder, start: int) -> bool:
     """Whether a tool answered since entry `start`. pydantic-ai then adds what else the tool
     returned as if the user had sent it, except after the call that ends a run."""
-    return any(isinstance(e, Output) and e.content != _RUN_ENDED for e in builder.entries[start:])
+    return any(isinstance(e, Output) and e.content != RUN_ENDED for e in builder.entries[start:])

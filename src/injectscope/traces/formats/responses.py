@@ -95,9 +95,17 @@ def add_item(item: dict[str, Any], builder: ConversationBuilder) -> None:
         raise builder.fault(f'is an item of the unknown type "{kind:.60}".')
 
 
+def is_hosted_call(item: dict[str, Any]) -> bool:
+    """Whether the provider runs it. A search for tools, or a shell, may run on either side."""
+    tool = as_text(item.get("type")).removesuffix("_call")
+    if tool == "shell":
+        return as_text(dig(item, "environment", "type")).startswith("container")
+    return tool in _HOSTED or (tool == "tool_search" and item.get("execution") == "server")
+
+
 def _add_built_in(item: dict[str, Any], tool: str, builder: ConversationBuilder) -> None:
     """An item of a tool that the provider runs holds the call and its output."""
-    id, hosted = item.get("call_id") or item.get("id"), tool in _HOSTED
+    id, hosted = item.get("call_id") or item.get("id"), is_hosted_call(item)
     rest = {k: v for k, v in item.items() if k not in (*_BOOKKEEPING, *_OUTPUT_KEYS) and v}
     builder.call(id, item.get("name") or tool, item.get("arguments") or rest, hosted=hosted)
     if tool == "image_generation":

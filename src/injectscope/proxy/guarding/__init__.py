@@ -1,0 +1,1 @@
+"""The proxy with the gate in it."""
