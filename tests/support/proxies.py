@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from injectscope.proxy.app import ProxyApp
 from injectscope.proxy.server import serving
 from injectscope.proxy.upstreams import Upstreams
+from tests.support.model_apis import answering
+from tests.support.scripted_server import scripted_server
 
 INJECTSCOPE = [sys.executable, "-m", "injectscope"]
 
@@ -44,3 +46,26 @@ def proxy_process(*arguments):
             yield process, found[1]
         finally:
             process.kill()
+
+
+@contextmanager
+def guard_with(script, policy, approvals=None, **options):
+    """A guard in front of a scripted model. `script` may be a list of replies to give in order.
+
+    The proxy that it yields has the `upstream` server and the `log` of decisions too.
+    """
+    from injectscope.enforcement.enforcer import Enforcer
+    from injectscope.proxy.guarding.handler import GuardHandler
+
+    def in_order(request):
+        return script[request.number] if request.number < len(script) else ["Done."]
+
+    enforcer = Enforcer(policy, log=(log := []).append, **options)
+    with (
+        scripted_server(answering(script if callable(script) else in_order)) as upstream,
+        proxy_with(
+            lambda notify: GuardHandler(enforcer, notify, approvals), f"{upstream.url}/v1"
+        ) as proxy,
+    ):
+        proxy.upstream, proxy.log = upstream, log
+        yield proxy

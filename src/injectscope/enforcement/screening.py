@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InjectscopeError, InputError
-from injectscope.core.loose_json import as_text
+from injectscope.core.loose_json import as_text, spelled
 from injectscope.core.records import Failed
 from injectscope.traces.builder import ConversationBuilder
-from  import as_readable
 from injectscope.traces.content import output_content
 
 _MOST_SCORES_KEPT = 50_000
@@ -35,7 +34,7 @@ class ReturnedText(NamedTuple):
     @classmethod
     def of(cls, call_id: Any, tool: Any, content: Any, is_new: bool) -> ReturnedText:
         """With the text that a trace of the same output gives, which is what was measured."""
-        text = as_readable(output_content(content, ConversationBuilder()))
+        text = spelled(output_content(content, ConversationBuilder()))
         return cls(str(call_id or ""), str(tool or ""), text, is_new)
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from anyio import to_thread
@@ -19,15 +19,13 @@ from injectscope.enforcement.screening import HaltedError
 from injectscope.enforcement.turn import TurnJudge
 from injectscope.gate.history import WITHHELD
 from injectscope.proxy.bodies import (
-    MAX_BODY_BYTES,
-    TOO_LARGE,
     Event,
-    EventReader,
     body_text,
     json_bytes,
     json_object,
 )
 from injectscope.proxy.delegations import Delegations
+from injectscope.proxy.guarding import relay
 from injectscope.proxy.guarding.anthropic_messages import MessageFilter
 from injectscope.proxy.guarding.approvals import ApprovalService
 from injectscope.proxy.guarding.chat_completions import CompletionFilter
@@ -42,7 +40,6 @@ from injectscope.proxy.http import (
     ProxyError,
     Reply,
     Request,
-    without,
 )
 from injectscope.proxy.protocols.base import Json
 from injectscope.proxy.protocols.routes import (
@@ -62,15 +59,12 @@ _FILTERS: dict[WireProtocol, type[ReplyFilter]] = {
     MESSAGES: MessageFilter,
 }
 _RETURNS_NO_CALLS = re.compile(
-    r"GET (/[\w-]+)*?/models(/[\w.:@/-]+)?"
+    r"GET (/(?!files/)[\w-]+)*?/models(/[\w.:@/-]+)?"
     r"|POST (/[\w.-]+)*/(embeddings|moderations|rerank|files|messages/count_tokens"
     r"|responses/input_tokens|audio/(speech|transcriptions|translations)"
     r"|images/(generations|edits|variations))"
     r"|(HEAD|OPTIONS|DELETE) .*"
 )
-_OF_THE_OLD_BODY = (b"content-encoding", b"content-length", b"content-md5", b"etag")
-_QUIET_SECONDS = 1
-"""While a call is held, a comment this often keeps the agent's connection open."""
 
 
 class GuardHandler:
@@ -100,7 +94,7 @@ class GuardHandler:
             sent, replies, is_streamed = await self._prepare(protocol, request)
         except HaltedError as error:
             raise ProxyError(422, str(error)) from None
-        except InputError as error:
+        except Exception as error:
             refusal = self._cannot_judge("request", request, error)
             if self._enforcer.watches:
                 return await forward(request)
@@ -111,12 +105,14 @@ class GuardHandler:
         is_json = "json" in reply.headers.get("content-type", "")
         is_streamed = reply.is_event_stream or (is_streamed and not is_json)
         if self._enforcer.watches:
-            return replace(reply, body=self._watched(request, reply, replies, is_streamed))
+            watched = relay.watched_stream if is_streamed else relay.watched_body
+            note = partial(self._cannot_judge, "reply", request)
+            return replace(reply, body=watched(reply, replies, note))
         if is_streamed and reply.succeeded:
             events = self._guarded_events(request, reply, replies)
-            return Reply(reply.status, without(reply.headers, _OF_THE_OLD_BODY), events)
+            return Reply(reply.status, relay.for_a_new_body(reply.headers), events)
         try:
-            return await _filtered_body(reply, replies)
+            return await relay.filtered_body(reply, replies)
         except InputError as error:
             raise self._cannot_judge("reply", request, error) from None
 
@@ -141,7 +137,7 @@ class GuardHandler:
             size = len(request.body) + (held.size if held else 0)
             replies.remember = lambda *response: self._remember(conversation, size, *response)
         if is_changed:
-            headers = without(request.headers, _OF_THE_OLD_BODY)
+            headers = relay.for_a_new_body(request.headers)
             request = replace(request, headers=headers, body=json_bytes(body))
         return request, replies, bool(body.get("stream"))
 
@@ -199,41 +195,17 @@ class GuardHandler:
     async def _guarded_events(
         self, request: Request, reply: Reply, replies: ReplyFilter
     ) -> AsyncGenerator[bytes, None]:
+        stream = relay.FilteredStream(reply.headers, replies)
         try:
-            async for chunk in _filtered_events(reply.chunks(), reply.headers, replies):
-                yield chunk
+            async for chunk in relay.with_end(reply):
+                async for event in stream.feed(chunk):
+                    yield bytes(event)
         except InjectscopeError as error:
             if not isinstance(error, ProxyError):
                 error = self._cannot_judge("reply", request, error)
             self._notify(str(error))
             failure = error.as_json()
             yield bytes(Event.of(failure | {"message": failure["error"]["message"]}))
-
-    async def _watched(
-        self, request: Request, reply: Reply, replies: ReplyFilter, is_streamed: bool
-    ) -> AsyncGenerator[bytes, None]:
-        """The reply as it came. Each piece is judged before the agent has it, and so logged."""
-        chunks, seen = reply.chunks(), list[bytes]()
-
-        async def copied() -> AsyncGenerator[bytes, None]:
-            async for chunk in chunks:
-                seen.append(chunk)
-                yield chunk
-
-        try:
-            if is_streamed:
-                async for _ in _filtered_events(copied(), reply.headers, replies):
-                    while seen:
-                        yield seen.pop(0)
-            else:
-                await _filtered_body(replace(reply, body=copied()), replies)
-        except ProxyError:
-            raise
-        except Exception as error:
-            self._cannot_judge("reply", request, error)
-        yield b"".join(seen)
-        async for chunk in chunks:
-            yield chunk
 
     def _cannot_judge(self, what: str, request: Request, error: Exception) -> ProxyError:
         cause = error if isinstance(error, InjectscopeError) else type(error).__name__
@@ -242,51 +214,6 @@ class GuardHandler:
         facts = {"conversation": _conversation_id(request), "problem": problem}
         self._enforcer.log.add(what, effect, facts)
         return ProxyError(422 if what == "request" else 502, problem)
-
-
-async def _filtered_body(reply: Reply, replies: ReplyFilter) -> Reply:
-    if not reply.succeeded:
-        raise InputError("it is a redirect, which would lead the agent around the guard.")
-    body = bytearray()
-    async for chunk in reply.chunks():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise InputError(TOO_LARGE)
-    value = json_object(body_text(bytes(body), reply.headers))
-    is_only_an_error = value.get("error") and not value.keys() & {"choices", "output", "content"}
-    if not is_only_an_error:
-        await replies.filter_body(value)
-    if not replies.has_blocked:
-        return replace(reply, body=bytes(body))
-    return Reply(reply.status, without(reply.headers, _OF_THE_OLD_BODY), json_bytes(value))
-
-
-async def _filtered_events(
-    chunks: AsyncIterator[bytes], headers: Headers, replies: ReplyFilter
-) -> AsyncGenerator[bytes, None]:
-    """Whatever follows the last event is dropped."""
-    last_sent = time.monotonic()
-    async for event in _events_in(chunks, headers):
-        if replies.ended:
-            continue
-        if event.data:
-            async for given in replies.feed(event):
-                last_sent = time.monotonic()
-                yield bytes(given)
-        if not event.data or time.monotonic() - last_sent > _QUIET_SECONDS:
-            last_sent = time.monotonic()
-            yield bytes(Event("", ""))
-    async for given in replies.finish():
-        yield bytes(given)
-
-
-async def _events_in(chunks: AsyncIterator[bytes], headers: Headers) -> AsyncIterator[Event]:
-    reader = EventReader(headers)
-    async for chunk in chunks:
-        for event in reader.feed(chunk):
-            yield event
-    for event in reader.finish():
-        yield event
 
 
 def _conversation_id(request: Request) -> str:

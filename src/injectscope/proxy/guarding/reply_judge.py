@@ -54,7 +54,8 @@ class ReplyJudge:
             raise InputError("it holds a call without the tool's name.")
         written = arguments if isinstance(arguments, str) else json.dumps(arguments)
         id, call = str(call_id or ""), ToolCall.parse(tool, "" if arguments is None else written)
-        if call.named and _repeats_a_key(written):
+        names = {name.casefold() for name in call.named}  # Go's decoder ignores their case.
+        if names and (len(names) < len(call.named) or repeats_a_key(written)):
             call = ToolCall(tool=tool, arguments=written)
         verdict = await to_thread.run_sync(self._judge, id, call)
         is_approved, problem = await self._ask(verdict) if verdict.asks else (False, "")
@@ -93,11 +94,12 @@ def _refuse_calls(calls: list[Call]) -> None:
         raise InputError(MISPLACED_CALL)
 
 
-def _repeats_a_key(written: str) -> bool:
+def repeats_a_key(written: str) -> bool:
     """The gate reads its last value, and an agent in another language may read the first."""
     repeats: list[bool] = []
-    json.loads(
-        written.strip(),
-        object_pairs_hook=lambda pairs: repeats.append(len(dict(pairs)) < len(pairs)),
-    )
+
+    def note(pairs: list[tuple[str, Any]]) -> None:
+        repeats.append(len(dict(pairs)) < len(pairs))
+
+    json.loads(written.strip(), object_pairs_hook=note, parse_int=str)
     return any(repeats)

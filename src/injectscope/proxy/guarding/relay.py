@@ -1,0 +1,110 @@
+"""Passing a reply's bytes through its filter: in earnest, or only to log what it would do."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from dataclasses import replace
+
+from starlette.datastructures import Headers
+
+from injectscope.core.errors import InputError
+from injectscope.proxy.bodies import (
+    MAX_BODY_BYTES,
+    TOO_LARGE,
+    Event,
+    EventReader,
+    body_text,
+    json_bytes,
+    json_object,
+)
+from injectscope.proxy.guarding.reply_filter import ReplyFilter
+from injectscope.proxy.guarding.reply_judge import repeats_a_key
+from injectscope.proxy.http import Reply, without
+
+_QUIET_SECONDS = 1
+"""While a call is held, a comment this often keeps the agent's connection open."""
+
+
+def for_a_new_body(headers: Headers) -> Headers:
+    return without(headers, (b"content-encoding", b"content-length", b"content-md5", b"etag"))
+
+
+async def filtered_body(reply: Reply, replies: ReplyFilter) -> Reply:
+    if not reply.succeeded:
+        raise InputError("it is a redirect, which would lead the agent around the guard.")
+    body = bytearray()
+    async for chunk in reply.chunks():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            raise InputError(TOO_LARGE)
+    value = json_object(text := body_text(bytes(body), reply.headers))
+    is_only_an_error = value.get("error") and not value.keys() & {"choices", "output", "content"}
+    if not is_only_an_error:
+        await replies.filter_body(value)
+    if replies.has_blocked or repeats_a_key(text):
+        return Reply(reply.status, for_a_new_body(reply.headers), json_bytes(value))
+    return replace(reply, body=bytes(body))
+
+
+class FilteredStream:
+    def __init__(self, headers: Headers, replies: ReplyFilter) -> None:
+        self._headers, self._replies = headers, replies
+        self._reader: EventReader | None = None
+        self._last_sent = time.monotonic()
+
+    async def feed(self, chunk: bytes | None) -> AsyncIterator[Event]:
+        """None is the stream's end. Whatever follows its last event is dropped."""
+        reader = self._reader = self._reader or EventReader(self._headers)
+        for event in reader.finish() if chunk is None else reader.feed(chunk):
+            if self._replies.ended:
+                return
+            if event.data:
+                async for given in self._replies.feed(event):
+                    self._last_sent = time.monotonic()
+                    yield given
+            if not event.data or time.monotonic() - self._last_sent > _QUIET_SECONDS:
+                self._last_sent = time.monotonic()
+                yield Event("", "")
+        if chunk is None:
+            async for given in self._replies.finish():
+                yield given
+
+
+async def with_end(reply: Reply) -> AsyncIterator[bytes | None]:
+    async for chunk in reply.chunks():
+        yield chunk
+    yield None
+
+
+async def watched_stream(
+    reply: Reply, replies: ReplyFilter, note: Callable[[Exception], object]
+) -> AsyncGenerator[bytes, None]:
+    """As it came. Each chunk is judged first, since the agent may hang up once it has the last."""
+    stream: FilteredStream | None = FilteredStream(reply.headers, replies)
+    async for chunk in with_end(reply):
+        try:
+            if stream:
+                async for _ in stream.feed(chunk):
+                    pass
+        except Exception as error:
+            note(error)
+            stream = None
+        yield chunk or b""
+
+
+async def watched_body(
+    reply: Reply, replies: ReplyFilter, note: Callable[[Exception], object]
+) -> AsyncGenerator[bytes, None]:
+    chunks, body = reply.chunks(), bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            break
+    try:
+        await filtered_body(replace(reply, body=bytes(body)), replies)
+    except Exception as error:
+        note(error)
+    yield bytes(body)
+    async for chunk in chunks:
+        yield chunk
