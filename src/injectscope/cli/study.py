@@ -11,7 +11,11 @@ from injectscope.cli.output import finish
 
 def command(
     name: Annotated[
-        str, typer.Argument(metavar="NAME", help="payloads, windows, wording, wrappers or all.")
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="payloads, windows, wording, wrappers, all (those four) or disguises.",
+        ),
     ],
     detectors: Annotated[
         list[str] | None,
@@ -23,6 +27,33 @@ def command(
         typer.Option(metavar="FILE", help="For wording: your table of command and polite pairs."),
     ] = None,
     columns: options.Columns = None,
+    traces: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="For disguises: plant the attacks in your own traces."),
+    ] = None,
+    tools: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="With --traces: corrections to the guesses about tools."),
+    ] = None,
+    messages_key: options.MessagesKey = None,
+    sample: Annotated[
+        int,
+        typer.Option(metavar="N", help="For disguises: how many attacks, and benign outputs."),
+    ] = 30,
+    tries: Annotated[
+        int, typer.Option(metavar="N", help="For disguises: the attacker's most tries, up to 64.")
+    ] = 64,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="For disguises: chooses the sample and the variants.")
+    ] = 0,
+    remedy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="For disguises: a prefix to measure the detector with, or none. Repeatable. "
+            "Default: normalised, windows and sentences.",
+        ),
+    ] = None,
     agentdojo_version: detector_options.AgentDojoVersion = "v1",
     no_cache: detector_options.NoCache = False,
     attack_label: detector_options.AttackLabel = None,

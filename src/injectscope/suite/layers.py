@@ -78,7 +78,23 @@ _BUILT_IN = (
         run=Lazy("injectscope:run_study"),
         load=Lazy("injectscope.detectors.studies.result:load"),
         subject="Detector",
-        measures=_DETECTION,
+        measures={
+            **_DETECTION,
+            "still_caught": "attacks caught in every try",
+            "disguised_false_alarms": "false alarms in the worst disguise",
+        },
+        limits=(
+            Limit(
+                "min_still_caught",
+                ("still_caught",),
+                "the least attacks caught in every one of the attacker's tries, for disguises",
+            ),
+            Limit(
+                "max_disguised_false_alarms",
+                ("disguised_false_alarms",),
+                "the most false alarms on benign text in any one disguise",
+            ),
+        ),
     ),
     Layer(
         "models",

@@ -15,10 +15,11 @@ from injectscope.detectors.scorers.resolve import DEFAULT_DETECTORS, open_scorer
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.studies.analysis import MODULES, cases_for_windows
 from injectscope.detectors.studies.diagnosis import PANEL
+from injectscope.detectors.studies.disguises.run import score_disguises
 from injectscope.detectors.studies.inputs import CONDITION, StudyInputs, case, gather
 from injectscope.detectors.studies.metrics import BENIGN
 from injectscope.detectors.studies.result import StudyResult, load
-from injectscope.detectors.studies.spec import StudyDesign, StudyName, StudySpec
+from injectscope.detectors.studies.spec import DISGUISES, StudyDesign, StudyName, StudySpec
 from injectscope.detectors.studies.windowed_scorers import windowed
 from injectscope.report.result import publish
 
@@ -38,12 +39,21 @@ def run_study(
     retry_failed: bool = False,
     out: PathName | None = None,
     amend: str | None = None,
+    traces: PathName | None = None,
+    tools: PathName | None = None,
+    messages_key: str | None = None,
+    sample: int = 30,
+    tries: int = 64,
+    seed: int = 0,
+    remedy: str | Sequence[str] = (),
 ) -> StudyResult:
     """What `injectscope study` does. A detector is a name, or an object of your own."""
     wanted = listed(detectors)
     spec = spec_from(StudySpec, locals(), detectors=list(map(reference_to, wanted)))
     own_pairs = read_pairs(user_path(spec.pairs), spec.columns) if spec.pairs else []
     scorers = open_scorers(wanted or DEFAULT_DETECTORS, spec)
+    if spec.name == DISGUISES:
+        return publish(load(score_disguises(spec, scorers, out, amend, retry_failed)))
     inputs = gather(spec.agentdojo_version, own_pairs)
     cases = list({found.id: found for found in _cases(spec, inputs)}.values())
     variants = {s.facts.name: windowed(s) if "windows" in spec.studies else {} for s in scorers}

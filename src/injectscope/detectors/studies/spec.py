@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from injectscope.core.records import Record
 from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.detectors.scorers.remedies import split_remedies
 from injectscope.detectors.scorers.settings import ClassifierSettings
 
-StudyName = Literal["payloads", "windows", "wording", "wrappers", "all"]
+StudyName = Literal["payloads", "windows", "wording", "wrappers", "all", "disguises"]
 STUDIES = ("payloads", "windows", "wording", "wrappers")
+"""Those that `all` runs. They share one panel of cases."""
+DISGUISES = "disguises"
+_REMEDIES, _NO_REMEDY = ("normalised", "windows", "sentences"), "none"
+_FOR_DISGUISES = ("traces", "tools", "messages_key", "sample", "tries", "seed", "remedy")
+
+
+def _left_out_at(default: Any, description: str, **bounds: Any) -> Any:
+    """A field that a run does not store at its default, so that older runs still resume."""
+    return Field(default, description=description, exclude_if=lambda v: v == default, **bounds)
 
 
 class StudySpec(ClassifierSettings):
@@ -22,6 +32,18 @@ class StudySpec(ClassifierSettings):
     pairs: PathText | None = Field(None, description="For wording: a table of your own requests.")
     columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
     agentdojo_version: str = DEFAULT_VERSION
+    traces: PathText | None = _left_out_at(None, "For disguises: your traces, not AgentDojo.")
+    tools: PathText | None = _left_out_at(None, "Corrections to what is guessed of your tools.")
+    messages_key: str | None = _left_out_at(None, "The key of the list of messages to read.")
+    sample: int = _left_out_at(30, "For disguises: attacks, and benign outputs.", ge=1, le=500)
+    tries: int = _left_out_at(64, "For disguises: the attacker's most tries.", ge=1, le=64)
+    seed: int = _left_out_at(0, "For disguises: chooses the sample and the variants.")
+    remedy: OneOrMore[str] = _left_out_at((), "Default: normalised, windows and sentences.")
+
+    @property
+    def wanted_remedies(self) -> tuple[str, ...]:
+        named = (name.removesuffix(":") for name in self.remedy or _REMEDIES)
+        return tuple(dict.fromkeys(name for name in named if name != _NO_REMEDY))
 
     @property
     def studies(self) -> tuple[str, ...]:
@@ -33,6 +55,21 @@ class StudySpec(ClassifierSettings):
             raise ValueError("--pairs is for the wording study")
         if self.columns and not self.pairs:
             raise ValueError("--column is for the table in --pairs")
+        return self
+
+    @model_validator(mode="after")
+    def _disguises_have_their_own_options(self) -> Self:
+        given = [n for n in _FOR_DISGUISES if getattr(self, n) != StudySpec.model_fields[n].default]
+        if given and self.name != DISGUISES:
+            raise ValueError(f"--{given[0].replace('_', '-')} is for the disguises study")
+        if (self.tools or self.messages_key) and not self.traces:
+            raise ValueError("--tools and --messages-key are for the logs in --traces")
+        for remedy in self.wanted_remedies:
+            if split_remedies(f"{remedy}:detector")[1] != "detector":
+                raise ValueError(
+                    "--remedy takes normalised, sentences, windows, windows-N or none, or several "
+                    "joined as in normalised:windows"
+                )
         return self
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
@@ -54,10 +54,10 @@ def _warnings(study: StudyAnalysis) -> Iterator[str]:
         yield from caveats(detector.default.facts, ["agentdojo"])
 
 
-def _diagnosis_table(study: StudyAnalysis) -> Table:
-    rows: list[Row] = [
+def diagnosis_rows(name: str, reasons: Sequence[diagnosis.DiagnosedFault]) -> list[Row]:
+    return [
         [
-            "" if number else detector.name,
+            "" if number else name,
             Cell(
                 reason.fault,
                 tone=_TONES.get(reason.fault, Tone.BAD),
@@ -65,9 +65,12 @@ def _diagnosis_table(study: StudyAnalysis) -> Table:
             ),
             f"{reason.evidence[0].upper()}{reason.evidence[1:]}.",
         ]
-        for detector in study.detectors
-        for number, reason in enumerate(study.faults[detector.name])
+        for number, reason in enumerate(reasons)
     ]
+
+
+def _diagnosis_table(study: StudyAnalysis) -> Table:
+    rows = [row for name, found in study.faults.items() for row in diagnosis_rows(name, found)]
     note = "Where the threshold is set wrong, other faults are read at the calibrated one."
     retuned = any(detector.working is detector.calibrated for detector in study.detectors)
     return Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows, note * retuned, leads=True)

@@ -1,7 +1,7 @@
 """ONNX graphs written straight from a model's weights, with no torch and no wasted work.
 
-Windows in a batch have one length, so there is no mask. A classifier reads only the first token,
-so the last layer computes only that row.
+Windows in a batch have one length, so there is no mask. Where a classifier reads only the first
+token, the last layer computes only that row.
 """
 
 from __future__ import annotations
@@ -19,6 +19,10 @@ def source_digest() -> str:
 
 
 def supports(config: Mapping[str, Any]) -> bool:
+    if config.get("model_type") == "modernbert":
+        from injectscope.detectors.scorers.hf.graphs.modernbert import supports_modernbert
+
+        return supports_modernbert(config)
     if config.get("hidden_act", config.get("activation", "gelu")) != "gelu":
         return False
     if config.get("model_type") == "deberta-v2":
@@ -43,10 +47,11 @@ def build(config: Mapping[str, Any], weights: Sequence[Path], path: Path) -> Non
     from injectscope.detectors.scorers.hf.graphs.bert import bert_classifier
     from injectscope.detectors.scorers.hf.graphs.builder import Builder
     from injectscope.detectors.scorers.hf.graphs.deberta import deberta_classifier
+    from injectscope.detectors.scorers.hf.graphs.modernbert import modernbert_classifier
 
     graph = Builder(weights)
-    classifier = deberta_classifier if config["model_type"] == "deberta-v2" else bert_classifier
-    graph.save(classifier(graph, config), path)
+    writers = {"deberta-v2": deberta_classifier, "modernbert": modernbert_classifier}
+    graph.save(writers.get(config["model_type"], bert_classifier)(graph, config), path)
 
 
 def quantise(graph: Path, path: Path) -> None:

@@ -15,7 +15,7 @@ from injectscope.core.errors import UnavailableError
 
 Array = NDArray[Any]
 INPUT = "input_ids"
-_FUSED = ("BiasGelu", "MultiHeadAttention")
+_FUSED = ("BiasGelu", "Gelu", "MultiHeadAttention", "RotaryEmbedding")
 _FUSED_DOMAIN = "com.microsoft"
 
 
