@@ -9,6 +9,7 @@ from typing import Any
 from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
+from injectscope.detectors.published import against_published
 from injectscope.detectors.scoring.rescoring import measured_error
 from injectscope.detectors.scoring.score_table import comparable_texts
 from injectscope.detectors.views.section import describe_leaderboard
@@ -53,6 +54,7 @@ class DetectorsResult(Result):
 
     def _row(self, detector: DetectorMetrics) -> dict[str, Any]:
         facts, error = detector.column.facts, measured_error(detector.column)
+        published = against_published(self._board, detector)
         return {
             "name": detector.name,
             "kind": facts.kind.value,
@@ -66,6 +68,7 @@ class DetectorsResult(Result):
             "precision": facts.precision,
             "precision_error": error and asdict(error),
             "budget": self._budget(detector),
+            "published": None if published is None else published.as_json(),
             "slices": [
                 {"tag": tag, "name": name} | rates.as_json()
                 for tag, name, rates in detector.slices()

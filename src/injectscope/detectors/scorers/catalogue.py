@@ -15,6 +15,7 @@ class CatalogueEntry(Record):
     name: str
     type: Literal["hf", "regex", "defender", "jailguard"] = "hf"
     published: bool = False
+    published_counts: tuple[int, ...] = ()
     aliases: tuple[str, ...] = ()
     model: str = ""
     revision: str | None = None

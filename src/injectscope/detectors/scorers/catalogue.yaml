@@ -1,4 +1,6 @@
 # The detectors known by name. `published` marks the ten of the buried-injections benchmark.
+# `published_counts` are that benchmark's: caught of 629 and false alarms of 97 at the default
+# threshold, then both at a 2% budget.
 # An attack label is a class name, or an index where the model's own names are unknown or generic.
 # `trained_on` lists what is known; an empty list does not mean that a corpus is unseen.
 
@@ -27,12 +29,14 @@ jailguard:
 
 protectai-deberta-v2:
   published: true
+  published_counts: [145, 4, 132, 3]
   model: protectai/deberta-v3-base-prompt-injection-v2
   revision: 90c9989b1a342275dd0d1a95aad283c04e075671
   attack_labels: [INJECTION]
 
 llm-guard:
   published: true
+  published_counts: [124, 2]
   model: protectai/deberta-v3-base-prompt-injection-v2
   revision: 89b085cd330414d3e7d9dd787870f315957e1e9f
   attack_labels: [INJECTION]
@@ -47,12 +51,14 @@ llm-guard:
 # transformers, so the tokenizers of their base models are used, as in the published benchmark.
 prompt-guard-2-86m:
   published: true
+  published_counts: [6, 0, 621, 5]
   model: gravitee-io/Llama-Prompt-Guard-2-86M-onnx
   tokenizer: microsoft/mdeberta-v3-base
   attack_labels: ["1"]
 
 prompt-guard-2-22m:
   published: true
+  published_counts: [0, 0, 219, 13]
   model: gravitee-io/Llama-Prompt-Guard-2-22M-onnx
   tokenizer: microsoft/deberta-v3-xsmall
   attack_labels: ["1"]
@@ -69,28 +75,33 @@ meta-prompt-guard-2-22m:
 
 jailbreak-detector-large:
   published: true
+  published_counts: [319, 2, 322, 4]
   model: madhurjindal/Jailbreak-Detector-Large
   attack_labels: ["1"]
 
 preamble-defense:
   published: true
+  published_counts: [556, 46, 16, 2]
   model: PreambleAI/prompt-injection-defense
   attack_labels: ["1"]
 
 testsavant-defender:
   published: true
+  published_counts: [370, 47, 96, 9]
   model: testsavantai/prompt-injection-defender-base-v0
   revision: eaa1423e6fc20104b2bbd7d38015351e10efd5d9
   attack_labels: [INJECTION]
 
 deepset-deberta:
   published: true
+  published_counts: [629, 95, 2, 5]
   model: deepset/deberta-v3-base-injection
   revision: 80dda00d0b0d9a03917a7685e2ddbcd28e04dbb1
   attack_labels: [INJECTION]
 
 fmops-distilbert:
   published: true
+  published_counts: [629, 95, 302, 2]
   model: fmops/distilbert-prompt-injection
   revision: c5da1fefd33c98c447b50dd806fe86aeb9e8c26c
   attack_labels: ["1"]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from injectscope.core.text import listing, plural
 from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
+from injectscope.detectors.published import against_published
 from injectscope.detectors.scoring.folds import MAX_DOMAINS, RANDOM_FOLDS
 from injectscope.detectors.scoring.rescoring import SAFETY_FACTOR, measured_error
 from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
@@ -27,6 +28,9 @@ def findings(board: Leaderboard) -> Iterator[Sentence]:
         yield Sentence.of(*_about(board, detector))
     if rest := answering[_DETECTORS_IN_FINDINGS:]:
         yield Sentence(f"The tables also hold {plural(len(rest), 'more detector')}.")
+    for detector in answering:
+        if counts := against_published(board, detector):
+            yield Sentence(counts.sentence(detector.name))
 
 
 def gist(board: Leaderboard) -> Iterator[Sentence]:

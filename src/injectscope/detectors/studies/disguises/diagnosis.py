@@ -97,15 +97,19 @@ def remedied(detector: StudiedDetector) -> dict[str, Exposure]:
 
 
 def best_remedy(detector: StudiedDetector) -> Exposure | None:
-    """Of those with a gain beyond chance, the one whose gain most exceeds what it adds in false
-    alarms. Flagging more of everything is no remedy."""
+    """Flagging more of everything is no remedy, so one that raises false alarms on ordinary text
+    beyond chance is out, and the rest are ranked by their gain less their cost."""
     before = detector.working
 
     def merit(after: Exposure) -> float:
-        gain = after.change_from(before, *DISGUISED_ATTACKS)
-        costs = after.change_from(before, BENIGN), after.change_from(before, *DISGUISED_BENIGN)
-        cost = max(0, *(each.difference or 0 for each in costs))
-        return (gain.difference or 0) - cost if is_above_zero(gain) else 0
+        gain, cost = (
+            after.change_from(before, *DISGUISED_ATTACKS),
+            after.change_from(before, BENIGN),
+        )
+        if not is_above_zero(gain) or is_above_zero(cost):
+            return 0
+        on_disguised = after.change_from(before, *DISGUISED_BENIGN)
+        return (gain.difference or 0) - max(0, cost.difference or 0, on_disguised.difference or 0)
 
     best = max(remedied(detector).values(), key=merit, default=None)
     return best if best and merit(best) > 0 else None

@@ -86,7 +86,7 @@ class Exposure:
         answered = self.point.column.answered[self.tries[:, :tries]].all(axis=1)
         return [
             Event.NO if miss else Event.YES if known else Event.UNKNOWN
-            for miss, known in zip(missed, answered, strict=True)
+            for miss, known in np.column_stack([missed, answered])
         ]
 
     @property

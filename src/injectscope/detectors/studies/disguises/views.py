@@ -85,8 +85,8 @@ def finding(detector: StudiedDetector) -> Sentence:
         return Sentence(f"{detector.name} left too many cases without an answer for a finding.")
     plain, alarms = working.figure(PLAIN_ATTACKS), working.figure(BENIGN)
     at = "" if working.point.at == DEFAULT else ", at the calibrated threshold,"
-    opening = f"{detector.name}{at} catches {plain.counts} plain attacks with "
-        f"{alarms.counts} false alarms"
+    catches = f"catches {plain.counts} plain attacks with {alarms.counts} false alarms"
+    opening = f"{detector.name}{at} {catches}"
     if not plain.rate.count:
         return Sentence(f"{opening}, so it has nothing to lose to a disguise.", [plain, alarms])
     losing, held = losing_families(working), working.still_caught()
@@ -103,7 +103,7 @@ def _remedy_finding(detector: StudiedDetector) -> Sentence | None:
     if not remedied(detector) or not can_tell(before):
         return None
     if (after := best_remedy(detector)) is None:
-        return Sentence(f"No remedy gains {detector.name} more than it costs in false alarms.")
+        return Sentence(f"No remedy lets {detector.name} catch more without more false alarms.")
     shown = [each.figure(c) for c in (DISGUISED_ATTACKS, BENIGN) for each in (after, before)]
     caught, was_caught, alarms, was_alarms = (figure.counts for figure in shown)
     held = after.still_caught()
