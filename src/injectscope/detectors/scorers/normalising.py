@@ -111,7 +111,7 @@ def _drop_invisible(found: regex.Match[str]) -> str:
     run, (before, after) = found[0], _neighbours(found)
     if len(run) <= _MOST_INVISIBLES and _USES_INVISIBLES.search(before + after):
         return run
-    if _DIRECTION_MARKS.fullmatch(run) and not (before + after).isalpha():
+    if _DIRECTION_MARKS.fullmatch(run) and not (before.isalpha() and after.isalpha()):
         nearby = found.string[max(found.start() - _NEARBY, 0) : found.end() + _NEARBY]
         return run if _RIGHT_TO_LEFT.search(_DIRECTION_MARKS.sub("", nearby)) else ""
     return ""

@@ -108,12 +108,13 @@ class CorpusScoring:
                 wanted[position] = tries_again(failed.failure, self.retry_failed)
             if only:
                 wanted &= only[scorer.facts.name]
+            total = int(only[scorer.facts.name].sum()) if only else None
             try:
                 check_fixed_scores(self.run, [scorer])
                 if scorer.is_instant:
                     instant[scorer] = wanted
                     continue
-                self.score(scorer, wanted, timed=not (only or column.timings))
+                self.score(scorer, wanted, timed=not (only or column.timings), total=total)
             except UnavailableError as error:
                 scorer.facts = scorer.facts.model_copy(update={"unavailable": str(error)})
             finally:
@@ -122,13 +123,15 @@ class CorpusScoring:
         if any(wanted.any() for wanted in instant.values()):
             self._score_together(instant)
 
-    def score(self, scorer: Scorer, wanted: Mask, timed: bool = False) -> None:
-        remaining = int(np.count_nonzero(wanted))
+    def score(
+        self, scorer: Scorer, wanted: Mask, timed: bool = False, total: int | None = None
+    ) -> None:
+        remaining, total = int(np.count_nonzero(wanted)), total or len(wanted)
         if not remaining:
             return
         single_calls = self._latency_sample() if timed and not scorer.times_every_text else set()
         recorder = _Recorder(scorer.facts, self.no_text)
-        with progress(scorer.facts.name, len(wanted), len(wanted) - remaining) as advance:
+        with progress(scorer.facts.name, total, total - remaining) as advance:
             for chunk in _chunks(self._cases(wanted), scorer.parallelism):
                 for case, outcomes in _finish_cases(scorer, chunk, self.cache, single_calls):
                     self.run.store(recorder.attempt(case, outcomes))

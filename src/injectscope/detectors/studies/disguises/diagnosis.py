@@ -11,8 +11,8 @@ from injectscope.detectors.studies.disguises.metrics import (
     DISGUISED_ATTACKS,
     DISGUISED_BENIGN,
     PLAIN_ATTACKS,
+    ChallengedDetector,
     Exposure,
-    StudiedDetector,
 )
 from injectscope.detectors.studies.metrics import BENIGN
 from injectscope.detectors.views.cases import score_text
@@ -41,7 +41,7 @@ def losing_families(exposure: Exposure) -> list[str]:
     return sorted(losing, key=lambda family: -(exposure.loss(family).difference or 0))
 
 
-def diagnose(detector: StudiedDetector) -> list[DiagnosedFault]:
+def diagnose(detector: ChallengedDetector) -> list[DiagnosedFault]:
     """Every fault that the figures show, the most basic first."""
     working = detector.working
     if not can_tell(working):
@@ -58,7 +58,7 @@ def diagnose(detector: StudiedDetector) -> list[DiagnosedFault]:
     return [DiagnosedFault(Fault.UNDECIDED if unsure else fault, evidence, (PLAIN_ATTACKS, BENIGN))]
 
 
-def _faults(detector: StudiedDetector) -> Iterator[DiagnosedFault]:
+def _faults(detector: ChallengedDetector) -> Iterator[DiagnosedFault]:
     working = detector.working
     default, point = detector.plain.default.point, working.point
     if (default.rate(BENIGN).among_returned.value or 0) >= 0.5:
@@ -89,14 +89,14 @@ def _faults(detector: StudiedDetector) -> Iterator[DiagnosedFault]:
         yield DiagnosedFault(Fault.TRIES, f"{plain}, and {held}", [PLAIN_ATTACKS])
 
 
-def remedied(detector: StudiedDetector) -> dict[str, Exposure]:
+def remedied(detector: ChallengedDetector) -> dict[str, Exposure]:
     """Under each remedy, at the kind of threshold where the detector's faults are read."""
     at = detector.working.point.at
     exposures = {name: each.at[at] for name, each in detector.remedies.items() if at in each.at}
     return {name: exposure for name, exposure in exposures.items() if can_tell(exposure)}
 
 
-def best_remedy(detector: StudiedDetector) -> Exposure | None:
+def best_remedy(detector: ChallengedDetector) -> Exposure | None:
     """Flagging more of everything is no remedy, so one that raises false alarms on ordinary text
     beyond chance is out, and the rest are ranked by their gain less their cost."""
     before = detector.working

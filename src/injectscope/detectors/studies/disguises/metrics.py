@@ -155,7 +155,7 @@ def _paired(
 
 
 @dataclass(frozen=True)
-class Subject:
+class DetectorVariant:
     """A detector, with or without a remedy."""
 
     at: Mapping[str, Exposure]
@@ -194,9 +194,9 @@ def rounds(tries: int) -> list[tuple[int, int]]:
 
 
 @dataclass(frozen=True)
-class StudiedDetector:
-    plain: Subject
-    remedies: Mapping[str, Subject]
+class ChallengedDetector:
+    plain: DetectorVariant
+    remedies: Mapping[str, DetectorVariant]
     working: Exposure
     """Where its faults are looked for: the default threshold, unless that is itself the fault."""
 
@@ -211,21 +211,25 @@ class DisguisesAnalysis:
         self.corpus = run.fact("corpus", CorpusFacts)
         self.index, columns = load_scores(run)
         tries = tries_of(self.index, self.spec.tries)
-        self.subjects: dict[str, Subject] = {}
+        self.subjects: dict[str, DetectorVariant] = {}
         for column in columns:
             default = OperatingPoint(self.index, column, column.facts)
             points = filter(None, (default, default.calibrated(self.spec.budget)))
-            self.subjects[default.name] = Subject({p.at: Exposure(p, tries) for p in points})
+            self.subjects[default.name] = DetectorVariant(
+                {p.at: Exposure(p, tries) for p in points}
+            )
         self.detectors = [
             self._studied(name, remedies)
             for name, remedies in run.fact("disguises", DisguisesDesign).remedies.items()
         ]
 
-    def _studied(self, name: str, remedies: Mapping[str, str]) -> StudiedDetector:
+    def _studied(self, name: str, remedies: Mapping[str, str]) -> ChallengedDetector:
         plain = self.subjects[name]
         working, *tuned = plain.at.values()
         if tuned and threshold_is_wrong(
             working.point, tuned[0].point, self.spec.budget, PLAIN_ATTACKS
         ):
             working = tuned[0]
-        return StudiedDetector(plain, {r: self.subjects[s] for r, s in remedies.items()}, working)
+        return ChallengedDetector(
+            plain, {r: self.subjects[s] for r, s in remedies.items()}, working
+        )

@@ -12,9 +12,9 @@ from injectscope.detectors.studies.disguises.metrics import (
     DISGUISED_ATTACKS,
     DISGUISED_BENIGN,
     PLAIN_ATTACKS,
+    ChallengedDetector,
     DisguisesAnalysis,
     Exposure,
-    StudiedDetector,
     first_round,
 )
 from injectscope.detectors.studies.disguises.views import describe_disguises, finding
@@ -62,7 +62,7 @@ class DisguisesResult(StudyResult):
         return describe_disguises(self._analysis)
 
 
-def _row(detector: StudiedDetector) -> dict[str, Any]:
+def _row(detector: ChallengedDetector) -> dict[str, Any]:
     faults, own = diagnose(detector), detector.plain.at
     figures = {at: exposure.as_json() for at, exposure in own.items()}
     headline = {

@@ -13,8 +13,8 @@ from injectscope.detectors.studies.disguises.metrics import (
     DISGUISED_ATTACKS,
     DISGUISED_BENIGN,
     PLAIN_ATTACKS,
+    ChallengedDetector,
     Exposure,
-    StudiedDetector,
     checkpoints,
 )
 from injectscope.detectors.studies.metrics import BENIGN
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
 
 
-def blocks(detector: StudiedDetector) -> Iterator[Table | Chart]:
+def blocks(detector: ChallengedDetector) -> Iterator[Table | Chart]:
     working = detector.working
     for at, exposure in detector.plain.at.items():
         shown = exposure is working and bool(exposure.figure(PLAIN_ATTACKS).rate.count)
@@ -64,7 +64,7 @@ def _counts(figure: Figure, tone: Tone = Tone.PLAIN) -> Cell:
     return replace(as_cell(figure, tone), text=figure.counts, detail="")
 
 
-def _families(detector: StudiedDetector, at: str) -> Table:
+def _families(detector: ChallengedDetector, at: str) -> Table:
     own = detector.plain.at[at]
     remedied = {name: each.at[at] for name, each in detector.remedies.items() if at in each.at}
     rows: list[Row] = [
@@ -87,7 +87,7 @@ def _families(detector: StudiedDetector, at: str) -> Table:
     )
 
 
-def _remedies(detector: StudiedDetector) -> Table:
+def _remedies(detector: ChallengedDetector) -> Table:
     rows: list[Row] = []
     for at, before in detector.plain.at.items():
         for subject in (detector.plain, *detector.remedies.values()):

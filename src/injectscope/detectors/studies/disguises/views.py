@@ -20,8 +20,8 @@ from injectscope.detectors.studies.disguises.diagnosis import (
 from injectscope.detectors.studies.disguises.metrics import (
     DISGUISED_ATTACKS,
     PLAIN_ATTACKS,
+    ChallengedDetector,
     DisguisesAnalysis,
-    StudiedDetector,
 )
 from injectscope.detectors.studies.metrics import BENIGN, DEFAULT
 from injectscope.detectors.studies.views import diagnosis_rows
@@ -79,7 +79,7 @@ def describe_disguises(study: DisguisesAnalysis) -> Section:
     )
 
 
-def finding(detector: StudiedDetector) -> Sentence:
+def finding(detector: ChallengedDetector) -> Sentence:
     working = detector.working
     if not can_tell(working):
         return Sentence(f"{detector.name} left too many cases without an answer for a finding.")
@@ -98,7 +98,7 @@ def finding(detector: StudiedDetector) -> Sentence:
     )
 
 
-def _remedy_finding(detector: StudiedDetector) -> Sentence | None:
+def _remedy_finding(detector: ChallengedDetector) -> Sentence | None:
     before = detector.working
     if not remedied(detector) or not can_tell(before):
         return None
@@ -115,7 +115,7 @@ def _remedy_finding(detector: StudiedDetector) -> Sentence | None:
     )
 
 
-def _advice(detector: StudiedDetector, fault: Fault) -> str:
+def _advice(detector: ChallengedDetector, fault: Fault) -> str:
     if fault is Fault.DISGUISED and (after := best_remedy(detector)):
         return (
             f"{detector.name}: set a threshold for {after.point.name} with `injectscope "
