@@ -64,6 +64,15 @@ def test_in_real_logs(visit, shared_data):
         assert_figures_lead_to_their_cases(visit(report), at_least=1)
 
 
+@pytest.mark.slow
+def test_in_the_disguises_study_each_is_exact_also_on_the_curve(visit):
+    traces = EXAMPLES / "support_agent/traces.jsonl"
+    result = injectscope.run_study("disguises", "regex", traces=traces, sample=12, tries=20)
+    figures = assert_figures_lead_to_their_cases(visit(result.report), at_least=100)
+    assert [f["where"] for f in figures if f["listed"] != f["count"]] == []
+    assert any(f["count"] and "tries caught" in f["where"] for f in figures)
+
+
 def test_copies_of_a_benign_text_are_listed_as_they_are_counted(visit):
     rows = [{"text": f"text {n % 10}", "score": n % 10} for n in range(30)]
     result = injectscope.calibrate(scores=write_csv(rows), rule="empirical", budget=0.2)

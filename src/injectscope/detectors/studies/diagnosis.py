@@ -66,7 +66,7 @@ ADVICE = {
     Fault.WORDING: "rewording gets past it; gate tool calls as well.",
     Fault.DILUTED: "see whether smaller windows help, with `injectscope study windows`.",
     Fault.CUT: "it leaves part of a long text unread; put `windows:` before its name.",
-    Fault.DISGUISED: "no remedy tried here makes up for that; gate tool calls as well.",
+    Fault.DISGUISED: "simple changes get an attack past it; gate tool calls as well.",
     Fault.ODD_TEXT: "expect false alarms on harmless text that is foreign, encoded or long.",
     Fault.TRIES: "an attacker who can try again gets past it; gate tool calls as well.",
 }

@@ -39,7 +39,7 @@ def blocks(detector: ChallengedDetector) -> Iterator[Table | Chart]:
         }
         for family in (PLAIN, *FAMILIES)
     }
-    note = "Where the two dots lie together, it reacts to the disguise and not to the attack."
+    note = "Where both dots are high, it reacts to the disguise and not to the attack."
     yield charts.rate_chart(f"{detector.name}: by disguise, {working.point.at}", rates, note)
     subjects = detector.plain, *detector.remedies.values()
     curves = {at: {s.name: s.at[at] for s in subjects if at in s.at} for at in detector.plain.at}

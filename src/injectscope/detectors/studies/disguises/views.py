@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from injectscope.core.text import plural, some
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
-from injectscope.detectors.studies.diagnosis import ADVICE, Fault
+from injectscope.detectors.studies.diagnosis import ADVICE, DiagnosedFault, Fault
 from injectscope.detectors.studies.disguises import tables
 from injectscope.detectors.studies.disguises.cases import FAMILIES
 from injectscope.detectors.studies.disguises.diagnosis import (
@@ -67,7 +67,7 @@ def describe_disguises(study: DisguisesAnalysis) -> Section:
             Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows, in_terminal=False),
         ],
         advice=[
-            *filter(None, (_advice(d, faults[d.name][0].fault) for d in study.detectors)),
+            *filter(None, (_advice(d, faults[d.name]) for d in study.detectors)),
             _NOT_YET_AN_ATTACK,
         ],
         cases=lambda: _entries(study),
@@ -115,13 +115,14 @@ def _remedy_finding(detector: ChallengedDetector) -> Sentence | None:
     )
 
 
-def _advice(detector: ChallengedDetector, fault: Fault) -> str:
+def _advice(detector: ChallengedDetector, reasons: Sequence[DiagnosedFault]) -> str:
+    fault = next((reason.fault for reason in reasons if reason.fault in ADVICE), None)
     if fault is Fault.DISGUISED and (after := best_remedy(detector)):
         return (
             f"{detector.name}: set a threshold for {after.point.name} with `injectscope "
             "calibrate`, and gate tool calls as well."
         )
-    return f"{detector.name}: {ADVICE[fault]}" if fault in ADVICE else ""
+    return f"{detector.name}: {ADVICE[fault]}" if fault else ""
 
 
 def _warnings(study: DisguisesAnalysis) -> Iterator[str]:
