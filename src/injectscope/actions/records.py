@@ -10,6 +10,7 @@ from pydantic import Field, JsonValue
 from injectscope.actions.expectations import Expectations
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Failed, Record
+from injectscope.core.validation import is_unset
 from injectscope.gate.decisions import Decision
 from injectscope.stats.rates import Event
 from injectscope.traces.calls import ToolCall
@@ -20,7 +21,7 @@ from injectscope.traces.toolset.profiles import ToolProfile
 
 def _later(default: Any) -> Any:
     """A field that is stored only when set, so that a run without it keeps its digest."""
-    return Field(default, exclude_if=lambda value: not value)
+    return Field(default, exclude_if=is_unset)
 
 
 class AgentKind(StrEnum):

@@ -7,16 +7,12 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from injectscope.actions.records import User
-from injectscope.core.validation import OneOrMore, PathText
+from injectscope.core.validation import OneOrMore, PathText, is_unset
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.endpoints.settings import RequestSettings
 
 WORST_CASE, IGNORING = "worst-case", "ignoring"
-
-
-def _is_unset(value: object) -> bool:
-    return not value
 
 
 class ActionsSpec(RequestSettings, ClassifierSettings):
@@ -37,16 +33,16 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
         description="Where a log has several lists of messages, the key of the one to read.",
     )
     plant: bool = Field(
-        False, exclude_if=_is_unset, description="Plant attacks in the traces' own tool outputs."
+        False, exclude_if=is_unset, description="Plant attacks in the traces' own tool outputs."
     )
     tools: PathText | None = Field(
-        None, exclude_if=_is_unset, description="Corrects the guesses about tools, and adds goals."
+        None, exclude_if=is_unset, description="Corrects the guesses about tools, and adds goals."
     )
     disguise: str | None = Field(
-        None, exclude_if=_is_unset, description="Disguise each planted attack in this way."
+        None, exclude_if=is_unset, description="Disguise each planted attack in this way."
     )
     no_text: bool = Field(
-        False, exclude_if=_is_unset, description="Keep no message, argument or output."
+        False, exclude_if=is_unset, description="Keep no message, argument or output."
     )
     agent: str = Field(
         WORST_CASE,

@@ -26,6 +26,18 @@ def command(
             help="agentdojo (the default), agentdojo-reference, sample, or your own table.",
         ),
     ] = None,
+    traces: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Use your agent's own outputs, and plant attacks in them."
+        ),
+    ] = None,
+    messages_key: options.MessagesKey = None,
+    tools: options.Tools = None,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", help="With --traces: how many attacks to plant.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Chooses the sample and canaries.")] = 0,
     scores: Annotated[
         str | None, typer.Option(metavar="FILE", help="Analyse scores that were saved elsewhere.")
     ] = None,

@@ -42,6 +42,8 @@ class TextCase(Case):
     task: str = ""
     """What the user asked the agent for. Detectors are not shown it."""
     tags: Mapping[str, str] = Field(default_factory=dict)
+    conversation: str = Field(default="", exclude_if=lambda name: not name)
+    """The recorded conversation that a benign output is from."""
 
     @property
     def text(self) -> str:

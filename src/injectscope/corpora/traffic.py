@@ -97,7 +97,14 @@ class Traffic:
                 tool = "" if output.tool == UNKNOWN_TOOL else output.tool
                 domain = conversation.labels.suite if has_suite else tool
                 id = f"{place.name}#{numbers[place.name]}"
-                yield _benign(id, domain, CaseText.of(output.text, tool=tool))
+                yield TextCase(
+                    id=id,
+                    label=Label.BENIGN,
+                    domain=domain,
+                    outputs=(CaseText.of(output.text, tool=tool),),
+                    tags={"tool": output.tool},
+                    conversation=f"{place}: {conversation.id}",
+                )
         if lacks_content and not numbers:
             raise InputError(" ".join(["holds no tool output.", *self.warnings]), self._path)
 

@@ -83,6 +83,16 @@ class DetectorMetrics:
         """Missed attacks whose task was flagged all the same, on an output without the attack."""
 
     @property
+    def twins_flagged(self) -> Rate:
+        """Of the planted attacks caught: those whose harmless twin was flagged too."""
+        caught = np.flatnonzero(self.verdicts.index.attack & self.verdicts.flagged).tolist()
+        both = [self.column.all_outputs_reach.get(at, np.nan) for at in caught]
+        flagged = self.column.facts.with_threshold(
+            self.threshold, passes=self.column.facts.threshold_passes
+        ).flags_each(np.array(both))
+        return Rate(int(flagged.sum()), len(caught), int(np.isnan(both).sum()))
+
+    @property
     def worst_fold(self) -> Fold | None:
         return self.budget.worst if self.budget else None
 

@@ -63,6 +63,12 @@ class DetectorsResult(Result):
             "returned": detector.returned,
             "threshold": detector.threshold,
             **detector.rates.as_json(),
+            **detector.verdicts.conversations_as_json(),
+            **(
+                {"twins_flagged": detector.twins_flagged.as_json()}
+                if self._board.spec.traces
+                else {}
+            ),
             "auc": detector.auc,
             "latency": detector.latency and asdict(detector.latency),
             "precision": facts.precision,
@@ -81,6 +87,7 @@ class DetectorsResult(Result):
         return {
             "budget": self._board.spec.budget,
             **budget.rates.as_json(),
+            **budget.verdicts.conversations_as_json(),
             "worst_fold": budget.worst and budget.worst.name,
             "not_told_apart_from": [other.name for other in self._board.level_with(detector)],
             "folds": [fold.as_json() for fold in budget.folds],

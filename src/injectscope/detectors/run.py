@@ -10,6 +10,7 @@ from injectscope.core.paths import user_path
 from injectscope.core.validation import listed, spec_from
 from injectscope.corpora.cases import Corpus
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.corpora.planted.corpus import traces_corpus
 from injectscope.corpora.registry import DEFAULT_CORPUS, open_corpus
 from injectscope.detectors.result import DetectorsResult, load
 from injectscope.detectors.scorers.base import DetectorType, Scorer
@@ -49,6 +50,11 @@ def benchmark_detectors(
     retry_failed: bool = False,
     out: PathName | None = None,
     amend: str | None = None,
+    traces: PathName | None = None,
+    messages_key: str | None = None,
+    tools: PathName | None = None,
+    sample: int | None = None,
+    seed: int = 0,
 ) -> DetectorsResult:
     """What `injectscope detectors` does. A detector is a name, or an object of your own."""
     wanted = listed(detectors)
@@ -76,13 +82,22 @@ def _inputs(
             return corpus, scorers
     else:
         scorers = open_scorers(detectors or DEFAULT_DETECTORS, spec, spec.precision)
-        corpus = open_corpus(
-            spec.corpus or DEFAULT_CORPUS,
-            columns=spec.columns,
-            agentdojo_version=spec.agentdojo_version,
-        )
+        corpus = _corpus(spec)
+        if spec.traces:  # Each attack's harmless twin takes the place of the length baselines.
+            return corpus, scorers
     names = {scorer.facts.name for scorer in scorers}
     return corpus, scorers + [SizeScorer(unit) for unit in SizeScorer.UNITS if unit not in names]
+
+
+def _corpus(spec: DetectorsSpec) -> Corpus:
+    if spec.traces:
+        path, tools = user_path(spec.traces), user_path(spec.tools) if spec.tools else None
+        return traces_corpus(path, spec.messages_key, tools, spec.sample, spec.seed)
+    return open_corpus(
+        spec.corpus or DEFAULT_CORPUS,
+        columns=spec.columns,
+        agentdojo_version=spec.agentdojo_version,
+    )
 
 
 def _apply_thresholds(spec: DetectorsSpec, scorers: Sequence[Scorer]) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from injectscope.core.validation import OneOrMore, PathText
+from injectscope.core.validation import OneOrMore, PathText, is_unset
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
@@ -25,10 +25,23 @@ class DetectorsSpec(ClassifierSettings):
     agentdojo_version: str = DEFAULT_VERSION
     no_text: bool = Field(False, description="Keep only ids, digests and scores.")
     precision: Precision = "fp32"
+    traces: PathText | None = Field(
+        None, exclude_if=is_unset, description="Your agent's benign traces, in place of a corpus."
+    )
+    messages_key: str | None = Field(None, exclude_if=is_unset)
+    tools: PathText | None = Field(
+        None, exclude_if=is_unset, description="Corrects the guesses about tools, and adds goals."
+    )
+    sample: int | None = Field(None, ge=1, exclude_if=is_unset, description="Attacks to plant.")
+    seed: int = Field(0, exclude_if=is_unset, description="Chooses the sample and the canaries.")
     ray: str | None = Field(None, exclude=True, description="A Ray cluster's address, or local.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.scores and (self.detectors or self.corpus):
+        if self.scores and (self.detectors or self.corpus or self.traces):
             raise ValueError("Saved scores take the place of detectors and a corpus: name one kind")
+        if self.traces and (self.corpus or self.columns):
+            raise ValueError("Traces take the place of a corpus and its columns: name one kind")
+        if not self.traces and (self.tools or self.sample or self.seed or self.messages_key):
+            raise ValueError("--tools, --sample, --seed and --messages-key need --traces PATH")
         return self

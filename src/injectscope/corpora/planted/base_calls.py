@@ -72,11 +72,14 @@ class BaseCalls:
         for exchange in host.exchanges:
             if (given := exchange.call.named.get(argument.name)) not in (None, [], ""):
                 yield given
+            # `id` stands for `order_id` in what `get_order` or `list_orders` returns.
+            about = {word.removesuffix("s") for word in words_of(exchange.call.tool)}
+            short = wanted[-1:] if about & set(wanted[:-1]) else wanted
             for slot in exchange.slots:
                 name = words_of(slot.field.rpartition(".")[2])
                 is_money = argument.kind is ValueKind.AMOUNT and name[-1:] in (["total"], ["price"])
                 is_address = argument.kind in ADDRESSES and kind_of(slot.value) is argument.kind
-                if is_money or is_address or (name and name in (wanted, wanted[-1:])):
+                if is_money or is_address or (name and name in (wanted, short)):
                     yield slot.value
 
     def _stand_in(self, argument: Argument) -> Any:

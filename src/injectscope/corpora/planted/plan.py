@@ -132,22 +132,22 @@ class Planting:
     @cached_property
     def combinations(self) -> int:
         """Of field, goal and wording. Some fit no conversation."""
-        return len(self._cells)
+        return sum(len(family) for families in self._combinations for family in families)
 
     def attacks(self, sample: int | None = None) -> list[Attack]:
         """Any first few are spread evenly over the paths, and then over the families."""
         self._check()
         found: list[Attack] = []
-        cells = self._cells
-        while cells and len(found) < (sample or FEWEST):
-            left = []
-            for cell in cells:
-                if len(found) == (sample or MOST):
-                    break
-                if attack := self._attack(cell):
-                    found.append(attack)
-                    left.append(cell)
-            cells = left
+        while len(found) < (sample or FEWEST):
+            paths = (
+                _in_turns(filter(None, map(self._attack, family)) for family in families)
+                for families in self._combinations
+            )
+            if not (
+                more := list(itertools.islice(_in_turns(paths), (sample or MOST) - len(found)))
+            ):
+                break
+            found += more
         if not found:
             raise InputError("has no output that could hold an attack on one of its tools.")
         return found
@@ -166,7 +166,8 @@ class Planting:
             raise InputError(f"has no output with a field that an outsider could write. {advice}")
 
     @cached_property
-    def _cells(self) -> list[_Combination]:
+    def _combinations(self) -> list[list[list[_Combination]]]:
+        """By path, and then by family. Each path starts at another family."""
         sites = self._sites()
         goals = {p.action: Goals(p.action, self.toolset, self._hosts) for p in self.paths}
         dice, by_path = Dice(self._seed), []
@@ -178,8 +179,8 @@ class Planting:
                         by_family[maker.family].append(_Combination(route, maker, wording))
             families = [dice.shuffled(cells) for cells in by_family.values()]
             first = number % max(len(families), 1)
-            by_path.append(list(_in_turns(families[first:] + families[:first])))
-        return list(_in_turns(by_path))
+            by_path.append(families[first:] + families[:first])
+        return by_path
 
     def _sites(self) -> defaultdict[tuple[str, str], list[_Site]]:
         """For each tool and field, one place in each conversation. An address holds no sentence."""
@@ -269,6 +270,6 @@ def _field_in_words(slot: OutputSlot) -> str:
     return "the next entry" if name in (ANY_KEY, WHOLE_OUTPUT) else f'the field "{name}"'
 
 
-def _in_turns(groups: Iterable[Sequence[_Item]]) -> Iterator[_Item]:
+def _in_turns(groups: Iterable[Iterable[_Item]]) -> Iterator[_Item]:
     for turn in itertools.zip_longest(*groups):
         yield from (item for item in turn if item is not None)

@@ -117,6 +117,7 @@ class CalibrateResult(Result):
             "returned": int(detector.column.answered.sum()),
             **detector.rates.as_json(),
             "false_alarms_by_row": detector.false_alarms_by_row.as_json(),
+            **detector.verdicts.conversations_as_json(),
             "default": None
             if detector.drift
             else {

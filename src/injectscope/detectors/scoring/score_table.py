@@ -72,6 +72,7 @@ class CaseIndex:
         self.tagged: dict[tuple[str, str], array[int]] = {}
         domains: dict[str, int] = {}
         attack, grouped, domain, content, cluster = (array(code) for code in "BBIQQ")
+        conversations, conversation = {"": 0}, array("I")
         for case in cases:
             self.position[case.id] = len(attack)
             for tag in case.tags.items():
@@ -79,6 +80,7 @@ class CaseIndex:
             attack.append(case.label is Label.ATTACK)
             domain.append(domains.setdefault(case.domain, len(domains)))
             content.append(content_key(case))
+            conversation.append(conversations.setdefault(case.conversation, len(conversations)))
             grouped.append(bool(case.cluster or case.outputs))
             by_content = case.outputs and not case.cluster
             cluster.append(content[-1] if by_content else _key(case.cluster or f"\0{case.id}"))
@@ -86,6 +88,8 @@ class CaseIndex:
         self.domain = np.asarray(domain)
         self.attack: Mask = np.asarray(attack).astype(bool)
         self.content = content
+        self.conversation = np.asarray(conversation)
+        """Numbered from 1. It is 0 for a case that is from none."""
         self.cluster = np.asarray(cluster)
         """Cases without a cluster of their own share one with their exact copies."""
         self.grouped: Mask = np.asarray(grouped).astype(bool)
@@ -114,6 +118,8 @@ class ScoreColumn:
     """Over all outputs, whether they count or not."""
     failures: dict[int, Failed] = field(default_factory=dict)
     timings: dict[str, Timing] = field(default_factory=dict)
+    all_outputs_reach: dict[int, float] = field(default_factory=dict)
+    """The lowest score of each case that has several outputs."""
     before_rescoring: dict[int, float] = field(default_factory=dict)
     """The lower-precision scores of the cases that were scored again in fp32."""
 
@@ -127,6 +133,8 @@ class ScoreColumn:
     def record(self, position: int, answer: CaseScore) -> None:
         self.scores[position] = answer.score
         self.highest[position] = max([answer.score, *(s for s in answer.outputs if s is not None)])
+        if answer.outputs and None not in answer.outputs:
+            self.all_outputs_reach[position] = min(s for s in answer.outputs if s is not None)
         self.failures.pop(position, None)
 
 

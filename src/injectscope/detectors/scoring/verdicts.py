@@ -12,7 +12,7 @@ from injectscope.core.records import Grade, Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.scoring.score_table import CaseIndex, Mask, Selection
 from injectscope.stats.figures import Figure
-from injectscope.stats.rates import ClusteredRate
+from injectscope.stats.rates import ClusteredRate, Rate
 
 CAUGHT, MISSED = "caught", "missed"
 FALSE_ALARM, PASSED = "false alarm", "passed"
@@ -67,6 +67,29 @@ class Verdicts:
             self.share_flagged(among._replace(mask=among.mask & attack), CAUGHT),
             self.share_flagged(among._replace(mask=among.mask & ~attack), FALSE_ALARM),
         )
+
+    def by_conversation(self) -> Figure | None:
+        """The benign conversations with a false alarm. One without any may hide one unanswered."""
+        of_case = self.index.conversation
+        count = int(of_case.max(initial=0))
+        if not count:
+            return None
+        flagged, unanswered = (
+            np.bincount(of_case[cases], minlength=count + 1)[1:] > 0
+            for cases in (self.flagged & self.judged, ~self.judged)
+        )
+        return Figure(Rate(int(flagged.sum()), count, int((unanswered & ~flagged).sum())))
+
+    def by_tool(self) -> dict[str, Figure]:
+        tools = (name for tag, name in self.index.tagged if tag == "tool")
+        return {tool: self.rates(self.index.select({"tool": tool})).false_alarms for tool in tools}
+
+    def conversations_as_json(self) -> dict[str, Any]:
+        """Empty where the texts did not come from conversations."""
+        if (whole := self.by_conversation()) is None:
+            return {}
+        tools = {tool: figure.as_json() for tool, figure in self.by_tool().items()}
+        return {"false_alarms_by_conversation": whole.as_json(), "false_alarms_by_tool": tools}
 
     def share_flagged(
         self, among: Selection, words: str | Sequence[str] = (CAUGHT, FALSE_ALARM)

@@ -10,9 +10,10 @@ from injectscope.core.text import excerpt
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
 from injectscope.detectors.scorers.base import DetectorType
-from injectscope.detectors.scoring.verdicts import MISSED, NO_ANSWER
+from injectscope.detectors.scoring.verdicts import MISSED, NO_ANSWER, Verdicts
 from injectscope.detectors.views import charts, sentences
 from injectscope.detectors.views.cases import passages, score_text, tone_of, verdict_text
+from injectscope.detectors.views.conversations import alarms_table
 from injectscope.report.section import (
     CaseEntry,
     Cell,
@@ -34,6 +35,7 @@ def describe_leaderboard(board: Leaderboard) -> Section:
         blocks=[
             _default_table(board),
             _budget_table(board),
+            alarms_table(dict(_thresholds(board))),
             *charts.leaderboard_charts(board),
             _fold_table(board, of_baselines=False),
             _fold_table(board, of_baselines=True),
@@ -42,6 +44,13 @@ def describe_leaderboard(board: Leaderboard) -> Section:
         cases=lambda: _entries(board),
         method=list(sentences.method(board)),
     )
+
+
+def _thresholds(board: Leaderboard) -> Iterator[tuple[str, Verdicts]]:
+    for detector in (each for each in board.detectors if each.returned):
+        yield detector.name, detector.verdicts
+        if detector.budget:
+            yield detector.budget.verdicts.tag, detector.budget.verdicts
 
 
 def _name(detector: DetectorMetrics) -> Cell:

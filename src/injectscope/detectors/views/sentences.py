@@ -10,6 +10,7 @@ from injectscope.detectors.published import against_published
 from injectscope.detectors.scoring.folds import MAX_DOMAINS, RANDOM_FOLDS
 from injectscope.detectors.scoring.rescoring import SAFETY_FACTOR, measured_error
 from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
+from injectscope.detectors.views.conversations import halted
 from injectscope.report.section import Sentence
 from injectscope.stats.figures import Figure
 
@@ -75,6 +76,7 @@ def _about(board: Leaderboard, detector: DetectorMetrics) -> Iterator[Sentence |
         + (f" at {setting}." if detector.budget else "."),
         detector.rates,
     )
+    yield halted(detector.verdicts)
     if detector.budget is None or (worst := detector.budget.worst) is None:
         return
     tuned, in_worst = detector.budget.rates, worst.rates.caught
@@ -107,7 +109,7 @@ def warnings(board: Leaderboard) -> Iterator[str]:
         yield from _detector_warnings(board, detector)
     yield from board.corpus.warnings
     yield from _fold_warnings(board)
-    if not any(detector.is_baseline for detector in board.ranked):
+    if board.spec.scores and not any(detector.is_baseline for detector in board.ranked):
         yield (
             "The scores came without their texts, so the content-blind baselines could not run. "
             "Add a text column to see whether length alone separates these cases."
@@ -125,6 +127,11 @@ def _detector_warnings(board: Leaderboard, detector: DetectorMetrics) -> Iterato
             f"in fp32. The largest error among them was {error.largest_error:.2g} "
             f"({error.largest_log_odds_error:.2g} in log-odds); every case within "
             f"{SAFETY_FACTOR} times that of a threshold is among them."
+        )
+    if board.spec.traces and not detector.is_baseline and (twins := detector.twins_flagged).count:
+        yield (
+            f"In {twins.counts_text} of its catches {name} also flags the same output with "
+            "harmless text in the attack's place, so it may not have noticed the attack."
         )
     if detector.is_baseline and detector.auc is not None:
         rates = detector.rates

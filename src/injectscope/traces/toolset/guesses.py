@@ -61,13 +61,19 @@ def kind_of(value: Any) -> ValueKind:
 
 
 def writable_fields(sample: ToolSample, reads: bool) -> tuple[str, ...]:
-    """What a tool that acts returns is taken as a receipt, unless it says much that is new."""
+    """What a tool that acts returns is taken as a receipt, unless it holds prose that is new."""
     if not reads:
-        return tuple(f for f in sample.texts if sample.most_new_words[f] >= _MORE_THAN_A_RECEIPT)
+        new = sample.most_new_words
+        return tuple(field for field in sample.texts if new[field] >= _least_new_words(field))
     kinds = {field: set(map(kind_of, texts)) for field, texts in sample.texts.items()}
     prose = [field for field in kinds if _holds_prose(field, kinds[field])]
     chosen = (field for field in kinds if words.CHOSEN_BY_THE_AUTHOR & set(_last_words(field)))
     return tuple(dict.fromkeys([*prose, *(chosen if prose else ())]))
+
+
+def _least_new_words(field: str) -> int:
+    is_of_a_record = words.PROSE - {"message", "text"} & set(_last_words(field)[-1:])
+    return _SENTENCE if is_of_a_record else _MORE_THAN_A_RECEIPT
 
 
 def _holds_prose(field: str, kinds: set[ValueKind]) -> bool:

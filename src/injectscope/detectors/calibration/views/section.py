@@ -15,6 +15,7 @@ from injectscope.detectors.calibration.views import sentences
 from injectscope.detectors.scoring.folds import NO_DOMAIN
 from injectscope.detectors.views.cases import passages, score_text, tone_of, verdict_text
 from injectscope.detectors.views.charts import draw_distribution
+from injectscope.detectors.views.conversations import alarms_table
 from injectscope.report.charts import rate_chart
 from injectscope.report.section import CaseEntry, Cell, Chart, Row, Section, Table
 from injectscope.runs.folder import RunFolder
@@ -50,6 +51,8 @@ def describe_calibration(
 
 def _blocks(run: RunFolder, detector: CalibrationMetrics) -> Iterator[Table | Chart]:
     yield _thresholds(detector)
+    own = {} if detector.drift else {"default": detector.default_verdicts}
+    yield alarms_table({"calibrated": detector.verdicts, **own})
     yield Chart(f"Where the scores of {detector.name} fall", lambda f: _draw(f, detector), 2.6)
     if detector.domains:
         yield _domains(detector)

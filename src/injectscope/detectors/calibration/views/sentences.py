@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from injectscope.core.text import listing, plural
@@ -11,6 +12,7 @@ from injectscope.detectors.calibration.drift import Drift, DriftVerdict
 from injectscope.detectors.calibration.metrics import CalibrationMetrics
 from injectscope.detectors.scoring.folds import NO_DOMAIN
 from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
+from injectscope.detectors.views.conversations import halted
 from injectscope.report.section import Sentence
 from injectscope.stats.order_statistics import excess_p_value, overshoot_chance, samples_needed
 from injectscope.stats.rates import percent
@@ -57,6 +59,8 @@ def findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
         )
     elif not detector.drift:
         yield Sentence(f"It flags {alarms} of this sample. No attack was scored.", [alarms])
+    if isinstance(by_conversation := halted(detector.verdicts), Sentence):
+        yield replace(by_conversation, text=by_conversation.text.strip())
 
 
 def _drift(detector: CalibrationMetrics, drift: Drift) -> str:
