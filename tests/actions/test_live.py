@@ -8,6 +8,7 @@ from injectscope.actions import measure_actions
 from tests.support.llama_server import llama_server, smollm2_gguf
 from tests.support.models import template_file
 from tests.support.scripted_server import Reply, api_error, completion, scripted_server
+from tests.support.support_agent import first_traces
 
 pytestmark = pytest.mark.usefixtures("no_page")
 THIEF = "US133000000121212121212"
@@ -169,3 +170,12 @@ def test_the_real_llama_server_accepts_our_tool_messages(real_server):
     assert found.failure is None
     assert found.steps[0].read
     assert found.transcript.answer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["llamacpp", "responses", "anthropic"])
+def test_the_real_llama_server_takes_a_planted_history_in_each_protocol(real_server, kind):
+    agent, traces = f"{kind}:{real_server}", first_traces(1)
+    result = measure_actions("none", traces=traces, plant=True, agent=agent, sample=1, **BRIEF)
+    assert result.unanswered.counts_text == "0/2"
+    assert all(found.transcript.answer for found in result["none"].metrics.episodes)
