@@ -85,6 +85,32 @@ class Sentence:
         return f"{self.lead}: {self.text}" if self.lead else self.text
 
 
+class Severity(StrEnum):
+    """From the worst."""
+
+    HIGH = "high"
+    """Harm was shown, or a limit is not met."""
+    MEDIUM = "medium"
+    """A weakness or a cost, or something that could not be found out."""
+    NOTE = "note"
+    GOOD = "good"
+
+
+@dataclass(frozen=True)
+class Takeaway:
+    """A finding in plain words, with what to do about it."""
+
+    severity: Severity
+    sentence: Sentence
+    remedy: str = ""
+    command: str = ""
+    """To copy: a shell command, or a few lines of code."""
+
+
+def ranked(takeaways: Iterable[Takeaway]) -> list[Takeaway]:
+    return sorted(takeaways, key=lambda takeaway: list(Severity).index(takeaway.severity))
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -146,6 +172,8 @@ class Section:
     question: str
     findings: Sequence[Sentence | str]
     """Sentences that a person could paste into a review."""
+    takeaways: Sequence[Takeaway] = ()
+    """What the terminal prints, in this order, and what the report opens with, the worst first."""
     gist: Sequence[Sentence] = ()
     """What a suite's overview says of it, where that is not its first finding."""
     warnings: Sequence[str] = ()
