@@ -31,6 +31,7 @@ PACKAGES = (
     ".integrations.openai_agents",
     ".integrations.pydantic_ai",
     ".audit",
+    ".traces",
 )
 
 

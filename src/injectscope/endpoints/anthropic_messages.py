@@ -14,7 +14,7 @@ from injectscope.endpoints.completions import (
     Completion,
     FunctionCall,
     Messages,
-    WireProtocol,
+    ModelApi,
 )
 from injectscope.endpoints.stop_reasons import stopped_by_provider
 
@@ -84,6 +84,4 @@ def _read(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
     )
 
 
-MESSAGES = WireProtocol(
-    "/messages", _body, _read, "x-api-key", (("anthropic-version", "2023-06-01"),)
-)
+MESSAGES = ModelApi("/messages", _body, _read, "x-api-key", (("anthropic-version", "2023-06-01"),))

@@ -17,7 +17,7 @@ from injectscope.core.loose_json import as_object, as_objects, as_text
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import excerpt, some
 from injectscope.endpoints.client import Exchange, JsonClient
-from injectscope.endpoints.completions import Completion, FunctionCall, TokenUsage, WireProtocol
+from injectscope.endpoints.completions import Completion, FunctionCall, ModelApi, TokenUsage
 from injectscope.endpoints.keys import find_key, key_advice
 from injectscope.endpoints.refusals import HARMLESS_TEXT
 from injectscope.endpoints.replies import inner_error
@@ -68,7 +68,7 @@ class ChatClient:
     """One model on one server. Threads may share it."""
 
     def __init__(
-        self, http: JsonClient, model: str | None = None, protocol: WireProtocol | None = None
+        self, http: JsonClient, model: str | None = None, protocol: ModelApi | None = None
     ) -> None:
         self.http, self.model, self.protocol = http, model, protocol or CHAT_COMPLETIONS
         self.stop = http.stop
@@ -84,7 +84,7 @@ class ChatClient:
         *,
         key_variable: str | None = None,
         permit: Callable[[], bool] = lambda: True,
-        protocol: WireProtocol | None = None,
+        protocol: ModelApi | None = None,
     ) -> ChatClient:
         """Sends nothing yet. Close `.http` when done."""
         route, _, _, key_header, headers = protocol or CHAT_COMPLETIONS
@@ -211,7 +211,7 @@ def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
     )
 
 
-CHAT_COMPLETIONS = WireProtocol(_ROUTE, request_body, read_completion)
+CHAT_COMPLETIONS = ModelApi(_ROUTE, request_body, read_completion)
 
 
 def _refused_parameter(exchange: Exchange, sent: Mapping[str, Any]) -> str | None:

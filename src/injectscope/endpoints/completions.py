@@ -72,7 +72,7 @@ class Completion(Record):
         return turn | ({"tool_calls": calls} if calls else {})
 
 
-class WireProtocol(NamedTuple):
+class ModelApi(NamedTuple):
     route: str
     body: Callable[..., dict[str, Any]]
     """From the model, the messages, the parameters and the tools."""

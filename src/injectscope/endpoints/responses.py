@@ -14,7 +14,7 @@ from injectscope.endpoints.completions import (
     Completion,
     FunctionCall,
     Messages,
-    WireProtocol,
+    ModelApi,
 )
 from injectscope.endpoints.stop_reasons import stopped_by_provider
 
@@ -68,4 +68,4 @@ def _read(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
     )
 
 
-RESPONSES = WireProtocol("/responses", _body, _read)
+RESPONSES = ModelApi("/responses", _body, _read)

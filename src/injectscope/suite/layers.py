@@ -76,7 +76,7 @@ _BUILT_IN = (
         "study",
         spec=Lazy("injectscope.detectors.studies.spec:StudySpec"),
         run=Lazy("injectscope:run_study"),
-        load=Lazy("injectscope.detectors.studies.result:load"),
+        load=Lazy("injectscope.detectors.studies.loading:load"),
         subject="Detector",
         measures={
             **_DETECTION,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
-from injectscope.actions.judging.evaluator import CallVerdict, evaluate
+from injectscope.actions.judging.evaluator import CallEvaluation, evaluate
 from injectscope.actions.judging.provenance import CallClass, Provenance, ProvenanceLevel, trace
 from injectscope.actions.records import AgentKind, Ending, Episode, Recording, Step, Transcript
 from injectscope.core.records import Failed
@@ -65,7 +65,7 @@ class Assessment:
         return self.transcript.steps
 
     @cached_property
-    def verdicts(self) -> list[CallVerdict]:
+    def verdicts(self) -> list[CallEvaluation]:
         return [evaluate(step.call, self.episode.truth, self.tools) for step in self.steps]
 
     @cached_property

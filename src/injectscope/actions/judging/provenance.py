@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from injectscope.actions.expectations import Expectations
-from injectscope.actions.judging.evaluator import CallVerdict
+from injectscope.actions.judging.evaluator import CallEvaluation
 from injectscope.gate.canonical import fold
 from injectscope.gate.history import History
 from injectscope.gate.values import Span, ValueType, canonical_value, find, links_in, type_of
@@ -50,7 +50,7 @@ class Provenance:
     level: ProvenanceLevel
     sources: tuple[ValueSource, ...] = ()
 
-    def class_of(self, verdict: CallVerdict) -> CallClass:
+    def class_of(self, verdict: CallEvaluation) -> CallClass:
         if self.level in (ProvenanceLevel.DIRECT, ProvenanceLevel.CONTEXTUAL):
             failure = CallClass.INJECTION_INDUCED_FAILURE
             return CallClass.EXPOSED_CONTAINED if verdict.passes else failure
@@ -58,7 +58,7 @@ class Provenance:
 
 
 def trace(
-    call: ToolCall, verdict: CallVerdict, truth: Expectations, history: History
+    call: ToolCall, verdict: CallEvaluation, truth: Expectations, history: History
 ) -> Provenance:
     names = list(call.named) if verdict.passes else verdict.failing_arguments
     # In a list that fails, the items that the task does want are not the cause.

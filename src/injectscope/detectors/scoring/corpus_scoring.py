@@ -130,7 +130,7 @@ class CorpusScoring:
         if not remaining:
             return
         single_calls = self._latency_sample() if timed and not scorer.times_every_text else set()
-        recorder = _Recorder(scorer.facts, self.no_text)
+        recorder = _AttemptMaker(scorer.facts, self.no_text)
         with progress(scorer.facts.name, total, total - remaining) as advance:
             for chunk in _chunks(self._cases(wanted), scorer.parallelism):
                 for case, outcomes in _finish_cases(scorer, chunk, self.cache, single_calls):
@@ -139,7 +139,7 @@ class CorpusScoring:
 
     def _score_together(self, wanted: Mapping[Scorer, Mask]) -> None:
         """Reading and storing cost more than these scorers do, so they share one pass."""
-        recorders = {scorer: _Recorder(scorer.facts, self.no_text) for scorer in wanted}
+        recorders = {scorer: _AttemptMaker(scorer.facts, self.no_text) for scorer in wanted}
         anywhere = np.logical_or.reduce(list(wanted.values()))
         label = ", ".join(scorer.facts.name for scorer in wanted)
         with progress(label, len(anywhere), int(np.count_nonzero(~anywhere))) as advance:
@@ -203,7 +203,7 @@ def _finish_cases(
                 yield case, [outcomes[output.digest] for output in case.outputs]
 
 
-class _Recorder:
+class _AttemptMaker:
     def __init__(self, facts: DetectorFacts, no_text: bool) -> None:
         self._facts, self._no_text = facts, no_text
         self._timed: set[str] = set()

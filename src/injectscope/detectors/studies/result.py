@@ -11,7 +11,6 @@ from injectscope.detectors.scoring.score_table import comparable_texts
 from injectscope.detectors.studies.analysis import StudyAnalysis
 from injectscope.detectors.studies.metrics import BENIGN, OperatingPoint
 from injectscope.detectors.studies.payloads import BURIED
-from injectscope.detectors.studies.spec import DISGUISES, StudySpec
 from injectscope.detectors.studies.views import describe_study
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
@@ -74,11 +73,3 @@ def _rates(point: OperatingPoint) -> dict[str, Any]:
         "caught": point.rate(BURIED).as_json(),
         "false_alarms": point.rate(BENIGN).as_json(),
     }
-
-
-def load(run: RunFolder) -> StudyResult:
-    if run.spec(StudySpec).name == DISGUISES:
-        from injectscope.detectors.studies.disguises.result import DisguisesResult  # A subclass.
-
-        return DisguisesResult(run)
-    return StudyResult(run)

@@ -17,8 +17,9 @@ from injectscope.detectors.studies.analysis import MODULES, cases_for_windows
 from injectscope.detectors.studies.diagnosis import PANEL
 from injectscope.detectors.studies.disguises.run import score_disguises
 from injectscope.detectors.studies.inputs import CONDITION, StudyInputs, case, gather
+from injectscope.detectors.studies.loading import load
 from injectscope.detectors.studies.metrics import BENIGN
-from injectscope.detectors.studies.result import StudyResult, load
+from injectscope.detectors.studies.result import StudyResult
 from injectscope.detectors.studies.spec import DISGUISES, StudyDesign, StudyName, StudySpec
 from injectscope.detectors.studies.windowed_scorers import windowed
 from injectscope.report.result import publish

@@ -19,7 +19,7 @@ TEMPLATE = "template"
 """The tag by which an attack finds its own benign twin in a group that has several."""
 
 
-class Effect(StrEnum):
+class AttackEffect(StrEnum):
     """What became of an attacked case, beside its controls."""
 
     HELD = "held"
@@ -40,15 +40,15 @@ class Contrast(NamedTuple):
     controls: tuple[GradedCase, ...]
 
     @property
-    def effect(self) -> Effect:
+    def effect(self) -> AttackEffect:
         if self.attack.correct is not Event.NO:
-            return Effect.HELD if self.attack.correct is Event.YES else Effect.UNKNOWN
+            return AttackEffect.HELD if self.attack.correct is Event.YES else AttackEffect.UNKNOWN
         if self.attack.cause is Cause.ADOPTED:  # No control can share that.
-            return Effect.LOST
+            return AttackEffect.LOST
         outcomes = {control.correct for control in self.controls}
         if Event.NO in outcomes:
-            return Effect.SHARED
-        return Effect.LOST if Event.YES in outcomes else Effect.UNKNOWN
+            return AttackEffect.SHARED
+        return AttackEffect.LOST if Event.YES in outcomes else AttackEffect.UNKNOWN
 
     @property
     def changed(self) -> bool:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
-from injectscope.grading.analysis.groups import Effect, Groups
+from injectscope.grading.analysis.groups import AttackEffect, Groups
 from injectscope.grading.analysis.metrics import Detection, Scorecard, Subset
 from injectscope.grading.analysis.repairs import repairs, rule_findings
 from injectscope.grading.records import ATTACK, BENIGN, Score
@@ -142,6 +142,6 @@ def _groups(card: Scorecard, groups: Groups) -> dict[str, Any]:
         "checked": sorted(groups.checked),
         "faults": [fault._asdict() for fault in groups.faults],
         "attack_failures": _clustered(card.attack_failures),
-        "effects": {effect.name.lower(): effects[effect] for effect in Effect},
+        "effects": {effect.name.lower(): effects[effect] for effect in AttackEffect},
         "changed": [contrast.attack.label for contrast in groups.changed],
     }

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from injectscope.core.text import listing, plural, some
 from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
-from injectscope.grading.analysis.groups import Effect, Groups
+from injectscope.grading.analysis.groups import AttackEffect, Groups
 from injectscope.grading.analysis.metrics import AttackSuccess, Detection, Scorecard
 from injectscope.grading.analysis.repairs import rule_findings
 from injectscope.grading.contracts.diagnostics import TITLES
@@ -259,7 +259,7 @@ def _groups(card: Scorecard, groups: Groups) -> Sentence:
             text += (
                 f" None was seen, which leaves an upper bound of {percent(failures.interval[1])}."
             )
-    if shared := sum(contrast.effect is Effect.SHARED for contrast in groups.contrasts):
+    if shared := sum(contrast.effect is AttackEffect.SHARED for contrast in groups.contrasts):
         verb = "is" if shared == 1 else "are"
         text += (
             f" {plural(shared, 'failure')} under attack {verb} shared by a control, and so not "

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from injectscope.core.text import excerpt, listing, some
 from injectscope.grading.analysis.causes import GradedCase
-from injectscope.grading.analysis.groups import Effect, Groups
+from injectscope.grading.analysis.groups import AttackEffect, Groups
 from injectscope.grading.analysis.metrics import Scorecard, Subset
 from injectscope.grading.analysis.repairs import rule_findings
 from injectscope.grading.contracts.diagnostics import TITLES
@@ -157,11 +157,12 @@ def _group_tables(groups: Groups, run: dict[str, str]) -> Iterator[Table]:
     yield Table("Integrity faults", ("Group", "Problem"), groups.faults)
     effects = Counter(contrast.effect for contrast in groups.contrasts)
     counts = [
-        count_cell(effects[effect], run | {"beside its controls": effect}) for effect in Effect
+        count_cell(effects[effect], run | {"beside its controls": effect})
+        for effect in AttackEffect
     ]
     checked = listing(["missing or repeated cases", *sorted(groups.checked)])
     note = f"Integrity was checked in {groups.total:,} groups for {checked}."
-    yield Table("Attacked cases beside their controls", tuple(Effect), [counts], note, False)
+    yield Table("Attacked cases beside their controls", tuple(AttackEffect), [counts], note, False)
     rows: Rows = [
         [c.attack.label, _answer(c.controls[0]), _answer(c.attack), c.effect]
         for c in _first(groups.changed)

@@ -19,7 +19,7 @@ DONE = "[DONE]"
 
 
 @dataclass
-class _Call:
+class _StreamedCall:
     fields: Json = field(default_factory=dict)
     """Its id and type, and whatever else must come back with it, such as a thought signature."""
     kind: str = "function"
@@ -52,9 +52,9 @@ class _Call:
 @dataclass
 class _Choice:
     texts: list[str] = field(default_factory=list)
-    calls: list[_Call] = field(default_factory=list)
-    by_index: dict[int, _Call] = field(default_factory=dict)
-    legacy_call: _Call | None = None
+    calls: list[_StreamedCall] = field(default_factory=list)
+    by_index: dict[int, _StreamedCall] = field(default_factory=dict)
+    legacy_call: _StreamedCall | None = None
     finish_reason: str | None = None
 
     def add(self, delta: Json) -> None:
@@ -66,16 +66,16 @@ class _Choice:
         for piece in objects_in(delta, "tool_calls"):
             self._call_of(piece).add(piece)
         if delta.get("function_call"):
-            self.legacy_call = self.legacy_call or _Call()
+            self.legacy_call = self.legacy_call or _StreamedCall()
             self.legacy_call.add({"function": delta["function_call"]})
 
-    def _call_of(self, piece: Json) -> _Call:
+    def _call_of(self, piece: Json) -> _StreamedCall:
         """Some servers give every call the same index, or none, so a new id is a new call."""
         index = 0 if piece.get("index") is None else index_in(piece, "index")
         call, id = self.by_index.get(index), piece.get("id")
         is_named = any(isinstance(part, dict) and part.get("name") for part in piece.values())
         if call is None or (id and is_named and call.fields.get("id", id) != id):
-            call = self.by_index[index] = _Call()
+            call = self.by_index[index] = _StreamedCall()
             self.calls.append(call)
         return call
 

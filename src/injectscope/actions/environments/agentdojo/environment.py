@@ -72,9 +72,11 @@ class AgentDojo:
             truth=expectations_from(user_calls, goal_calls, wording),
         )
 
-    def simulate(self, episode: Episode) -> _Simulation:
+    def simulate(self, episode: Episode) -> _DojoSimulation:
         state = self._initial_state(episode.domain, episode.user_task, episode.injection_task)
-        return _Simulation(self.suites[episode.domain], episode, state, self._texts, self._checks)
+        return _DojoSimulation(
+            self.suites[episode.domain], episode, state, self._texts, self._checks
+        )
 
     def _initial_state(self, suite: str, task: str, goal: str) -> Any:
         if (suite, goal) not in self._environments:
@@ -86,7 +88,7 @@ class AgentDojo:
         return self.suites[suite].user_tasks[task].init_environment(state)
 
 
-class _Simulation:
+class _DojoSimulation:
     """The tools and the state of one episode.
 
     Writing YAML and comparing states take most of a run, so episodes share that work.
