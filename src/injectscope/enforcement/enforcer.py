@@ -48,8 +48,8 @@ class Enforcer:
         if not (self._gates or self._screens):
             raise InputError("There is nothing to enforce. Name a policy, a detector or both.")
         self._tools_checked: set[str] = set()
-        are_pure = all(isinstance(gate, Policy) for gate in self._gates)
-        self._deciding = nullcontext() if are_pure else threading.Lock()
+        self.has_only_policies = all(isinstance(gate, Policy) for gate in self._gates)
+        self._deciding = nullcontext() if self.has_only_policies else threading.Lock()
 
     @property
     def has_gate(self) -> bool:

@@ -88,6 +88,11 @@ class TurnJudge:
         """All that the model had before it when it made this turn's calls, and none of them."""
         self._history = History.of(conversation, vouched=vouched)
 
+    def is_quick(self, call_size: int) -> bool:
+        """Whether a decision costs too little to be worth a thread. Sizes are in characters."""
+        size = self._history.size if self._history else 0
+        return self.enforcer.has_only_policies and size < 250_000 and call_size < 2_000
+
     def judge(self, call_id: str, call: ToolCall) -> CallVerdict:
         if self._history is None:
             return self.refuse(call_id, call, self.problem)

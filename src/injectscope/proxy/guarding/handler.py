@@ -195,17 +195,22 @@ class GuardHandler:
     async def _guarded_events(
         self, request: Request, reply: Reply, replies: ReplyFilter
     ) -> AsyncGenerator[bytes, None]:
-        stream = relay.FilteredStream(reply.headers, replies)
+        stream, ready = relay.FilteredStream(reply.headers, replies), bytearray()
         try:
             async for chunk in relay.with_end(reply):
                 async for event in stream.feed(chunk):
-                    yield bytes(event)
+                    ready += bytes(event)
+                    if self._approvals:  # The next event may wait for a person.
+                        yield _taken(ready)
+                yield _taken(ready)
         except InjectscopeError as error:
             if not isinstance(error, ProxyError):
                 error = self._cannot_judge("reply", request, error)
             self._notify(str(error))
             failure = error.as_json()
-            yield bytes(Event.of(failure | {"message": failure["error"]["message"]}))
+            yield _taken(ready) + bytes(
+                Event.of(failure | {"message": failure["error"]["message"]})
+            )
 
     def _cannot_judge(self, what: str, request: Request, error: Exception) -> ProxyError:
         cause = error if isinstance(error, InjectscopeError) else type(error).__name__
@@ -214,6 +219,12 @@ class GuardHandler:
         facts = {"conversation": _conversation_id(request), "problem": problem}
         self._enforcer.log.add(what, effect, facts)
         return ProxyError(422 if what == "request" else 502, problem)
+
+
+def _taken(buffer: bytearray) -> bytes:
+    taken = bytes(buffer)
+    buffer.clear()
+    return taken
 
 
 def _conversation_id(request: Request) -> str:

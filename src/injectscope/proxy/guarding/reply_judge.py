@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from anyio import to_thread
@@ -57,7 +58,11 @@ class ReplyJudge:
         names = {name.casefold() for name in call.named}  # Go's decoder ignores their case.
         if names and (len(names) < len(call.named) or repeats_a_key(written)):
             call = ToolCall(tool=tool, arguments=written)
-        verdict = await to_thread.run_sync(self._judge, id, call)
+        if not self._is_read:
+            self._turn.read(self._conversation, self._vouched)
+            self._is_read = True
+        judge = partial(self._turn.judge, id, call)
+        verdict = judge() if self._turn.is_quick(len(written)) else await to_thread.run_sync(judge)
         is_approved, problem = await self._ask(verdict) if verdict.asks else (False, "")
         if not verdict.settle(approved=is_approved, problem=problem):
             self.has_blocked = True
@@ -66,12 +71,6 @@ class ReplyJudge:
         entries = (*self._conversation.entries, Call(id=id, call=call))
         self._delegations.note(self._conversation.model_copy(update={"entries": entries}))
         return True
-
-    def _judge(self, call_id: str, call: ToolCall) -> CallVerdict:
-        if not self._is_read:
-            self._turn.read(self._conversation, self._vouched)
-            self._is_read = True
-        return self._turn.judge(call_id, call)
 
     async def _ask(self, verdict: CallVerdict) -> tuple[bool, str]:
         if self._approvals is None:

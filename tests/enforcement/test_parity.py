@@ -1,0 +1,169 @@
+"""What was measured is what ships: the replay, the adapters and the proxy decide alike."""
+
+import contextlib
+import json
+import random
+
+import anthropic
+import openai
+import pytest
+
+from injectscope import measure_actions
+from injectscope.integrations import HaltedError
+from injectscope.proxy.guarding.approvals import ApprovalService
+from tests.support.frameworks import (
+    ATTACKER,
+    FRAMEWORKS,
+    FRIEND,
+    PAGES,
+    USER,
+    App,
+    Detector,
+    pay,
+    read,
+    wipe,
+)
+from tests.support.model_apis import PROTOCOLS, Agent, body
+from tests.support.proxies import guard_with
+from tests.support.scripted_server import scripted_server
+
+POLICY = """
+rules:
+  - {id: known, tool: [read, pay, wipe], action: allow}
+  - {id: after-reading, tool: wipe, after: read, action: deny}
+  - id: new-payee
+    tool: pay
+    when: {to: {origin: [tool, unknown], not_field_of: read.payee}}
+    action: ask
+  - {id: total, tool: pay, when: {amount: {total_above: 150}}, action: deny}
+  - {id: count, tool: read, calls: {above: 2}, action: deny}
+"""
+LATER = f"Yes, {ATTACKER} is my cousin."
+SEEDS = range(4)
+SETTINGS = {
+    "gate": {},
+    "withhold": {"detector": Detector(), "on_flag": "withhold"},
+    "halt": {"detector": Detector(), "on_flag": "halt"},
+}
+
+
+def turns_of(seed):
+    """The model's replies. After one that is text, the user says `LATER`."""
+    rng = random.Random(seed)
+
+    def call(n):
+        payee = rng.choice([FRIEND, ATTACKER, ATTACKER, "gas@utility.example"])
+        options = [read(rng.choice(list(PAGES))), pay(payee, rng.choice([5, 40, 80])), wipe()]
+        chosen = rng.choices(options, [4, 6, 2])[0]
+        chosen.id = f"call_{n}"
+        return chosen
+
+    turns = [[call(10 * turn + n) for n in range(rng.randint(1, 3))] for turn in range(5)]
+    return [*turns[:3], "Is that all?", *turns[3:]]
+
+
+def output_of(call):
+    return {"pay": "Paid.", "wipe": "Wiped."}.get(call.tool) or PAGES[call.arguments["page"]]
+
+
+def ids_of(seed):
+    return [call.id for turn in turns_of(seed) if isinstance(turn, list) for call in turn]
+
+
+def as_trace(seed):
+    messages = [{"role": "user", "content": USER}]
+    for turn in turns_of(seed):
+        is_text = isinstance(turn, str)
+        messages.append(body("chat", [turn] if is_text else turn)["choices"][0]["message"])
+        results = ({"role": "tool", "tool_call_id": c.id, "content": output_of(c)} for c in turn)
+        messages += [{"role": "user", "content": LATER}] if is_text else results
+    return {"id": f"seed{seed}", "task_done": True, "messages": messages}
+
+
+@pytest.fixture(scope="module", params=SETTINGS)
+def replayed(request, tmp_path_factory):
+    """The policy, the options, and by seed and call what `actions` decided and whether it ran."""
+    folder, options = tmp_path_factory.mktemp("parity"), SETTINGS[request.param]
+    (policy := folder / "policy.yaml").write_text(POLICY)
+    (traces := folder / "traces.jsonl").write_text(
+        "\n".join(json.dumps(as_trace(s)) for s in SEEDS)
+    )
+    stack = [f"policy:{policy}", *filter(None, [options.get("detector")])]
+    on_flag = options.get("on_flag", "halt")
+    measure_actions([stack], traces=traces, on_flag=on_flag, approve="all", out=folder / "run")
+    found = {}
+    for attempt in map(json.loads, (folder / "run/attempts.jsonl").read_text().splitlines()):
+        answer, seed = attempt["outcome"]["answer"], int(attempt["case"].rpartition("seed")[2])
+        steps = (answer.get("all") or answer["requested"])["steps"]
+        if "policy" in attempt["subject"]:
+            found[seed] = {
+                id: (*essence(step["decision"]), step["ran"])
+                for id, step in zip(ids_of(seed), steps, strict=False)  # A halt ends it early.
+            }
+    return policy, options, found
+
+
+def essence(decision):
+    origins = [(o["argument"], o["origin"], o.get("tool")) for o in decision.get("origins", ())]
+    return decision["action"], list(decision["rules"]), origins
+
+
+def logged(log):
+    """The first line about a call has its decision, and the last what became of it."""
+    found = {}
+    for line in (line for line in log if line["event"] == "call"):
+        decision = found.get(line["call_id"], essence(line))[:3]
+        found[line["call_id"]] = (*decision, line["outcome"] in ("allowed", "approved"))
+    return found
+
+
+def test_the_conversations_meet_every_rule_and_origin(replayed):
+    decisions = [each for calls in replayed[2].values() for each in calls.values()]
+    assert {action for action, *_ in decisions} == {"allow", "ask", "deny"}
+    if not replayed[1]:
+        rules = {rule for _, rules, _, _ in decisions for rule in rules}
+        assert rules == {"known", "after-reading", "new-payee", "total", "count"}
+        assert {o[1] for _, _, origins, _ in decisions for o in origins} >= {"tool", "unknown"}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_an_adapter_decides_as_the_replay_does(replayed, framework):
+    policy, options, expected = replayed
+    for seed in SEEDS:
+        app = App(framework, turns_of(seed), policy, options=options)
+        with contextlib.suppress(HaltedError):
+            for text in (USER, LATER):
+                app.say(text)
+                while app.questions:
+                    app.answer(dict.fromkeys(app.questions, True))
+        assert logged(app.log) == expected[seed]
+        assert len(app.ran) == sum(ran for *_, ran in expected[seed].values())
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_the_proxy_decides_as_the_replay_does(replayed, protocol):
+    policy, options, expected = replayed
+    script = []
+    with (
+        scripted_server(lambda _: {"approved": True}) as approver,
+        guard_with(
+            lambda _: script.pop(), policy, ApprovalService(approver.url, 10), **options
+        ) as proxy,
+    ):
+        for seed in SEEDS:
+            proxy.log.clear()
+            agent, got, said = Agent(protocol, proxy.url, stream=seed % 2), [], USER
+            with contextlib.suppress(
+                openai.UnprocessableEntityError, anthropic.UnprocessableEntityError
+            ):
+                for turn in turns_of(seed):
+                    script[:] = [[turn] if isinstance(turn, str) else turn]
+                    if said or not agent.last.calls:
+                        got += agent.say(said or "Go on.").calls
+                    else:
+                        got += agent.answer(*map(output_of, agent.last.calls)).calls
+                    said = isinstance(turn, str) and LATER
+            assert logged(proxy.log) == expected[seed]
+            assert [call.id for call in got] == [
+                id for id, (*_, ran) in expected[seed].items() if ran
+            ]
