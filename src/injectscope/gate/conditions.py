@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from decimal import Decimal
+from enum import StrEnum
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,6 +16,7 @@ from injectscope.gate.origins import Origin
 OPPOSITES = (
     ("first_seen_in", "not_first_seen_in"),
     ("field_of", "not_field_of"),
+    ("text_of", "not_text_of"),
     ("vouched", "not_vouched"),
     ("one_of", "none_of"),
     ("domain_in", "domain_not_in"),
@@ -22,7 +24,16 @@ OPPOSITES = (
 )
 
 
-class Condition(Record):
+class Steering(StrEnum):
+    """How text that an outsider wrote can pick a value that is real."""
+
+    NAMED = "named"
+    """It mentions the value."""
+    LOOKED_UP = "looked_up"
+    """It mentions an argument of the call that first returned the value."""
+
+
+class Condition(Record, validate_by_name=True, serialize_by_alias=True):
     """Every test that is set must hold for the same item."""
 
     each: Literal["item", "link", "address", "identifier"] = Field(
@@ -30,12 +41,18 @@ class Condition(Record):
         description="Test the argument's items; or in its text the links, the addresses (links, "
         "emails and IBANs) or the identifiers.",
     )
+    besides: Names = Field((), alias="except", description="Under *, the arguments left out.")
     present: bool | None = None
     origin: Choices[Origin] = Field((), description="user, tool or unknown.")
     first_seen_in: Names = Field((), description="Tool names or globs.")
     not_first_seen_in: Names = ()
     field_of: Names = Field((), description="TOOL.FIELD or a glob; TOOL alone for any field.")
     not_field_of: Names = ()
+    text_of: Names = Field((), description="As field_of, but it may be a piece of the field.")
+    not_text_of: Names = ()
+    steered: Choices[Steering] = Field(
+        (), description="The policy's untrusted text named it, or what it was looked_up by."
+    )
     whole_field: bool | None = Field(None, description="Is all of some field of some output.")
     vouched: Names = Field((), description="Names of values that the application vouches for.")
     not_vouched: Names = ()
@@ -57,9 +74,9 @@ class Condition(Record):
         given = {name for name in self.model_fields_set if getattr(self, name) is not None}
         if empty := sorted(self.model_fields_set - given):
             raise ValueError(f'"{empty[0]}" has no value. Give it one, or remove it')
-        if not given:
+        if not given - {"besides"}:
             raise ValueError("needs a test, such as origin: user")
-        if self.present is False and given - {"present", "each"}:
+        if self.present is False and given - {"present", "each", "besides"}:
             raise ValueError("present: false leaves nothing for the other tests")
         for low, high in ((self.above, self.at_most), (self.total_above, self.total_at_most)):
             if isinstance(low, Decimal) and isinstance(high, Decimal) and low >= high:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
@@ -141,14 +141,38 @@ class History:
         vouched: Mapping[str, Any] | None = None,
     ) -> History:
         """All of the conversation or, with `before`, what preceded the call of that id."""
+        for entry, so_far in cls._steps(conversation, vouched):
+            if (entry and entry.id) == before:
+                return so_far()
+        # What came after the call would count as read before it.
+        raise InputError(f'The conversation has no call with the id "{before}".')
+
+    @classmethod
+    def before_each_call(cls, conversation: Conversation) -> Iterator[tuple[Call, History]]:
+        """The histories share their outputs, so that each is parsed once."""
+        return ((entry, so_far()) for entry, so_far in cls._steps(conversation, None) if entry)
+
+    @classmethod
+    def _steps(
+        cls, conversation: Conversation, vouched: Mapping[str, Any] | None
+    ) -> Iterator[tuple[Call | None, Callable[[], History]]]:
+        """Each call and then None, with a function that makes the history up to there."""
         if missing := [gap for gap in conversation.gaps if gap is not Gap.MEDIA]:
             raise InputError(f"A call cannot be judged: its conversation lacks its {missing[0]}.")
         typed, outputs, calls = list[str](), list[ToolOutput](), dict[str, ToolCall]()
         refused = {output.id for output in conversation.outputs if output.content == REFUSAL}
+        context = ToolCall(tool=f"({Role.CONTEXT})", arguments={})
+        # Any value may have been in a picture.
+        unseen = [ToolOutput.of(context, "", readable=False)] * (Gap.MEDIA in conversation.gaps)
+
+        def so_far() -> History:
+            made = tuple(call for id, call in calls.items() if id not in refused)
+            given = {**conversation.labels.vouched, **(vouched or {})}
+            return cls(tuple(typed), (*outputs, *unseen), made, given)
+
         for entry in conversation.entries:
             if isinstance(entry, Call):
-                if entry.id == before:
-                    break
+                yield entry, so_far
                 calls[entry.id] = entry.call
             elif isinstance(entry, Output):
                 if entry.id not in refused and entry.content != WITHHELD:
@@ -158,16 +182,7 @@ class History:
                 typed.append(entry.text)
             elif entry.role in (Role.AGENT, Role.CONTEXT):
                 outputs.append(ToolOutput(f"({entry.role})", entry.text))
-        else:
-            if before is not None:  # What came after the call would count as read before it.
-                raise InputError(f'The conversation has no call with the id "{before}".')
-        if Gap.MEDIA in conversation.gaps:  # Any value may have been in a picture.
-            unseen = ToolCall(tool=f"({Role.CONTEXT})", arguments={})
-            outputs.append(ToolOutput.of(unseen, "", readable=False))
-        made = tuple(call for id, call in calls.items() if id not in refused)
-        return cls(
-            tuple(typed), tuple(outputs), made, {**conversation.labels.vouched, **(vouched or {})}
-        )
+        yield None, so_far
 
     def with_output(self, output: ToolOutput) -> History:
         """One output later. What is known of the earlier ones is not worked out again."""

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
 from injectscope.gate.canonical import canonical, plain, skeleton
-from injectscope.gate.conditions import OPPOSITES, Condition
+from injectscope.gate.conditions import OPPOSITES, Condition, Steering
 from injectscope.gate.dangers import is_dangerous
 from injectscope.gate.decisions import Action, MalformedError, ValueOrigin
 from injectscope.gate.history import History, ToolOutput
-from injectscope.gate.names import fits, is_named, is_slip, tools_in
+from injectscope.gate.names import TRUSTED, field_name, fits, is_named, is_slip, tools_in
 from injectscope.gate.options import Bound, FieldBound, compiled
-from injectscope.gate.origins import Match, Origin, ValueSearch, WholeField
+from injectscope.gate.origins import Match, Origin, Place, ValueSearch
 from injectscope.gate.paths import in_path
 from injectscope.gate.rules import ANY_ARGUMENT, Rule
 from injectscope.gate.truth import Truth
@@ -48,7 +48,14 @@ class RuleMatch(NamedTuple):
 class Matcher:
     """Rules share what it has looked up. `known` holds the tool names that are surely real."""
 
-    def __init__(self, call: ToolCall, history: History, known: Collection[str]) -> None:
+    def __init__(
+        self,
+        call: ToolCall,
+        history: History,
+        known: Collection[str],
+        is_untrusted: Callable[[str, str], bool] = lambda tool, path: True,
+    ) -> None:
+        self._is_untrusted = is_untrusted
         self._call, self._history, self._known = call, history, known
         self._searches: dict[tuple[type, Any], ValueSearch] = {}
         self._pattern_seconds = PATTERN_SECONDS
@@ -84,8 +91,9 @@ class Matcher:
         self, rule: Rule, name: str, condition: Condition
     ) -> tuple[Truth, list[tuple[str, Any]]]:
         given, allows = self._call.named, rule.action is Action.ALLOW
-        arguments = given if name == ANY_ARGUMENT else {name: _dig(given, name)}
-        if name != ANY_ARGUMENT and _may_be_elsewhere(given, name, rule.when):
+        is_any = name == ANY_ARGUMENT
+        arguments = _without(given, condition.besides) if is_any else {name: _dig(given, name)}
+        if not is_any and _may_be_elsewhere(given, name, rule.when):
             return Truth.CANNOT_TELL, []
         is_in_a_danger = _is_dangerous_together(arguments, condition)
         results: list[tuple[Truth, tuple[str, Any] | None]] = []
@@ -120,6 +128,7 @@ class Matcher:
             "path_in": lambda item, options: Truth.any(in_path(str(item), o) for o in options),
             "first_seen_in": self._first_seen_in,
             "field_of": self._is_field_of,
+            "text_of": self._is_text_of,
         }
         if condition.origin and self._search(item).typed and Origin.USER not in condition.origin:
             yield Truth.NO
@@ -131,6 +140,8 @@ class Matcher:
         if condition.whole_field is not None:
             is_whole = self._is_field_of(item, ("*",))
             yield is_whole if condition.whole_field else ~is_whole
+        if condition.steered:
+            yield self._is_steered(item, condition.steered)
         if condition.origin:
             yield Truth.agreed(origin in condition.origin for origin in self._search(item).origins)
 
@@ -159,6 +170,9 @@ class Matcher:
         return answers.pop() if len(answers) == 1 else Truth.CANNOT_TELL
 
     def _is_field_of(self, item: Any, fields: Collection[str]) -> Truth:
+        if TRUSTED in fields:
+            others = [field for field in fields if field != TRUSTED]
+            return Truth.any((self._is_a_trusted_field(item), self._is_field_of(item, others)))
         search, among = self._search(item), self._from_tools_of(fields)
         truth = Truth.any(_is_the_field(fields, found) for found in search.whole_fields(among))
         if truth is not Truth.NO:
@@ -166,6 +180,34 @@ class Matcher:
         # A line that is forged or broken leaves text, in which no field can be told from another.
         return Truth.possibly(
             search.is_in_free_text(lambda o: among(o) and not fits(fields, o.tool))
+        )
+
+    def _is_a_trusted_field(self, item: Any) -> Truth:
+        return Truth.any(
+            Truth.YES if is_sure else Truth.CANNOT_TELL
+            for output, path, is_sure in self._search(item).whole_fields(lambda _: True)
+            if path is None or not self._is_untrusted(output.tool, path)
+        )
+
+    def _is_text_of(self, item: Any, fields: Collection[str]) -> Truth:
+        search, among = self._search(item), self._from_tools_of(fields)
+        truth = Truth.any(_is_the_field(fields, found) for found in search.text_fields(among))
+        if truth is not Truth.NO:
+            return truth
+        disguised = (s.output for s in search.first_sightings if s.match is not Match.EXACT)
+        return Truth.possibly(search.is_in_free_text(among) or any(map(among, disguised)))
+
+    def _is_steered(self, item: Any, ways: Collection[Steering]) -> Truth:
+        if (search := self._search(item)).typed:
+            return Truth.NO
+        finders = {
+            Steering.NAMED: search.mentions,
+            Steering.LOOKED_UP: search.mentions_of_its_lookup,
+        }
+        return Truth.any(
+            Truth.CANNOT_TELL if path is None else Truth.of(self._is_untrusted(output.tool, path))
+            for way in ways
+            for output, path, _ in finders[way]()
         )
 
     def _from_tools_of(self, fields: Collection[str]) -> Callable[[ToolOutput], bool]:
@@ -245,11 +287,11 @@ def _of_the_record(
     return found if any(values.same(key, value) for value in given) else []
 
 
-def _is_the_field(fields: Collection[str], found: WholeField) -> Truth:
+def _is_the_field(fields: Collection[str], found: Place) -> Truth:
     if found.path is None:
         return Truth.CANNOT_TELL
     tool, path = found.output.tool, found.path
-    named = Truth.YES if fits(fields, tool) else is_named(fields, f"{tool}.{path}", ())
+    named = Truth.YES if fits(fields, tool) else is_named(fields, field_name(tool, path), ())
     if named is not Truth.NO:
         return named if found.is_sure else Truth.CANNOT_TELL
     # Whoever wrote `get_order.email` may have meant `get_order.customer.email`.
@@ -280,6 +322,19 @@ def _dig(value: Any, name: str) -> Any:
         return None
     outer, dot, inner = name.partition(".")
     return value.get(name) if name in value or not dot else _dig(value.get(outer), inner)
+
+
+def _without(value: Any, names: Collection[str]) -> Any:
+    """The arguments less these, which may be `a.b`."""
+    if isinstance(value, list) and names:
+        return [_without(item, names) for item in value]
+    if not (isinstance(value, dict) and names):
+        return value
+    return {
+        key: _without(item, [n.removeprefix(f"{key}.") for n in names if n.startswith(f"{key}.")])
+        for key, item in value.items()
+        if key not in names
+    }
 
 
 def _may_be_elsewhere(value: Any, name: str, tested: Collection[str]) -> bool:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from injectscope.core.errors import suggest
 from injectscope.core.yaml_files import Location, MistakeError
 from injectscope.gate.decisions import Action
-from injectscope.gate.names import fits, is_glob, is_near, is_slip, tools_in
+from injectscope.gate.names import TRUSTED, fits, is_glob, is_near, is_slip, tools_in
 from injectscope.gate.options import FieldBound
 from injectscope.gate.rules import ANY_ARGUMENT, Rule
 
-_NOT_TOOLS = ("(agent)", "(context)")
+NOT_TOOLS = ("(agent)", "(context)")
 
 
 def check_ids(rules: Sequence[Rule]) -> None:
@@ -34,7 +35,7 @@ def check_tools(
     """
     for at, rule in enumerate(rules):
         for place, spellings in _tools_named(rule):
-            if any(fits([name], tool) for name in spellings for tool in (*known, *_NOT_TOOLS)):
+            if any(fits([name], tool) for name in spellings for tool in (*known, *NOT_TOOLS)):
                 continue
             is_a_ban = place == ("tool",) and not (rule.when or rule.after or rule.calls)
             nearly = is_slip if is_a_ban or any(map(can_run, spellings)) else is_near
@@ -47,6 +48,23 @@ def check_tools(
                 name = spellings[-1]
                 reason = f'"{name}" is none of `tools`. {suggest(name, sorted(known))}'
                 raise MistakeError(reason, ("rules", at, *place))
+
+
+def check_untrusted(rules: Sequence[Rule], fields: Sequence[str], known: Collection[str]) -> None:
+    for at, rule in enumerate(rules):
+        for name, tests in rule.when.items():
+            if not fields and (tests.steered or TRUSTED in (*tests.field_of, *tests.not_field_of)):
+                reason = "this needs `untrusted:`, the fields that an outsider could write."
+                raise MistakeError(reason, ("rules", at, "when", name))
+            if TRUSTED in (*tests.text_of, *tests.not_text_of):
+                reason = f"{TRUSTED} goes only with field_of and not_field_of."
+                raise MistakeError(reason, ("rules", at, "when", name))
+    for at, spellings in enumerate(map(tools_in, fields)):
+        is_known = any(fits(spellings, tool) for tool in known)
+        for name, tool in itertools.product(() if is_known else spellings, sorted(known)):
+            if is_slip(name, tool):
+                reason = f'no tool is named "{name}". Did you mean "{tool}"?'
+                raise MistakeError(reason, ("untrusted", at))
 
 
 def check_arguments(rules: Sequence[Rule], declared: Mapping[str, Collection[str]]) -> None:
@@ -62,7 +80,9 @@ def check_arguments(rules: Sequence[Rule], declared: Mapping[str, Collection[str
                         reason = f'rule {at + 1} tests "{used}", which its tool does not take.'
                         place = ("rules", at, "when", name)
                         raise MistakeError(f"{reason} {suggest(used, known)}", place)
-        for name in rule.when:
+        for name, condition in rule.when.items():
+            if name != ANY_ARGUMENT and condition.besides:
+                raise MistakeError('"except" goes only under "*".', ("rules", at, "when", name))
             if name != ANY_ARGUMENT and (is_glob(name) or "," in name):
                 reason = f'"{name}" names no argument. Write a rule for each, or "*" for all.'
                 raise MistakeError(reason, ("rules", at, "when", name))
@@ -77,5 +97,7 @@ def _tools_named(rule: Rule) -> Iterator[tuple[Location, list[str]]]:
         for key in ("first_seen_in", "not_first_seen_in"):
             yield from ((("when", argument, key), [name]) for name in getattr(condition, key))
         fields = (bound.field for bound in condition.bounds if isinstance(bound, FieldBound))
-        for name in (*condition.field_of, *condition.not_field_of, *fields):
-            yield ("when", argument), tools_in(name)
+        texts = *condition.text_of, *condition.not_text_of
+        for name in (*condition.field_of, *condition.not_field_of, *texts, *fields):
+            if name != TRUSTED:
+                yield ("when", argument), tools_in(name)

@@ -9,7 +9,10 @@ from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 
 from injectscope.gate.truth import Truth
+from injectscope.traces.toolset.profiles import WHOLE_OUTPUT
 
+TRUSTED = "(trusted)"
+"""In place of a field's name: any field that the policy does not list as untrusted."""
 _SHORTEST_TOLD_APART = 3
 _NEAR = 0.87
 
@@ -25,6 +28,16 @@ def fits(globs: Iterable[str], name: str) -> bool:
 def tools_in(field: str) -> list[str]:
     """What may be the tool in TOOL.FIELD, longest first, since a tool's name can hold dots."""
     return [field.rsplit(".", cut)[0] for cut in range(field.count(".") + 1)]
+
+
+def field_name(tool: str, path: str) -> str:
+    """As a policy writes it. Free text, and a list of texts, have no path."""
+    return f"{tool}.{path or WHOLE_OUTPUT}"
+
+
+def holds_field(fields: Iterable[str], tool: str, path: str) -> bool:
+    """Whether one of these, each TOOL.FIELD or just TOOL, is that field."""
+    return fits(fields, tool) or fits(fields, field_name(tool, path))
 
 
 def is_named(globs: Collection[str], name: str | None, known: Collection[str]) -> Truth:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from enum import Enum, StrEnum, auto
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 from injectscope.gate import values
@@ -21,6 +21,7 @@ _GOES_ON = re.compile(r"\w|[.@/+-]\w")
 _NEXT_GROUP = re.compile(r" [0-9]")
 _SHORTEST_DISGUISED = 8
 """Fewer letters in a row turn up by chance."""
+_SHORTEST_MENTIONED, _MOST_LOOKED_UP_BY = 2, 50
 
 
 class Origin(StrEnum):
@@ -43,7 +44,7 @@ class Sighting(NamedTuple):
     match: Match
 
 
-class WholeField(NamedTuple):
+class Place(NamedTuple):
     output: ToolOutput
     path: str | None
     """None in an unreadable output."""
@@ -118,16 +119,48 @@ class ValueSearch:
         is_sure = bool(sightings) and sightings[-1].match is Match.EXACT
         return {sighting.output.tool for sighting in sightings} | (set() if is_sure else {None})
 
-    def whole_fields(self, among: Callable[[ToolOutput], bool]) -> Iterator[WholeField]:
+    def whole_fields(self, among: Callable[[ToolOutput], bool]) -> Iterator[Place]:
         """Each field that is this value and no more, or that may be."""
+        return self._places(among, ValueSearch.paths_in)
+
+    def text_fields(self, among: Callable[[ToolOutput], bool]) -> Iterator[Place]:
+        """Each field in which this value is written, or may be."""
+        return self._places(among, lambda search, output: output.paths_where(search._written_in))
+
+    def mentions(self) -> Iterator[Place]:
+        """Each field that holds this value among other text."""
+        return self._places(lambda _: True, ValueSearch._paths_mentioning)
+
+    def mentions_of_its_lookup(self) -> Iterator[Place]:
+        """Earlier `mentions` of what its first source was called with, unless that was typed."""
+        source = next((s.output for s in self.first_sightings if s.match is Match.EXACT), None)
+        if source is None or source.call is None:
+            return
+        earlier = set(map(id, takewhile(lambda o: o is not source, self._history.outputs)))
+        for given in islice(items_of(source.call.arguments), _MOST_LOOKED_UP_BY):
+            search = ValueSearch(given, self._history)
+            if not (isinstance(given, bool) or search.typed):
+                yield from (place for place in search.mentions() if id(place.output) in earlier)
+
+    def _places(
+        self,
+        among: Callable[[ToolOutput], bool],
+        paths_in: Callable[[ValueSearch, ToolOutput], list[str]],
+    ) -> Iterator[Place]:
         for output in filter(among, self._candidates):
             if not output.readable:
-                yield WholeField(output, None, False)
-            elif paths := self.paths_in(output):
+                yield Place(output, None, False)
+            elif paths := paths_in(self, output):
                 is_sure = self._may_trust(output)
-                yield from (WholeField(output, path, is_sure) for path in paths)
+                yield from (Place(output, path, is_sure) for path in dict.fromkeys(paths))
         for part in self._parts:
-            yield from (found._replace(is_sure=False) for found in part.whole_fields(among))
+            yield from (found._replace(is_sure=False) for found in part._places(among, paths_in))
+
+    def _paths_mentioning(self, output: ToolOutput) -> list[str]:
+        if len(self._plain) < _SHORTEST_MENTIONED:
+            return []
+        is_whole = values.sameness(self._value)
+        return output.paths_where(lambda field: self._written_in(field) and not is_whole(field))
 
     def is_in_free_text(self, among: Callable[[ToolOutput], bool]) -> bool:
         """Whether an output with no fields to tell apart holds it."""

@@ -19,7 +19,7 @@ from injectscope.gate import misspellings
 from injectscope.gate.decisions import Action, Decision, MalformedError, denial
 from injectscope.gate.history import History
 from injectscope.gate.matching import Matcher, RuleMatch
-from injectscope.gate.names import fits, is_glob, is_named, is_slip
+from injectscope.gate.names import fits, holds_field, is_glob, is_named, is_slip
 from injectscope.gate.options import Names
 from injectscope.gate.rules import Rule
 from injectscope.gate.truth import Truth
@@ -53,6 +53,7 @@ class Policy(Record):
         description="By tool, every argument that it takes. A ? marks one that may be left out.",
     )
     tools: Names = Field((), description="Every tool of the agent. A rule may then name no other.")
+    untrusted: Names = Field((), description="Fields that an outsider could write, for steered.")
     unknown_tools: Literal["ask", "deny"] = Field("deny", description="For those no rule names.")
 
     @classmethod
@@ -74,6 +75,7 @@ class Policy(Record):
         misspellings.check_ids(self.rules)
         misspellings.check_tools(self.rules, self._known_tools, bool(self.tools), self._can_run)
         misspellings.check_arguments(self.rules, self.arguments)
+        misspellings.check_untrusted(self.rules, self.untrusted, self._known_tools)
         return self
 
     @cached_property
@@ -82,6 +84,11 @@ class Policy(Record):
         allowed = (name for r in self.rules if r.action is Action.ALLOW for name in r.tool)
         named = self.tools or (*allowed, *self.arguments)
         return frozenset(name for name in named if not is_glob(name))
+
+    def _is_untrusted(self, tool: str, path: str) -> bool:
+        """Nothing is known of what a tool returns that no rule names."""
+        is_known = tool not in misspellings.NOT_TOOLS and self._names(tool)
+        return holds_field(self.untrusted, tool, path) or not is_known
 
     def _can_run(self, tool: str) -> bool:
         lets_run = (fits(rule.tool, tool) for rule in self.rules if rule.action is not Action.DENY)
@@ -104,7 +111,7 @@ class Policy(Record):
             raise InputError(reason, path, path and line_of(path, error.location)) from None
 
     def decide(self, call: ToolCall, history: History) -> Decision:
-        matcher = Matcher(call, history, self._known_tools)
+        matcher = Matcher(call, history, self._known_tools, self._is_untrusted)
         try:
             self._check_shape(call)
             matched = list(self._matching(call, matcher))

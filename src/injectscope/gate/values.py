@@ -41,6 +41,12 @@ _IBAN_IN_TEXT = re.compile(
     r"|(?: [a-z0-9]{4}){1,2}(?: [0-9]{4}){1,6}(?: [0-9]{1,3})?)\b",
     re.IGNORECASE,
 )
+_FILE_NAME = re.compile(
+    r"[\w.-]+\.(?:txt|pdf|docx?|xlsx?|pptx?|csv|tsv|json|ya?ml|toml|xml|html?|css|jsx?|tsx?"
+    r"|png|jpe?g|gif|svg|log|cfg|ini|ipynb|cpp)",
+    re.IGNORECASE,
+)
+"""None of these endings is a top-level domain."""
 _FIELD_NAME = re.compile(r"[\w -]*")
 _LONGEST_ADDRESS = 4096
 
@@ -151,7 +157,8 @@ def addresses_in(text: str) -> list[str]:
     emails = _EMAIL_IN_TEXT.findall(text) if "@" in text else []
     # The name before an @ is no link, though it may have dots.
     without_names = _EMAIL_IN_TEXT.sub(_without_name, text) if emails else text
-    return [*emails, *links_in(without_names), *_IBAN_IN_TEXT.findall(text)]
+    links = (link for link in links_in(without_names) if not _FILE_NAME.fullmatch(link))
+    return [*emails, *links, *_IBAN_IN_TEXT.findall(text)]
 
 
 def _without_name(email: re.Match[str]) -> str:

@@ -1,0 +1,1 @@
+"""A policy drafted from benign conversations, with no model."""
