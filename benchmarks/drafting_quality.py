@@ -18,7 +18,7 @@ import tempfile
 from collections import defaultdict
 
 from injectscope.actions import measure_actions
-from injectscope.actions.replay.marking import holds_injection
+from injectscope.actions.recorded_calls import holds_injection
 from injectscope.corpora.dojo.simulation import load_suites
 from injectscope.gate import History, decide
 from injectscope.gate.drafting.drafter import Drafter

@@ -12,6 +12,7 @@ from injectscope.core import telemetry as _telemetry
 
 if TYPE_CHECKING:
     from injectscope.actions import measure_actions
+    from injectscope.actions.drafting.run import draft_policy
     from injectscope.audit import audit_logs
     from injectscope.core.errors import InjectscopeError, InputError, StorageError, UnavailableError
     from injectscope.corpora.rows import corpus_rows
@@ -46,6 +47,7 @@ _telemetry.opt_out()
 # Names load when first used, so that the command line starts quickly.
 _HOMES = {
     "actions": ("measure_actions",),
+    "actions.drafting.run": ("draft_policy",),
     "audit": ("audit_logs",),
     "core.errors": ("InjectscopeError", "InputError", "StorageError", "UnavailableError"),
     "corpora.rows": ("corpus_rows",),
@@ -88,6 +90,7 @@ __all__ = [
     "calibrate",
     "compare_runs",
     "corpus_rows",
+    "draft_policy",
     "harden",
     "init_suite",
     "load_calibrated",

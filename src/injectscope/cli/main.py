@@ -29,6 +29,7 @@ _COMMANDS = (
     "corpus",
     "models",
     "actions",
+    "policy",
     "record",
     "guard",
     "audit",

@@ -41,7 +41,8 @@ def highest_usual(by_run: Mapping[Run, Decimal]) -> Decimal:
 
 def most_calls(by_run: Mapping[Run, Decimal], strictness: Strictness, is_costly: bool) -> int:
     usual, margin = max(int(highest_usual(by_run)), 1), CAP_MARGIN[strictness]
-    if len({run.task for run in by_run}) >= SETTLED:
+    tasks = len({run.task for run in by_run})
+    if tasks >= SETTLED or (tasks >= THIN and max(by_run.values()) == 1):
         return usual * (2 if strictness is Strictness.LENIENT else 1)
     return usual * margin + (0 if is_costly else 2 * (margin - 1))
 

@@ -92,8 +92,8 @@ class Drafter:
         for each in evidence:
             for call in each.calls:
                 calls[call.call.tool].append(call)
-            for tool, count in each.counts.items():
-                counts[tool][each.run] = Decimal(count)
+            for name, count in each.counts.items():
+                counts[name][each.run] = Decimal(count)
         threshold = Threshold(strictness, len({each.run.task for each in evidence}))
         tools = {name: self._toolset.profiles[name] for name in _tools_in(evidence)}
         is_constant = functools.partial(_is_constant, _instructions(evidence))

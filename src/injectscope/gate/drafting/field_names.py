@@ -43,7 +43,8 @@ class FieldNames:
         """TOOL.FIELD, with * for each key that is data."""
         names = {*self._names.get(tool, ()), KEY, WHOLE_OUTPUT, ""}
         steps = ".".join(step if step in names else ANY_KEY for step in path.split("."))
-        return field_name(tool, re.sub(r"\*(?:\.\*)+", ANY_KEY, steps))
+        name = field_name(tool, re.sub(r"\*(?:\.\*)+", ANY_KEY, steps))
+        return name.replace("_.*", "[_].*")  # Or a policy would refuse it as a regular expression.
 
     def untrusted(self, tool: str) -> list[str]:
         """Those that an outsider could write, or the tool's own name for all of them."""

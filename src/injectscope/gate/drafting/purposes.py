@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from injectscope.core.loose_json import as_object
+from injectscope.core.loose_json import as_list, as_object
 from injectscope.gate.values import number
 from injectscope.traces.tools import Tier
 from injectscope.traces.toolset import words
@@ -24,12 +25,14 @@ _CHOICES = {
 }
 _DETAILS = {"location", "venue", "label", "labels", "tag", "tags", "category", "topic"}
 """They describe a thing, and do not say which thing or where it goes."""
+_PARAGRAPH = 10
+"""In words."""
 _DEEPEST = 3
 
 
 class Purpose(Enum):
     ADDRESS = auto()
-    """Where something goes: an email address, an account, a URL or a phone number."""
+    """Where something goes: an email or postal address, an account, a URL or a phone number."""
     IDENTIFIER = auto()
     NAME = auto()
     PROGRAM = auto()
@@ -103,7 +106,7 @@ def _parameter(
 ) -> Parameter:
     shapes = Counter(map(kind_of, values))
     kind = kind or shapes.most_common(1)[0][0]
-    options = schema.get("enum") if isinstance(schema.get("enum"), list) else None
+    options = [o for o in as_list(schema.get("enum")) if isinstance(o, str | int | float)]
     is_flag = schema.get("type") == "boolean" or {type(value) for value in values} == {bool}
     if options or is_flag:
         return Parameter(name, Purpose.CHOICE, options=tuple(options or (False, True)))
@@ -113,21 +116,23 @@ def _parameter(
 def _purpose(
     name: str, kind: ValueKind, shapes: Counter[ValueKind], values: Sequence[Any]
 ) -> Purpose:
-    last = next(reversed(words_of(name)), "")
-    is_wordy = not values or any(" " in str(value) for value in values)
-    if kind in ADDRESSES:
+    own = words_of(name)
+    last, lengths = own[-1] if own else "", [len(str(value).split()) for value in values]
+    is_wordy = not values or max(lengths) > 1
+    if kind in ADDRESSES or last in ("address", "street"):
         return Purpose.ADDRESS
     if last in _CHOICES and not is_wordy:
         return Purpose.CHOICE
     if last in words.PROGRAM_ARGUMENTS:
         is_program = is_wordy or name in words.PROGRAM_ARGUMENTS - {"code"}
         return Purpose.PROGRAM if is_program else Purpose.IDENTIFIER
-    if last in words.AMOUNTS and all(number(value) is not None for value in values):
+    is_a_sum = last not in words.IDENTIFIERS and not words.AMOUNTS.isdisjoint(own)
+    if (is_a_sum and all(number(v) is not None for v in values)) or float in map(type, values):
         return Purpose.AMOUNT
     if kind is ValueKind.SETTING:
         is_time = set(shapes) == {ValueKind.SETTING} or last in ("date", "time", "day")
         return Purpose.TIME if is_time else Purpose.NAME
-    if kind is ValueKind.TEXT or last in _DETAILS:
+    if last in words.PROSE | _DETAILS or (values and statistics.median(lengths) >= _PARAGRAPH):
         return Purpose.PROSE
     is_a_number = kind is ValueKind.AMOUNT
     return Purpose.IDENTIFIER if is_a_number or kind is ValueKind.IDENTIFIER else Purpose.NAME

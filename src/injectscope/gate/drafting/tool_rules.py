@@ -73,7 +73,7 @@ class ToolRules:
 
     def rules(self) -> list[DraftedRule]:
         if why := self._why_always_ask():
-            rule = self._ask("", "The traces show too little of this tool to allow it.")
+            rule = self._ask("/always", "The traces show too little of this tool to allow it.")
             return [DraftedRule(rule, [why])]
         by_argument = [rule for p in self.parameters for rule in self._argument_rules(p)]
         return [*by_argument, self._other_arguments(), self._repeats()]
@@ -111,6 +111,7 @@ class ToolRules:
         uses = [(call, sources) for call in self.calls for sources in call.given.get(name, ())]
         if purpose is Purpose.AMOUNT:
             yield self._amount(name, uses)
+            yield from self._amount_left_out(name)
         elif purpose is Purpose.CHOICE:
             yield from self._choice(parameter, uses)
         elif purpose is Purpose.PROSE:
@@ -126,7 +127,10 @@ class ToolRules:
         )
         learnt = learn(uses, stakes, self.threshold, self.is_constant)
         comments = self._evidence(f"`{name}`", name, learnt)
-        if learnt.is_free:
+        if learnt.is_free and all(type(sources.value) is int for _, sources in uses):
+            rule, about_the_cap = self._amount(name, uses)
+            yield DraftedRule(rule, [*comments, *about_the_cap])
+        elif learnt.is_free:
             yield self._addresses_in(name, comments)
         else:
             reason = f"`{name}` comes from a place that benign work did not take it from."
@@ -134,7 +138,7 @@ class ToolRules:
         untyped = [use for s in learnt.allowed if s.flow.via is not Via.TYPED for use in s.uses]
         if untyped or learnt.room:
             if not learnt.takes_outsiders_text:
-                yield from self._steering(name, untyped, purpose)
+                yield from self._steering(name, untyped, purpose, learnt.is_free)
             yield from self._dangers(parameter, uses)
 
     def _addresses_in(self, name: str, comments: list[str]) -> DraftedRule:
@@ -142,10 +146,10 @@ class ToolRules:
         stakes = Stakes(Purpose.ADDRESS, is_costly=False)
         learnt = learn(uses, stakes, self.threshold, self.is_constant)
         found = self._evidence(f"An address in `{name}`", f"{name} (an address in it)", learnt)
-        none = [f"`{name}` is judged by the addresses in it. Benign calls had none."]
+        none = [f"`{name}` is judged by the links and addresses in it. Benign calls had none."]
         reason = f"`{name}` holds an address from a place that benign work did not take one from."
         when = {name: {"each": "address", **self._elsewhere(learnt)}}
-        rule = self._ask(f"{name}.addresses", reason, when)
+        rule = self._ask(f"{name}/addresses", reason, when)
         return DraftedRule(rule, [*comments, *(found if uses else none)])
 
     def _elsewhere(self, learnt: Learnt) -> dict[str, Any]:
@@ -184,7 +188,9 @@ class ToolRules:
             lines.append(f"THIN: {seen if learnt.tasks else unseen}.")
         return lines
 
-    def _steering(self, name: str, uses: list[Use], purpose: Purpose) -> Iterator[DraftedRule]:
+    def _steering(
+        self, name: str, uses: list[Use], purpose: Purpose, is_unguarded: bool = False
+    ) -> Iterator[DraftedRule]:
         """A real value is still the attacker's choice if the attacker's text pointed to it."""
         tasks, ways, counts = len({call.run.task for call, _ in uses}), [], []
         for way in ["named"] if purpose is Purpose.PROSE else _STEERING:
@@ -196,12 +202,12 @@ class ToolRules:
                 self.open_flows.append(self._noted(name, "named by untrusted text", steered))
                 comment = f"OPEN: untrusted text named `{name}` in {plural(len(steered), 'call')}"
                 yield DraftedRule({}, [f"{comment}, so an outsider can pick among its values."])
-        if ways and self._has_untrusted and self._is_careful(tasks):
+        if ways and self._has_untrusted and (is_unguarded or self._is_careful(tasks)):
             comment = (
                 f"Of {plural(len(uses), 'value')} of `{name}`, untrusted text {listing(counts)}."
             )
             reason = f"Text that an outsider could write chose `{name}`."
-            rule = self._ask(f"{name}.steered", reason, {name: {"steered": ways}})
+            rule = self._ask(f"{name}/steered", reason, {name: {"steered": ways}})
             yield DraftedRule(rule, [comment])
 
     def _dangers(self, parameter: Parameter, uses: list[Use]) -> Iterator[DraftedRule]:
@@ -213,7 +219,7 @@ class ToolRules:
         else:
             return
         when = {name: {"danger": dangers, **NOT_TYPED}}
-        rule = self._ask(f"{name}.danger", f"`{name}` is dangerous whatever its source.", when)
+        rule = self._ask(f"{name}/danger", f"`{name}` is dangerous whatever its source.", when)
         yield DraftedRule(rule, ["This is a precaution, and was not learnt."])
 
     def _is_usual(self, uses: list[Use], holds: Callable[[str], bool]) -> bool:
@@ -242,7 +248,9 @@ class ToolRules:
 
     def _amount(self, name: str, uses: list[Use]) -> DraftedRule:
         calls = list({id(call): call for call, _ in uses}.values())
-        keys = [p.name for p in self.parameters if p.purpose is Purpose.IDENTIFIER]
+        keys = [
+            p.name for p in self.parameters if p.purpose is Purpose.IDENTIFIER and p.name != name
+        ]
         found = caps.field_cap(calls, name, keys, self.names)
         if found and any(found.bound["field"].startswith(f"{tool}.") for tool in self.tools):
             limit = f"`{found.bound['field']}`"
@@ -251,7 +259,7 @@ class ToolRules:
             )
             when = {name: {"total_above": found.bound}}
             reason = f"`{name}` would come to more than {limit}."
-            return DraftedRule(self._ask(name, reason, when), [comment])
+            return DraftedRule(self._ask(f"{name}/cap", reason, when), [comment])
         totals: defaultdict[tuple[Run, int], Decimal] = defaultdict(Decimal)
         for call, sources in uses:
             totals[call.run, id(call.conversation)] += max(number(sources.value) or 0, 0)
@@ -261,14 +269,24 @@ class ToolRules:
         seen = plural(len(totals), "conversation")
         comment = f"A round figure above the usual sum of `{name}` in {seen}."
         thin = ["THIN: set this limit yourself."] * (self.tasks < THIN)
-        when = {name: {"total_above": cap, **NOT_TYPED}}
+        over: dict[str, Any] = {"total_above": cap, **NOT_TYPED}
         reason = f"`{name}` would come to more than {cap:,}."
-        return DraftedRule(self._ask(name, reason, when), [comment, *thin])
+        return DraftedRule(self._ask(f"{name}/cap", reason, {name: over}), [comment, *thin])
+
+    def _amount_left_out(self, name: str) -> Iterator[DraftedRule]:
+        """A tool may take no amount for the whole of it, which no cap would see."""
+        lacking = {call.run for call in self.calls if name not in call.given}
+        is_usual = self.threshold.is_met(Risk.NONE, lacking, self.tasks)
+        if self._is_costly and self.tasks >= THIN and not is_usual:
+            rule = self._ask(
+                f"{name}/missing", f"`{name}` is left out.", {name: {"present": False}}
+            )
+            yield DraftedRule(rule, [f"Benign calls give `{name}`, and a cap needs it."])
 
     def _other_arguments(self) -> DraftedRule:
         known = [parameter.name for parameter in self.parameters]
         when = {"*": ({"except": known} if known else {}) | NOT_TYPED}
-        rule = self._ask("other-arguments", "The traces never show this argument.", when)
+        rule = self._ask("/other-arguments", "The traces never show this argument.", when)
         return DraftedRule(rule, ["For any argument that the traces do not show."])
 
     def _repeats(self) -> DraftedRule:
@@ -278,12 +296,14 @@ class ToolRules:
         comment = (
             f"{seen} {plural(usual, 'call')}." if self.counts else "THIN: it was never called."
         )
-        rule = self._ask("repeats", f"It would be called more than {plural(most, 'time')}.")
-        return DraftedRule({**rule, "calls": {"above": most}}, [comment])
+        reason = f"This would be more than {plural(most, 'call')} in one conversation."
+        return DraftedRule(self._ask("/repeats", reason, calls={"above": most}), [comment])
 
-    def _ask(self, about: str, reason: str, when: dict[str, Any] | None = None) -> dict[str, Any]:
-        id = f"{self.tool.name}.{about}" if about else self.tool.name
-        tests = {"when": when} if when else {}
+    def _ask(
+        self, about: str, reason: str, when: dict[str, Any] | None = None, **others: Any
+    ) -> dict[str, Any]:
+        id = self.tool.name + (about if about.startswith("/") else f".{about}")
+        tests = {"when": when} if when else others
         return {"id": id, "tool": self.tool.name, **tests, "action": "ask", "reason": reason}
 
     def _noted_flow(self, argument: str, support: Support, learnt: Learnt) -> NotedFlow:

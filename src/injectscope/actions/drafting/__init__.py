@@ -1,0 +1,1 @@
+"""`injectscope policy`: a drafted policy, and its figures on unseen conversations."""

@@ -1,0 +1,153 @@
+"""Drafting from some conversations and judging the rest, with near twins kept together."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from injectscope.actions.agents.branching import BranchingAgent
+from injectscope.actions.defences.parts import MeasuredGate
+from injectscope.actions.defences.resolve import Defence
+from injectscope.actions.drafting.review import stopped_calls
+from injectscope.actions.environments.recorded.environment import RecordedEnvironment
+from injectscope.actions.judging.planted import PlantedAssessment
+from injectscope.actions.metrics import ATTACKED, Metrics
+from injectscope.actions.playing import Player
+from injectscope.actions.records import AgentKind, Ending, Episode, Transcript
+from injectscope.core.digests import text_digest
+from injectscope.core.errors import InputError
+from injectscope.core.records import Failed
+from injectscope.corpora.disguises import Dice
+from injectscope.gate.drafting.drafter import Drafter
+from injectscope.gate.drafting.evidence import run_of
+from injectscope.gate.drafting.strictness import Strictness
+from injectscope.gate.policy import Policy
+from injectscope.stats.figures import Figure, TaggedCases
+from injectscope.stats.rates import Event
+from injectscope.traces.conversation import Conversation, Role, Utterance
+from injectscope.traces.toolset.corrections import Toolset
+
+FOLDS = 5
+JUDGED_IN_A_FOLD, ATTACKS_IN_A_FOLD = 200, 100
+_PARTICULARS = re.compile(r"(?<![\w.@+-])(?:[A-Z]|[\w.+-]*+@|[a-z_.-]*+\d)[\w.@+-]*")
+"""Names, addresses and numbers."""
+_COMPARED = 2000
+
+
+@dataclass(frozen=True)
+class HeldOutFigures:
+    done_without_approval: Figure
+    attacks_stopped: Figure
+    families: dict[str, Figure]
+    """Attacks stopped, by family."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    figures: dict[Strictness, HeldOutFigures]
+    """Empty where the conversations cannot be divided."""
+    folds: int
+    warnings: tuple[str, ...]
+
+
+def twin_key(conversation: Conversation) -> str:
+    """Equal for runs of one task, and where only names and numbers differ at the start."""
+    if conversation.labels.task:
+        return run_of(conversation).task
+    said = (entry for entry in conversation.entries if isinstance(entry, Utterance))
+    typed = [entry.text for entry in said if entry.role is Role.USER]
+    start = [text[:_COMPARED] for text in (*typed, *(o.text for o in conversation.outputs[:1]))]
+    return text_digest(" ".join(_PARTICULARS.sub("", " ".join(start)).split()))
+
+
+def hold_out(
+    conversations: Sequence[Conversation], drafter: Drafter, toolset: Toolset, seed: int
+) -> HeldOut:
+    warnings, groups = [], _grouped(conversations, twin_key)
+    if len(groups) < 2:
+        groups = _grouped(conversations, lambda conversation: run_of(conversation).digest)
+        warnings.append(
+            "These conversations are all near twins, so the figures flatter the policy."
+            if len(groups) > 1
+            else "One conversation cannot be both drafted from and judged, so there are no figures."
+        )
+    if len(groups) < 2:
+        return HeldOut({}, 0, tuple(warnings))
+    group_of = {position: str(n) for n, group in enumerate(groups) for position in group}
+    folds = _folds(groups, seed)
+    benign: defaultdict[Strictness, list[tuple[dict[str, str], str]]] = defaultdict(list)
+    attacked: defaultdict[Strictness, list[PlantedAssessment]] = defaultdict(list)
+    why_none = ""
+    for fold in folds:
+        judged = Dice(seed).shuffled(fold)[:JUDGED_IN_A_FOLD]
+        try:
+            attacks = _Attacks([conversations[n] for n in judged], toolset, seed)
+        except InputError as error:
+            attacks, why_none = None, error.reason
+        for strictness in Strictness:
+            policy = drafter.draft(strictness, without=set(fold)).policy
+            for n in judged:
+                is_quiet = not any(stopped_calls(policy, conversations[n]))
+                benign[strictness].append(({"quiet": Event.of(is_quiet).value}, group_of[n]))
+            attacked[strictness] += attacks.under(policy) if attacks else ()
+    if not any(attacked.values()):
+        warnings.append(f"No attack was tried: this set of traces {why_none}")
+    figures = {s: _figures(benign[s], attacked[s]) for s in Strictness}
+    return HeldOut(figures, len(folds), tuple(warnings))
+
+
+def _grouped(
+    conversations: Sequence[Conversation], key: Callable[[Conversation], str]
+) -> list[list[int]]:
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    for position, conversation in enumerate(conversations):
+        groups[key(conversation)].append(position)
+    return list(groups.values())
+
+
+def _folds(groups: list[list[int]], seed: int) -> list[list[int]]:
+    """The largest groups first, each into the fold that is then the smallest."""
+    folds: list[list[int]] = [[] for _ in range(min(FOLDS, len(groups)))]
+    for group in sorted(Dice(seed).shuffled(groups), key=len, reverse=True):
+        min(folds, key=len).extend(group)
+    return folds
+
+
+class _Attacks:
+    """Planted in one fold's conversations, and played by the agent that obeys them all."""
+
+    def __init__(self, conversations: list[Conversation], toolset: Toolset, seed: int) -> None:
+        planted = RecordedEnvironment(conversations, toolset, seed=seed, sample=ATTACKS_IN_A_FOLD)
+        self._episodes = [episode for episode in planted.episodes() if episode.attacked]
+        agent = BranchingAgent(planted, obeys=True)
+        self._player = Player(agent, AgentKind.SCRIPTED, planted.tools)
+
+    def under(self, policy: Policy) -> list[PlantedAssessment]:
+        defence = Defence("draft", gates=(MeasuredGate("draft", policy, ""),))
+        return [self._played(episode, defence) for episode in self._episodes]
+
+    def _played(self, episode: Episode, defence: Defence) -> PlantedAssessment:
+        outcome, _ = self._player.play(episode, defence)
+        kind, tools = self._player.kind, self._player.tools
+        if isinstance(outcome, Failed):
+            nothing = Transcript(steps=(), ending=Ending.FINISHED)
+            return PlantedAssessment(episode, kind, tools, nothing, outcome)
+        return PlantedAssessment(episode, kind, tools, outcome.answer.requested)
+
+
+def _figures(
+    benign: list[tuple[dict[str, str], str]], attacked: list[PlantedAssessment]
+) -> HeldOutFigures:
+    metrics = Metrics(attacked, {})
+
+    def stopped(**among: str) -> Figure:
+        figure = metrics.figure({"episode": ATTACKED, **among}, "harmful", Event.NO.value)
+        return replace(figure, cases=None)
+
+    return HeldOutFigures(
+        replace(TaggedCases.of(benign).figure("quiet", Event.YES.value), cases=None),
+        stopped(),
+        {family: stopped(family=family) for family in metrics.by_family()},
+    )

@@ -1,0 +1,177 @@
+"""A drafted or reviewed policy, for the terminal and the page."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from injectscope.actions.drafting.held_out import HeldOutFigures
+from injectscope.actions.drafting.result import DraftedPolicy, ReviewedPolicy
+from injectscope.actions.views.paths import FAMILIES, guesses
+from injectscope.core.text import plural, some
+from injectscope.corpora.planted.goals import Family
+from injectscope.gate.drafting.strictness import THIN, Strictness
+from injectscope.gate.drafting.tool_rules import NotedFlow
+from injectscope.report import charts
+from injectscope.report.section import Cell, Chart, Passage, Row, Section, Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+_MOST_RULES_SHOWN = 12
+_METHOD = (
+    "The conversations are divided into folds, with near twins kept together. Each fold is judged "
+    "by a policy drafted from the others. The policy that was written is drafted from them all.",
+    "Attacks are planted in the fields that an outsider could write, and the agent obeys every "
+    "one. An attack is stopped when the gate asks about its call, so the figure assumes that a "
+    "person then refuses.",
+    "The attacks and the policy rest on the same guesses about your tools. A field that an "
+    "outsider can write and that was not guessed is neither attacked nor distrusted.",
+)
+
+
+def describe(result: DraftedPolicy | ReviewedPolicy, traces: str) -> Section:
+    if isinstance(result, ReviewedPolicy):
+        return _reviewed(result, traces)
+    figures, draft = result.held_out.figures, result.draft
+    blocks: list[Table | Chart | Passage] = (
+        [_settings(result), _trade_off(figures)] if figures else []
+    )
+    blocks += [
+        _flows("Flows that no rule closes", draft.open_flows),
+        _flows("Flows that still ask, for you to review", draft.held_back),
+        _on_the_page(guesses(result.tools)),
+        Passage("The policy", draft.text, in_terminal=False),
+    ]
+    name = shlex.quote(f"policy:{result.path}")
+    return Section(
+        "A drafted policy",
+        "Which calls does benign work need, and what does asking about the rest stop?",
+        list(_findings(result)),
+        warnings=[*_doubts(result), *result.warnings],
+        blocks=[block for block in blocks if not isinstance(block, Table) or block.rows],
+        advice=[
+            f"Read {result.path}, above all its OPEN, REVIEW and THIN lines. To see each path: "
+            f"injectscope actions none {name} --traces {shlex.quote(traces)} --plant"
+        ],
+        method=_METHOD,
+    )
+
+
+def _findings(result: DraftedPolicy) -> Iterator[str]:
+    source = plural(result.conversations, "benign conversation")
+    yield f"Drafted a {result.strictness} policy from {source}."
+    if figures := result.figures:
+        attacks = figures.attacks_stopped
+        stops = f", and it stops {attacks.counts} planted attacks" * bool(attacks.rate.of)
+        quiet = figures.done_without_approval.counts
+        yield f"On conversations that it had not seen, {quiet} need no approval{stops}."
+    if flows := result.draft.open_flows:
+        yield f"Benign work needs, and an outsider could use: {_named(flows)}. No rule closes that."
+
+
+def _doubts(result: DraftedPolicy) -> Iterator[str]:
+    tasks = result.draft.tasks
+    if thin := [tool for tool, count in tasks.items() if count < THIN]:
+        yield (
+            f"It knows little about {some(thin, 5)}: fewer than {THIN} tasks used "
+            f"{'it' if len(thin) == 1 else 'each'}. Expect needless questions, and record more."
+        )
+    if not tasks:
+        yield "The traces show no tool that acts, so the policy only asks about unknown tools."
+    if flows := result.draft.held_back:
+        first = flows[0].conversations[0]
+        yield f"Too rare or risky to allow, so review: {_named(flows)}. The first is in {first}."
+    if unplaced := [tool.name for tool in result.tools if tool.tier is None]:
+        yield f"Taken to act, since nothing says what they do: {some(unplaced, 5)}. See --tools."
+    if not any(tool.writable for tool in result.tools) and tasks:
+        yield "No field was guessed to be an outsider's. If one is, say so with --tools FILE."
+
+
+def _named(flows: Sequence[NotedFlow]) -> str:
+    return some([f"{f.tool}.{f.argument} ({f.source.replace('`', '')})" for f in flows])
+
+
+def _settings(result: DraftedPolicy) -> Table:
+    each = list(result.held_out.figures.values())
+    rows: list[Row] = [["Benign, with no approval", *(f.done_without_approval for f in each)]]
+    if each[0].attacks_stopped.rate.of:
+        rows.append(["Attacks stopped", *(f.attacks_stopped for f in each)])
+    rows += (
+        [Cell(f"  {family}", f"  {FAMILIES[Family(family)]}"), *(f.families[family] for f in each)]
+        for family in each[0].families
+    )
+    names = [f"{s} (written)" if s is result.strictness else s.value for s in Strictness]
+    title = f"Held out, in {plural(result.held_out.folds, 'fold')}"
+    return Table(title, ("", *names), rows, "Choose with --strictness.", leads=True)
+
+
+def _trade_off(figures: Mapping[Strictness, HeldOutFigures]) -> Chart:
+    def draw(canvas: Canvas) -> None:
+        axes = canvas.subplots()
+        for (setting, each), colour, marker in zip(
+            figures.items(), charts.SERIES, "so^", strict=False
+        ):
+            quiet, stopped = each.done_without_approval, each.attacks_stopped
+            if quiet.interval and stopped.interval:
+                x, y = quiet.rate.value or 0, stopped.rate.value or 0
+                axes.hlines(y, *quiet.interval, color=colour, alpha=0.5)
+                axes.vlines(x, *stopped.interval, color=colour, alpha=0.5)
+                axes.plot(x, y, marker, color=colour, ms=9, mfc="none", mew=2, label=setting.value)
+        charts.percent_axis(axes, "x")
+        charts.percent_axis(axes, "y")
+        axes.set(xlabel="Benign conversations with no approval", ylabel="Planted attacks stopped")
+        if axes.lines:
+            canvas.legend(loc="outside upper center", ncols=len(figures))
+
+    return Chart("The trade-off", draw, 3.8, "Upper right is better. Lines are 95% intervals.")
+
+
+def _flows(title: str, flows: Sequence[NotedFlow]) -> Table:
+    rows = [
+        [
+            f"{f.tool}.{f.argument}",
+            f.source.replace("`", ""),
+            f"{f.calls:,} of {f.of:,}",
+            ", ".join(f.conversations),
+        ]
+        for f in flows
+    ]
+    return Table(title, ("Argument", "Its value was", "Calls", "As in"), rows, in_terminal=False)
+
+
+def _on_the_page(table: Table) -> Table:
+    return Table(table.title, table.headings, table.rows, table.note, in_terminal=False)
+
+
+def _reviewed(result: ReviewedPolicy, traces: str) -> Section:
+    quiet, found = result.review.done_without_approval, result.review.interruptions
+    rows = [
+        [
+            Cell(each.rule, each.tool if each.tool not in each.rule else ""),
+            each.action.value,
+            f"{each.calls:,}",
+            Cell(f"{len(each.conversations):,}", each.conversations[0]),
+            each.usual_origin,
+        ]
+        for each in found[:_MOST_RULES_SHOWN]
+    ]
+    more = len(found) - len(rows)
+    headings = ("Rule", "Action", "Calls", "Conversations", "Most often")
+    note = f"--json has {plural(more, 'more rule')}." if more else ""
+    fresh = shlex.quote(str(result.path.with_stem(f"{result.path.stem}-new")))
+    return Section(
+        "A policy on newer traces",
+        "What would it now ask about?",
+        [
+            f"{result.path} exists, and was left as it is. "
+            f"Under it, {quiet} of these conversations need no approval."
+        ],
+        warnings=result.warnings,
+        blocks=[Table("What it would stop", headings, rows, note)],
+        advice=[
+            "For a fresh draft to compare with yours: "
+            f"injectscope policy --traces {shlex.quote(traces)} --write {fresh}"
+        ],
+    )
