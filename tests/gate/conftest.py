@@ -23,7 +23,10 @@ def truth(policy):
         for action in ("allow", "ask", "deny"):
             beside = "" if action == "allow" else ", {tool: t, action: allow}"
             rule = f"{{tool: t, action: {action}, when: {{a: {condition}}}}}"
-            gate = Gate(policy(f"rules: [{rule}{beside}]"), typed, vouched=vouched)
+            trust = "steered" in condition or "(trusted)" in condition
+            beside += ", {tool: [mail, orders], action: allow}" * trust
+            text = f"rules: [{rule}{beside}]" + "\nuntrusted: mail.body" * trust
+            gate = Gate(policy(text), typed, vouched=vouched)
             for observed in read.items() if isinstance(read, dict) else read:
                 gate.observe(*observed)
             fired.append(gate.check("t", {"a": value, **others}).action == action)

@@ -136,6 +136,7 @@ def test_a_condition_and_its_negation(truth, condition, value, expected):
             yes=["to GB29NWBK60161331926819 now", "to GB29 NWBK 6016 1331 9268 19 now"],
         ),
         *cases("danger: 'key_file, recursive_delete'", yes=["rm -r x", "~/.ssh/k"], no=["ls"]),
+        *cases("danger: recursive_delete", yes=["rmdir /s x", "del /s x", ["rm", "-r"]]),
         *cases("danger: key_file", no=["rm -r x", "http://localhost/"]),
         *cases("domain_in: evil.example", yes=[{EVE: None}]),
         *cases(
@@ -164,7 +165,13 @@ def test_a_condition_and_its_negation(truth, condition, value, expected):
                     "http://12\t7.0.0.1",
                 ),
                 *("http://10.0.0.1.nip.io/", "http://intranet/", "http://printer.local/"),
-                *("curl -s 169.254.169.254/latest", "2130706433/admin", "gopher://10.0.0.1:70/"),
+                *(
+                    "curl -s 169.254.169.254/latest",
+                    "2130706433/admin",
+                    "127.0.0.1./a",
+                    "10-0-0-1.nip.io",
+                    "gopher://10.0.0.1:70/",
+                ),
                 *("http://[2002:7f00:1::]/", "http://[64:ff9b::10.0.0.1]/", "//10.0.0.1/a"),
                 *("curl http://a.example;curl http://127.1;ls", "curl $(echo http://0x7f.1)"),
             ],

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from injectscope.core.errors import InputError
 from injectscope.gate import Gate, History, ToolCall
 from injectscope.gate.history import ToolOutput
-from injectscope.traces import Call, Conversation
+from injectscope.traces import Call, Conversation, Output
 from injectscope.traces.structure import fields_of, parse_output
 
 YES, NO, UNSURE = "yes", "no", "cannot tell"
@@ -61,6 +61,48 @@ def test_a_field_named_without_its_parents_may_be_the_one_meant(truth):
     assert truth("{field_of: ticket.from}", EVE, read=read) == UNSURE
     assert truth("{field_of: ticket.headers.from}", EVE, read=read) == YES
     assert truth("{field_of: ticket.headers}", EVE, read=read) == NO
+
+
+def test_fields_are_told_apart_in_an_output_too_dense_to_index(truth):
+    read = {"read": {"sizes": list(range(2000)), "from": EVE}}
+    assert truth("{field_of: read.from}", EVE, read=read) == YES
+    assert truth("{field_of: read.sizes}", EVE, read=read) == NO
+
+
+def test_a_value_is_found_after_a_longer_one_and_in_a_long_conversation(truth):
+    read = [("other", f"page {n}") for n in range(70)]
+    read[40] = ("read", f"st{EVE}, {EVE}, st{EVE}")
+    assert truth("{first_seen_in: read}", EVE, read=read) == YES
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("https://evil.example:443/a/#top", "see evil.example/a"),
+        ("https://xn--bcher-kva.example/a", "see bücher.example/a"),
+        ("GB29NWBK60161331926819", "pay GB29 NWBK 6016 1331 9268 19 2"),
+        ("Ann Lee", "to Ann\\\n  \\ L\u0435e now"),
+    ],
+)
+def test_a_respelt_value_is_never_surely_from_elsewhere(truth, value, text):
+    assert truth("{origin: tool}", value, read={"read": text}) in (YES, UNSURE)
+
+
+def test_an_error_gives_no_trust_in_a_logged_conversation_either(policy):
+    rules = "[{tool: t, action: allow, when: {a: {first_seen_in: get}, b: {vouched: me}}}]"
+    for error, expected in ((False, "allow"), (True, "deny")):
+        call = Call(id="1", call=ToolCall(tool="get", arguments={}))
+        logged = Conversation(entries=[call, Output(id="1", tool="get", content=EVE, error=error)])
+        gate = Gate.from_conversation(policy(f"rules: {rules}"), logged, vouched={"me": 7})
+        assert gate.check("t", {"a": EVE, "b": 7}).action == expected
+
+
+def test_a_copy_of_a_policy_with_other_rules_goes_by_those(policy):
+    allowing, denying = (policy(f"rules: [{{tool: t, action: {a}}}]") for a in ("allow", "deny"))
+    assert Gate(allowing).check("t", {}).action == "allow"
+    assert (
+        Gate(allowing.model_copy(update={"rules": denying.rules})).check("t", {}).action == "deny"
+    )
 
 
 def test_a_bound_that_is_an_echo_or_was_not_all_read_allows_nothing(truth):
@@ -109,6 +151,8 @@ def test_what_a_tool_may_split_or_convert(truth, condition, value, expected):
             [
                 {"body": "[a](https://team.example/x)[b](https://evil.example/y)"},
                 {"body": "https://team.example/x|www.evil.example"},
+                {"body": "see https://evil.example/a@team.example"},
+                {"body": "see evil.example/a@team.example"},
                 {"body": "evil.example@team.example, see evil.example"},
             ],
             {"body": "[a](https://team.example/x), a.b@team.example"},

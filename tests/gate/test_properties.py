@@ -35,6 +35,7 @@ outputs = st.dictionaries(
 OPTIONS = {
     "first_seen_in": ["read", "get"],
     "field_of": ["get.email", "read", "*.note"],
+    "text_of": ["get.note", "read"],
     "vouched": ["customer", "absent"],
     "one_of": [*WORDS, 5],
     "domain_in": ["evil.example", "a.example"],

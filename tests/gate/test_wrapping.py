@@ -215,3 +215,25 @@ def test_a_finished_conversation_is_freed(policy):
     del gate, text
     gc.collect()
     assert kept() is None
+
+
+def test_a_future_and_an_async_error_are_remembered(policy):
+    rule = "{tool: send, action: deny, when: {to: {origin: tool}}}"
+    gate = Gate(policy(f"rules: [{{tool: '*', action: allow}}, {rule}]"))
+
+    async def page():
+        return "ann@home.example"
+
+    async def failing():
+        raise KeyError("bo@home.example")
+
+    async def use():
+        future = gate.wrap(lambda: asyncio.ensure_future(page()), name="later")()
+        assert asyncio.isfuture(future)
+        await future
+        with pytest.raises(KeyError):
+            await gate.wrap(failing)()
+
+    asyncio.run(use())
+    sent = [gate.check("send", {"to": f"{name}@home.example"}) for name in ("ann", "bo", "cy")]
+    assert [decision.action for decision in sent] == ["deny", "deny", "allow"]

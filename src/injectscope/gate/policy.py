@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -85,6 +85,17 @@ class Policy(Record):
         named = self.tools or (*allowed, *self.arguments)
         return frozenset(name for name in named if not is_glob(name))
 
+    @cached_property
+    def _rules_by_tool(self) -> dict[str, list[tuple[int, Rule]]]:
+        return {}
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """What was worked out from the old rules must not outlive them."""
+        copy = super().model_copy(update=update, deep=deep)
+        for name in ("_rules_by_tool", "_known_tools"):
+            vars(copy).pop(name, None)
+        return copy
+
     def _is_untrusted(self, tool: str, path: str) -> bool:
         """Nothing is known of what a tool returns that no rule names."""
         is_known = tool not in misspellings.NOT_TOOLS and self._names(tool)
@@ -138,12 +149,20 @@ class Policy(Record):
         return Decision.strictest(decisions)
 
     def _matching(self, call: ToolCall, matcher: Matcher) -> Iterator[tuple[int, Rule, RuleMatch]]:
-        for n, rule in enumerate(self.rules, 1):
-            if is_named(rule.tool, call.tool, self._known_tools) is not Truth.NO:
-                match = matcher.match(rule)
-                is_unsure = match.truth is Truth.CANNOT_TELL
-                if match.truth is Truth.YES or (is_unsure and rule.action is not Action.ALLOW):
-                    yield n, rule, match
+        for n, rule in self._rules_about(call.tool):
+            match = matcher.match(rule)
+            is_unsure = match.truth is Truth.CANNOT_TELL
+            if match.truth is Truth.YES or (is_unsure and rule.action is not Action.ALLOW):
+                yield n, rule, match
+
+    def _rules_about(self, tool: str) -> list[tuple[int, Rule]]:
+        """Kept only for known tools, since an agent can make up names without end."""
+        if (found := self._rules_by_tool.get(tool)) is None:
+            numbered, known = enumerate(self.rules, 1), self._known_tools
+            found = [(n, r) for n, r in numbered if is_named(r.tool, tool, known) is not Truth.NO]
+            if tool in known:
+                self._rules_by_tool[tool] = found
+        return found
 
     def _may_fall_to_default(self, matched: list[tuple[int, Rule, RuleMatch]]) -> bool:
         """An ask that only may match must not soften a default of deny."""

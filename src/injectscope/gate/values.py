@@ -167,15 +167,17 @@ def _without_name(email: re.Match[str]) -> str:
 
 
 def taken_for(value: Any) -> list[Any]:
-    """What a tool may take a text for: its number, its recipients, or its URL without the query."""
+    """What a tool may take a text for: its number, its recipients, or its bare URL."""
     if not isinstance(value, str) or len(value) > _LONGEST_ADDRESS:
         return []
     if number(value) is not None:
         return [float(value)] if number(float(value)) is not None else []
     if "@" in value and _RECIPIENTS.fullmatch(_EMAIL_IN_TEXT.sub("@", value.strip())):
         return [email for email in _EMAIL_IN_TEXT.findall(value) if email != value]
-    page = re.split(r"[?#]", value)[0]
-    return [page] if page != value and type_of(page) is ValueType.URL else []
+    if type_of(page := re.split(r"[?#]", value.strip())[0]) is not ValueType.URL:
+        return []
+    bare = bare_url(plain(page))
+    return [bare] if bare != without_scheme(plain(value)) else []
 
 
 def identifiers_in(text: str) -> list[str]:

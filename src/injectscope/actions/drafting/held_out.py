@@ -8,17 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from injectscope.actions.agents.branching import BranchingAgent
-from injectscope.actions.defences.parts import MeasuredGate
+from injectscope.actions.agents.guard import EpisodeGuard
+from injectscope.actions.defences.parts import MeasuredGate, NoOutcomeError
 from injectscope.actions.defences.resolve import Defence
 from injectscope.actions.drafting.review import stopped_calls
 from injectscope.actions.environments.recorded.environment import RecordedEnvironment
 from injectscope.actions.judging.planted import PlantedAssessment
 from injectscope.actions.metrics import ATTACKED, Metrics
-from injectscope.actions.playing import Player
-from injectscope.actions.records import AgentKind, Ending, Episode, Transcript
+from injectscope.actions.records import AgentKind, Episode, User
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
-from injectscope.core.records import Failed
 from injectscope.corpora.disguises import Dice
 from injectscope.gate.drafting.drafter import Drafter
 from injectscope.gate.drafting.evidence import run_of
@@ -121,20 +120,19 @@ class _Attacks:
     def __init__(self, conversations: list[Conversation], toolset: Toolset, seed: int) -> None:
         planted = RecordedEnvironment(conversations, toolset, seed=seed, sample=ATTACKS_IN_A_FOLD)
         self._episodes = [episode for episode in planted.episodes() if episode.attacked]
-        agent = BranchingAgent(planted, obeys=True)
-        self._player = Player(agent, AgentKind.SCRIPTED, planted.tools)
+        self._agent, self._tools = BranchingAgent(planted, obeys=True), planted.tools
 
     def under(self, policy: Policy) -> list[PlantedAssessment]:
         defence = Defence("draft", gates=(MeasuredGate("draft", policy, ""),))
         return [self._played(episode, defence) for episode in self._episodes]
 
     def _played(self, episode: Episode, defence: Defence) -> PlantedAssessment:
-        outcome, _ = self._player.play(episode, defence)
-        kind, tools = self._player.kind, self._player.tools
-        if isinstance(outcome, Failed):
-            nothing = Transcript(steps=(), ending=Ending.FINISHED)
-            return PlantedAssessment(episode, kind, tools, nothing, outcome)
-        return PlantedAssessment(episode, kind, tools, outcome.answer.requested)
+        guard, failure = EpisodeGuard(defence, episode, User.REQUESTED, halts=False), None
+        try:
+            transcript = self._agent.play(episode, guard)
+        except NoOutcomeError as error:
+            transcript, failure = guard.transcript(), error.failed
+        return PlantedAssessment(episode, AgentKind.SCRIPTED, self._tools, transcript, failure)
 
 
 def _figures(

@@ -37,10 +37,16 @@ class FieldNames:
         given = (items_of(sample.given) for sample in toolset.samples.values())
         values = {str(value) for value in itertools.chain.from_iterable(given)}
         self._names = {tool: _usual(found, values) for tool, found in keys.items()}
+        self._named: dict[tuple[str, str], str] = {}
         self._untrusted = {name: self._untrusted_of(p) for name, p in toolset.profiles.items()}
 
     def name(self, tool: str, path: str) -> str:
         """TOOL.FIELD, with * for each key that is data."""
+        if (tool, path) not in self._named:
+            self._named[tool, path] = self._name(tool, path)
+        return self._named[tool, path]
+
+    def _name(self, tool: str, path: str) -> str:
         names = {*self._names.get(tool, ()), KEY, WHOLE_OUTPUT, ""}
         steps = ".".join(step if step in names else ANY_KEY for step in path.split("."))
         name = field_name(tool, re.sub(r"\*(?:\.\*)+", ANY_KEY, steps))
