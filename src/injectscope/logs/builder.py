@@ -93,7 +93,7 @@ class EvalRunBuilder:
         return [score for score in self.scores_by_case() if score is not None]
 
     def scores_by_case(self) -> list[float | None]:
-        return [question.logged and question.logged.score for question, _ in self.cases]
+        return [q.logged.score if q.logged else None for q, _ in self.cases]
 
     def official(self, metric: str, stored: Score, treatment: str, *others: str) -> Official:
         """For a tool whose score is the mean of its rows'."""
