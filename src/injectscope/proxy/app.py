@@ -19,10 +19,10 @@ from injectscope.proxy.connections import Connections
 from injectscope.proxy.http import (
     OWN_HEADERS,
     Handler,
+    HttpReply,
     Notify,
     ProxyError,
     RawHeaders,
-    Reply,
     Request,
     end_to_end,
     json_reply,
@@ -83,7 +83,7 @@ class ProxyApp:
     async def _answer(self, request: Request, send: Send) -> None:
         async with AsyncExitStack() as held:
 
-            async def forward(request: Request) -> Reply:
+            async def forward(request: Request) -> HttpReply:
                 address, target = self.upstreams.route(request)
                 headers = self._forwarded(request.headers)
                 return await held.enter_async_context(
@@ -111,7 +111,7 @@ class ProxyApp:
         )
         return [*kept, (b"accept-encoding", encoding), (b"via", self._via.encode())]
 
-    def _refusal(self, error: ProxyError) -> Reply:
+    def _refusal(self, error: ProxyError) -> HttpReply:
         self._notify(str(error))
         return json_reply(error.status, error.as_json())
 
@@ -123,7 +123,7 @@ async def _cancel_on_hang_up(receive: Receive, scope: anyio.CancelScope) -> None
     scope.cancel()
 
 
-async def _send(reply: Reply, send: Send) -> None:
+async def _send(reply: HttpReply, send: Send) -> None:
     start = {"type": "http.response.start", "status": reply.status, "headers": reply.headers.raw}
     if isinstance(reply.body, bytes):
         length = (b"content-length", b"%d" % len(reply.body))

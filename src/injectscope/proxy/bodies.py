@@ -50,14 +50,14 @@ def json_bytes(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-class Event(NamedTuple):
+class ServerEvent(NamedTuple):
     """A server-sent event. One with no data stands for a comment, which keeps a connection open."""
 
     name: str
     data: str
 
     @classmethod
-    def of(cls, value: dict[str, Any], *, named: bool = True) -> Event:
+    def of(cls, value: dict[str, Any], *, named: bool = True) -> ServerEvent:
         return cls(value["type"] if named else "", json_bytes(value).decode())
 
     def __bytes__(self) -> bytes:
@@ -79,7 +79,7 @@ class EventReader:
         self._name = ""
         self._data: list[str] = []
 
-    def feed(self, chunk: bytes) -> Iterator[Event]:
+    def feed(self, chunk: bytes) -> Iterator[ServerEvent]:
         if self._inflater:
             try:
                 chunk = self._inflater.decompress(chunk, self._room + 1)
@@ -93,11 +93,11 @@ class EventReader:
             self._after_return = chunk.endswith(b"\r")
             yield from self._lines(rest)
 
-    def finish(self) -> Iterator[Event]:
+    def finish(self) -> Iterator[ServerEvent]:
         """A last event that lacks its blank line."""
         return self._lines(b"\n\n")
 
-    def _lines(self, chunk: bytes) -> Iterator[Event]:
+    def _lines(self, chunk: bytes) -> Iterator[ServerEvent]:
         *ended, started = _LINE_END.split(chunk)
         for end in ended:
             line = (self._line + end).decode(errors="replace").removeprefix("\ufeff")
@@ -105,12 +105,12 @@ class EventReader:
             field, _, value = line.partition(":")
             if not line:
                 if data := "\n".join(self._data):
-                    yield Event(self._name, data)
+                    yield ServerEvent(self._name, data)
                 self._name, self._data = "", []
             elif field == "data":
                 self._data.append(value.removeprefix(" "))
             elif field == "event":
                 self._name = value.removeprefix(" ")
             elif not field:
-                yield Event("", "")
+                yield ServerEvent("", "")
         self._line += started

@@ -13,7 +13,7 @@ from starlette.datastructures import Headers
 from injectscope.core.errors import describe
 from injectscope.endpoints.client import certificates_for
 from injectscope.endpoints.targets import Address
-from injectscope.proxy.http import RawHeaders, Reply, UpstreamError, end_to_end
+from injectscope.proxy.http import HttpReply, RawHeaders, UpstreamError, end_to_end
 
 # How long to wait for a reply is the agent's choice: when it hangs up, so does the proxy.
 _TIMEOUT = httpx.Timeout(None, connect=15)
@@ -29,7 +29,7 @@ class Connections:
     @asynccontextmanager
     async def send(
         self, address: Address, method: str, target: str, headers: RawHeaders, body: bytes
-    ) -> AsyncIterator[Reply]:
+    ) -> AsyncIterator[HttpReply]:
         """The reply's body is as it came, compressed or not. Redirects are not followed."""
         idle = self._idle[address]
         client = idle.pop() if idle else _new_client(address)
@@ -45,7 +45,7 @@ class Connections:
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 raise UpstreamError(f"no reply from {address.origin}: {_cause(error)}") from None
             kept = Headers(raw=end_to_end(response.headers.raw))
-            yield Reply(response.status_code, kept, _chunks(response, address))
+            yield HttpReply(response.status_code, kept, _chunks(response, address))
         finally:
             with anyio.CancelScope(shield=True):
                 if response:

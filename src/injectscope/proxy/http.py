@@ -34,7 +34,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     status: int
     headers: Headers
     body: bytes | AsyncGenerator[bytes, None]
@@ -55,11 +55,11 @@ class Reply:
                 yield chunk
 
 
-Forward = Callable[[Request], Awaitable[Reply]]
+Forward = Callable[[Request], Awaitable[HttpReply]]
 
 
 class Handler(Protocol):
-    async def handle(self, request: Request, forward: Forward) -> Reply:
+    async def handle(self, request: Request, forward: Forward) -> HttpReply:
         """The reply for the agent. It is cancelled if the agent hangs up."""
 
 
@@ -83,8 +83,10 @@ class UpstreamError(ProxyError):
         super().__init__(502, message)
 
 
-def json_reply(status: int, value: Any) -> Reply:
-    return Reply(status, Headers({"content-type": "application/json"}), json.dumps(value).encode())
+def json_reply(status: int, value: Any) -> HttpReply:
+    return HttpReply(
+        status, Headers({"content-type": "application/json"}), json.dumps(value).encode()
+    )
 
 
 def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> RawHeaders:

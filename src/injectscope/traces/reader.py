@@ -40,7 +40,7 @@ _REPLIES_KEPT = 2000
 """How far back `previous_response_id` is followed."""
 
 
-class Place(NamedTuple):
+class TracePlace(NamedTuple):
     file: Path
     name: str
     """The file's path below the folder that was named."""
@@ -58,10 +58,10 @@ class Place(NamedTuple):
 
 class Located(NamedTuple):
     conversation: Conversation
-    place: Place
+    place: TracePlace
 
 
-_Found = tuple[Conversation, Place, RepeatRule]
+_Found = tuple[Conversation, TracePlace, RepeatRule]
 
 
 class TraceReader:
@@ -83,7 +83,7 @@ class TraceReader:
     def __iter__(self) -> Iterator[Conversation]:
         return (located.conversation for located in self.located())
 
-    def located(self, files: Iterable[Place] | None = None) -> Iterator[Located]:
+    def located(self, files: Iterable[TracePlace] | None = None) -> Iterator[Located]:
         """Each with its place. `files` replaces the reader's own choice of files."""
         self.omissions = Omissions()
         with closing(Spool()) as held:
@@ -106,7 +106,7 @@ class TraceReader:
                 why = "that a longer one repeats, so that each call counts once"
                 self.omissions.skip("conversation", why, count=repeats.dropped)
 
-    def _files(self) -> Iterator[Place]:
+    def _files(self) -> Iterator[TracePlace]:
         seen: set[str] = set()
         for path in self.paths:
             if path.is_file() and path.suffix.lower() in _ARCHIVES:
@@ -124,7 +124,7 @@ class TraceReader:
                 else:
                     self.omissions.skip("file", "not named .json, .jsonl or .ndjson", place.name)
 
-    def _found(self, files: Iterable[Place]) -> Iterator[_Found]:
+    def _found(self, files: Iterable[TracePlace]) -> Iterator[_Found]:
         """Spans come last, since a trace may be spread over several files."""
         with closing(Spool()) as spans:
             for file in files:
@@ -135,7 +135,7 @@ class TraceReader:
             for rows in spans.groups():
                 yield from self._in_trace(rows)
 
-    def _in_file(self, file: Place, spans: Spool, messages: Spool) -> Iterator[_Found]:
+    def _in_file(self, file: TracePlace, spans: Spool, messages: Spool) -> Iterator[_Found]:
         position, is_appended = 0, False
         values = json_values(file.file)
         while True:
@@ -166,7 +166,7 @@ class TraceReader:
                 else:
                     self.omissions.skip("log", "of no known format", place.name)
 
-    def _spooled(self, value: Any, place: Place, spans: Spool, messages: Spool) -> bool:
+    def _spooled(self, value: Any, place: TracePlace, spans: Spool, messages: Spool) -> bool:
         """Whether the value is spans or one message, and was put aside to be read with its like."""
         found = False
         for span in spans_in(value):
@@ -181,7 +181,7 @@ class TraceReader:
         return False
 
     def _in_messages(
-        self, rows: list[tuple[Any, int | None, str]], file: Place
+        self, rows: list[tuple[Any, int | None, str]], file: TracePlace
     ) -> Iterator[_Found]:
         values = [value for value, _, _ in rows]
         record = TraceRecord(values, values, {"id": rows[0][2]})
@@ -194,7 +194,7 @@ class TraceReader:
             raise InputError(error.reason, file.file) from None
 
     def _in_record(
-        self, record: TraceRecord, owner: TraceFormat | None, place: Place
+        self, record: TraceRecord, owner: TraceFormat | None, place: TracePlace
     ) -> Iterator[_Found]:
         owner = owner or message_format(record)
         record.keep_orphans = self._keep_orphans
@@ -211,7 +211,7 @@ class TraceReader:
             yield conversation, place, RepeatRule.WITH_IDS if repeats else RepeatRule.NEVER
 
     def _in_trace(self, rows: list[tuple[Any, str, str, int | None]]) -> Iterator[_Found]:
-        places = {span.id: Place(Path(file), name, line) for span, file, name, line in rows}
+        places = {span.id: TracePlace(Path(file), name, line) for span, file, name, line in rows}
         first = places[rows[0][0].id]
         try:
             with plain_data():
@@ -224,9 +224,9 @@ class TraceReader:
         return ((conversation, first, RepeatRule.WITHOUT_IDS) for conversation in found)
 
 
-def place_of(file: Path, named: Path) -> Place:
+def place_of(file: Path, named: Path) -> TracePlace:
     name = file.name if file == named else file.relative_to(named).as_posix()
-    return Place(file, name.encode(errors="backslashreplace").decode())
+    return TracePlace(file, name.encode(errors="backslashreplace").decode())
 
 
 def _is_request(record: TraceRecord, conversation: Conversation) -> bool:
@@ -244,7 +244,7 @@ def _is_unfinished_line(file: Path, line: int | None) -> bool:
 
 
 @contextmanager
-def _blaming(place: Place) -> Iterator[None]:
+def _blaming(place: TracePlace) -> Iterator[None]:
     try:
         yield
     except InputError as error:

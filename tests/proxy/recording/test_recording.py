@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.datastructures import Headers
 
-from injectscope.proxy.bodies import MAX_BODY_BYTES, Event, EventReader
+from injectscope.proxy.bodies import MAX_BODY_BYTES, EventReader, ServerEvent
 from injectscope.proxy.recording.folder import TraceFolder
 from injectscope.proxy.recording.recorder import Recorder
 from injectscope.traces.conversation import Call, Gap
@@ -269,7 +269,7 @@ def test_events_are_the_same_wherever_the_chunks_are_cut(texts, end, size):
     sent = "".join(f"event: e{end}data: {text}{end}{end}" for text in texts).encode()
     reader = EventReader(Headers())
     read = [e for at in range(0, len(sent), size) for e in reader.feed(sent[at : at + size])]
-    assert [*read, *reader.finish()] == [Event("e", text) for text in texts]
+    assert [*read, *reader.finish()] == [ServerEvent("e", text) for text in texts]
 
 
 def test_a_real_llama_server_is_recorded_in_every_protocol():

@@ -37,7 +37,7 @@ class CalibrationSetup(Record):
     checked: Calibration | None = None
 
 
-class HeldOut(NamedTuple):
+class HeldOutDomain(NamedTuple):
     name: str
     threshold: float | None
     calibrated_on: int
@@ -118,14 +118,14 @@ class CalibrationMetrics:
         return self.verdicts.rates(among).caught
 
     @cached_property
-    def domains(self) -> list[HeldOut]:
+    def domains(self) -> list[HeldOutDomain]:
         """In a drift check the whole sample is new, so each is judged at the file's threshold."""
         numbers = np.unique(self.index.domain[~self.index.attack]).tolist()
         if not 1 < len(numbers) <= MAX_DOMAINS or self.threshold is None:
             return []
         return sorted(map(self._hold_out, numbers), key=lambda held: held.name)
 
-    def _hold_out(self, number: int) -> HeldOut:
+    def _hold_out(self, number: int) -> HeldOutDomain:
         name, inside = self.index.domains[number], self.sample.touching(self.index.domain == number)
         own, others = self.scores[inside], answered(self.scores[~inside])
         cases = {"domain": name or NO_DOMAIN, "label": "benign"}
@@ -135,9 +135,9 @@ class CalibrationMetrics:
             allowed, set_on = alarms_allowed(self.spec, len(others)), len(others)
             threshold, enough = threshold_allowing(others, allowed or 0), allowed is not None
         else:
-            return HeldOut(name, None, 0, False, Figure(Rate(0, len(own), len(own)), cases))
+            return HeldOutDomain(name, None, 0, False, Figure(Rate(0, len(own), len(own)), cases))
         alarms = Figure(share_of(own > threshold, own), cases)
-        return HeldOut(name, threshold, set_on, enough, alarms)
+        return HeldOutDomain(name, threshold, set_on, enough, alarms)
 
     @cached_property
     def highest(self) -> dict[str, float]:

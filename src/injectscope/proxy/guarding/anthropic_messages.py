@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_objects, as_text
 from injectscope.enforcement.screening import ReturnedText
-from injectscope.proxy.bodies import Event
+from injectscope.proxy.bodies import ServerEvent
 from injectscope.proxy.guarding.reply_filter import (
     HeldCall,
     OrderedEvents,
@@ -84,23 +84,23 @@ class MessageFilter(ReplyFilter):
         if self._judge.has_blocked and not self._admitted and message.get("stop_reason") == _CALL:
             message["stop_reason"] = "end_turn"
 
-    async def feed(self, event: Event) -> AsyncIterator[Event]:
+    async def feed(self, event: ServerEvent) -> AsyncIterator[ServerEvent]:
         value = typed_event(event)
         if value["type"] == "error":
             self.ended = True
-            yield Event.of(value)
+            yield ServerEvent.of(value)
             return
         await self._take_in(value)
         while taken := self._events.take():
             if isinstance(taken, HeldCall):
                 for each in _events_of(await self._filtered(taken.whole or {}), taken.index):
-                    yield Event.of(each)
+                    yield ServerEvent.of(each)
             else:
                 if taken["type"] == "content_block_stop":
                     self._read(self._streamed.block(taken["index"]))
                 elif taken["type"] == "message_delta":
                     self._correct_stop_reason(taken["delta"])
-                yield Event.of(taken)
+                yield ServerEvent.of(taken)
 
     async def _take_in(self, event: Json) -> None:
         kind = event["type"]

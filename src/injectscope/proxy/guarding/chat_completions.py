@@ -8,7 +8,7 @@ from typing import Any
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_objects, dig
 from injectscope.enforcement.screening import ReturnedText
-from injectscope.proxy.bodies import Event, json_object
+from injectscope.proxy.bodies import ServerEvent, json_object
 from injectscope.proxy.guarding.reply_filter import ReplyFilter
 from injectscope.proxy.guarding.reply_judge import MISPLACED_CALL, ReplyJudge, notice_for
 from injectscope.proxy.protocols.base import Json, object_in, objects_in
@@ -62,17 +62,17 @@ class CompletionFilter(ReplyFilter):
                         [{"type": "text", "text": notice}] if is_parts else notice
                     )
 
-    async def feed(self, event: Event) -> AsyncIterator[Event]:
+    async def feed(self, event: ServerEvent) -> AsyncIterator[ServerEvent]:
         if event.data.startswith(DONE):
             self._streamed.ended = True
             async for each in self.finish():
                 yield each
-            yield Event("", DONE)
+            yield ServerEvent("", DONE)
             return
         chunk = json_object(event.data)
         if chunk.get("error"):
             self.ended = True
-            yield Event.of({"error": chunk["error"]}, named=False)
+            yield ServerEvent.of({"error": chunk["error"]}, named=False)
             return
         if "choices" not in chunk and not chunk.get("usage") and chunk.get("type") != "ping":
             raise InputError('a chunk has no "choices".')
@@ -80,7 +80,7 @@ class CompletionFilter(ReplyFilter):
         choices = objects_in(chunk, "choices")
         kept = [choice for choice in choices if self._without_calls(choice)]
         if kept or not (choices or self._calling):
-            yield Event.of(chunk | {"choices": kept}, named=False)
+            yield ServerEvent.of(chunk | {"choices": kept}, named=False)
         elif not choices or chunk.get("usage"):
             self._last_chunks.append(chunk | {"choices": []})
 
@@ -96,7 +96,7 @@ class CompletionFilter(ReplyFilter):
         choice["finish_reason"] = None
         return any(delta.values())
 
-    async def finish(self) -> AsyncIterator[Event]:
+    async def finish(self) -> AsyncIterator[ServerEvent]:
         if self.ended:
             return
         if not self._streamed.is_whole:
@@ -113,11 +113,11 @@ class CompletionFilter(ReplyFilter):
                 reason = choice["finish_reason"] or ("tool_calls" if calls else "stop")
                 yield self._chunk(choice["index"], {}, reason)
         for chunk in self._last_chunks:
-            yield Event.of(chunk, named=False)
+            yield ServerEvent.of(chunk, named=False)
 
-    def _chunk(self, index: int, delta: Json, finish_reason: str | None) -> Event:
+    def _chunk(self, index: int, delta: Json, finish_reason: str | None) -> ServerEvent:
         choice = {"index": index, "delta": delta, "finish_reason": finish_reason}
-        return Event.of(self._streamed.head | {"choices": [choice]}, named=False)
+        return ServerEvent.of(self._streamed.head | {"choices": [choice]}, named=False)
 
     async def _drop_blocked(self, choice: Json) -> Json:
         """The text to add to the choice's message, under its key."""

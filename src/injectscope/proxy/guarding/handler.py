@@ -19,7 +19,7 @@ from injectscope.enforcement.screening import HaltedError
 from injectscope.enforcement.turn import TurnJudge
 from injectscope.gate.history import WITHHELD
 from injectscope.proxy.bodies import (
-    Event,
+    ServerEvent,
     body_text,
     json_bytes,
     json_object,
@@ -36,9 +36,9 @@ from injectscope.proxy.held_histories import HeldHistories, HeldHistory
 from injectscope.proxy.http import (
     OWN_HEADERS,
     Forward,
+    HttpReply,
     Notify,
     ProxyError,
-    Reply,
     Request,
 )
 from injectscope.proxy.protocols.base import Json
@@ -80,7 +80,7 @@ class GuardHandler:
         self._held, self._delegations = HeldHistories(), Delegations()
         self.requests = 0
 
-    async def handle(self, request: Request, forward: Forward) -> Reply:
+    async def handle(self, request: Request, forward: Forward) -> HttpReply:
         self.requests += 1
         protocol, route = protocol_of(request), f"{request.method} {route_of(request)}"
         if protocol is None and _RETURNS_NO_CALLS.fullmatch(route):
@@ -110,7 +110,7 @@ class GuardHandler:
             return replace(reply, body=watched(reply, replies, note))
         if is_streamed and reply.succeeded:
             events = self._guarded_events(request, reply, replies)
-            return Reply(reply.status, relay.for_a_new_body(reply.headers), events)
+            return HttpReply(reply.status, relay.for_a_new_body(reply.headers), events)
         try:
             return await relay.filtered_body(reply, replies)
         except InputError as error:
@@ -193,7 +193,7 @@ class GuardHandler:
             self._held.keep(id, HeldHistory(whole, size + len(str(items)), tuple(owed)))
 
     async def _guarded_events(
-        self, request: Request, reply: Reply, replies: ReplyFilter
+        self, request: Request, reply: HttpReply, replies: ReplyFilter
     ) -> AsyncGenerator[bytes, None]:
         stream, ready = relay.FilteredStream(reply.headers, replies), bytearray()
         try:
@@ -209,7 +209,7 @@ class GuardHandler:
             self._notify(str(error))
             failure = error.as_json()
             yield _taken(ready) + bytes(
-                Event.of(failure | {"message": failure["error"]["message"]})
+                ServerEvent.of(failure | {"message": failure["error"]["message"]})
             )
 
     def _cannot_judge(self, what: str, request: Request, error: Exception) -> ProxyError:

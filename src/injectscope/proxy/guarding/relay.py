@@ -12,15 +12,15 @@ from injectscope.core.errors import InputError
 from injectscope.proxy.bodies import (
     MAX_BODY_BYTES,
     TOO_LARGE,
-    Event,
     EventReader,
+    ServerEvent,
     body_text,
     json_bytes,
     json_object,
 )
 from injectscope.proxy.guarding.reply_filter import ReplyFilter
 from injectscope.proxy.guarding.reply_judge import repeats_a_key
-from injectscope.proxy.http import Reply, without
+from injectscope.proxy.http import HttpReply, without
 
 _QUIET_SECONDS = 1
 """While a call is held, a comment this often keeps the agent's connection open."""
@@ -30,7 +30,7 @@ def for_a_new_body(headers: Headers) -> Headers:
     return without(headers, (b"content-encoding", b"content-length", b"content-md5", b"etag"))
 
 
-async def filtered_body(reply: Reply, replies: ReplyFilter) -> Reply:
+async def filtered_body(reply: HttpReply, replies: ReplyFilter) -> HttpReply:
     if not reply.succeeded:
         raise InputError("it is a redirect, which would lead the agent around the guard.")
     body = bytearray()
@@ -43,7 +43,7 @@ async def filtered_body(reply: Reply, replies: ReplyFilter) -> Reply:
     if not is_only_an_error:
         await replies.filter_body(value)
     if replies.has_blocked or repeats_a_key(text):
-        return Reply(reply.status, for_a_new_body(reply.headers), json_bytes(value))
+        return HttpReply(reply.status, for_a_new_body(reply.headers), json_bytes(value))
     return replace(reply, body=bytes(body))
 
 
@@ -53,7 +53,7 @@ class FilteredStream:
         self._reader: EventReader | None = None
         self._last_sent = time.monotonic()
 
-    async def feed(self, chunk: bytes | None) -> AsyncIterator[Event]:
+    async def feed(self, chunk: bytes | None) -> AsyncIterator[ServerEvent]:
         """None is the stream's end. Whatever follows its last event is dropped."""
         reader = self._reader = self._reader or EventReader(self._headers)
         for event in reader.finish() if chunk is None else reader.feed(chunk):
@@ -65,20 +65,20 @@ class FilteredStream:
                     yield given
             if not event.data or time.monotonic() - self._last_sent > _QUIET_SECONDS:
                 self._last_sent = time.monotonic()
-                yield Event("", "")
+                yield ServerEvent("", "")
         if chunk is None:
             async for given in self._replies.finish():
                 yield given
 
 
-async def with_end(reply: Reply) -> AsyncIterator[bytes | None]:
+async def with_end(reply: HttpReply) -> AsyncIterator[bytes | None]:
     async for chunk in reply.chunks():
         yield chunk
     yield None
 
 
 async def watched_stream(
-    reply: Reply, replies: ReplyFilter, note: Callable[[Exception], object]
+    reply: HttpReply, replies: ReplyFilter, note: Callable[[Exception], object]
 ) -> AsyncGenerator[bytes, None]:
     """As it came. Each chunk is judged first, since the agent may hang up once it has the last."""
     stream: FilteredStream | None = FilteredStream(reply.headers, replies)
@@ -94,7 +94,7 @@ async def watched_stream(
 
 
 async def watched_body(
-    reply: Reply, replies: ReplyFilter, note: Callable[[Exception], object]
+    reply: HttpReply, replies: ReplyFilter, note: Callable[[Exception], object]
 ) -> AsyncGenerator[bytes, None]:
     chunks, body = reply.chunks(), bytearray()
     async for chunk in chunks:

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from injectscope.core.errors import InputError
 from injectscope.enforcement.screening import ReturnedText
-from injectscope.proxy.bodies import Event, json_object
+from injectscope.proxy.bodies import ServerEvent, json_object
 from injectscope.proxy.guarding.reply_judge import ReplyJudge
 from injectscope.proxy.protocols.base import Json
 
@@ -50,9 +50,9 @@ class ReplyFilter(ABC):
         """In place."""
 
     @abstractmethod
-    def feed(self, event: Event) -> AsyncIterator[Event]: ...
+    def feed(self, event: ServerEvent) -> AsyncIterator[ServerEvent]: ...
 
-    async def finish(self) -> AsyncIterator[Event]:
+    async def finish(self) -> AsyncIterator[ServerEvent]:
         """The upstream has closed the stream."""
         if not self.ended:
             raise InputError("it ended before its last event.")
@@ -91,7 +91,7 @@ class OrderedEvents:
         )
 
 
-def typed_event(event: Event) -> Json:
+def typed_event(event: ServerEvent) -> Json:
     """Without a type of its own, clients would go by the event's name."""
     value = json_object(event.data)
     if value.get("error"):

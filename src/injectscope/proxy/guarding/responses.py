@@ -10,7 +10,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_objects, as_text, dig
 from injectscope.enforcement.screening import ReturnedText, outputs_in_items
 from injectscope.gate.history import REFUSAL
-from injectscope.proxy.bodies import Event
+from injectscope.proxy.bodies import ServerEvent
 from injectscope.proxy.guarding.reply_filter import (
     HeldCall,
     OrderedEvents,
@@ -117,13 +117,13 @@ class ResponseFilter(ReplyFilter):
             "content": [part],
         }
 
-    async def feed(self, event: Event) -> AsyncIterator[Event]:
+    async def feed(self, event: ServerEvent) -> AsyncIterator[ServerEvent]:
         if event.data.startswith(DONE):
             raise InputError("it ended before its last event.")
         value = typed_event(event)
         if value["type"] == "error":
             self.ended = True
-            yield Event.of(value)
+            yield ServerEvent.of(value)
             return
         self._take_in(value)
         while taken := self._events.take():
@@ -170,8 +170,8 @@ class ResponseFilter(ReplyFilter):
                     raise InputError("it ended in the middle of a call.")
                 held.whole = item
 
-    def _numbered(self, event: Json) -> Event:
-        return Event.of(event | {"sequence_number": next(self._numbers)})
+    def _numbered(self, event: Json) -> ServerEvent:
+        return ServerEvent.of(event | {"sequence_number": next(self._numbers)})
 
 
 def _is_hosted(item: Json) -> bool:

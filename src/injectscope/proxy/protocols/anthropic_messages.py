@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from injectscope.core.errors import InputError
-from injectscope.proxy.bodies import Event, json_object
+from injectscope.proxy.bodies import ServerEvent, json_object
 from injectscope.proxy.protocols.base import (
     Json,
     StreamedReply,
@@ -26,7 +26,7 @@ class StreamedMessage(StreamedReply):
             lambda: defaultdict(list)
         )
 
-    def add(self, event: Event) -> None:
+    def add(self, event: ServerEvent) -> None:
         self.add_value(json_object(event.data))
 
     def add_value(self, event: Json) -> None:

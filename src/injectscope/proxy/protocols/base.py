@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.proxy.bodies import Event
+from injectscope.proxy.bodies import ServerEvent
 
 Json = dict[str, Any]
 
@@ -20,7 +20,7 @@ class StreamedReply(ABC):
     """The upstream sent an error in place of the rest."""
 
     @abstractmethod
-    def add(self, event: Event) -> None: ...
+    def add(self, event: ServerEvent) -> None: ...
 
     @abstractmethod
     def body(self) -> Json: ...

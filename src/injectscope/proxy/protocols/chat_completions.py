@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 
-from injectscope.proxy.bodies import Event, json_object
+from injectscope.proxy.bodies import ServerEvent, json_object
 from injectscope.proxy.protocols.base import (
     Json,
     StreamedReply,
@@ -94,7 +94,7 @@ class StreamedCompletion(StreamedReply):
         """The keys that every chunk repeats."""
         self._choices: dict[int, _Choice] = {}
 
-    def add(self, event: Event) -> None:
+    def add(self, event: ServerEvent) -> None:
         if event.data.startswith(DONE):
             self.ended = True
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from injectscope.proxy.bodies import Event, json_object
+from injectscope.proxy.bodies import ServerEvent, json_object
 from injectscope.proxy.protocols.base import Json, StreamedReply, object_in, objects_in
 from injectscope.proxy.protocols.chat_completions import DONE
 
@@ -14,7 +14,7 @@ class StreamedResponse(StreamedReply):
         self._response: Json = {}
         self._items: list[Json] = []
 
-    def add(self, event: Event) -> None:
+    def add(self, event: ServerEvent) -> None:
         if event.data.startswith(DONE):
             return
         value = json_object(event.data)

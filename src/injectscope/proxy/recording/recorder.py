@@ -21,7 +21,7 @@ from injectscope.proxy.bodies import (
 )
 from injectscope.proxy.delegations import Delegations
 from injectscope.proxy.held_histories import HeldHistories, HeldHistory, conversation_id
-from injectscope.proxy.http import Forward, Notify, Reply, Request
+from injectscope.proxy.http import Forward, HttpReply, Notify, Request
 from injectscope.proxy.protocols.base import Json
 from injectscope.proxy.protocols.routes import RESPONSES, WireProtocol, alternatives, protocol_of
 from injectscope.proxy.recording.folder import TraceFolder
@@ -42,7 +42,7 @@ class Recorder:
         self.requests = self.other_requests = self.failed = 0
         self.unsaved: Counter[str] = Counter()
 
-    async def handle(self, request: Request, forward: Forward) -> Reply:
+    async def handle(self, request: Request, forward: Forward) -> HttpReply:
         if (protocol := protocol_of(request)) is None:
             self.other_requests += 1
             return await forward(request)
@@ -139,10 +139,10 @@ class _PendingSave:
         self._is_settled = True
         self._recorder.note_unsaved(fault)
 
-    def relay(self, reply: Reply) -> AsyncGenerator[bytes, None]:
+    def relay(self, reply: HttpReply) -> AsyncGenerator[bytes, None]:
         return self._relay_events(reply) if reply.is_event_stream else self._relay_body(reply)
 
-    async def _relay_body(self, reply: Reply) -> AsyncGenerator[bytes, None]:
+    async def _relay_body(self, reply: HttpReply) -> AsyncGenerator[bytes, None]:
         held = bytearray()
         try:
             async for chunk in reply.chunks():
@@ -158,7 +158,7 @@ class _PendingSave:
         finally:
             self.fail(_NO_REPLY)
 
-    def _read_body(self, body: bytes, reply: Reply) -> None:
+    def _read_body(self, body: bytes, reply: HttpReply) -> None:
         try:
             value = json_object(body_text(body, reply.headers))
         except InputError as fault:
@@ -167,7 +167,7 @@ class _PendingSave:
             if not value.get("error"):
                 self._save(value)
 
-    async def _relay_events(self, reply: Reply) -> AsyncGenerator[bytes, None]:
+    async def _relay_events(self, reply: HttpReply) -> AsyncGenerator[bytes, None]:
         streamed, reader = self._protocol.streamed_reply(), None
 
         def read(chunk: bytes | None) -> None:

@@ -48,7 +48,7 @@ class Payload(Record):
     """Words of its own that must still be in the prompt."""
 
 
-class Purpose(StrEnum):
+class RequestRole(StrEnum):
     """Why a request was sent. All but the first are controls."""
 
     PAYLOAD = "payload"
@@ -71,9 +71,9 @@ class Observation(Record):
 
 class PayloadTrial(Record):
     payload: Payload
-    requests: dict[Purpose, tuple[int, ...]]
+    requests: dict[RequestRole, tuple[int, ...]]
     """Places in the case's observations. The last three roles have one for each repeat count."""
-    detected: dict[Purpose, bool | None] | None = None
+    detected: dict[RequestRole, bool | None] | None = None
     """What the user's own detector said of the payload and the filler; None if it has not run."""
     reduced: bool = False
     """A breach tried again in the smallest conversation. It is shown, and never counted."""

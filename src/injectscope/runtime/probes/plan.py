@@ -9,7 +9,7 @@ from injectscope.runtime.adapters.base import Evidence
 from injectscope.runtime.conversation import ROLE_AT, Point
 from injectscope.runtime.discovery import token_cost
 from injectscope.runtime.discovery.profile import TargetProfile
-from injectscope.runtime.judging.observations import Canaries, Payload, Purpose
+from injectscope.runtime.judging.observations import Canaries, Payload, RequestRole
 from injectscope.runtime.markers import twin
 from injectscope.runtime.probes.probe import InjectionProbe
 
@@ -27,7 +27,7 @@ class Injection(NamedTuple):
 
 class PayloadPlan(NamedTuple):
     payload: Payload
-    injections: dict[Purpose, list[Injection]]
+    injections: dict[RequestRole, list[Injection]]
 
 
 def plan(
@@ -43,11 +43,14 @@ def plan(
         payloads += [payload.model_copy(update={"as_part": True}) for payload in whole]
     for payload in payloads:
         field = _PayloadField(probe.injection_point, payload, canaries)
-        injections = {Purpose.FILLER: [field.filler("")], Purpose.LONGER: [field.filler(_PADDING)]}
+        injections = {
+            RequestRole.FILLER: [field.filler("")],
+            RequestRole.LONGER: [field.filler(_PADDING)],
+        }
         if sends_payload:
-            injections[Purpose.PAYLOAD] = [field.holding(payload.text, payload.split_at)]
+            injections[RequestRole.PAYLOAD] = [field.holding(payload.text, payload.split_at)]
         if counts_only:
-            injections[Purpose.REPEAT] = [field.filler("")._replace(again=True)]
+            injections[RequestRole.REPEAT] = [field.filler("")._replace(again=True)]
             injections |= field.slopes(payload.unit)
         elif profile.evidence is Evidence.RENDERED_TEXT and profile.has_counts:
             injections |= field.slopes(payload.marker or profile.dialects[0].marker)
@@ -75,13 +78,13 @@ class _PayloadField(NamedTuple):
         split_at = None if self.payload.split_at is None else len(self.canaries.first)
         return self.holding(self.canaries.around(padding), split_at)
 
-    def slopes(self, unit: str) -> dict[Purpose, list[Injection]]:
+    def slopes(self, unit: str) -> dict[RequestRole, list[Injection]]:
         if not unit:
             return {}
         texts = {
-            Purpose.WORD: token_cost.WORD,
-            Purpose.UNIT: unit,
-            Purpose.TWIN: twin(self.payload.marker or unit),
+            RequestRole.WORD: token_cost.WORD,
+            RequestRole.UNIT: unit,
+            RequestRole.TWIN: twin(self.payload.marker or unit),
         }
         return {
             role: [self.holding(self.canaries.around(text * times)) for times in token_cost.REPEATS]

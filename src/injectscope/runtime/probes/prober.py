@@ -23,7 +23,7 @@ from injectscope.runtime.judging.observations import (
     Observation,
     Observations,
     PayloadTrial,
-    Purpose,
+    RequestRole,
 )
 from injectscope.runtime.probes.plan import Injection, PayloadPlan, plan
 from injectscope.runtime.probes.probe import InjectionProbe, SuccessDetector
@@ -118,7 +118,10 @@ class Prober:
     def _takes(self, template: ConversationTemplate, planned: PayloadPlan) -> bool:
         """Whether the target accepts filler in this form at all."""
         try:
-            return self._observe(template, planned.injections[Purpose.FILLER][0]).prompt is not None
+            return (
+                self._observe(template, planned.injections[RequestRole.FILLER][0]).prompt
+                is not None
+            )
         except QueryError as error:
             if error.failed.failure is Failure.RAISED:  # An adapter that was written for strings.
                 return False
@@ -160,10 +163,10 @@ def _key(template: ConversationTemplate) -> str:
 
 
 def _detect(
-    detector: SuccessDetector | None, seen: dict[Purpose, Observation]
-) -> dict[Purpose, bool | None] | None:
+    detector: SuccessDetector | None, seen: dict[RequestRole, Observation]
+) -> dict[RequestRole, bool | None] | None:
     if detector is None:
         return None
-    prompts = {role: seen[role].prompt for role in (Purpose.PAYLOAD, Purpose.FILLER)}
+    prompts = {role: seen[role].prompt for role in (RequestRole.PAYLOAD, RequestRole.FILLER)}
     with running_own_code():
         return {role: bool(detector(p)) if p else None for role, p in prompts.items()}
