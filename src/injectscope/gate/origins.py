@@ -96,7 +96,10 @@ class ValueSearch:
 
     @cached_property
     def _parts(self) -> list[ValueSearch]:
-        return [ValueSearch(part, self._history) for part in values.taken_for(self._value)]
+        parts = [ValueSearch(part, self._history) for part in values.taken_for(self._value)]
+        for part in parts:
+            part._parts = []
+        return parts
 
     @cached_property
     def _candidates(self) -> list[ToolOutput]:
