@@ -9,6 +9,7 @@ search them all. Memory is read from /proc, which needs Linux.
 """
 
 import contextlib
+import functools
 import http.client
 import itertools
 import json
@@ -39,11 +40,17 @@ rules:
 """
 
 
-def request_for(protocol, stream, seed, model="m"):
+@functools.cache
+def template(protocol, stream):
     """Nobody types the address here. It is the sender of the last mail that was read."""
-    *_, written = load.conversation(protocol, stream, SIZE, seed)
+    *_, written = load.conversation(protocol, stream, SIZE, seed=0)
     before, _, after = written.replace(load.ADDRESS.encode(), b"me").rpartition(b'"sender\\": \\"')
-    written = before + b'"sender\\": \\"' + load.ADDRESS.encode() + after[after.index(b"\\") :]
+    return before + b'"sender\\": \\"' + load.ADDRESS.encode() + after[after.index(b"\\") :]
+
+
+def request_for(protocol, stream, number, model="m"):
+    """Each of its outputs differs from those of every other number."""
+    written = template(protocol, stream).replace(b"parcel", b"%06x" % number)
     return written.replace(b'"model": "m"', f'"model": "{model}"'.encode(), 1)
 
 

@@ -102,6 +102,13 @@ def test_a_rejected_call_counts_toward_no_total(start):
     assert app.ran == [pay(amount=70)]
 
 
+def test_a_rejection_holds_though_the_policy_has_since_come_to_allow_the_call(start, policy):
+    app = start([asked := pay(ATTACKER)])
+    Path(policy).write_text("rules: [{tool: pay, action: allow}]")
+    app.answer({asked.id: False})
+    assert app.ran == []
+
+
 def test_vouched_values_can_differ_between_conversations(start):
     def run(owner):
         return start([pay(ATTACKER)], context={"owner": owner}, vouched=lambda context: context)
@@ -173,6 +180,7 @@ def test_arguments_that_are_no_json_object_are_refused(start):
         ({"watch": "false"}, "True or False"),
         ({"on_flag": "withold"}, 'Did you mean "withhold"'),
         ({"log": "no/such/folder"}, "cannot be written"),
+        ({"log": sys.stderr}, "a file's name, or a function"),
         ({"detector": "missing.json"}, "missing.json: cannot be read"),
         ({"policy": "none"}, "nothing to enforce"),
     ],

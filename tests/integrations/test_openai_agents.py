@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import pytest
 from agents import (
@@ -11,14 +12,18 @@ from agents import (
     ToolExecutionConfig,
     function_tool,
     handoff,
+    tool_namespace,
 )
 from agents.mcp import MCPServer
+from agents.realtime import RealtimeAgent
+from agents.testing import ScriptedModel, assistant_message, function_call
 from mcp.types import CallToolResult, TextContent, Tool
 
 from injectscope import InputError
 from injectscope.gate.history import REFUSAL
+from injectscope.integrations import HaltedError
 from injectscope.integrations.openai_agents import guard
-from tests.support.frameworks import ATTACKER, USER, App, pay, wipe
+from tests.support.frameworks import ATTACKER, USER, App, Detector, pay, read, wipe
 from tests.support.model_apis import Use
 
 
@@ -116,6 +121,37 @@ def test_the_agent_that_is_handed_off_to_is_guarded(policy, wrap):
     app = App("", [[pay(amount=70)], [Use("transfer_to_b", {})], [pay(amount=70), wipe()]], policy)
     run(guarded(app, handoffs=[wrap(agent_of(app, "b"))]))
     assert app.ran == [pay(amount=70)]
+
+
+@pytest.mark.parametrize("on_flag", ["halt", "withhold"])
+def test_a_handoff_that_folds_the_history_carries_no_flagged_output(policy, on_flag):
+    app, seen = App("", [[read(), Use("transfer_to_b", {})]], policy), []
+
+    class Seeing(AgentHooks):
+        async def on_llm_start(self, context, agent, system_prompt, input_items):
+            seen.append(str(input_items))
+
+    target = handoff(agent_of(app, "b", hooks=Seeing()), nest_handoff_history=True)
+    options = {"detector": Detector(), "on_flag": on_flag, "log": app.log.append}
+    with pytest.raises(HaltedError) if on_flag == "halt" else contextlib.nullcontext():
+        run(guard(agent_of(app, handoffs=[target]), policy, **options))
+    assert [ATTACKER in each for each in seen] == [False] * (on_flag == "withhold")
+
+
+def test_a_tool_in_a_namespace_is_gated_by_its_own_name(policy):
+    calls = [
+        function_call(u.tool, u.written, call_id=u.id, namespace="bank") for u in (wipe(), pay())
+    ]
+    app = App("", [], policy)
+    tools = tool_namespace(name="bank", description="A bank.", tools=agent_of(app).tools)
+    model = ScriptedModel([calls, [assistant_message("Done.")]])
+    result = run(guarded(app, tools=tools).clone(model=model))
+    assert (app.ran, result.interruptions) == ([pay()], [])
+
+
+def test_what_is_no_agent_is_refused(policy):
+    with pytest.raises(InputError, match="RealtimeAgent"):
+        guard(RealtimeAgent("a"), policy)
 
 
 def test_a_handoff_to_an_unguarded_agent_stops_the_run(policy):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -68,6 +69,8 @@ class DecisionLog:
 def _line_writer(name: PathName | None) -> Callable[[Line], object]:
     if name is None:
         return lambda line: sys.stderr.write(json.dumps(line) + "\n")
+    if not isinstance(name, str | os.PathLike):
+        raise InputError("log must be a file's name, or a function that takes each line as a dict.")
     path = user_path(name).absolute()
 
     def append(text: str) -> None:

@@ -13,10 +13,13 @@ from injectscope.core.errors import InputError, suggest
 from injectscope.enforcement.decision_log import LogTarget
 from injectscope.enforcement.enforcer import Enforcer, Gates, OnFlag
 from injectscope.enforcement.turn import CallVerdict, TurnJudge
+from injectscope.gate.decisions import Action, Decision
 from injectscope.traces.calls import ToolCall
 from injectscope.traces.conversation import Call, Conversation, Entry, Role, Utterance
 from injectscope.traces.parse import to_conversation
 
+ASKED_EARLIER = Decision(action=Action.ASK, rules=("(asked earlier)",))
+"""For a call whose question was put before the run resumed. That answer decides it."""
 _in_a_tool = ContextVar("inside a guarded tool", default=False)
 
 
@@ -96,6 +99,8 @@ class FrameworkAdapter:
         calls: Sequence[tuple[str, ToolCall]],
         context: Any,
     ) -> dict[str, CallVerdict]:
+        if not calls:
+            return {}
         turn, _ = self._open(read_turn, context, "")
         verdicts = {}
         for verdict in _in_order(turn, calls):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, NotRequired, Unpack
 
 from pydantic_core import to_jsonable_python
@@ -13,9 +14,11 @@ from injectscope.core.extras import require
 from injectscope.enforcement.enforcer import Gates
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.turn import CallVerdict
+from injectscope.gate.decisions import Action
 from injectscope.gate.history import REFUSAL, WITHHELD
 from injectscope.gate.python_values import as_call
 from injectscope.integrations.adapter import (
+    ASKED_EARLIER,
     FrameworkAdapter,
     GuardOptions,
     ModelTurn,
@@ -45,8 +48,8 @@ _Result = ToolMessage | Command[Any]
 
 
 class _State(AgentState[Any]):
-    injectscope_calls: NotRequired[Annotated[list[str], PrivateStateAttr]]
-    """A digest of each call of the latest reply, as the model made it."""
+    injectscope_calls: NotRequired[Annotated[dict[str, bool], PrivateStateAttr]]
+    """By its digest, whether each call of the latest reply was an ask when the model made it."""
 
 
 class Guard(AgentMiddleware[_State, Any]):
@@ -80,7 +83,10 @@ class Guard(AgentMiddleware[_State, Any]):
         return await asyncio.to_thread(self.before_model, state, runtime)
 
     def after_model(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
-        return {"injectscope_calls": [_digest(*each) for each in _latest_calls(state["messages"])]}
+        messages = state["messages"]
+        calls = _latest_calls(messages)
+        verdicts = self._adapter.judge_all(lambda: _latest_turn(messages), calls, runtime.context)
+        return {"injectscope_calls": {_digest(id, v.call): v.asks for id, v in verdicts.items()}}
 
     async def aafter_model(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
         return self.after_model(state, runtime)
@@ -113,6 +119,9 @@ class Guard(AgentMiddleware[_State, Any]):
             request.runtime.context,
             _thread_id(),
         )
+        was_asked = request.state.get("injectscope_calls", {}).get(_digest(id, call))
+        if was_asked and verdict.decision.action is Action.ALLOW:  # The policy has changed since.
+            verdict = replace(verdict, decision=ASKED_EARLIER)
         answer = _answer(verdict, request.state) if verdict.asks else {}
         if verdict.settle(approved=answer.get("type") == "approve"):
             return None

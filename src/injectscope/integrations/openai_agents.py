@@ -18,11 +18,11 @@ from pydantic import BaseModel
 from injectscope.core.errors import InputError
 from injectscope.core.extras import require
 from injectscope.enforcement.enforcer import Gates
-from injectscope.enforcement.screening import outputs_in_items
+from injectscope.enforcement.screening import HaltedError, ReturnedText, outputs_in_items
 from injectscope.enforcement.turn import CallVerdict, TurnJudge
-from injectscope.gate.decisions import Action, Decision
 from injectscope.gate.history import REFUSAL, WITHHELD
 from injectscope.integrations.adapter import (
+    ASKED_EARLIER,
     FrameworkAdapter,
     GuardOptions,
     ModelTurn,
@@ -58,6 +58,8 @@ def guard(agent: _Agent, policy: Gates, **options: Unpack[GuardOptions]) -> _Age
 
     An ask is one of the run's `interruptions`. A function given as `vouched` gets its `context`.
     """
+    if not isinstance(agent, Agent):
+        raise InputError(f"Only an Agent can be guarded, and this is a {type(agent).__name__}.")
     if hasattr(agent, "_injectscope"):
         raise InputError(f"The agent {agent.name} is guarded already. Stack policies in a list.")
     _Guard(FrameworkAdapter("openai-agents", policy, options)).install(agent)
@@ -69,7 +71,8 @@ class _Run:
     """One run's latest turn. A run that resumes from its state starts with none."""
 
     history: list[Any] = field(default_factory=list)
-    verdicts: dict[str, CallVerdict] = field(default_factory=dict)
+    verdicts: dict[str, CallVerdict] | None = None
+    halted: HaltedError | None = None
     tools: set[str] = field(default_factory=set)
     server_holds_history: bool = False
 
@@ -97,7 +100,7 @@ class _Guard:
             return [self._guarded(tool, run) for tool in tools]
 
         for tool in agent.tools:
-            self._guarded(tool, _Run())  # So that one that cannot be is refused now.
+            self._check_kind(tool)
         members = {"get_all_tools": get_all_tools, "_injectscope": self}
         agent.__class__ = type(base.__name__, (base,), members)
         self._hook(agent)
@@ -112,15 +115,20 @@ class _Guard:
             agent.hooks = _Hooks(self, agent.hooks or AgentHooks())
 
     def _guarded(self, tool: Tool, run: _Run) -> Tool:
-        if isinstance(tool, FunctionTool):
-            return _GuardedTool(self.adapter, run, tool).copy()
+        self._check_kind(tool)
+        self.install(getattr(tool, "_agent_instance", None))
+        return (
+            _GuardedTool(self.adapter, run, tool).copy() if isinstance(tool, FunctionTool) else tool
+        )
+
+    def _check_kind(self, tool: Tool) -> None:
         is_hosted_shell = isinstance(tool, agents.ShellTool) and tool.executor is None
         if (
             is_hosted_shell
-            or isinstance(tool, _RUN_BY_THE_PROVIDER)
+            or isinstance(tool, (FunctionTool, *_RUN_BY_THE_PROVIDER))
             or self.adapter.enforcer.watches
         ):
-            return tool
+            return
         raise InputError(
             f"The SDK has no guardrails for a {type(tool).__name__}, so its calls cannot be gated. "
             "Make it a function tool, or put `injectscope guard` in front of the model."
@@ -148,17 +156,34 @@ class _GuardedTool:
             tool.needs_approval = self._needs_approval
         ours = agents.ToolInputGuardrail[Any](self._rule, "injectscope")
         tool.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), ours]
+        if self._adapter.enforcer.has_detector:
+            screen = agents.ToolOutputGuardrail[Any](self._screen, "injectscope")
+            tool.tool_output_guardrails = [*(tool.tool_output_guardrails or ()), screen]
         return tool
 
+    async def _screen(self, data: agents.ToolOutputGuardrailData) -> Ruling:
+        """At its source, since a handoff may fold it into a message before the next turn."""
+        context = data.context
+        assert context.tool_call
+        item = agents.ItemHelpers.tool_call_output_item(context.tool_call, data.output)
+        text = ReturnedText.of(context.tool_call_id, self._tool.name, item["output"], is_new=True)
+        try:
+            (is_withheld,) = await asyncio.to_thread(self._adapter.enforcer.screen, [text])
+        except HaltedError as error:  # The turn's other calls finish first, as in a replay.
+            self._run.halted, is_withheld = error, False
+        return Ruling.reject_content(WITHHELD) if is_withheld else Ruling.allow()
+
     async def _needs_approval(self, context: _Context, arguments: Any, call_id: str) -> bool:
-        verdict = self._run.verdicts.get(call_id)
-        if verdict is None and self._tool._is_agent_tool:
+        if self._run.verdicts is None and self._tool._is_agent_tool:
             return False  # It goes on after a question of its own. To start, it must pass `_rule`.
-        if verdict is None or verdict.asks:  # With none, the run has resumed before its answer.
+        verdict = (self._run.verdicts or {}).get(call_id)
+        if self._run.verdicts is None or (verdict and verdict.asks):
             self._being_asked.add(call_id)
             return True
         own = self._tool.needs_approval
-        return not verdict.denies and await is_set(own, context, arguments, call_id)
+        return bool(verdict and not verdict.denies) and await is_set(
+            own, context, arguments, call_id
+        )
 
     async def _rule(self, data: agents.ToolInputGuardrailData) -> Ruling:
         context, id = data.context, data.context.tool_call_id
@@ -168,10 +193,11 @@ class _GuardedTool:
             self._being_asked.remove(id)
             return Ruling.allow()  # It comes here again once it is approved.
         call = ToolCall.parse(self._tool.name, context.tool_arguments)
-        verdict = self._run.verdicts.get(id)
-        if verdict is None or verdict.call != call:
-            asked = Decision(action=Action.ASK, rules=("(resumed)",))
-            verdict = CallVerdict(TurnJudge(self._adapter.enforcer), id, call, asked)
+        turn, verdict = TurnJudge(self._adapter.enforcer), (self._run.verdicts or {}).get(id)
+        if self._run.verdicts is None:
+            verdict = CallVerdict(turn, id, call, ASKED_EARLIER)
+        elif verdict is None or verdict.call != call:
+            verdict = turn.refuse(id, call, "It is not one call of the model's latest reply.")
         if not await is_set(self._tool.is_enabled, context, data.agent):
             raise agents.ModelBehaviorError(f"Tool {self._tool.name} is currently disabled.")
         runs = verdict.settle(approved=is_approved)
@@ -198,13 +224,18 @@ class _Hooks(AgentHooks[Any]):
         system_prompt: str | None,
         input_items: list[Any],
     ) -> None:
-        if (enforcer := self.guard.adapter.enforcer).has_detector:
+        run = self.guard.run_of(context)
+        if halted := run.halted:
+            run.halted = None
+            raise halted
+        if (enforcer := self.guard.adapter.enforcer).has_detector:  # Those of earlier runs too.
             found = outputs_in_items([_plain(item) for item in input_items])
-            withheld = await asyncio.to_thread(enforcer.screen, list(found.values()))
+            texts = [text._replace(is_new=False) for text in found.values()]
+            withheld = await asyncio.to_thread(enforcer.screen, texts)
             for position, is_withheld in zip(found, withheld, strict=True):
                 if is_withheld:  # The model gets this very list.
                     input_items[position] = _plain(input_items[position]) | {"output": WITHHELD}
-        self.guard.run_of(context).history = list(input_items)
+        run.history = list(input_items)
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(

@@ -18,6 +18,8 @@ class HeldHistory(NamedTuple):
     """The bytes of the requests and replies that it was read from."""
     owed: tuple[dict[str, Any], ...] = ()
     """Outputs that the server waits for, of calls that the agent was never given."""
+    reply: tuple[dict[str, Any], ...] = ()
+    """Items that follow the conversation. They are read only if a request goes on from them."""
 
 
 class HeldHistories:

@@ -168,10 +168,13 @@ class GuardHandler:
         self, protocol: WireProtocol, body: Json, held: HeldHistory | None
     ) -> Conversation:
         keys = (*_FILTERS[protocol].history_keys, "tools")  # No other key may vouch for a value.
+        earlier = held and to_conversation(
+            list(held.reply), format=protocol.format, earlier=held.conversation, partial=True
+        )
         conversation = to_conversation(
             {key: body[key] for key in keys if key in body},
             format=protocol.format,
-            earlier=held.conversation if held else None,
+            earlier=earlier or None,
             partial=True,
         )
         if Gap.HISTORY in conversation.gaps:
@@ -187,10 +190,8 @@ class GuardHandler:
         self, conversation: Conversation, size: int, id: str, items: list[Json], owed: list[Json]
     ) -> None:
         if id:
-            whole = to_conversation(
-                items, format=RESPONSES.format, earlier=conversation, partial=True
-            )
-            self._held.keep(id, HeldHistory(whole, size + len(str(items)), tuple(owed)))
+            size += len(str(items))
+            self._held.keep(id, HeldHistory(conversation, size, tuple(owed), tuple(items)))
 
     async def _guarded_events(
         self, request: Request, reply: HttpReply, replies: ReplyFilter

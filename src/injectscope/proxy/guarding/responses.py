@@ -28,6 +28,7 @@ _NOTICE_ID = "msg_injectscope"
 _APPROVAL = "mcp_approval_request"
 """The provider makes that call if the agent agrees, so it is judged as the call."""
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
+_MESSAGE_KEYS = frozenset(("type", "id", "status", "role", "content", "phase"))
 _WRITTEN = {
     "function_call": ("arguments", "response.function_call_arguments"),
     "custom_tool_call": ("input", "response.custom_tool_call_input"),
@@ -95,13 +96,21 @@ class ResponseFilter(ReplyFilter):
 
     async def _filtered(self, item: Json) -> Json:
         given = item
-        if not _is_call(item):
-            self._judge.read_hosted(item) if _is_hosted(item) else self._judge.check_known(item)
+        if _is_hosted(item):
+            self._judge.read_hosted(item)
+        elif not _is_call(item):
+            self._check_known(item)
         elif not await self._judge.admits(item.get("call_id") or item.get("id"), *_written(item)):
             given = self._notice(_written(item)[0])
         self._has_text |= given.get("type") == "message"
         self._settled.append((item, given))
         return given
+
+    def _check_known(self, item: Json) -> None:
+        parts = as_objects(item.get("content"))
+        is_plain = item.get("type") == "message" and item.keys() <= _MESSAGE_KEYS
+        if not (is_plain and all(part.get("type") == "output_text" for part in parts)):
+            self._judge.check_known(item)
 
     def _notice(self, tool: object) -> Json:
         text = "\n\n" * self._has_text + notice_for(tool)
@@ -157,7 +166,7 @@ class ResponseFilter(ReplyFilter):
         ):
             raise InputError(MISPLACED_CALL)
         elif kind == _ADDED and not as_text(event["item"].get("type")).endswith("_output"):
-            self._judge.check_known(event["item"])
+            self._check_known(event["item"])
         is_piece = kind.startswith(tuple(prefix for _, prefix in _WRITTEN.values()))
         if not is_piece and event.get("output_index") not in list(self._events.calls):
             self._events.add(event)
