@@ -5,9 +5,11 @@ import pytest
 from agents import (
     Agent,
     AgentHooks,
+    AgentsException,
     LocalShellTool,
     RunConfig,
     Runner,
+    RunState,
     SQLiteSession,
     ToolExecutionConfig,
     function_tool,
@@ -70,6 +72,18 @@ def test_an_approval_in_the_same_process_runs_its_call(policy, early_checks):
     assert app.ran == []
     run(agent, state, early_checks=early_checks)
     assert (app.ran, app.outcomes) == ([pay(ATTACKER)], [("pay", "asked"), ("pay", "approved")])
+
+
+def test_an_approval_does_not_cover_a_call_that_changed_in_the_stored_state(policy):
+    app = App("", [[pay(ATTACKER)]], policy)
+    result = run(agent := guarded(app))
+    (state := result.to_state()).approve(result.interruptions[0])
+    with pytest.raises(AgentsException):
+        run(
+            agent,
+            asyncio.run(RunState.from_string(agent, state.to_string().replace("eve@", "mal@"))),
+        )
+    assert app.ran == []
 
 
 def test_a_question_that_nobody_answered_stays_open_after_a_restart(policy):

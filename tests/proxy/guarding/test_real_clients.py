@@ -131,6 +131,15 @@ def test_anything_but_a_yes_in_time_is_a_refusal(policy, answer, problem):
     assert problem in proxy.log[-1]["problem"]
 
 
+def test_a_login_in_the_approval_url_is_sent_and_never_logged(policy):
+    with scripted_server(lambda _: Reply({}, 401)) as approver:
+        service = ApprovalService(approver.url.replace("//", "//ada:canary@"), 10)
+        with guard_with([[pay(ATTACKER)]], policy, service) as proxy:
+            Agent("chat", proxy.url).say(USER)
+    assert approver.requests[0].headers["authorization"] == "Basic YWRhOmNhbmFyeQ=="
+    assert "canary" not in str([proxy.log, proxy.notices])
+
+
 @every_protocol
 def test_a_header_vouches_for_one_conversation_and_goes_no_further(policy, protocol):
     headers = {
