@@ -80,7 +80,9 @@ def as_trace(seed):
     return {"id": f"seed{seed}", "task_done": True, "messages": messages}
 
 
-@pytest.fixture(scope="module", params=SETTINGS)
+@pytest.fixture(
+    scope="module", params=["gate", "withhold", pytest.param("halt", marks=pytest.mark.slow)]
+)
 def replayed(request, tmp_path_factory):
     """The policy, the options, and by seed and call what `actions` decided and whether it ran."""
     folder, options = tmp_path_factory.mktemp("parity"), SETTINGS[request.param]

@@ -76,7 +76,9 @@ class OutputScreen:
         is_bare_file = isinstance(detector, str) and ":" not in detector[2:]
         if hasattr(detector, "__fspath__") or (is_bare_file and detector.endswith(".json")):
             detector = f"{CALIBRATED}{detector}"
-        self._scorer = open_scorer(detector, ClassifierSettings())
+        self._scorer = open_scorer(
+            detector, ClassifierSettings(attack_label=(), window=None, device="cpu")
+        )
         self.name = self._scorer.facts.name
         if self._scorer.facts.kind is DetectorType.BASELINE:
             raise InputError(f"{self.name} has no threshold of its own. Calibrate it first.")

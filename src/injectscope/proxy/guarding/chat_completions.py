@@ -54,13 +54,11 @@ class CompletionFilter(ReplyFilter):
             message = object_in(choice, "message")
             self._refuse_unknown_parts(message)
             _refuse_calls_in(choice.get("delta"))
-            if added := await self._drop_blocked(choice):
-                for key, notice in added.items():
-                    before = message.get(key) or ""
-                    is_parts = isinstance(before, list)
-                    message[key] = before + (
-                        [{"type": "text", "text": notice}] if is_parts else notice
-                    )
+            for key, notice in (await self._drop_blocked(choice)).items():
+                if isinstance(parts := message.get(key), list):
+                    parts.append({"type": "text", "text": notice})
+                else:
+                    message[key] = (parts or "") + notice
 
     async def feed(self, event: ServerEvent) -> AsyncIterator[ServerEvent]:
         if event.data.startswith(DONE):

@@ -229,7 +229,7 @@ def _refusal(call: Json) -> Json:
 def _events_of(item: Json, index: int) -> Iterator[Json]:
     at = {"output_index": index, "item_id": item.get("id")}
     key, prefix = _WRITTEN.get(item["type"], ("", ""))
-    empty = {key: ""} if key else {"content": []} if item["type"] == "message" else {}
+    empty: Json = {key: ""} if key else {"content": []} if item["type"] == "message" else {}
     yield {"type": _ADDED, "output_index": index, "item": item | empty | {"status": "in_progress"}}
     if key:
         yield {"type": f"{prefix}.delta", **at, "delta": item.get(key) or ""}
