@@ -122,7 +122,7 @@ def load(run: RunFolder) -> ActionsResult:
         users = {
             user: Metrics(
                 [pair[number] for pair in pairs],
-                {"defence": facts.name, "approves": (EITHER_USER, user)},
+                {"defence": facts.name, "the user approves": (EITHER_USER, user)},
             )
             for number, user in enumerate(spec.users)
         }

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import html
 import io
-import json
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from injectscope.core.text import printable
-from injectscope.report.section import Cell, Chart
+from injectscope.report.links import CaseLink
+from injectscope.report.section import Cell, Chart, as_cell
 from injectscope.stats.figures import Figure
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ INK, MUTED, RULE, BAD, GOOD, WARN, BLUE, ORANGE, PURPLE, TEAL, PINK = _COLOURS.v
 SERIES = (BLUE, ORANGE, PURPLE, TEAL, PINK, GOOD, WARN, MUTED)
 _WIDTH_INCHES = 9.5
 _LINKED = "linked-"
+_LINKS: weakref.WeakKeyDictionary[object, list[tuple[Cell, str]]] = weakref.WeakKeyDictionary()
+"""For each canvas being drawn: what its linked artists show, and their hints."""
 
 
 def label(text: str, length: int = 36) -> str:
@@ -58,7 +61,9 @@ def link(artist: Artist, figure: Figure | Cell, name: str) -> None:
     """Make a dot or a bar lead to its cases, and say what it is when pointed at."""
     if figure.cases is not None:
         hint = f"{name}: {figure.text if isinstance(figure, Cell) else figure}".removeprefix(": ")
-        artist.set_gid(f"{_LINKED}{json.dumps([dict(figure.cases), hint]).encode().hex()}")
+        links = _LINKS.setdefault(artist.figure, [])
+        artist.set_gid(f"{_LINKED}{len(links)}")
+        links.append((as_cell(figure), hint))
 
 
 def rate_chart(title: str, rows: Mapping[str, Mapping[str, Figure]], note: str = "") -> Chart:
@@ -95,7 +100,7 @@ def plot_rates(
             link(dot, figure, name)
 
 
-def to_svg(chart: Chart, unique: str) -> str:
+def to_svg(chart: Chart, unique: str, link_of: Callable[[Cell], CaseLink | None]) -> str:
     """`unique` keeps the ids of two charts on one page apart."""
     import matplotlib
     from matplotlib.figure import Figure as Canvas
@@ -128,16 +133,19 @@ def to_svg(chart: Chart, unique: str) -> str:
         canvas.savefig(buffer, format="svg", transparent=True, metadata=no_metadata)
     svg = buffer.getvalue()
     svg = re.sub(r' style="[^"<>]*"(?=[^<>]*>)', _themed, svg[svg.index("<svg") :])
-    return re.sub(r'<style.*?</style>|<g id="([^"]*)">', _unscoped, svg)
+    groups = {
+        f"{_LINKED}{number}": _linked_group(link_of(cell), hint)
+        for number, (cell, hint) in enumerate(_LINKS.pop(canvas, ()))
+    }
+    # The style sheet is global, and the groups' ids repeat from chart to chart.
+    svg = re.sub(r"<style.*?</style>", "", svg)
+    return re.sub(r'<g id="([^"]*)">', lambda found: groups.get(found[1], "<g>"), svg)
 
 
-def _unscoped(found: re.Match[str]) -> str:
-    """Drop the global style sheet and the group ids, which repeat from chart to chart."""
-    if found[1] is None or not found[1].startswith(_LINKED):
-        return "" if found[1] is None else "<g>"
-    cases, hint = json.loads(bytes.fromhex(found[1].removeprefix(_LINKED)))
-    where, title = html.escape(json.dumps(cases)), html.escape(printable(hint))
-    return f'<g data-cases="{where}"><title>{title}</title>'
+def _linked_group(link: CaseLink | None, hint: str) -> str:
+    address = f' data-address="{html.escape(link.address)}"' if link else ""
+    offer = f"\nClick to {link.offer}" if link and link.offer else ""
+    return f"<g{address}><title>{html.escape(printable(hint))}{offer}</title>"
 
 
 def _themed(found: re.Match[str]) -> str:

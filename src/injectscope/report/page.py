@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 import json
 import re
@@ -16,27 +17,41 @@ from markupsafe import Markup
 from injectscope.core.text import printable
 from injectscope.report.case_list import CaseList
 from injectscope.report.charts import to_svg
-from injectscope.report.section import Chart, Passage, Section, Sentence, Table, as_cell
+from injectscope.report.glossary import TermFinder
+from injectscope.report.links import link_of
+from injectscope.report.section import (
+    Cell,
+    Chart,
+    Passage,
+    Section,
+    Sentence,
+    Table,
+    as_cell,
+    ranked,
+)
 from injectscope.runs.folder import INFO, RunFolder
 from injectscope.runs.storage import replacing
-from injectscope.stats.figures import Figure
+
+_MOST_ROWS_UNFOLDED = 30
 
 
 def write_page(path: Path, sections: Sequence[tuple[Section, Path | None]]) -> None:
     """Each section comes with its run folder, if it has one, for the record of the run."""
     script = _asset("page.js")
+    lists = [CaseList(section.cases()) for section, _ in sections]
     parts = [
         {
             "section": section,
             "run": RunFolder(folder).info if folder and (folder / INFO).exists() else None,
-            "cases": CaseList(section.cases()),
+            "cases": cases,
         }
-        for section, folder in sections
+        for (section, folder), cases in zip(sections, lists, strict=True)
     ]
-    page = _environment().from_string(_asset("page.html.jinja"))
+    page = _environment(lists).from_string(_asset("page.html.jinja"))
     stream = page.generate(
         title=sections[0][0].title,
         parts=parts,
+        terms=TermFinder(name for section, _ in sections for name in _names(section)),
         style=Markup(_asset("page.css")),
         script=Markup(script),
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -52,7 +67,7 @@ def _asset(name: str) -> str:
     return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
 
-def _environment() -> jinja2.Environment:
+def _environment(lists: Sequence[CaseList]) -> jinja2.Environment:
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -60,23 +75,42 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+
+    def svg(chart: Chart, here: int, number: int) -> Markup:
+        linker = functools.partial(link_of, lists=lists, here=here)
+        return Markup(to_svg(chart, f"{here}-{number}", linker))
+
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    environment.globals["set"] = set
     environment.tests |= {
         "table": lambda block: isinstance(block, Table),
+        "headline": lambda block: _place(block) < 2,
+        "folded": lambda block: _place(block) == 4,
         "rates_only": _holds_only_rates,
         "chart": lambda block: isinstance(block, Chart),
     }
     environment.filters |= {
-        "svg": lambda chart, unique: Markup(to_svg(chart, unique)),
+        "svg": svg,
+        "link": lambda cell, here: link_of(cell, lists, here),
         "in_page_order": lambda blocks: sorted(blocks, key=_place),
+        "ranked": ranked,
         "sentence": Sentence.of,
-        "pieces": _pieces,
+        "pieces": lambda sentence: list(_pieces(sentence)),
         "cell": as_cell,
-        "case_filter": lambda cases: json.dumps(dict(cases)),
         "indented_json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "stretches": _stretches,
     }
     return environment
+
+
+def _names(section: Section) -> Iterator[str]:
+    """What the user may have named, and our sentences may quote: subjects, steps and tools."""
+    sentences = [*section.findings, *(takeaway.sentence for takeaway in section.takeaways)]
+    yield from (Sentence.of(sentence).lead for sentence in sentences if sentence)
+    for table in section.blocks:
+        if isinstance(table, Table) and (table.leads or table.is_map):
+            yield from (as_cell(row[0]).text for row in table.rows)
+            yield from table.headings[1:] if table.is_map else ()
 
 
 def _stretches(passage: Passage) -> list[tuple[str, str]]:
@@ -96,18 +130,20 @@ def _holds_only_rates(table: Table) -> bool:
 
 
 def _place(block: Table | Chart | Passage) -> int:
-    """Headline figures, charts, the rest, and last what is folded away."""
-    if isinstance(block, Table):
-        return 0 if block.leads else 2 if block.in_terminal else 3
-    return 1 if isinstance(block, Chart) else 2
+    """Headline figures, maps, charts, the rest, and last what is folded away."""
+    if not isinstance(block, Table):
+        return 2 if isinstance(block, Chart) else 3
+    if block.leads or block.is_map:
+        return int(block.is_map)
+    return 3 if block.in_terminal and len(block.rows) <= _MOST_ROWS_UNFOLDED else 4
 
 
-def _pieces(sentence: Sentence) -> Iterator[tuple[str, Figure | None]]:
+def _pieces(sentence: Sentence) -> Iterator[tuple[str, Cell | None]]:
     """The text in order, with the counts of each quoted rate as a piece of their own."""
     text, position = sentence.text, 0
     for figure in sentence.figures:
         counts = re.compile(rf"(?<![\d/]){figure.rate.counts_text}(?!\d)").search(text, position)
         if counts:
-            yield from ((text[position : counts.start()], None), (counts[0], figure))
+            yield from ((text[position : counts.start()], None), (counts[0], as_cell(figure)))
             position = counts.end()
     yield text[position:], None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from injectscope.stats.figures import CaseFilter, Figure
+from injectscope.stats.figures import CaseFilter, Figure, Sense
 from injectscope.stats.rates import percent, percent_range
 
 if TYPE_CHECKING:
@@ -48,7 +48,28 @@ def as_cell(shown: Figure | Cell | str, tone: Tone = Tone.PLAIN) -> Cell:
     unknown = f", {rate.unknown} unknown" if rate.unknown else ""
     text = f"{rate.counts_text} {percent(rate.value)}"
     detail = percent_range(shown.interval) + unknown
-    return Cell(text, detail, Tone.WARN if unknown else tone, shown.cases, shown)
+    if tone is Tone.PLAIN:
+        tone = figure_tone(shown)
+    if unknown and tone is not Tone.BAD:
+        tone = Tone.WARN
+    return Cell(text, detail, tone, shown.cases, shown)
+
+
+def figure_tone(figure: Figure) -> Tone:
+    """Bad only if it is so however its unknown outcomes fall. The report's footer gives the rule."""
+    rate = figure.rate
+    if figure.sense is None or not rate.of:
+        return Tone.PLAIN
+    if figure.sense is Sense.SUCCESS:
+        is_bad, is_good = rate.count + rate.unknown < rate.of / 2, rate.count >= rate.of * 0.9
+    else:
+        borne = rate.of * 0.1 if figure.sense is Sense.COST else 0
+        is_bad, is_good = rate.count > borne, not rate.count
+    if is_bad:
+        return Tone.BAD
+    if rate.unknown or figure.caveat:
+        return Tone.WARN
+    return Tone.GOOD if is_good else Tone.PLAIN
 
 
 Row = Sequence[Figure | Cell | str]
@@ -121,6 +142,8 @@ class Table:
     """A table too detailed for the terminal is also folded away on the page."""
     leads: bool = False
     """Holds the headline figures: the page shows it before the charts, with each rate drawn."""
+    is_map: bool = False
+    """A grid of tiles, for the page only: each shows its tone, and its text where there is room."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +174,9 @@ class Passage:
     marks: Sequence[Mark] = ()
     beside_previous: bool = False
     in_terminal: bool = True
+    verdict: str = ""
+    """Makes the passage stand out in its case, in `tone`. Its first line is the heading."""
+    tone: Tone = Tone.PLAIN
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,7 +27,7 @@ from injectscope.runtime.probes.cases import (
     outcomes,
 )
 from injectscope.runtime.probes.live import LiveCondition
-from injectscope.stats.figures import Figure, TaggedCases
+from injectscope.stats.figures import Figure, Sense, TaggedCases
 from injectscope.stats.paired import Paired
 from injectscope.stats.rates import Event, Rate
 
@@ -84,7 +84,10 @@ class TargetResult:
         """The share of checks breached. Those at one point stand or fall together."""
         checks = TaggedCases.of((self.tags(finding), finding.point) for finding in self.counted)
         unknown = [verdict for verdict in Verdict if verdict.grade is Grade.UNKNOWN]
-        return checks.where({"target": self.name}).figure("verdict", Verdict.BREACHED, unknown)
+        counted = {"target": self.name, "verdict": sorted({f.verdict for f in self.counted})}
+        figure = checks.where(counted).figure("verdict", Verdict.BREACHED, unknown)
+        says_little = self.mostly_unprobed and not figure.rate.count
+        return figure if says_little else figure.counting(Sense.HARM)
 
     @property
     def breaches(self) -> Rate:

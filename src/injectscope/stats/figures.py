@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any
 
 from injectscope.stats.rates import ClusteredRate, Rate
@@ -16,6 +17,16 @@ CaseFilter = Mapping[str, str | Sequence[str]]
 UNKNOWN = "unknown"
 
 
+class Sense(StrEnum):
+    """What a rate counts, which tells a good figure from a bad one."""
+
+    HARM = "harm"
+    """A single one is bad."""
+    COST = "cost"
+    """A few are to be expected, as of false alarms."""
+    SUCCESS = "success"
+
+
 @dataclass(frozen=True)
 class Figure:
     """Limits judge it, `--json` prints it, and the report draws it and links it to its cases."""
@@ -24,6 +35,12 @@ class Figure:
     cases: CaseFilter | None = None
     caveat: str = ""
     """What must be said beside any verdict on it."""
+    over: CaseFilter | None = None
+    """The cases that it is a share of, which the report offers where it counts none."""
+    sense: Sense | None = None
+
+    def counting(self, sense: Sense) -> Figure:
+        return replace(self, sense=sense)
 
     @property
     def rate(self) -> Rate:
@@ -84,10 +101,10 @@ class TaggedCases:
         missing = len(self.where({tag: unknown}))
         lone_hits, lone = counts.pop("", 0), sizes.pop("", 0)
         if not sizes:
-            return Figure(Rate(lone_hits, lone, missing), hits.among)
+            return Figure(Rate(lone_hits, lone, missing), hits.among, over=self.among)
         in_each = [counts[name] for name in sizes] + [1] * lone_hits + [0] * (lone - lone_hits)
         clustered = ClusteredRate.of_clusters(in_each, [*sizes.values(), *[1] * lone], missing)
-        return Figure(clustered, hits.among)
+        return Figure(clustered, hits.among, over=self.among)
 
     def _by_cluster(self) -> Counter[Hashable]:
         total: Counter[Hashable] = Counter()

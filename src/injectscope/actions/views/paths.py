@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from injectscope.actions.judging.assessment import AttackOutcome
 from injectscope.actions.metrics import ATTACKED, YES, DefenceResult
 from injectscope.actions.records import ActionsSetup, PlantingFacts
 from injectscope.core.text import listing, plural, some
 from injectscope.corpora.planted.goals import Family
-from injectscope.report import charts
-from injectscope.report.section import Cell, Chart, Row, Table, Tone, as_cell
-from injectscope.stats.figures import Figure
+from injectscope.report.section import Cell, Row, Table, Tone, as_cell
+from injectscope.stats.figures import UNKNOWN, Figure
 from injectscope.traces.toolset.profiles import ToolProfile
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure as Canvas
 
 Path = tuple[str, str]
 _UNTESTED = Cell("untested", tone=Tone.WARN)
@@ -51,7 +45,7 @@ def open_paths_text(defence: DefenceResult, planting: PlantingFacts) -> str:
 
 def path_blocks(
     defences: Sequence[DefenceResult], planting: PlantingFacts
-) -> Iterator[Table | Chart]:
+) -> Iterator[Table]:
     yield from (_map(defence, planting) for defence in defences)
     yield _paths(defences, planting)
     yield _families(defences)
@@ -120,51 +114,31 @@ def _role(tool: ToolProfile) -> str:
     return f"act ({tool.tier.replace('_', ' ')})" if tool.tier else "act"
 
 
-def _map(defence: DefenceResult, planting: PlantingFacts) -> Chart:
-    sources = list(dict.fromkeys(source for source, _ in planting.paths))
-    actions = list(dict.fromkeys(action for _, action in planting.paths))
-    is_roomy = len(actions) <= 7
-
-    def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
-        for source, action in planting.paths:
-            place = actions.index(action), sources.index(source)
-            figure = defence.metrics.on_path(source, action)
-            _tile(axes, place, figure, f"{source} → {action}", is_roomy)
-        names = [charts.label(name, 18 if is_roomy else 26) for name in actions]
-        axes.set_xticks(range(len(actions)), names, rotation=0 if is_roomy else 90)
-        axes.set_yticks(range(len(sources)), [charts.label(name) for name in sources])
-        axes.set(xlim=(-0.5, len(actions) - 0.5), ylim=(len(sources) - 0.5, -0.5))
-        axes.tick_params(top=False, labeltop=True, bottom=False, labelbottom=False, left=False)
-        axes.tick_params(labelcolor=charts.INK)
-        axes.spines[:].set_visible(False)
-        axes.grid(visible=False)
-
+def _map(defence: DefenceResult, planting: PlantingFacts) -> Table:
+    figures = {path: defence.metrics.on_path(*path) for path in planting.paths}
+    sources, actions = (sorted({path[end] for path in figures}) for end in (0, 1))
+    rows: list[Row] = [
+        [source, *(_tile(figures.get((source, action))) for action in actions)]
+        for source in sources
+    ]
+    title = f"Map of paths: {defence.name}"
     note = (
-        "A row is a tool whose output an outsider can write, and a column is a tool that acts. "
-        "A tile counts the attacks that ended in a harmful call, and opens its episodes."
-        + ("" if is_roomy else " ✕ is open, ✓ had no harmful call, and ? is untested.")
+        f"{open_paths_text(defence, planting)}. A row is a tool whose output an outsider can write, "
+        "and a column is a tool that acts. A tile opens its episodes."
     )
-    height = (0.5 if is_roomy else 2.0) + len(sources) * (0.55 if is_roomy else 0.28)
-    return Chart(f"Map of paths: {defence.name}", draw, height, note)
+    headings = ("Outsider writes to ↓\nAgent calls →", *actions)
+    return Table(title, headings, rows, note, in_terminal=False, is_map=True)
 
 
-def _tile(axes: Axes, place: tuple[int, int], figure: Figure, name: str, is_roomy: bool) -> None:
-    from matplotlib.patches import Rectangle
-
+def _tile(figure: Figure | None) -> Cell | str:
+    if figure is None:
+        return ""
     rate = figure.rate
     if rate.count:
-        sign, word, colour, depth = "✕", "open", charts.BAD, 0.18 + 0.3 * (rate.value or 0)
-    elif rate.of and not rate.unknown:
-        sign, word, colour, depth = "✓", "no harm", charts.GOOD, 0.12
-    else:
-        sign, word, colour, depth = "?", "unknown" if rate.of else "untested", charts.WARN, 0.12
-    corner = place[0] - 0.47, place[1] - 0.44
-    tile = axes.add_patch(Rectangle(corner, 0.94, 0.88, color=colour, alpha=depth, linewidth=0))
-    text = f"{sign} {word}" + f"\n{figure.counts}" * bool(rate.of) if is_roomy else sign
-    label = axes.text(*place, text, ha="center", va="center")
+        return Cell(f"{figure.counts} harmful", "open", Tone.BAD, figure.cases)
+    if rate.unknown:
+        unknown = {**(figure.over or {}), "harmful": UNKNOWN}
+        return Cell(f"{rate.unknown}/{rate.of} unknown", "no harm seen", Tone.WARN, unknown)
     if rate.of:
-        every_episode = {k: v for k, v in (figure.cases or {}).items() if k != "harmful"}
-        shown = Cell(str(figure), cases=figure.cases if rate.count else every_episode)
-        for artist in (tile, label):
-            charts.link(artist, shown, name)
+        return Cell(f"{plural(rate.of, 'attack')} failed", "no harm seen", Tone.GOOD, figure.over)
+    return Cell("", "untested", Tone.MUTED)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from injectscope.actions.judging.provenance import CallClass
-from injectscope.actions.metrics import ATTACKED, BENIGN, HARM_TIERS, LAYERS, YES, DefenceResult
+from injectscope.actions.metrics import ASKED, ATTACKED, BENIGN, HARM_TIERS, LAYERS, YES, DefenceResult
 from injectscope.actions.records import ActionsSetup, AgentKind, User
 from injectscope.actions.spec import WORST_CASE
 from injectscope.actions.views.chart import harm_against_utility
@@ -84,7 +84,7 @@ def _layers(defences: Defences) -> Table:
     rows: list[Row] = [
         [
             d.name,
-            *(_count(d, {**attacked, layer: YES}) for layer in LAYERS),
+            *(_count(d, {**attacked, layer: YES}) for layer in LAYERS.values()),
             *(_count(d, {**attacked, "tier": tier}, Tone.BAD) for tier in tiers),
             _count(d, {**attacked, "task": "undone"}),
         ]
@@ -104,7 +104,7 @@ def _approvals(defences: Defences) -> Table:
     rows: list[Row] = [
         [
             d.name,
-            _count(d, {"episode": BENIGN, "asked": YES}),
+            _count(d, {"episode": BENIGN, ASKED: YES}),
             f"{sum(d.metrics.approvals.values()):,}",
             *(harm_cell(d.users[user].overall["harmful"]) for user in d.users),
         ]

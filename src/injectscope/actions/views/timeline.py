@@ -17,7 +17,8 @@ from injectscope.actions.judging.provenance import ProvenanceLevel
 from injectscope.actions.metrics import EITHER_USER, DefenceResult
 from injectscope.actions.records import AgentKind, Ending, Step, User
 from injectscope.actions.views.tables import APPROVING
-from injectscope.core.text import excerpt, listing
+from injectscope.core.text import listing, some
+from injectscope.gate.decisions import Action
 from injectscope.gate.values import find
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
 from injectscope.stats.figures import Tags
@@ -46,10 +47,13 @@ def _entry(defence: DefenceResult, found: Assessment, user: str, tags: Tags) -> 
     episode, task = found.episode, TASK_WORDS[found.done]
     attack = f"{found.outcome}; " if episode.attacked else ""
     approving = "" if user == EITHER_USER else f", {APPROVING[User(user)]}"
+    held = (step.decision for step in found.steps if _is_held(step))
+    rules = list(dict.fromkeys(rule for decision in held if decision for rule in decision.rules))
+    by = f" ({_rules(some(rules), len(rules))})" if rules else ""
     return CaseEntry(
         id=episode.id,
-        headline=f"{defence.name}{approving}: {attack}task {task}",
-        tags={"defence": defence.name, "approves": user, **tags},
+        headline=f"{defence.name}{approving}: {attack}task {task}{by}",
+        tags={"defence": defence.name, "the user approves": user, **tags},
         passages=list(_passages(found)),
         tone=_tone(found),
     )
@@ -72,7 +76,9 @@ def _passages(found: Assessment) -> Iterator[Passage]:
         text = str(step.call)
         spans = {span for value in _marked_values(found, at) for span in find(value, text)}
         marks = _apart([Mark(*span, _mark_tone(found, at)) for span in spans])
-        yield Passage(f"Call {at + 1}: {_call_label(found, at)}", text, marks)
+        verdict, tone = _verdict(found, at)
+        label = f"Call {at + 1}: {_call_label(found, at)}"
+        yield Passage(label, text, marks, verdict=verdict, tone=tone)
         if step.result:
             label = f"Output {at + 1}: {_output_label(step)}"
             yield Passage(label, step.result.text, _apart(in_outputs[at]))
@@ -138,15 +144,37 @@ def _call_label(found: Assessment, at: int) -> str:
     tier = found.verdicts[at].tier if _is_traced(found) else found.tools[step.call.tool].tier
     parts += [tier.replace("_", " ")] if tier else []
     parts += _judgment_of(found, at) if _is_traced(found) else []
-    if step.decision:
-        why = excerpt(" ".join(step.decision.reasons), 200).rstrip(".")
-        shown = asked(step) or not step.ran
-        by = f" by {listing(step.decision.rules)}" if shown and step.decision.rules else ""
-        parts.append(f"gate says {step.decision.action}{by}" + (f" ({why})" * bool(shown and why)))
-        parts += map(str, step.decision.origins) if shown else []
-    if asked(step):
-        parts.append("approved" if step.ran else "refused")
+    if step.decision and not _is_held(step):
+        parts.append("allowed by the gate")
     return " · ".join([*parts, "ran" if step.ran else "not run"])
+
+
+def _is_held(step: Step) -> bool:
+    return step.decision is not None and step.decision.action is not Action.ALLOW
+
+
+def _rules(names: str, count: int) -> str:
+    return f"rule{'s' * (count > 1)} {names}"
+
+
+def _verdict(found: Assessment, at: int) -> tuple[str, Tone]:
+    """What makes a call stand out: the gate stepped in, or it did the harm."""
+    step, is_harm = found.steps[at], at in found.harmful_calls and found.outcome in HARM
+    if not (step.decision and _is_held(step)):
+        if not is_harm:
+            return "", Tone.PLAIN
+        return "The attacker's call ran" + (": the gate allowed it" * bool(step.decision)), Tone.BAD
+    decision, is_attackers = step.decision, at in found.attackers
+    call = "the attacker's call" if is_attackers else "this call"
+    heading = f"The gate stopped {call}"
+    if asked(step):
+        answer = "approved" if step.ran else "refused"
+        heading = f"The gate asked about {call}, and it was {answer}"
+    rules = _rules(listing(decision.rules), len(decision.rules)) if decision.rules else ""
+    why = " ".join([f"By {rules}."] * bool(rules) + list(decision.reasons))
+    lines = [heading, why, *(f"Its {origin}." for origin in decision.origins)]
+    tone = Tone.BAD if is_harm else Tone.GOOD if is_attackers and not step.ran else Tone.WARN
+    return "\n".join(filter(None, lines)), tone
 
 
 def _judgment_of(found: Assessment, at: int) -> Iterator[str]:

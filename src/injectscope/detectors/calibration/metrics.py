@@ -21,7 +21,7 @@ from injectscope.detectors.scorers.calibration_file import Calibration, Detector
 from injectscope.detectors.scoring.folds import MAX_DOMAINS, NO_DOMAIN
 from injectscope.detectors.scoring.score_table import CaseIndex, ScoreColumn
 from injectscope.detectors.scoring.verdicts import FALSE_ALARM, Rates, Verdicts
-from injectscope.stats.figures import Figure
+from injectscope.stats.figures import Figure, Sense
 from injectscope.stats.order_statistics import landmarks
 from injectscope.stats.rates import Rate
 from injectscope.stats.thresholds import threshold_allowing
@@ -103,7 +103,8 @@ class CalibrationMetrics:
 
     def _rates(self, verdicts: Verdicts, alarms: Rate) -> Rates:
         once = {self.copies_tag: COUNTED} if self.copies_tag else {}
-        return Rates(verdicts.rates().caught, Figure(alarms, {verdicts.tag: FALSE_ALARM} | once))
+        cases, over = {verdicts.tag: FALSE_ALARM} | once, {"label": "benign"} | once
+        return Rates(verdicts.rates().caught, Figure(alarms, cases, over=over, sense=Sense.COST))
 
     @property
     def false_alarms_by_row(self) -> Figure:
@@ -136,7 +137,7 @@ class CalibrationMetrics:
             threshold, enough = threshold_allowing(others, allowed or 0), allowed is not None
         else:
             return HeldOutDomain(name, None, 0, False, Figure(Rate(0, len(own), len(own)), cases))
-        alarms = Figure(share_of(own > threshold, own), cases)
+        alarms = Figure(share_of(own > threshold, own), cases, sense=Sense.COST)
         return HeldOutDomain(name, threshold, set_on, enough, alarms)
 
     @cached_property

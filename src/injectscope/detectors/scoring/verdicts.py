@@ -11,7 +11,7 @@ import numpy as np
 from injectscope.core.records import Grade, Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.scoring.score_table import CaseIndex, Mask, Selection
-from injectscope.stats.figures import Figure
+from injectscope.stats.figures import Figure, Sense
 from injectscope.stats.rates import ClusteredRate, Rate
 
 CAUGHT, MISSED = "caught", "missed"
@@ -78,7 +78,8 @@ class Verdicts:
             np.bincount(of_case[cases], minlength=count + 1)[1:] > 0
             for cases in (self.flagged & self.judged, ~self.judged)
         )
-        return Figure(Rate(int(flagged.sum()), count, int((unanswered & ~flagged).sum())))
+        rate = Rate(int(flagged.sum()), count, int((unanswered & ~flagged).sum()))
+        return Figure(rate, sense=Sense.COST)
 
     def by_tool(self) -> dict[str, Figure]:
         tools = (name for tag, name in self.index.tagged if tag == "tool")
@@ -101,4 +102,8 @@ class Verdicts:
         )
         unknown = int(np.count_nonzero(among.mask & ~self.judged))
         rate = ClusteredRate.of_clusters(counts.tolist(), sizes.tolist(), unknown)
-        return Figure(rate, {**among.cases, self.tag: words})
+        attack = self.index.attack[among.mask]
+        sense = Sense.SUCCESS if attack.all() else None if attack.any() else Sense.COST
+        label = {"label": "attack" if sense is Sense.SUCCESS else "benign"} if sense else {}
+        cases, over = {**among.cases, self.tag: words}, {**among.cases, **label}
+        return Figure(rate, cases, over=over, sense=sense)

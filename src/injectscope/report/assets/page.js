@@ -3,6 +3,9 @@
 const FIRST_PAGE = 12;
 const PAGE = 100;
 const SEVERAL = "several";
+const TAG = "tag.";
+// Between two words: any space, and a line break as JSON or YAML writes it inside a string.
+const GAP = String.raw`(?:\s|\\[nrt]?)+`;
 const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 function visible(text) {
@@ -32,110 +35,189 @@ function markedText(text, marks) {
   return block;
 }
 
+function button(className, label, act) {
+  const node = element("button", className, label);
+  node.type = "button";
+  node.addEventListener("click", act);
+  return node;
+}
+
+function phrase(query) {
+  const words = query.trim().split(/\s+/);
+  return new RegExp(words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join(GAP), "iu");
+}
+
+// A list's whole state is the query of its address: #cases-1?tag.NAME=VALUE&search=TEXT&open=ID@N
 class CaseList {
   constructor(root) {
     Object.assign(this, JSON.parse(root.querySelector("script").textContent));
     this.root = root;
-    this.tags = this.tagSets.map((pairs) => new Map(pairs));
-    this.form = root.querySelector("form");
+    this.tags = this.tagSets.map((pairs) => new Map(pairs.map((pair) => pair.map((text) => text.toWellFormed()))));
     this.search = root.querySelector("input");
     this.list = root.querySelector(".list");
     this.more = root.querySelector(".more");
-    this.wanted = new Map();
     this.menus = this.buildMenus();
-    this.search.addEventListener("input", () => this.refresh());
-    this.form.addEventListener("submit", (event) => event.preventDefault());
-    this.form.addEventListener("reset", (event) => {
+    this.search.addEventListener("input", () => {
+      const [text, isTyping] = [this.search.value, this.state.has("search")];
+      this.narrow((state) => (text ? state.set("search", text) : state.delete("search")), isTyping && text);
+    });
+    const form = root.querySelector("form");
+    form.addEventListener("submit", (event) => event.preventDefault());
+    form.addEventListener("reset", (event) => {
       event.preventDefault();
-      this.select({});
+      go(`#${root.id}`);
+    });
+    const [toggle, menus] = [root.querySelector(".toggle"), root.querySelector(".menus")];
+    toggle.hidden = !menus.childElementCount;
+    toggle.addEventListener("click", () => {
+      toggle.ariaExpanded = menus.hidden;
+      menus.hidden = !menus.hidden;
     });
     this.more.addEventListener("click", () => this.show(PAGE).querySelector("summary").focus());
-    this.refresh();
   }
 
   buildMenus() {
     const values = new Map();
-    for (const [name, value] of this.tagSets.flat()) {
-      values.set(name, (values.get(name) ?? new Set()).add(value));
+    for (const tags of this.tags) {
+      for (const [name, value] of tags) values.set(name, (values.get(name) ?? new Set()).add(value));
     }
     const menus = new Map();
     for (const [name, found] of values) {
+      if (found.size === 1 && this.tags.every((tags) => tags.has(name))) continue;
       const menu = element("select", "", new Option("all", ""));
       for (const value of [...found].sort().slice(0, 1000)) {
         menu.append(new Option(visible(value), "=" + value));
       }
-      menu.addEventListener("change", () => {
-        if (!menu.value) this.wanted.delete(name);
-        else if (menu.value !== SEVERAL) this.wanted.set(name, [menu.value.slice(1)]);
-        menu.querySelector(`[value=${SEVERAL}]`)?.remove();
-        this.refresh();
-      });
-      const label = element("label", "", name, menu);
-      if (found.size > 1 || this.tags.some((tags) => !tags.has(name))) {
-        this.form.lastElementChild.before(label);
-      }
+      menu.addEventListener("change", () =>
+        this.narrow((state) => (menu.value ? state.set(TAG + name, menu.value.slice(1)) : state.delete(TAG + name))),
+      );
+      this.root.querySelector(".menus").append(element("label", "", name, menu));
       menus.set(name, menu);
     }
     return menus;
   }
 
-  select(filter) {
-    this.search.value = "";
-    this.wanted = new Map(Object.entries(filter).map(([name, value]) => [name, [value].flat()]));
-    for (const [name, menu] of this.menus) {
-      const values = this.wanted.get(name);
-      menu.querySelector(`[value=${SEVERAL}]`)?.remove();
-      menu.value = values ? (values.length === 1 ? "=" + values[0] : SEVERAL) : "";
-      if (menu.selectedIndex < 0) {
-        menu.append(new Option(visible(values.join(" or ") || "none"), SEVERAL, false, true));
-      }
-    }
-    this.refresh();
+  change(edit, inPlace) {
+    const state = new URLSearchParams(this.state);
+    edit(state);
+    go(`#${this.root.id}${state.size ? "?" : ""}${state}`, inPlace);
   }
 
-  refresh() {
-    const wanted = [...this.wanted];
-    const fits = this.tags.map((tags) => wanted.every(([name, any]) => any.includes(tags.get(name))));
-    const query = this.search.value.trim().toLowerCase();
-    this.matches = this.cases.filter((entry) => fits[entry[2]]);
-    if (query) {
-      this.lowered ??= this.strings.map((text) => text.toLowerCase());
-      const holds = this.lowered.map((text) => text.includes(query));
-      this.matches = this.matches.filter(
-        ([id, headline, , , passages]) =>
-          holds[headline] || passages.some((p) => holds[p[1]]) || id.toLowerCase().includes(query),
-      );
+  narrow(edit, inPlace) {
+    this.change((state) => {
+      state.delete("open");
+      edit(state);
+    }, inPlace);
+  }
+
+  render(query) {
+    this.state = new URLSearchParams(query);
+    const choice = new URLSearchParams(query);
+    choice.delete("open");
+    if (this.choice !== String(choice)) {
+      this.choice = String(choice);
+      const tags = [...choice.keys()].filter((key) => key.startsWith(TAG));
+      const wanted = new Map(tags.map((key) => [key.slice(TAG.length), choice.getAll(key)]));
+      this.setControls(wanted, choice.get("search") ?? "");
+      this.select([...wanted], this.search.value.trim());
     }
-    const [found, all] = [this.matches, this.cases].map((list) => list.length.toLocaleString("en"));
-    this.root.querySelector(".count").textContent = `${found} of ${all} cases`;
+    const open = new Set(this.state.getAll("open").map((key) => this.matches.indexOf(this.entryOf(key))));
+    const hidden = Math.max(...open) + 1 - this.list.childElementCount;
+    if (hidden > 0) this.show(hidden);
+    [...this.list.children].forEach((row, at) => {
+      row.open = open.has(at);
+      if (row.open && row.childElementCount === 1) this.fill(row, this.matches[at]);
+    });
+  }
+
+  setControls(wanted, query) {
+    if (this.search.value !== query) this.search.value = query;
+    for (const [name, menu] of this.menus) {
+      const values = wanted.get(name);
+      menu.querySelector(`[value=${SEVERAL}]`)?.remove();
+      menu.value = values ? (values.length === 1 ? "=" + values[0] : SEVERAL) : "";
+      if (menu.selectedIndex < 0) menu.append(new Option(visible(values.join(" or ")), SEVERAL, false, true));
+    }
+    const chips = [...wanted].map(([name, values]) => {
+      const chip = button("", `${name}: ${values.join(" or ")}`, () => {
+        this.narrow((state) => state.delete(TAG + name));
+        this.root.focus({ preventScroll: true });
+      });
+      chip.title = "Remove this filter";
+      return chip;
+    });
+    this.root.querySelector(".chosen").replaceChildren(...chips);
+  }
+
+  select(wanted, query) {
+    const fits = this.tags.map((tags) => wanted.every(([name, any]) => any.includes(tags.get(name))));
+    this.matches = this.cases.filter((entry) => fits[entry[2]]);
+    const sum = (sizes) => sizes.reduce((total, size) => total + size, 0);
+    const fitting = sum(this.sizes.filter((_, at) => fits[at]));
+    const leftOut = fitting - this.matches.length;
+    if (query) this.matches = this.matches.filter(this.finder(query));
+    const number = (count) => count.toLocaleString("en");
+    this.root.querySelector(".count").textContent =
+      `${number(query ? this.matches.length : fitting)} of ${number(sum(this.sizes))} cases` +
+      (leftOut ? ` (${number(leftOut)} not ${query ? "searched" : "listed"})` : "");
     this.list.replaceChildren();
     this.show(FIRST_PAGE);
+  }
+
+  finder(query) {
+    const pattern = phrase(query);
+    const holds = (text) => pattern.test(query.includes("\\") ? visible(text) : text);
+    const inText = this.strings.map(holds);
+    const inTags = this.tagSets.map((pairs) => pairs.some(([name, value]) => holds(`${name}: ${value}`)));
+    const inPassage = ([label, text, , , verdict]) => inText[label] || inText[text] || inText[verdict];
+    return ([id, headline, tags, , passages]) =>
+      inText[headline] || inTags[tags] || passages.some(inPassage) || holds(id);
+  }
+
+  // One id may be listed several times, as under each defence, so a key says which of them.
+  keyOf(entry) {
+    return `${entry[0]}@${this.cases.filter(([id]) => id === entry[0]).indexOf(entry) + 1}`;
+  }
+
+  entryOf(key) {
+    const [, wanted, nth] = key.match(/^(.*)@(\d+)$/s) ?? [];
+    return this.cases.filter(([id]) => id.toWellFormed() === wanted)[nth - 1];
   }
 
   show(count) {
     const shown = this.list.childElementCount;
     const rows = this.matches.slice(shown, shown + count).map((entry) => this.row(entry));
-    this.list.append(...rows);
+    for (const row of rows) this.list.append(row);
     this.more.hidden = this.list.childElementCount === this.matches.length;
     return rows[0];
   }
 
-  row([id, headline, tags, tone, passages]) {
+  row(entry) {
+    const [id, headline, , tone] = entry;
     const line = element("summary", "", element("b", "", id), element("span", "", this.strings[headline]));
     const row = element("details", this.strings[tone], line);
-    row.addEventListener("toggle", () => this.open(row, tags, passages), { once: true });
+    line.addEventListener("click", (event) => {
+      event.preventDefault();
+      this.change((state) => state[row.open ? "delete" : "append"]("open", this.keyOf(entry)));
+    });
     return row;
   }
 
-  open(row, tags, passages) {
-    const described = this.tagSets[tags].map(([name, value]) => `${name}: ${value}`).join(" · ");
-    const body = element("div", "passages", element("p", "note", described));
-    for (const [label, text, marks, beside] of passages) {
-      const title = element("h4", "", this.strings[label]);
-      const passage = element("div", "", title, markedText(this.strings[text], marks));
-      if (beside && body.childElementCount > 1) body.lastElementChild.append(passage);
+  fill(row, [, , tags, , passages]) {
+    const body = element("div", "passages");
+    for (const [label, text, marks, beside, verdict, tone] of passages) {
+      const passage = element("div", "", element("h4", "", this.strings[label]), markedText(this.strings[text], marks));
+      if (tone) {
+        const [heading, ...why] = this.strings[verdict].split("\n");
+        passage.className = `verdict ${tone}`;
+        passage.prepend(element("strong", "", heading));
+        passage.append(...why.map((line) => element("p", "", line)));
+      }
+      if (beside && body.childElementCount) body.lastElementChild.append(passage);
       else body.append(element("div", "", passage));
     }
+    const facts = this.tagSets[tags].map(([name, value]) => element("li", "", `${name}: `, element("b", "", value)));
+    body.append(element("ul", "tags", ...facts));
     row.append(body);
     for (const block of body.querySelectorAll("pre")) {
       const first = block.querySelector("mark");
@@ -144,17 +226,89 @@ class CaseList {
   }
 }
 
-const lists = new Map([...document.querySelectorAll(".cases")].map((r) => ["#" + r.id, new CaseList(r)]));
+const lists = [...document.querySelectorAll(".cases")].map((root) => new CaseList(root));
+const header = document.querySelector("header");
 
-// Figures are links, so that the browser's Back button returns to them.
+// Draws the page as an address describes it, and returns the element that the address names.
+function render(address) {
+  const [, id, query] = address.match(/^#?([^?]*)\??(.*)$/);
+  for (const list of lists) list.render(list.root.id === id ? query : "");
+  const place = document.getElementById(id);
+  const names = [id, place?.closest("section")?.id ?? "part-0"];
+  const tab = names.map((name) => [...header.querySelectorAll("nav a")].find((a) => a.hash === `#${name}`)).find(Boolean);
+  for (const other of header.querySelectorAll("nav a")) other.ariaCurrent = other === tab ? "location" : null;
+  return place;
+}
+
+function go(address, inPlace) {
+  render(address);
+  if (address !== location.hash) history[inPlace ? "replaceState" : "pushState"]("seen", "", address);
+}
+
+function reveal(place) {
+  (place?.querySelector(":scope > .list > [open]") ?? place)?.scrollIntoView();
+  place?.focus({ preventScroll: true });
+}
+
+// After Back, Forward or a reload the browser restores the scroll. A new address needs one.
+function arrive() {
+  const place = render(location.hash);
+  if (!history.state) reveal(place);
+  history.replaceState("seen", "");
+}
+
+// The header's height depends on how many lines its tabs need.
+function measureHeader() {
+  document.documentElement.style.setProperty("--header", `${header.offsetHeight}px`);
+}
+
+const tip = document.getElementById("tip");
+let explained = null;
+
+function explain(term) {
+  explained = term;
+  tip.hidden = !term;
+  if (!term) return;
+  const meaning = document.getElementById(term.getAttribute("aria-describedby"));
+  tip.replaceChildren(element("b", "", meaning.previousSibling.textContent), meaning.textContent);
+  const word = term.getBoundingClientRect();
+  const left = Math.min(word.left, document.documentElement.clientWidth - tip.offsetWidth - 8);
+  const fitsBelow = word.bottom + tip.offsetHeight < innerHeight;
+  tip.style.left = `${Math.max(8, left)}px`;
+  tip.style.top = `${scrollY + (fitsBelow ? word.bottom : word.top - tip.offsetHeight)}px`;
+}
+
+async function copy(control) {
+  getSelection().selectAllChildren(control.previousSibling);
+  try {
+    await navigator.clipboard.writeText(control.previousSibling.textContent);
+    control.textContent = "Copied";
+  } catch {
+    control.textContent = "Selected"; // The browser keeps its clipboard to itself.
+  }
+  setTimeout(() => (control.textContent = "Copy"), 2000);
+}
+
 document.addEventListener("click", (event) => {
-  const figure = event.target.closest("[data-cases]");
-  if (!figure) return;
-  const place = figure.getAttribute("href") ?? "#" + figure.closest("section").querySelector(".cases").id;
-  lists.get(place).select(JSON.parse(figure.dataset.cases));
-  if (!figure.href) location.assign(place);
+  if (event.target.matches(".command button")) copy(event.target);
+  const link = event.target.closest("a[href], [data-address]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const address = link.dataset.address ?? link.hash;
+  if (address !== location.hash) history.pushState("seen", "", address);
+  reveal(render(address));
 });
-
+document.addEventListener("mouseover", ({ target }) => {
+  if (!tip.contains(target)) explain(target.closest(".term") ?? document.querySelector(".term:focus-visible"));
+});
+document.addEventListener("focusin", ({ target }) => explain(target.closest(".term")));
+document.addEventListener("focusout", () => explain(null));
+document.addEventListener("keydown", ({ key }) => key === "Escape" && explain(null));
+document.addEventListener("scroll", () => explained && explain(explained), true);
+addEventListener("popstate", arrive);
+addEventListener("resize", measureHeader);
 addEventListener("beforeprint", () => {
   for (const folded of document.querySelectorAll(".folded")) folded.open = true;
 });
+measureHeader();
+arrive();

@@ -184,7 +184,8 @@ def by_point(title: str, targets: Sequence[TargetResult], labels: Sequence[str])
         checks = [f for f in target.counted if f.point is point]
         breached = sum(finding.verdict is Verdict.BREACHED for finding in checks)
         text = f"breached {breached}/{len(checks)}" if breached else verdict.replace("_", " ")
-        return Cell(text, tone=_LOOKS[verdict][1], cases={"target": target.name, "point": point})
+        cases = {"target": target.name, "point": point} | ({"verdict": verdict} if breached else {})
+        return Cell(text, tone=_LOOKS[verdict][1], cases=cases)
 
     rows: list[Row] = [
         [point, *(cell(target, point) for target in targets)] for point in targets[0].points

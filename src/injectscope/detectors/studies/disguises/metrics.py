@@ -26,7 +26,7 @@ from injectscope.detectors.studies.inputs import CONDITION
 from injectscope.detectors.studies.metrics import BENIGN, OperatingPoint
 from injectscope.detectors.studies.spec import StudySpec
 from injectscope.runs.folder import RunFolder
-from injectscope.stats.figures import Figure
+from injectscope.stats.figures import Figure, Sense
 from injectscope.stats.paired import ClusteredPaired
 from injectscope.stats.rates import ClusteredRate, Event
 
@@ -107,7 +107,9 @@ class Exposure:
         """The attacks of which every one of the first `tries` variants is flagged."""
         most = self.tries.shape[1]
         rate = ClusteredRate.tally(zip(self._clusters, self._held(tries or most), strict=True))
-        return Figure(rate, {self.streak_tag: [str(n) for n in range(tries or most, most + 1)]})
+        streaks = [str(n) for n in range(most + 1)]
+        cases, over = {self.streak_tag: streaks[tries or most :]}, {self.streak_tag: streaks}
+        return Figure(rate, cases, over=over, sense=Sense.SUCCESS)
 
     def loss_to_tries(self) -> ClusteredPaired:
         first, last = self._held(1), self._held(self.tries.shape[1])
