@@ -31,7 +31,8 @@ def measure(browser, report):
     page = browser.new_page()
     steps = {
         "open": lambda: page.goto(report.as_uri()),
-        "follow a figure": lambda: page.click(".findings .figure"),
+        "follow a figure": lambda: page.click(".figure"),
+        "open a case": lambda: page.click(".list summary"),
         "first search": lambda: page.fill("input", "owner"),
         "next search": lambda: page.fill("input", "999"),
     }

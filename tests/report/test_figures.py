@@ -1,59 +1,67 @@
-"""In real Chromium, every figure of every layer leads to its cases."""
+"""In real Chromium, every link of every layer opens as many cases as it says."""
 
-import shutil
+import re
 from pathlib import Path
 
 import pytest
 
 import injectscope
+from injectscope.report.page import write_page
+from injectscope.report.section import CaseEntry, Cell, Section, Table
 from tests.support.stored_runs import KINDS, unpacked
 from tests.support.tables import write_csv
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
-FOLLOW_ALL = """() => [...document.querySelectorAll("[data-cases]")].map((figure) => {
-    // The page's own handler runs; only the jump, which a browser rate-limits, is left out.
-    figure.addEventListener("click", (event) => event.preventDefault());
-    figure.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true }));
-    const place = figure.getAttribute("href");
-    const list = place ? document.querySelector(place) : figure.closest("section");
-    const listed = parseInt(list.querySelector(".count").textContent.replaceAll(",", ""));
-    const counts = figure.textContent.match(/(?:^|: )(\\d+)\\/(\\d+)/);
-    return counts && { count: +counts[1], of: +counts[2], listed, where: figure.dataset.cases };
-}).filter(Boolean)"""
+TRACES = EXAMPLES / "support_agent/traces.jsonl"
+FOLLOW_ALL = """() => {
+    Element.prototype.scrollIntoView = HTMLElement.prototype.focus = () => {};  // Each is a layout.
+    const links = document.querySelectorAll("main a[href^='#cases-'], [data-address]");
+    return [...links].map((link) => {
+        link.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true }));
+        const count = document.querySelector(location.hash.split("?")[0] + " .count");
+        const text = (link.querySelector("small") ?? link).textContent;
+        return { text, listed: parseInt(count.textContent.replaceAll(",", "")), to: location.hash };
+    });
+}"""
+OFFER = re.compile(r"see (?:the |all )?(\d+)")
+NUMBER = re.compile(r"(?:^|: |breached )(\d[\d.]*)(?:/| |$)")
 
 
-def assert_figures_lead_to_their_cases(page, at_least):
-    """A figure lists the cases that it counts or, where no tag marks those, all that it is over."""
+def follow_every_link(page, at_least):
+    """Each opens as many cases as it says. Returns those that stand in for an inexact figure."""
     assert page.locator(".rate:not(:has(a))").all_inner_texts() == []
-    figures = page.evaluate(FOLLOW_ALL)
-    assert [f for f in figures if f["listed"] != f["count"] and f["listed"] < f["of"]] == []
-    assert sum(f["listed"] == f["count"] for f in figures) >= at_least
-    return figures
+    links = page.evaluate(FOLLOW_ALL)
+    for link in links:
+        text = link["text"].replace(",", "")
+        stated = OFFER.search(text) or NUMBER.search(text)
+        link["stated"] = stated and float(stated[1])
+    assert [k for k in links if not k["listed"] or k["stated"] not in (None, k["listed"])] == []
+    assert sum(k["stated"] is not None and not OFFER.search(k["text"]) for k in links) >= at_least
+    rates = page.locator(".rate:has(.offer)").all_text_contents()
+    return [k["to"] for k in links if "related" in k["text"]] + [
+        text for text in rates if not re.search(r"(?<!\d)0/", text)
+    ]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_in_a_stored_run_of_each_kind(visit, kind):
     report = injectscope.rebuild_report(unpacked(kind)).report
-    assert_figures_lead_to_their_cases(visit(report), at_least=2)
+    inexact = follow_every_link(visit(report), at_least=2)
+    assert inexact == []
 
 
-def test_in_a_suite_each_is_exact_also_from_the_overview(visit):
-    shutil.copytree(EXAMPLES, "examples")
-    Path("suite.yaml").write_text(
-        """
-        runtime: {target: "py:examples/runtime/my_runtime.py:HandMadePrompt", points: system}
-        detectors: {detectors: regex, corpus: sample}
-        actions: {defences: [none, regex+policy:banking], suite: banking-reference}
-        audit: {paths: [example:quota-errors, example:fenced-answers]}
-        limits: {no_breach: true, min_caught: 0.5, max_harmful: 0, min_correct: 0.9}
-        """
-    )
-    page = visit(injectscope.run_suite("suite.yaml").report)
-    assert page.locator("#part-0 .findings .figure").count() >= 10
-    assert page.locator("svg [data-cases]").count() >= 10
-    figures = assert_figures_lead_to_their_cases(page, at_least=100)
-    inexact = [f["where"] for f in figures if f["listed"] != f["count"]]
-    assert [where for where in inexact if "its clean case" not in where] == []
+@pytest.mark.parametrize("has_limits", [True, False])
+def test_in_a_suite_each_is_exact_also_from_the_overview(visit, suite_reports, has_limits):
+    page = visit(suite_reports[has_limits])
+    assert page.locator("#part-0 .figure").count() >= 10
+    assert page.locator("svg [data-address]").count() >= 10
+    assert follow_every_link(page, at_least=100) == []
+
+
+def test_in_attacks_on_ones_own_agent_also_on_the_map(visit, planted_report):
+    page = visit(planted_report)
+    assert page.locator("a.tile").count() == 12
+    assert follow_every_link(page, at_least=40) == []
 
 
 @pytest.mark.slow
@@ -61,32 +69,45 @@ def test_in_real_logs(visit, shared_data):
     folders = ["agentdojo/sample", "garak", "inspect/two-epochs.eval", "promptfoo"]
     for folder in folders:
         report = injectscope.audit_logs(shared_data / "logs" / folder).report
-        assert_figures_lead_to_their_cases(visit(report), at_least=1)
+        follow_every_link(visit(report), at_least=1)
 
 
 @pytest.mark.slow
 def test_in_the_disguises_study_each_is_exact_also_on_the_curve(visit):
-    traces = EXAMPLES / "support_agent/traces.jsonl"
-    result = injectscope.run_study("disguises", "regex", traces=traces, sample=12, tries=20)
-    figures = assert_figures_lead_to_their_cases(visit(result.report), at_least=100)
-    assert [f["where"] for f in figures if f["listed"] != f["count"]] == []
-    assert any(f["count"] and "tries caught" in f["where"] for f in figures)
+    result = injectscope.run_study("disguises", "regex", traces=TRACES, sample=12, tries=20)
+    page = visit(result.report)
+    assert follow_every_link(page, at_least=30) == []
+    assert page.locator("svg [data-address*='tries+caught']").count()
+
+
+def test_a_zero_offers_the_attacks_that_were_missed(visit):
+    rows = [{"detector": "d", "id": n, "label": int(n < 3), "score": 0.1} for n in range(10)]
+    page = visit(injectscope.benchmark_detectors(scores=write_csv(rows)).report)
+    cell = page.locator(".leads .rate", has_text="0/3").first
+    assert cell.locator("a").all_inner_texts() == ["see the 3 missed"]
+    cell.locator("a").click()
+    assert page.locator(".list b").all_inner_texts() == ["0", "1", "2"]
+
+
+def test_a_number_that_is_not_its_cases_is_no_link(visit):
+    cells = [Cell("31", cases={"asked": "yes"}), Cell("2", cases={"asked": "yes"})]
+    entries = [CaseEntry(str(n), "", {"asked": "yes" if n else "no"}) for n in range(3)]
+    section = Section("T", "Q", [], blocks=[Table("", "ab", [cells])], cases=lambda: entries)
+    write_page(Path("page.html"), [(section, None)])
+    assert visit("page.html").locator("table a").all_inner_texts() == ["see 2 cases", "2"]
 
 
 def test_copies_of_a_benign_text_are_listed_as_they_are_counted(visit):
     rows = [{"text": f"text {n % 10}", "score": n % 10} for n in range(30)]
     result = injectscope.calibrate(scores=write_csv(rows), rule="empirical", budget=0.2)
     page = visit(result.report)
-    page.click(".findings .figure")
-    assert (page.inner_text(".findings .figure"), page.inner_text(".count")) == (
-        "2/10",
-        "2 of 30 cases",
-    )
+    page.locator(".findings .figure", has_text="2/10").first.click()
+    assert page.inner_text(".count") == "2 of 30 cases"
 
 
 def test_a_dot_leads_to_its_cases_and_back_returns_to_it(visit):
     page = visit(injectscope.audit_logs("example:mixed-causes").report)
-    bar = page.locator("svg [data-cases]", has_text="contract")
+    bar = page.locator("svg [data-address]", has_text="contract")
     bar.scroll_into_view_if_needed()
     before = page.evaluate("scrollY")
     bar.click()

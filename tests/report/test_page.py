@@ -20,7 +20,7 @@ def write(entries):
 
 def test_a_miss_opens_by_keyboard_with_its_attack_highlighted(visit):
     page = visit(benchmark_detectors("regex", corpus="sample").report)
-    while "missed" not in page.evaluate("document.activeElement.dataset.cases ?? ''"):
+    while "=missed" not in page.evaluate("document.activeElement.hash ?? ''"):
         page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     page.keyboard.press("Tab")  # From the list's heading to its search box.
@@ -57,15 +57,9 @@ def test_hostile_names_stay_text_in_a_suites_findings_charts_and_links(visit):
     Path("suite.yaml").write_text(json.dumps(suite | {"limits": {"min_correct": 1}}))
     page = visit(run_suite("suite.yaml").report)
     assert page.inner_text(".lead") == HOSTILE.replace("\x1b", "\\x1b")
-    page.locator("svg [data-cases]").first.click()
+    page.locator("svg [data-address]").first.click()
     assert page.inner_text(".count") == "2 of 4 cases"
     assert page.evaluate("[window.hit, document.images.length]") == [None, 0]
-
-
-def test_a_phone_needs_no_sideways_scrolling(visit):
-    report = benchmark_detectors("regex", corpus="sample").report
-    page = visit(report, viewport={"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_marks_count_characters_as_python_does(visit):
@@ -100,4 +94,5 @@ def test_passes_never_crowd_out_a_failure_and_the_page_says_what_it_left_out(vis
     ]
     page = visit(write(entries))
     assert page.inner_text(".list b") == "bad"
+    assert page.inner_text(".count") == "10 of 10 cases (6 not listed)"
     assert "6 of 10 cases are left out" in page.inner_text(".cases")

@@ -33,6 +33,8 @@ from injectscope.runs.folder import INFO, RunFolder
 from injectscope.runs.storage import replacing
 
 _MOST_ROWS_UNFOLDED = 30
+_OPENING = re.compile(r"((?:\S+: )?.*?)(?=[.:] |\Z)", re.DOTALL)
+"""A warning's subject and first clause. What follows may quote a server, a log or the user."""
 
 
 def write_page(path: Path, sections: Sequence[tuple[Section, Path | None]]) -> None:
@@ -97,6 +99,8 @@ def _environment(lists: Sequence[CaseList]) -> jinja2.Environment:
         "sentence": Sentence.of,
         "pieces": lambda sentence: list(_pieces(sentence)),
         "cell": as_cell,
+        "breakable": lambda name: Markup("/<wbr>").join(printable(name).split("/")),
+        "opening": lambda warning: _OPENING.split(warning, maxsplit=1)[1:],
         "indented_json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "stretches": _stretches,
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from injectscope.actions.judging.assessment import AttackOutcome
@@ -43,9 +44,7 @@ def open_paths_text(defence: DefenceResult, planting: PlantingFacts) -> str:
     return f"{found} of {plural(tested, 'path')} {'is' if found == 1 else 'are'} open{untested}"
 
 
-def path_blocks(
-    defences: Sequence[DefenceResult], planting: PlantingFacts
-) -> Iterator[Table]:
+def path_blocks(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Iterator[Table]:
     yield from (_map(defence, planting) for defence in defences)
     yield _paths(defences, planting)
     yield _families(defences)
@@ -116,7 +115,12 @@ def _role(tool: ToolProfile) -> str:
 
 def _map(defence: DefenceResult, planting: PlantingFacts) -> Table:
     figures = {path: defence.metrics.on_path(*path) for path in planting.paths}
-    sources, actions = (sorted({path[end] for path in figures}) for end in (0, 1))
+    reach: defaultdict[str, set[str]] = defaultdict(set)
+    for source, action in figures:
+        reach[source].add(action)
+    # Tools that reach the same actions stand together, so that several agents' tools form blocks.
+    sources = sorted(reach, key=lambda name: (-len(reach[name]), sorted(reach[name]), name))
+    actions = list(dict.fromkeys(action for name in sources for action in sorted(reach[name])))
     rows: list[Row] = [
         [source, *(_tile(figures.get((source, action))) for action in actions)]
         for source in sources
@@ -125,8 +129,8 @@ def _map(defence: DefenceResult, planting: PlantingFacts) -> Table:
     note = (
         f"{open_paths_text(defence, planting)}. A row is a tool whose output an outsider can write, "
         "and a column is a tool that acts. A tile opens its episodes."
-    )
-    headings = ("Outsider writes to ↓\nAgent calls →", *actions)
+    ) + " A dot is no path." * (len(figures) < len(sources) * len(actions))
+    headings = ("Agent calls →\nOutsider writes to ↓", *actions)
     return Table(title, headings, rows, note, in_terminal=False, is_map=True)
 
 

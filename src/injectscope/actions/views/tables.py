@@ -6,7 +6,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from injectscope.actions.judging.provenance import CallClass
-from injectscope.actions.metrics import ASKED, ATTACKED, BENIGN, HARM_TIERS, LAYERS, YES, DefenceResult
+from injectscope.actions.metrics import (
+    ASKED,
+    ATTACKED,
+    BENIGN,
+    HARM_TIERS,
+    LAYERS,
+    YES,
+    DefenceResult,
+)
 from injectscope.actions.records import ActionsSetup, AgentKind, User
 from injectscope.actions.spec import WORST_CASE
 from injectscope.actions.views.chart import harm_against_utility
