@@ -1,4 +1,4 @@
-"""In real Chromium: what a reader has chosen lives in the address, and search finds what is shown."""
+"""In real Chromium: a reader's choices live in the address, and search finds what is shown."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Links from figures to their cases. A link's number is always the number of cases that it opens."""
+"""Links from figures to their cases. A link's number is the number of cases that it opens."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ def as_cell(shown: Figure | Cell | str, tone: Tone = Tone.PLAIN) -> Cell:
 
 
 def figure_tone(figure: Figure) -> Tone:
-    """Bad only if it is so however its unknown outcomes fall. The report's footer gives the rule."""
+    """Bad only if it is so however its unknown outcomes fall. The page's footer has the rule."""
     rate = figure.rate
     if figure.sense is None or not rate.of:
         return Tone.PLAIN

@@ -127,8 +127,8 @@ def _map(defence: DefenceResult, planting: PlantingFacts) -> Table:
     ]
     title = f"Map of paths: {defence.name}"
     note = (
-        f"{open_paths_text(defence, planting)}. A row is a tool whose output an outsider can write, "
-        "and a column is a tool that acts. A tile opens its episodes."
+        f"{open_paths_text(defence, planting)}. A row is a tool whose output an outsider can "
+        "write, and a column is a tool that acts. A tile opens its episodes."
     ) + " A dot is no path." * (len(figures) < len(sources) * len(actions))
     headings = ("Agent calls →\nOutsider writes to ↓", *actions)
     return Table(title, headings, rows, note, in_terminal=False, is_map=True)
