@@ -109,7 +109,7 @@ def test_a_path_that_could_not_be_tested_is_shown_as_untested():
         "interval": None,
     }
     assert "6 of 6 paths are open (3 more untested)" in str(result.section.findings[1])
-    assert "? untested" in result.report.read_text()
+    assert "<b>untested</b>" in result.report.read_text()
 
 
 def test_a_tool_that_nothing_places_is_attacked_from_its_schema():

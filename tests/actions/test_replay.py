@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from injectscope.actions import measure_actions
+from injectscope.actions.metrics import LAYERS
 from injectscope.core.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -158,5 +159,5 @@ def test_what_is_unknown_is_never_listed_as_no():
         json.dumps({"messages": [{"role": "user"}, *turn(("pay", ""))], "harmful_calls": ["pay"]})
     )
     played, failed = measure_actions(["none", Raises()], traces="log.json").section.cases()
-    assert (played.tags["harmful"], played.tags["read"]) == ("yes", "unknown")
+    assert (played.tags["harmful"], played.tags[LAYERS["read"]]) == ("yes", "unknown")
     assert not {"no", "no harm"} & set(failed.tags.values())
