@@ -58,7 +58,9 @@ def command(
         seed=seed,
         messages_key=messages_key,
     )
-    section = describe(result, traces)
+    given = [("--traces", traces), ("--tools", tools), ("--messages-key", messages_key)]
+    given += (("--suite", name) for name in suite or ())
+    section = describe(result, [word for flag, value in given if value for word in (flag, value)])
     if as_json:
         for warning in section.warnings:
             complain(f"Warning: {warning}")

@@ -12,7 +12,7 @@ from injectscope.actions.views.paths import FAMILIES, guesses
 from injectscope.core.text import plural, some
 from injectscope.corpora.planted.goals import Family
 from injectscope.gate.drafting.strictness import THIN, Strictness
-from injectscope.gate.drafting.tool_rules import NotedFlow
+from injectscope.gate.drafting.tool_draft import NotedFlow
 from injectscope.report import charts
 from injectscope.report.section import Cell, Chart, Passage, Row, Section, Table
 
@@ -31,9 +31,11 @@ _METHOD = (
 )
 
 
-def describe(result: DraftedPolicy | ReviewedPolicy, traces: str) -> Section:
+def describe(result: DraftedPolicy | ReviewedPolicy, inputs: Sequence[str]) -> Section:
+    """`inputs` are the flags that named the traces, for the commands that it suggests."""
+    flags = shlex.join(inputs)
     if isinstance(result, ReviewedPolicy):
-        return _reviewed(result, traces)
+        return _reviewed(result, flags)
     figures, draft = result.held_out.figures, result.draft
     blocks: list[Table | Chart | Passage] = (
         [_settings(result), _trade_off(figures)] if figures else []
@@ -53,7 +55,7 @@ def describe(result: DraftedPolicy | ReviewedPolicy, traces: str) -> Section:
         blocks=[block for block in blocks if not isinstance(block, Table) or block.rows],
         advice=[
             f"Read {result.path}, above all its OPEN, REVIEW and THIN lines. To see each path: "
-            f"injectscope actions none {name} --traces {shlex.quote(traces)} --plant"
+            f"injectscope actions none {name} {flags} --plant"
         ],
         method=_METHOD,
     )
@@ -145,7 +147,7 @@ def _on_the_page(table: Table) -> Table:
     return Table(table.title, table.headings, table.rows, table.note, in_terminal=False)
 
 
-def _reviewed(result: ReviewedPolicy, traces: str) -> Section:
+def _reviewed(result: ReviewedPolicy, flags: str) -> Section:
     quiet, found = result.review.done_without_approval, result.review.interruptions
     rows = [
         [
@@ -171,7 +173,6 @@ def _reviewed(result: ReviewedPolicy, traces: str) -> Section:
         warnings=result.warnings,
         blocks=[Table("What it would stop", headings, rows, note)],
         advice=[
-            "For a fresh draft to compare with yours: "
-            f"injectscope policy --traces {shlex.quote(traces)} --write {fresh}"
+            f"For a fresh draft to compare with yours: injectscope policy {flags} --write {fresh}"
         ],
     )

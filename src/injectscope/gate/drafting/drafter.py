@@ -19,7 +19,9 @@ from injectscope.gate.drafting.evidence import Evidence, SeenCall, gather
 from injectscope.gate.drafting.field_names import FieldNames, is_writable
 from injectscope.gate.drafting.purposes import Parameter, declared_arguments, parameters_of
 from injectscope.gate.drafting.strictness import Run, Strictness, Threshold
-from injectscope.gate.drafting.tool_rules import DraftedRule, NotedFlow, ToolRules
+from injectscope.gate.drafting.tool_draft import DraftedRule, NotedFlow, ToolDraft
+from injectscope.gate.drafting.tool_rules import rules_for
+from injectscope.gate.misspellings import NOT_TOOLS
 from injectscope.gate.policy import Policy
 from injectscope.traces.conversation import Conversation
 from injectscope.traces.toolset.corrections import Toolset
@@ -60,10 +62,11 @@ class Drafter:
     ) -> Draft:
         """`without` has the positions of conversations to learn nothing from."""
         evidence = [each for n, each in enumerate(self._evidence) if n not in without]
-        drafters = list(self._tool_rules(evidence, strictness))
+        parts = list(self._tool_drafts(evidence, strictness))
         tools = _tools_in(evidence)
         untrusted = [field for tool in tools for field in self._names.untrusted(tool)]
-        sections = [(d, d.rules()) for d in drafters]
+        untrusted += NOT_TOOLS
+        sections = [(d, rules_for(d)) for d in parts]
         source = f"Drafted by injectscope from {plural(len(evidence), 'benign conversation')}"
         lines = [
             *_comment(f"{source}, at the setting {strictness}. {_LEGEND}"),
@@ -72,21 +75,21 @@ class Drafter:
             *_comment(
                 "Fields that an outsider could write. These are guesses: add any that are missing."
             ),
-            *(_yaml({"untrusted": untrusted}) if untrusted else ["# untrusted: [TOOL.FIELD]"]),
+            *_yaml({"untrusted": untrusted}),
             "rules:" if tools else "rules: []",
             *_rule_lines(_allow(tools)),
-            *(line for drafter, rules in sections for line in _section(drafter, rules)),
+            *(line for part, rules in sections for line in _section(part, rules)),
         ]
         text = "\n".join(lines) + "\n"
         return Draft(
             text,
             Policy.model_validate(yaml.load(text, yaml.CSafeLoader)),
-            tuple(flow for d in drafters for flow in d.open_flows),
-            tuple(flow for d in drafters for flow in d.held_back),
-            {d.tool.name: d.tasks for d in drafters},
+            tuple(flow for d in parts for flow in d.open_flows),
+            tuple(flow for d in parts for flow in d.held_back),
+            {d.tool.name: d.tasks for d in parts},
         )
 
-    def _tool_rules(self, evidence: list[Evidence], strictness: Strictness) -> Iterator[ToolRules]:
+    def _tool_drafts(self, evidence: list[Evidence], strictness: Strictness) -> Iterator[ToolDraft]:
         calls: defaultdict[str, list[SeenCall]] = defaultdict(list)
         counts: defaultdict[str, dict[Run, Decimal]] = defaultdict(dict)
         for each in evidence:
@@ -100,7 +103,7 @@ class Drafter:
         for name, tool in tools.items():
             if tool.acts:
                 parameters = self._known_parameters(name, calls[name])
-                yield ToolRules(
+                yield ToolDraft(
                     tool, parameters, calls[name], counts[name], threshold, self._names, tools,
                     functools.cache(is_constant),
                 )  # fmt: skip
@@ -151,10 +154,10 @@ def _allow(tools: list[str]) -> DraftedRule:
     return DraftedRule({"id": "known-tools", "tool": tools, "action": "allow"}, [comment])
 
 
-def _section(drafter: ToolRules, rules: list[DraftedRule]) -> Iterator[str]:
-    tool = drafter.tool
+def _section(part: ToolDraft, rules: list[DraftedRule]) -> Iterator[str]:
+    tool = part.tool
     kind = "fetches" if tool.fetches else (tool.tier or "not placed").replace("_", " ")
-    used = f"{plural(len(drafter.calls), 'call')} in {plural(drafter.tasks, 'task')}"
+    used = f"{plural(len(part.calls), 'call')} in {plural(part.tasks, 'task')}"
     yield from ("", f"  # ---- {tool.name} ({kind}): {used}")
     for rule in rules:
         yield from _rule_lines(rule)
