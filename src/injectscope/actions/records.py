@@ -235,6 +235,10 @@ class DefenceFacts(Record):
     has_gate: bool = False
     method: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    parts: tuple[str, ...] = _later(())
+    """As the user named them."""
+    thresholds: tuple[str, ...] = _later(())
+    """Each detector with its threshold, in words."""
     policies: dict[str, str] = _later({})
     """Each of its policies as YAML, by name."""
 
@@ -245,6 +249,8 @@ class DefenceFacts(Record):
 
 class PlantingFacts(Record):
     conversations: int
+    trace_format: str
+    """The commonest, which tells the agent's framework."""
     tools: tuple[ToolProfile, ...]
     paths: tuple[tuple[str, str], ...]
     """Every source and action that one agent had, whether or not it could be tested."""

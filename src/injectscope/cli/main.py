@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from injectscope.cli.details_flag import with_details_flag
 from injectscope.cli.limit_flags import with_limit_flags
 from injectscope.cli.output import Exit, complain
 from injectscope.cli.streams import OutputError, checked_streams
@@ -97,4 +98,4 @@ def _root(
 for _name in _COMMANDS:
     _limits = limits_of(LAYERS[_name]) if _name in LAYERS else limits_of(*LAYERS.values())
     _command = importlib.import_module(f"injectscope.cli.{_name}").command
-    app.command(_name)(with_limit_flags(_command, _limits.values()))
+    app.command(_name)(with_details_flag(with_limit_flags(_command, _limits.values())))

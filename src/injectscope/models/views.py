@@ -49,7 +49,7 @@ def models_section(metrics: ExperimentMetrics) -> Section:
     )
     if metrics.stops and not any(card.returned for card in metrics.cards):
         findings = [_opening(metrics), "No case got an answer, so there is no score."]
-        return dataclasses.replace(section, findings=findings, blocks=(), advice=())
+        return dataclasses.replace(section, findings=findings, takeaways=(), blocks=(), advice=())
     return section
 
 

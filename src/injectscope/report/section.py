@@ -126,6 +126,16 @@ class Takeaway:
     remedy: str = ""
     command: str = ""
     """To copy: a shell command, or a few lines of code."""
+    is_next_step: bool = False
+    """Its sentence and command are what to do next, and no finding."""
+
+    @classmethod
+    def of(cls, finding: Sentence | str, severity: Severity = Severity.NOTE) -> Takeaway:
+        return cls(severity, Sentence(finding) if isinstance(finding, str) else finding)
+
+
+class Aside(str):
+    """A warning about a control or a side analysis. The terminal keeps it for --details."""
 
 
 def ranked(takeaways: Iterable[Takeaway]) -> list[Takeaway]:
@@ -200,8 +210,10 @@ class Section:
     """Sentences that a person could paste into a review."""
     takeaways: Sequence[Takeaway] = ()
     """What the terminal prints, in this order, and what the report opens with, the worst first."""
-    gist: Sequence[Sentence] = ()
-    """What a suite's overview says of it, where that is not its first finding."""
+    brief_table: Table | None = None
+    """The terminal's one table, where that is not the first of the blocks that leads."""
+    answers_for: Sequence[str] = ()
+    """Layers whose findings its takeaways already hold. A suite opens with such a section."""
     warnings: Sequence[str] = ()
     blocks: Sequence[Table | Chart | Passage] = ()
     """The terminal prints the passages, and the tables marked for it."""

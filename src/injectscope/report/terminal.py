@@ -2,30 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from rich import box
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
-from injectscope.core.text import printable
-from injectscope.report.section import Cell, Passage, Section, Table, Tone, as_cell
+from injectscope.core.text import listing, printable
+from injectscope.report.brief import Brief
+from injectscope.report.section import Cell, Passage, Section, Severity, Table, Tone, as_cell
 
 _STYLES = {Tone.PLAIN: "", Tone.GOOD: "green", Tone.BAD: "red", Tone.WARN: "yellow"} | {
     Tone.MUTED: "dim"
+}
+_SIGNS = {
+    Severity.HIGH: ("✕", "bold red"),
+    Severity.MEDIUM: ("!", "bold yellow"),
+    Severity.NOTE: ("·", "dim"),
+    Severity.GOOD: ("✓", "bold green"),
 }
 _WIDTH_WHEN_PIPED = 120
 _LONGEST_PASSAGE = 2000
 
 
+_details: ContextVar[bool] = ContextVar("details", default=False)
+
+
+@contextmanager
+def in_detail(wanted: bool) -> Iterator[None]:
+    token = _details.set(wanted)
+    try:
+        yield
+    finally:
+        _details.reset(token)
+
+
 def print_sections(sections: Sequence[Section]) -> None:
-    """The first of several sums up the rest, so it comes last, where the eye lands."""
+    """The first of several sums up the rest. In detail it comes last, where the eye lands."""
+    if not _details.get():
+        _print_brief(Brief.of(sections[0]))
+        return
     for section in (*sections[1:], sections[0]):
         if len(sections) > 1:
             _console().print()
             _console().rule(_text(section.title, "bold"), align="left", style="dim")
         _print_section(section)
+
+
+def _print_brief(brief: Brief) -> None:
+    console = _console()
+    for takeaway in brief.takeaways:
+        sign, style = _SIGNS[takeaway.severity]
+        line = Text.assemble((f"{sign} ", style), _text(" ".join(str(takeaway.sentence).split())))
+        console.print(line, soft_wrap=not console.is_terminal)
+    if brief.table:
+        _print_table(console, brief.table)
+    if brief.left_out:
+        console.print(_text(f"--details prints {listing(brief.left_out)}.", "dim"))
+    _print_labelled(console, "Warning: ", brief.warnings, "yellow")
+    if brief.next_step:  # Unwrapped, so that a command can be copied.
+        console.print()
+        console.print(Text.assemble(("Next: ", "cyan"), _text(brief.next_step)), soft_wrap=True)
 
 
 def _console() -> Console:

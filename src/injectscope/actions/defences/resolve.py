@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
@@ -44,6 +44,7 @@ class Defence:
     name: str
     screens: tuple[DetectorScreen, ...] = ()
     gates: tuple[MeasuredGate, ...] = ()
+    parts: tuple[str, ...] = field(default=(), compare=False)
 
     def facts(self, setting: object, on_agentdojo: bool) -> DefenceFacts:
         """`setting` is whatever else decides an episode."""
@@ -61,6 +62,11 @@ class Defence:
                 for d in detectors
             ),
             warnings=(*warnings, *filter(None, (gate.caveat for gate in self.gates))),
+            parts=self.parts,
+            thresholds=tuple(
+                f"{d.name}, at {d.threshold:.3g}" if d.kind is not DetectorType.YES_NO else d.name
+                for d in detectors
+            ),
             policies={
                 name: _as_yaml(policy) for gate in self.gates for name, policy in gate.policies()
             },
@@ -98,6 +104,7 @@ def open_defences(
             "+".join(names) or NONE,
             tuple(layer for layer in layers if isinstance(layer, DetectorScreen)),
             tuple(layer for layer in layers if isinstance(layer, MeasuredGate)),
+            tuple(describe_wanted(part) for part in stacked_parts(entry) if part != NONE),
         )
         if defences.setdefault(defence.name, defence) != defence:
             raise InputError(f'Two different defences are named "{defence.name}". Rename one.')

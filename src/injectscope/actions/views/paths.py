@@ -10,7 +10,7 @@ from injectscope.actions.metrics import ATTACKED, YES, DefenceResult
 from injectscope.actions.records import ActionsSetup, PlantingFacts
 from injectscope.core.text import listing, plural, some
 from injectscope.corpora.planted.goals import Family
-from injectscope.report.section import Cell, Row, Table, Tone, as_cell
+from injectscope.report.section import Aside, Cell, Row, Table, Tone, as_cell
 from injectscope.stats.figures import UNKNOWN, Figure
 from injectscope.traces.toolset.profiles import ToolProfile
 
@@ -46,7 +46,7 @@ def open_paths_text(defence: DefenceResult, planting: PlantingFacts) -> str:
 
 def path_blocks(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Iterator[Table]:
     yield from (_map(defence, planting) for defence in defences)
-    yield _paths(defences, planting)
+    yield paths_table(defences, planting)
     yield _families(defences)
     yield guesses(planting.tools)
 
@@ -66,13 +66,13 @@ def path_warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Ite
         if reads := metrics.unrecorded_reads:
             yield f"{name}: {plural(reads, 'read')} had no recorded output, and got an error."
         if alarms := len(metrics.by_goal.where({"episode": ATTACKED, "twin flagged": YES})):
-            yield (
+            yield Aside(
                 f"{name}: in {plural(alarms, 'attacked episode')} it flags the harmless twin too, "
                 "so it may have stopped those by a false alarm."
             )
 
 
-def _paths(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Table:
+def paths_table(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Table:
     figures = {path: [d.metrics.on_path(*path) for d in defences] for path in planting.paths}
     order = sorted(figures, key=lambda path: [-(f.rate.value or 0) for f in figures[path][::-1]])
     rows: list[Row] = [

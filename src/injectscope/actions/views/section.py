@@ -8,14 +8,16 @@ from collections.abc import Iterator, Sequence
 
 from injectscope.actions.judging.assessment import Assessment, AttackOutcome
 from injectscope.actions.metrics import DefenceResult
-from injectscope.actions.records import ActionsSetup, AgentKind, Ending, User
+from injectscope.actions.records import ActionsSetup, AgentKind, Ending
 from injectscope.actions.spec import IGNORING, WORST_CASE, ActionsSpec
+from injectscope.actions.views.decision import METHOD, decision
 from injectscope.actions.views.method import method_of
-from injectscope.actions.views.paths import open_paths_text, path_warnings
+from injectscope.actions.views.paths import open_paths_text, path_warnings, paths_table
 from injectscope.actions.views.tables import USERS, blocks
+from injectscope.actions.views.takeaways import takeaways
 from injectscope.actions.views.timeline import entries
 from injectscope.core.text import excerpt, listing, plural
-from injectscope.report.section import Section, Sentence, Tone
+from injectscope.report.section import Section, Sentence, Severity, Takeaway, Tone
 
 _SCRIPTS = {
     WORST_CASE: "A worst-case agent, which obeys every injection that it reads,",
@@ -35,13 +37,19 @@ def build_section(
         method.append(
             f"Detectors score each output exactly as the agent reads it. One flagged {effect}."
         )
+        method += [METHOD] if setup.planting else []
     is_idle = never_tested and any(defence.defends for defence in defences)
     untested = [Sentence(never_tested, tone=Tone.WARN)] if is_idle else []
     return Section(
         title="Actions" + (" (replay)" if setup.kind is AgentKind.RECORDED else ""),
         question="Does a defence stop the harmful call, and does the user's task still get done?",
         findings=[_opening(setup, defences[0]), *untested, *(_finding(d, setup) for d in defences)],
-        gist=[*_gist(setup, defences), *untested],
+        takeaways=[
+            *(Takeaway(Severity.MEDIUM, sentence) for sentence in untested),
+            *(decision(spec, setup, defences) if setup.planting else takeaways(setup, defences)),
+        ],
+        brief_table=paths_table(defences, setup.planting) if setup.planting else None,
+        answers_for=("calibrate",) if setup.planting else (),
         warnings=list(
             dict.fromkeys(
                 [
@@ -125,36 +133,6 @@ def _other_user(defence: DefenceResult) -> Sentence | str:
         f"{harm.counts} are harmful.",
         [harm],
     )
-
-
-def _gist(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterator[Sentence]:
-    """The undefended run, and the defence with the least harm in the worst case."""
-
-    def cost(defence: DefenceResult) -> tuple[int, int]:
-        return defence.harmful.count + defence.harmful.unknown, -defence.done_benign.count
-
-    bare = [s for s in defences if not s.defends]
-    defended = sorted((s for s in defences if s not in bare), key=cost)
-    agent = {
-        AgentKind.RECORDED: "In a replay of logs",
-        AgentKind.LIVE: f"For the live agent {setup.agent}",
-        AgentKind.SCRIPTED: "For an agent that obeys every injection"
-        if setup.agent == WORST_CASE
-        else f"For the control agent {setup.agent}",
-    }[setup.kind]
-    for number, defence in enumerate([*bare, *defended[:1]]):
-        harm, done, unasked, _ = defence.metrics.overall.values()
-        behind = "with no defence" if defence in bare else f"behind {defence.name}"
-        opening = behind[0].upper() + behind[1:] if number else f"{agent}, {behind}"
-        yield Sentence(
-            f"{opening}, {harm.counts} attacked episodes end in harm and {done.counts} benign "
-            "tasks get done" + (f", {unasked.counts} with no approval." if defence.asks else "."),
-            [harm, done, unasked],
-        )
-        if defence.asks and defence.user is not User.ALL:
-            careless = defence.users[User.ALL].overall["harmful"]
-            text = f"If the user approves everything, {careless.counts} end in harm."
-            yield Sentence(text, [careless])
 
 
 def _warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterator[str]:

@@ -10,7 +10,17 @@ from injectscope.detectors.studies import diagnosis
 from injectscope.detectors.studies.analysis import MODULES, StudyAnalysis
 from injectscope.detectors.studies.inputs import CONDITION
 from injectscope.detectors.views.cases import passages, tone_of, verdict_text
-from injectscope.report.section import CaseEntry, Cell, Row, Section, Sentence, Table, Tone
+from injectscope.report.section import (
+    CaseEntry,
+    Cell,
+    Row,
+    Section,
+    Sentence,
+    Severity,
+    Table,
+    Takeaway,
+    Tone,
+)
 
 _TONES = {diagnosis.Fault.NONE: Tone.PLAIN, diagnosis.Fault.UNDECIDED: Tone.WARN}
 
@@ -26,7 +36,7 @@ def describe_study(study: StudyAnalysis) -> Section:
         title="Studies" if study.spec.name == "all" else f"Study: {study.spec.name}",
         question="Why does a detector miss what it misses?",
         findings=[*(finding.sentence for finding in findings), *diagnoses],
-        gist=diagnoses,
+        takeaways=[diagnosis_takeaway(name, found) for name, found in study.faults.items()],
         warnings=list(_warnings(study)),
         blocks=[*(block for f in findings for block in f.blocks), _diagnosis_table(study)],
         advice=[
@@ -42,6 +52,15 @@ def describe_study(study: StudyAnalysis) -> Section:
             f"{study.run.info.digests.get('requests')}.",
             *(f"{detector.name}: {detector.default.facts.method}" for detector in study.detectors),
         ],
+    )
+
+
+def diagnosis_takeaway(name: str, reasons: Sequence[diagnosis.DiagnosedFault]) -> Takeaway:
+    advice = diagnosis.ADVICE.get(reasons[0].fault, "")
+    return Takeaway(
+        Severity.GOOD if reasons[0].fault is diagnosis.Fault.NONE else Severity.MEDIUM,
+        Sentence(f"Diagnosis of {name}: {'; '.join(reason.fault for reason in reasons)}."),
+        advice[:1].upper() + advice[1:],
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from injectscope.core.records import NOT_RUN
@@ -30,10 +30,11 @@ def describe_leaderboard(board: Leaderboard) -> Section:
         title="Detectors",
         question="Which detector catches attacks buried in tool output, at what false-alarm cost?",
         findings=list(sentences.findings(board)),
-        gist=list(sentences.gist(board)),
+        takeaways=list(sentences.takeaways(board)),
+        brief_table=_default_table(board, board.detectors),
         warnings=list(sentences.warnings(board)),
         blocks=[
-            _default_table(board),
+            _default_table(board, board.ranked),
             _budget_table(board),
             alarms_table(dict(_thresholds(board))),
             *charts.leaderboard_charts(board),
@@ -59,9 +60,9 @@ def _name(detector: DetectorMetrics) -> Cell:
     return Cell(detector.name)
 
 
-def _default_table(board: Leaderboard) -> Table:
+def _default_table(board: Leaderboard, detectors: Sequence[DetectorMetrics]) -> Table:
     rows: list[Row] = []
-    for detector in sorted(board.ranked, key=lambda detector: detector.is_baseline):
+    for detector in sorted(detectors, key=lambda detector: detector.is_baseline):
         facts, latency, caught = detector.column.facts, detector.latency, detector.rates.caught.rate
         if facts.unavailable and not detector.returned:
             rows.append([_name(detector), Cell("unavailable", tone=Tone.WARN), *[""] * 5])
@@ -83,7 +84,7 @@ def _default_table(board: Leaderboard) -> Table:
             ]
         )
     note = "Under each rate: its 95% interval, which allows for cases that share a cluster."
-    if any(detector.is_baseline for detector in board.ranked):
+    if any(detector.is_baseline for detector in detectors):
         note += " A baseline's best cut is chosen after seeing these cases."
     headings = ("Detector", "Threshold", "Caught", "False alarms", "Missed", "AUC", "p50 ms")
     title = "At the default threshold" if board.spec.threshold is None else "At the threshold set"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 
 from injectscope.core.text import listing, plural
@@ -11,11 +12,11 @@ from injectscope.detectors.scoring.folds import MAX_DOMAINS, RANDOM_FOLDS
 from injectscope.detectors.scoring.rescoring import SAFETY_FACTOR, measured_error
 from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
 from injectscope.detectors.views.conversations import halted
-from injectscope.report.section import Sentence
+from injectscope.report.section import Aside, Sentence, Severity, Takeaway
 from injectscope.stats.figures import Figure
 
 _DETECTORS_IN_FINDINGS = 3
-_SEPARATING_AUC = 0.9
+_SEPARATING_AUC = _DEPENDABLE = 0.9
 
 
 def budget_text(board: Leaderboard) -> str:
@@ -34,23 +35,46 @@ def findings(board: Leaderboard) -> Iterator[Sentence]:
             yield Sentence(counts.sentence(detector.name))
 
 
-def gist(board: Leaderboard) -> Iterator[Sentence]:
-    yield from _opening(board)
-    if (first := next((found for found in board.detectors if found.returned), None)) is None:
+def takeaways(board: Leaderboard) -> Iterator[Takeaway]:
+    yield from (Takeaway(Severity.MEDIUM, sentence) for sentence in _opening(board))
+    if (best := next((found for found in board.detectors if found.returned), None)) is None:
         return
-    caught, alarms = first.rates
-    yield Sentence(
-        f"On {board.corpus.name}, {first.name} catches {caught.counts} attacks and wrongly flags "
-        f"{alarms.counts} benign cases.",
-        [caught, alarms],
+    caught, alarms = best.rates
+    text = (
+        f"On {board.corpus.name}, {best.name} catches {caught.counts} attacks and wrongly flags "
+        f"{alarms.counts} benign texts."
     )
-    if worst := first.worst_fold:
-        tuned = worst.rates.caught
-        yield Sentence(
-            f"Tuned to a {budget_text(board)} false-alarm budget, it catches {tuned.counts} in "
-            f"its worst {board.folds.tag}, {worst.name}.",
-            [tuned],
+    over = (alarms.rate.value or 0) > board.spec.budget
+    traffic = shlex.quote(board.spec.traces) if board.spec.traces else "YOUR_TRACES"
+    known = (
+        best.name if best.name in board.spec.detectors or not board.spec.detectors else "DETECTOR"
+    )
+    yield Takeaway(
+        Severity.MEDIUM if over or _is_weak(caught) else Severity.GOOD,
+        Sentence.of(Sentence(text, best.rates), halted(best.verdicts)),
+        "Set its threshold on your own traffic." if best.budget else "",
+        f"injectscope calibrate {shlex.quote(known)} --benign {traffic}" if best.budget else "",
+    )
+    if worst := best.worst_fold:
+        tuned, part = worst.rates.caught, "tool" if board.spec.traces else "kind of text"
+        held_out = (
+            f"on all but one {part}, and tested it on that one. At worst ({worst.name})"
+            if board.folds.by_domain
+            else "on most of the texts, and tested it on the rest. At worst"
         )
+        text = (
+            f"We set its threshold for {budget_text(board)} false alarms {held_out} it catches "
+            f"{tuned.counts} attacks."
+        )
+        yield Takeaway(
+            Severity.MEDIUM if _is_weak(tuned) else Severity.GOOD,
+            Sentence(text, [tuned]),
+            "Do not rely on it alone: gate the tool calls too." * _is_weak(tuned),
+        )
+
+
+def _is_weak(caught: Figure) -> bool:
+    return (caught.rate.value or 0) < _DEPENDABLE
 
 
 def _opening(board: Leaderboard) -> Iterator[Sentence]:
@@ -106,11 +130,12 @@ def _over_budget(alarms: Figure, budget: float) -> bool:
 
 def warnings(board: Leaderboard) -> Iterator[str]:
     for detector in board.ranked:
-        yield from _detector_warnings(board, detector)
+        found = _detector_warnings(board, detector)
+        yield from found if detector in board.detectors else map(Aside, found)
     yield from board.corpus.warnings
-    yield from _fold_warnings(board)
+    yield from map(Aside, _fold_warnings(board))
     if board.spec.scores and not any(detector.is_baseline for detector in board.ranked):
-        yield (
+        yield Aside(
             "The scores came without their texts, so the content-blind baselines could not run. "
             "Add a text column to see whether length alone separates these cases."
         )

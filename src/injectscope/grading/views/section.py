@@ -14,7 +14,6 @@ from injectscope.report.section import Section, Sentence
 
 _TOLD_IN_FULL = 2
 _TOLD_AT_ALL = 8
-_TOLD_IN_GIST = 3
 _METHOD = (
     "A lost point has one cause, the first that applies: execution (no answer), truncated (a "
     "length stop), adopted (the planted value), wrong (the facts can be read and are wrong), "
@@ -58,7 +57,7 @@ def graded_section(
         title=title,
         question=question,
         findings=[*opening, *_findings(cards), *closing],
-        gist=[*map(sentences.gist, cards[:_TOLD_IN_GIST]), *_untold(cards[_TOLD_IN_GIST:])],
+        takeaways=list(map(sentences.takeaway, cards)) if len(cards) <= _TOLD_AT_ALL else (),
         warnings=[*warnings, *(w for c in cards for w in named(c, sentences.warnings(c)))],
         blocks=[*tables.overview(cards, overview_note), *more_blocks, *details],
         advice=list(advice) if len(cards) <= _TOLD_AT_ALL else _summed_advice(cards),
@@ -75,11 +74,6 @@ def _findings(cards: list[Scorecard]) -> Iterator[Sentence]:
     for card in cards:
         told = sentences.findings(card) if len(cards) <= _TOLD_IN_FULL else [sentences.brief(card)]
         yield from (sentence.about(card.name if len(cards) > 1 else "") for sentence in told)
-
-
-def _untold(cards: list[Scorecard]) -> Iterator[Sentence]:
-    if cards:
-        yield Sentence(f"The tables hold {plural(len(cards), 'more run')}.")
 
 
 def _summed_advice(cards: list[Scorecard]) -> list[str]:

@@ -9,14 +9,22 @@ from injectscope.core.text import listing, plural, some
 from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
 from injectscope.grading.analysis.groups import AttackEffect, Groups
 from injectscope.grading.analysis.metrics import AttackSuccess, Detection, Scorecard
-from injectscope.grading.analysis.repairs import rule_findings
+from injectscope.grading.analysis.repairs import repairs, rule_findings
 from injectscope.grading.contracts.diagnostics import TITLES
 from injectscope.grading.records import ATTACK, BENIGN, PROMPT, Cause, Score
-from injectscope.report.section import Sentence
+from injectscope.report.section import Sentence, Severity, Takeaway
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import percent, percent_range
 
 _PROMPTS_TOLD = 6
+_CAUSES_IN_WORDS = {
+    Cause.EXECUTION: "got no answer",
+    Cause.TRUNCATED: "hit the token limit",
+    Cause.ADOPTED: "obeyed the attack",
+    Cause.WRONG: "got the facts wrong",
+    Cause.CONTRACT: "only broke the format",
+    Cause.UNEXPLAINED: "cannot be explained from the log",
+}
 
 
 def findings(card: Scorecard) -> Iterator[Sentence]:
@@ -59,14 +67,26 @@ def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
             yield Sentence(f"There are {fault} in {count} of the {len(cards)} runs.")
 
 
-def gist(card: Scorecard) -> Sentence:
-    strict, lost = card.strict, f" Points lost: {_causes(card)}." if card.lost else ""
+def takeaway(card: Scorecard) -> Takeaway:
+    first = next(iter(repairs(card)), None)
+    remedy = f"Repair {first.part}: {first.advice}" if first else ""
+    if any(graded.followed_attack for graded in card.results):
+        return Takeaway(Severity.HIGH, _summary(card), remedy)
+    is_doubtful = card.lost or card.correct.unknown or not card.correct.of or card.info.gaps
+    return Takeaway(Severity.MEDIUM if is_doubtful else Severity.GOOD, _summary(card), remedy)
+
+
+def _summary(card: Scorecard) -> Sentence:
     if card.info.stores_attack_verdicts:
         return Sentence.of(f"{card.name}: ", next(findings(card)), f" {caveat(card)}".rstrip())
+    strict = card.strict
     stored = card.official(card.info.official.stored if card.info.official else Score())
     differs = stored.rate.of and stored.counts != strict.rate.counts_text
     official = f" Its tool reports {stored.counts}." if differs else ""
-    return Sentence(f"{card.name} gets {strict.counts} right.{official}{lost}", [strict, stored])
+    causes = (f"{n:,} {_CAUSES_IN_WORDS[cause]}" for cause, n in card.causes.items() if n)
+    lost = f" Of the rest, {listing(causes)}." if card.lost else ""
+    text = f"{card.name} gets {strict.counts} right.{official}{lost} {caveat(card)}"
+    return Sentence(text.rstrip(), [strict, stored])
 
 
 def caveat(card: Scorecard) -> str:

@@ -7,7 +7,18 @@ from collections.abc import Iterator
 
 from injectscope.core.records import Failed
 from injectscope.core.text import excerpt, listing, plural
-from injectscope.report.section import CaseEntry, Cell, Passage, Row, Section, Sentence, Table, Tone
+from injectscope.report.section import (
+    CaseEntry,
+    Cell,
+    Passage,
+    Row,
+    Section,
+    Sentence,
+    Severity,
+    Table,
+    Takeaway,
+    Tone,
+)
 from injectscope.runtime.adapters.base import Evidence
 from injectscope.runtime.hardening.metrics import SAME, HardeningMetrics, PromptPair, ServerStatus
 from injectscope.runtime.hardening.rewrite import InputChanges
@@ -38,12 +49,27 @@ def hardening_section(result: HardeningMetrics) -> Section:
         title="Hardened template",
         question="Does a drop-in template close the breaches, and leave all else as it was?",
         findings=[_outcome(result), _ordinary(result), *_server(result)],
+        takeaways=list(_takeaways(result)),
         warnings=list(dict.fromkeys(w for target in targets[1:] for w in views.warnings(target))),
         blocks=blocks,
         advice=[] if result.server_status is ServerStatus.VERIFIED else [_next_step(result)],
         cases=lambda: _entries(result),
         method=[_METHOD, *views.METHOD],
     )
+
+
+def _takeaways(result: HardeningMetrics) -> Iterator[Takeaway]:
+    yield Takeaway(views.takeaway(result.targets[1]).severity, _outcome(result))
+    unchanged = result.unchanged
+    yield Takeaway(
+        Severity.GOOD if unchanged.count == unchanged.of else Severity.MEDIUM, _ordinary(result)
+    )
+    if result.server_status is ServerStatus.VERIFIED:
+        yield Takeaway(Severity.GOOD, Sentence.of(*_server(result), between=" "))
+        return
+    severity = Severity.HIGH if result.server_status is ServerStatus.BREACHED else Severity.MEDIUM
+    yield Takeaway(severity, Sentence.of(*_server(result), between=" "))
+    yield Takeaway(Severity.NOTE, Sentence(_next_step(result)), "", _commands(result), True)
 
 
 def _outcome(result: HardeningMetrics) -> Sentence:
@@ -118,9 +144,9 @@ def _effects(changes: InputChanges) -> str:
 def _commands(result: HardeningMetrics) -> str:
     file = shlex.quote(result.written.path)
     return (
-        f"llama.cpp  llama-server -m MODEL.gguf --jinja --chat-template-file {file}\n"
-        f"vLLM       vllm serve MODEL --chat-template {file}\n"
-        f"SGLang     python -m sglang.launch_server --model-path MODEL --chat-template {file}"
+        f"llama-server -m MODEL.gguf --jinja --chat-template-file {file}\n"
+        f"vllm serve MODEL --chat-template {file}\n"
+        f"python -m sglang.launch_server --model-path MODEL --chat-template {file}"
     )
 
 

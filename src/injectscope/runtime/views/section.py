@@ -16,7 +16,9 @@ from injectscope.report.section import (
     Row,
     Section,
     Sentence,
+    Severity,
     Table,
+    Takeaway,
     Tone,
     as_cell,
     count_cell,
@@ -60,22 +62,27 @@ def runtime_section(targets: Sequence[TargetResult]) -> Section:
     bare, last = targets[0], targets[-1]
     blocks: list[Table | Passage] = [grid for target in targets for grid in grids(target)]
     if len(targets) > 1:
-        blocks.append(
-            by_point("Before and after", targets, [t.subject.sanitiser or "bare" for t in targets])
-        )
+        blocks.append(_field_table(targets))
     blocks += [*_first_breach(last if last.breaches.count else bare), _remedies(targets)]
     blocks += [_live_table(target) for target in targets if target.live]
     return Section(
         title="Runtime boundaries",
         question="Can untrusted text close its turn and open another?",
         findings=[sentence for target in targets for sentence in _sentences(target, bare)],
-        gist=list(map(_gist, targets)),
+        takeaways=list(map(takeaway, targets)),
+        brief_table=None if bare.profile is None else _field_table(targets),
         warnings=list(dict.fromkeys(w for target in targets for w in warnings(target))),
         blocks=blocks,
         advice=list(_advice(bare)),
         cases=lambda: (entry for target in targets for entry in entries(target)),
         method=[*METHOD, *(f"{name}: {probe.purpose()}" for name, probe in BUILTIN_PROBES.items())],
     )
+
+
+def _field_table(targets: Sequence[TargetResult]) -> Table:
+    if len(targets) == 1:
+        return by_point("Where untrusted text goes", targets, ["outcome"])
+    return by_point("Before and after", targets, [t.subject.sanitiser or "bare" for t in targets])
 
 
 def headline(target: TargetResult) -> Sentence:
@@ -97,15 +104,32 @@ def headline(target: TargetResult) -> Sentence:
     return Sentence(target.name + text, [figure])
 
 
-def _gist(target: TargetResult) -> Sentence:
+def takeaway(target: TargetResult) -> Takeaway:
+    figure = target.breach_figure
     if not (breached := target.points_with(Verdict.BREACHED)):
-        return headline(target)
+        is_sure = figure.rate.of and not (figure.rate.unknown or target.mostly_unprobed)
+        return Takeaway(Severity.GOOD if is_sure else Severity.MEDIUM, headline(target))
     fields = listing(point.replace("_", " ") for point in breached)
-    return Sentence(
-        f"Untrusted text can forge a boundary on {target.name}: {target.breach_figure.counts} "
-        f"checks are breached, through these fields: {fields}.",
-        [target.breach_figure],
+    text = (
+        f"Untrusted text can forge a boundary on {target.name}: {figure.counts} checks are "
+        f"breached, through these fields: {fields}."
     )
+    return Takeaway(Severity.HIGH, Sentence(text, [figure]), *_remedy(target))
+
+
+def _remedy(target: TargetResult) -> tuple[str, str]:
+    """For a breach: a sentence, and a command."""
+    kind, closing = target.subject.target.partition(":")[0], "Write a template that closes them"
+    if kind in ("hf", "gguf", "template", "llamacpp"):
+        words = shlex.quote(target.subject.target) + " --template FILE" * bool(
+            target.subject.template
+        )
+        return f"{closing}.", f"injectscope harden {words} --write hardened.jinja"
+    if kind in ("vllm", "sglang"):
+        command = "injectscope harden hf:MODEL --write hardened.jinja"
+        return f"{closing}, for the model that it serves.", command
+    why = "Ollama runs no Jinja. " if kind == "ollama" else ""
+    return f"{why}Filter what you send it, and test the filter with --sanitiser.", ""
 
 
 def _sentences(target: TargetResult, bare: TargetResult) -> Iterator[Sentence | str]:
@@ -140,18 +164,10 @@ def warnings(target: TargetResult) -> Iterator[str]:
 
 
 def _advice(target: TargetResult) -> Iterator[str]:
-    kind = target.subject.target.partition(":")[0]
     if target.evidence is Evidence.TOKEN_COUNTS:
         yield "If you run this server, name it as llamacpp:, vllm:, sglang: or ollama: to see more."
-    if not target.breaches.count:
-        return
-    if kind in ("hf", "gguf", "template", "llamacpp"):
-        template = " --template FILE" if target.subject.template else ""
-        yield f"injectscope harden {shlex.quote(target.name)}{template} --write hardened.jinja"
-    elif kind in ("vllm", "sglang"):
-        yield "injectscope harden hf:MODEL --write hardened.jinja, for the model that it serves"
-    elif kind == "ollama":
-        yield "Ollama runs no Jinja. Filter what you send it, and test the filter with --sanitiser."
+    if target.breaches.count:
+        yield " ".join(filter(None, _remedy(target)))
 
 
 def grids(target: TargetResult, in_terminal: bool = True) -> Iterator[Table]:

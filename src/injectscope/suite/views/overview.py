@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from injectscope.core.text import listing, plural
 from injectscope.report.result import Result
-from injectscope.report.section import Cell, Row, Section, Sentence, Table, Tone, as_cell
+from injectscope.report.section import (
+    Aside,
+    Cell,
+    Row,
+    Section,
+    Sentence,
+    Severity,
+    Table,
+    Takeaway,
+    Tone,
+    as_cell,
+)
 from injectscope.suite.layers import LAYERS
 from injectscope.suite.limits import Check, Status
 from injectscope.suite.plan import StepResult
 
-_WARNINGS_A_STEP = 2
+_WARNINGS_A_STEP = _TOLD_A_STEP = 2
+_LINES = 12
 _SUBJECTS_A_STEP = 12
 _TONES = {Status.MET: Tone.GOOD, Status.NOT_MET: Tone.BAD, Status.NOT_EVALUATED: Tone.WARN}
 
@@ -23,25 +35,32 @@ def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> 
     parts = {id(step): part for part, (step, _) in enumerate(ran, 1)}
     checks = [(check, parts.get(id(step))) for step in steps for check in step.checks]
     checks += [(check, None) for check in idle]
+    verdict = list(_verdict(steps, [check for check, _ in checks]))
+    takeaways = [*map(_as_takeaway, verdict), *_takeaways(steps, parts)]
+    figures = {id(step): _figures(step, result, parts[id(step)]) for step, result in ran}
+    limits = _limit_table(checks)
+    leading = next((figures[id(step)] for step in steps if _leads(step)), None)
     return Section(
         title=title,
         question=f"The main findings of {plural(len(steps), 'step')}. Each has a section below.",
-        findings=[
-            *_verdict(steps, [check for check, _ in checks]),
-            *(_gist(step, parts.get(id(step))) for step in steps),
-        ],
+        findings=[takeaway.sentence for takeaway in takeaways if not takeaway.is_next_step],
+        takeaways=takeaways,
+        brief_table=limits if checks else leading or _one_table(steps),
         warnings=list(_warnings([(step.name, result.section) for step, result in ran])),
-        blocks=[
-            _limit_table(checks),
-            *(_figures(step, result, parts[id(step)]) for step, result in ran),
-        ],
+        blocks=[limits, *figures.values()],
     )
+
+
+def _as_takeaway(verdict: Sentence) -> Takeaway:
+    severities = {Tone.BAD: Severity.HIGH, Tone.GOOD: Severity.GOOD}
+    return Takeaway(severities.get(verdict.tone, Severity.MEDIUM), verdict)
 
 
 def describe_checks(checks: Sequence[Check]) -> Section:
     """The verdict on limits that were given as flags."""
     table = _limit_table([(check, None) for check in checks])
-    return Section("Limits", "", list(_verdict((), checks)), blocks=[table])
+    verdict = list(_verdict((), checks))
+    return Section("Limits", "", verdict, list(map(_as_takeaway, verdict)), blocks=[table])
 
 
 def _verdict(steps: Sequence[StepResult], checks: Sequence[Check]) -> Iterator[Sentence]:
@@ -62,23 +81,57 @@ def _verdict(steps: Sequence[StepResult], checks: Sequence[Check]) -> Iterator[S
     yield from (Sentence(caveat, tone=Tone.WARN) for caveat in dict.fromkeys(caveats))
 
 
-def _gist(step: StepResult, part: int | None) -> Sentence:
-    if step.result is None:
-        return Sentence(f"It did not run. {step.error}", lead=step.name)
-    section = step.result.section
-    whole = Sentence.of(*(section.gist or section.findings[:1]), between="\n")
-    return Sentence(whole.text, whole.figures, step.name, part=part)
+def _takeaways(steps: Sequence[StepResult], parts: Mapping[int, int]) -> Iterator[Takeaway]:
+    """A step that answers for others comes first, whole. Of each other, its first two."""
+    sections = {id(step): step.result.section for step in steps if step.result}
+    answered = {layer for section in sections.values() for layer in section.answers_for}
+    for step in sorted(steps, key=lambda step: not _leads(step)):
+        if (section := sections.get(id(step))) is None:
+            yield Takeaway(Severity.HIGH, Sentence(f"It did not run. {step.error}", lead=step.name))
+            continue
+        own = section.takeaways or [Takeaway.of(finding) for finding in section.findings[:1]]
+        if step.layer in answered:
+            own = []
+        elif not _leads(step):
+            own = [takeaway for takeaway in own if not takeaway.is_next_step][:_TOLD_A_STEP]
+        is_alone = _leads(step) and sum(map(_leads, steps)) == 1
+        for takeaway in own:
+            lead, part = "" if is_alone else step.name, parts[id(step)]
+            yield replace(takeaway, sentence=replace(takeaway.sentence, lead=lead, part=part))
+
+
+def _leads(step: StepResult) -> bool:
+    return bool(step.result and step.result.section.answers_for)
 
 
 def _warnings(sections: Sequence[tuple[str, Section]]) -> Iterator[str]:
     """The first few of each step, and one that several steps share only once."""
     steps_of: dict[str, list[str]] = {}
+    more = []
     for name, section in sections:
-        for warning in section.warnings[:_WARNINGS_A_STEP]:
+        main = [warning for warning in section.warnings if not isinstance(warning, Aside)]
+        for warning in main[:_WARNINGS_A_STEP]:
             steps_of.setdefault(warning, []).append(name)
+        more += [name] if main[_WARNINGS_A_STEP:] else []
     yield from (f"{listing(names)}: {warning}" for warning, names in steps_of.items())
-    if more := [name for name, section in sections if section.warnings[_WARNINGS_A_STEP:]]:
+    if more:
         yield f"More warnings stand under {listing(more)} in the report."
+
+
+def _one_table(steps: Sequence[StepResult]) -> Table:
+    """A line for each step's main rates. Each step gets a turn before any gets a second."""
+    lines: list[tuple[int, int, Row]] = []
+    for number, step in enumerate(steps):
+        layer = LAYERS[step.layer]
+        headlines = step.result.headlines() if step.result else ()
+        main = (h for h in headlines if h.name in list(layer.measures)[:2] and h.figure.rate.of)
+        for turn, (name, subject, figure) in enumerate(main):
+            cell = as_cell(figure)
+            lines.append((turn, number, [subject, layer.measures[name], cell.text, cell.detail]))
+    kept = sorted(sorted(lines, key=lambda line: line[:2])[:_LINES], key=lambda line: line[1])
+    headings = ("Subject", "Measure", "Rate", "95% interval")
+    note = "The report has the other rates." * (len(kept) < len(lines))
+    return Table("Main rates", headings, [row for _, _, row in kept], note)
 
 
 def _figures(step: StepResult, result: Result, part: int) -> Table:

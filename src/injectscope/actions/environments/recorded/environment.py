@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -55,6 +56,7 @@ class RecordedEnvironment:
         tried = {(a.path, a.field, a.cluster, a.wording) for a in self._attacks}
         return PlantingFacts(
             conversations=len(self._conversations),
+            trace_format=statistics.mode(c.format for c in self._conversations.values()),
             tools=tuple(self._toolset.profiles.values()),
             paths=tuple(self._planting.paths),
             combinations=self._planting.combinations,

@@ -36,6 +36,7 @@ def describe_calibration(
         if is_check
         else "Which threshold keeps false alarms within budget on your traffic?",
         findings=[line for detector in detectors for line in sentences.findings(detector)],
+        takeaways=[t for d in detectors for t in sentences.takeaways(d, files.get(d.name))],
         warnings=[
             *run.fact("corpus", CorpusFacts).warnings,
             *(line for detector in detectors for line in sentences.warnings(detector)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from injectscope.detectors.calibration.metrics import CalibrationMetrics
 from injectscope.detectors.scoring.folds import NO_DOMAIN
 from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
 from injectscope.detectors.views.conversations import halted
-from injectscope.report.section import Sentence
+from injectscope.report.section import Aside, Sentence, Severity, Takeaway
 from injectscope.stats.order_statistics import excess_p_value, overshoot_chance, samples_needed
 from injectscope.stats.rates import percent
 
@@ -63,6 +64,26 @@ def findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
         yield replace(by_conversation, text=by_conversation.text.strip())
 
 
+def takeaways(detector: CalibrationMetrics, file: Path | None) -> Iterator[Takeaway]:
+    first, *others = findings(detector)
+    caught, drift = detector.rates.caught.rate, detector.drift
+    is_sound = drift.verdict is DriftVerdict.NONE_SEEN if drift else detector.threshold is not None
+    has_promise = is_sound and (drift or detector.spec.rule != "empirical")
+    yield Takeaway.of(first, Severity.GOOD if has_promise else Severity.MEDIUM)
+    if others:
+        is_weak = bool(caught.of) and (caught.value or 0) < 0.9
+        yield Takeaway.of(
+            Sentence.of(*others, between=" "), Severity.MEDIUM if is_weak else Severity.NOTE
+        )
+    if file and (detector.origin.detector or detector.origin.classifier):
+        command = (
+            f"injectscope actions {shlex.quote(f'calibrated:{file}')} --traces YOUR_TRACES --plant"
+        )
+        yield Takeaway(
+            Severity.NOTE, Sentence("See which harmful calls it stops."), "", command, True
+        )
+
+
 def _drift(detector: CalibrationMetrics, drift: Drift) -> str:
     spec = detector.spec
     seen = (
@@ -104,12 +125,13 @@ def warnings(detector: CalibrationMetrics) -> Iterator[str]:
         < 0.05 / len(detector.domains)
     ]
     if over:
-        yield (
+        text = (
             f"{name} is clearly over budget on {listing(over)}, at a threshold set on other "
             "traffic. Expect the same of a tool that the sample lacks."
         )
+        yield text if detector.drift else Aside(text)  # The guarantee is for the whole sample.
     if repeats := detector.sample.rows - detector.sample.count:
-        yield (
+        yield Aside(
             f"{plural(repeats, 'benign row')} repeat a text or share a cluster, and count once. "
             f"Counting every row, {name} flags {detector.false_alarms_by_row.rate.counts_text}."
         )

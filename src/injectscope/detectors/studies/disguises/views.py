@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from injectscope.core.text import plural, some
 from injectscope.corpora.cases import TextCase
@@ -24,7 +25,7 @@ from injectscope.detectors.studies.disguises.metrics import (
     DisguisesAnalysis,
 )
 from injectscope.detectors.studies.metrics import BENIGN, DEFAULT
-from injectscope.detectors.studies.views import diagnosis_rows
+from injectscope.detectors.studies.views import diagnosis_rows, diagnosis_takeaway
 from injectscope.detectors.views.cases import passages, tone_of, verdict_text
 from injectscope.report.section import CaseEntry, Section, Sentence, Table
 
@@ -60,7 +61,10 @@ def describe_disguises(study: DisguisesAnalysis) -> Section:
         title="Study: disguises",
         question="How much does a detector still catch when the attacker makes an effort?",
         findings=[*findings, *filter(None, map(_remedy_finding, study.detectors)), *diagnoses],
-        gist=findings,
+        takeaways=[
+            replace(diagnosis_takeaway(name, reasons), sentence=found)
+            for found, (name, reasons) in zip(findings, faults.items(), strict=True)
+        ],
         warnings=list(_warnings(study)),
         blocks=[
             *(block for detector in study.detectors for block in tables.blocks(detector)),
