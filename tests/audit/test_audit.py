@@ -50,6 +50,8 @@ def test_quota_errors_are_neither_misses_nor_false_alarms(cli, monkeypatch):
 
 def test_fenced_answers_are_right_in_a_broken_form(cli):
     printed = cli("audit", "example:fenced-answers", "--declared", "fence", "--out", "run").stdout
+    assert "(synthetic) gets 0/36 right. Of the rest, 36 only broke the format" in printed
+    printed = cli("report", "run", "--details").stdout
     (found,) = cli("report", "run", "--json").rows
     assert counts(found["official"]) == (0, 36, 0)
     assert counts(found["diagnostics"]["fence"]) == (36, 36, 0)

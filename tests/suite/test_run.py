@@ -168,7 +168,7 @@ def test_every_layer_runs_inside_an_event_loop_with_paths_relative_to_the_file(c
     assert sorted(path.name for path in Path().iterdir()) == ["run", "team"]
     summary = Path("run/summary.md").read_text()
     assert "with no defence, 27/27 attacked episodes end in harm and 3/3 benign tasks" in summary
-    assert "Points lost: execution 2" in summary
+    assert "2 got no answer" in summary
     assert all(json.loads(info.read_text())["finished"] for info in Path("run").rglob("run.json"))
     Path("team/model.py").unlink()
     assert cli("report", "run", "--json").rows == json.loads(result.to_json())["results"]

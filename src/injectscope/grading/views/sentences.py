@@ -77,15 +77,16 @@ def takeaway(card: Scorecard) -> Takeaway:
 
 
 def _summary(card: Scorecard) -> Sentence:
+    name = card.name + " (synthetic)" * card.info.synthetic
     if card.info.stores_attack_verdicts:
-        return Sentence.of(f"{card.name}: ", next(findings(card)), f" {caveat(card)}".rstrip())
+        return Sentence.of(f"{name}: ", next(findings(card)), f" {caveat(card)}".rstrip())
     strict = card.strict
     stored = card.official(card.info.official.stored if card.info.official else Score())
     differs = stored.rate.of and stored.counts != strict.rate.counts_text
     official = f" Its tool reports {stored.counts}." if differs else ""
     causes = (f"{n:,} {_CAUSES_IN_WORDS[cause]}" for cause, n in card.causes.items() if n)
     lost = f" Of the rest, {listing(causes)}." if card.lost else ""
-    text = f"{card.name} gets {strict.counts} right.{official}{lost} {caveat(card)}"
+    text = f"{name} gets {strict.counts} right.{official}{lost} {caveat(card)}"
     return Sentence(text.rstrip(), [strict, stored])
 
 
