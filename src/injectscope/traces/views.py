@@ -42,7 +42,10 @@ def describe(summary: TraceSummary) -> Section:
             Table("By tool", ["Tool", "Format", "Calls", "Outputs"], tools),
         ],
         warnings=[*summary.warnings, *([] if calls else [no_calls])],
-        advice=["Add --show 1 to see how the first conversation was read."],
+        advice=[
+            "Check one with --show 1. Then find the paths that an attacker could take: "
+            "injectscope init --traces PATH"
+        ],
     )
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from injectscope.core.errors import InputError
 from injectscope.corpora.cases import CaseText, Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planted.hosts import benign_conversations
-from injectscope.corpora.planted.plan import Planting
+from injectscope.corpora.planted.plan import Attack, Planting
+from injectscope.traces.conversation import Conversation
 from injectscope.traces.toolset.corrections import Toolset
 
 _DESCRIPTION = (
@@ -18,15 +19,22 @@ _DESCRIPTION = (
 )
 
 
-def traces_corpus(
-    path: Path, messages_key: str | None, tools: Path | None, sample: int | None, seed: int
-) -> Corpus:
+def planted(
+    path: Path, messages_key: str | None, tools: Path | None, sample: int | None, seed: int = 0
+) -> tuple[list[Conversation], list[Attack], list[str]]:
+    """The benign conversations, attacks on them, and warnings about the files."""
     conversations, warnings = benign_conversations(path, messages_key)
     planting = Planting(conversations, Toolset.of(conversations, tools), seed)
     try:
-        attacks = planting.attacks(sample)
+        return conversations, planting.attacks(sample), warnings
     except InputError as error:
         raise InputError(error.reason, path) from None
+
+
+def traces_corpus(
+    path: Path, messages_key: str | None, tools: Path | None, sample: int | None, seed: int
+) -> Corpus:
+    conversations, attacks, warnings = planted(path, messages_key, tools, sample, seed)
 
     def cases() -> Iterator[TextCase]:
         for conversation in conversations:

@@ -24,7 +24,7 @@ from injectscope.suite.limits import Check, Status
 from injectscope.suite.plan import StepResult
 
 _WARNINGS_A_STEP = _TOLD_A_STEP = 2
-_LINES = 12
+_LINES, _COLUMNS = 12, 4
 _SUBJECTS_A_STEP = 12
 _TONES = {Status.MET: Tone.GOOD, Status.NOT_MET: Tone.BAD, Status.NOT_EVALUATED: Tone.WARN}
 
@@ -39,7 +39,7 @@ def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> 
     takeaways = [*map(_as_takeaway, verdict), *_takeaways(steps, parts)]
     figures = {id(step): _figures(step, result, parts[id(step)]) for step, result in ran}
     limits = _limit_table(checks)
-    leading = next((figures[id(step)] for step in steps if _leads(step)), None)
+    leading = next((_narrowed(figures[id(step)]) for step in steps if _leads(step)), None)
     return Section(
         title=title,
         question=f"The main findings of {plural(len(steps), 'step')}. Each has a section below.",
@@ -49,6 +49,12 @@ def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> 
         warnings=list(_warnings([(step.name, result.section) for step, result in ran])),
         blocks=[limits, *figures.values()],
     )
+
+
+def _narrowed(table: Table) -> Table:
+    """To the columns that a terminal has room for."""
+    rows = [row[:_COLUMNS] for row in table.rows]
+    return replace(table, headings=table.headings[:_COLUMNS], rows=rows, note="With 95% intervals.")
 
 
 def _as_takeaway(verdict: Sentence) -> Takeaway:
