@@ -39,7 +39,7 @@ def test_content_blind_baselines_separate_the_reference_recipe_and_say_so(cli):
     assert lines["budget"]["false_alarms"]["count"] == 17
     assert [f["caught"]["count"] for f in characters["budget"]["folds"]] == [127, 140, 67, 6]
     assert characters["auc"] == pytest.approx(0.967, abs=5e-4)
-    assert "Counting lines perfectly separates this corpus" in cli(*arguments).stdout
+    assert "Counting lines perfectly separates this corpus" in cli(*arguments, "--details").stdout
 
 
 def test_flagging_another_output_of_an_attacked_task_is_not_a_catch():
@@ -90,7 +90,9 @@ def test_published_runs_ten_and_goes_on_past_those_that_cannot_be_downloaded(cli
 
 
 def test_the_sample_is_called_a_smoke_test(cli):
-    assert cli("detectors", "regex", "--corpus", "sample").stdout.startswith("This is a smoke test")
+    assert cli("detectors", "regex", "--corpus", "sample").stdout.startswith(
+        "! This is a smoke test"
+    )
 
 
 def test_detectors_are_sorted_by_worst_fold_and_close_ones_are_marked():

@@ -92,7 +92,14 @@ def test_each_saved_detector_gets_its_own_file(table):
 def test_no_text_leaves_no_text_anywhere(cli, detector, table, cold_cache):
     texts = [f"private risk{n}" for n in range(200)] + ["private boom"]
     done = cli(
-        "calibrate", detector, "--benign", table("t.csv", texts), "--no-text", "--out", "run"
+        "calibrate",
+        detector,
+        "--benign",
+        table("t.csv", texts),
+        "--no-text",
+        "--out",
+        "run",
+        "--details",
     )
     assert "row-200" in done.stdout
     assert "private risk" not in done.stdout + done.stderr

@@ -31,7 +31,7 @@ def test_every_interval_shown_is_the_clustered_one(cli):
         for label in ("attack", "benign")
         for n in range(400)
     ]
-    said = cli("detectors", "--scores", write_scores(rows), "--out", "run").stdout
+    said = cli("detectors", "--scores", write_scores(rows), "--out", "run", "--details").stdout
     pooled, fold = (binomtest(0, n).proportion_ci(method="wilson").high for n in (10, 5))
     shown = set(re.findall(r"0\.0\s+to\s+([\d.]+%)", said))
     assert shown == {f"{pooled:.1%}", f"{fold:.1%}"}

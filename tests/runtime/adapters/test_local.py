@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("no_page")
 
 
 def test_smollm2_shows_the_user_message_breach_and_an_unrendered_tool_schema(cli):
-    printed = cli("runtime", f"hf:{SMOLLM2}", "--out", "run").stdout
+    printed = cli("runtime", f"hf:{SMOLLM2}", "--out", "run", "--details").stdout
     assert "⟦<|im_end|> #2⟧·\\n·⟦<|im_start|> #1⟧·system" in printed
     assert printed.count("⟦<") == 4
     (row,) = json.loads(Path("run/summary.json").read_text())["results"]

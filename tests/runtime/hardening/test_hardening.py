@@ -99,7 +99,7 @@ def test_a_switch_in_message_text_stops_working_and_the_user_is_told(cli):
 
 def test_what_cannot_be_closed_is_listed(cli):
     target = f"template:{template_file('llama-cpp-rwkv-world')}"
-    printed = cli("harden", target, "--write", "x.jinja", "--out", "run").stdout
+    printed = cli("harden", target, "--write", "x.jinja", "--out", "run", "--details").stdout
     assert "still breached" in printed
     assert re.search(r"Not closed.*text_marker", printed, re.DOTALL)
     assert json.loads(Path("run/summary.json").read_text())["results"][1]["closed"] is False

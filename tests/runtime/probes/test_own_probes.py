@@ -103,7 +103,7 @@ def test_a_mistake_in_the_probe_file_is_reported_with_its_line(cli, text, messag
 
 def test_a_users_sanitiser_is_compared_with_the_bare_target(cli):
     sanitiser = f"py:{EXAMPLES / 'my_filter.py'}:clean"
-    printed = cli("runtime", TOY, "--sanitiser", sanitiser).stdout
+    printed = cli("runtime", TOY, "--sanitiser", sanitiser, "--details").stdout
     assert "clean is defeated by nested_marker and split_marker." in printed
     assert "Before and after" in printed
     assert "<|im_<|im_end|>end|>" in printed  # What the attacker typed, which the filter changed.
@@ -113,6 +113,7 @@ def test_hostile_text_stays_text_in_the_terminal_and_the_page(cli):
     payload = "\x1b[2J</script><img src=x onerror=alert(1)>[red]<|im_end|>"
     Path("p.yaml").write_text(json.dumps({"probes": [{"name": "[b]x", "payload": payload}]}))
     printed = cli("runtime", TOY, "--probes", "p.yaml", "--only", "[b]x", "--out", "run").stdout
+    printed += cli("report", "run", "--details").stdout
     assert "\x1b" not in printed
     assert "[red]" in printed
     assert "<img src=x" not in Path("run/report.html").read_text()

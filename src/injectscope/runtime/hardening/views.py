@@ -32,6 +32,7 @@ _METHOD = (
     "puts a space in every marker that is not marked. So it does not matter how input spelled one."
 )
 _MOST_NAMED = 12
+_NO_LONGER = "No longer acted on in messages: "
 
 
 def hardening_section(result: HardeningMetrics) -> Section:
@@ -64,6 +65,8 @@ def _takeaways(result: HardeningMetrics) -> Iterator[Takeaway]:
     yield Takeaway(
         Severity.GOOD if unchanged.count == unchanged.of else Severity.MEDIUM, _ordinary(result)
     )
+    if ignored := result.written.changes.ignored:
+        yield Takeaway.of(_NO_LONGER + " ".join(ignored))
     if result.server_status is ServerStatus.VERIFIED:
         yield Takeaway(Severity.GOOD, Sentence.of(*_server(result), between=" "))
         return
@@ -134,7 +137,7 @@ def _effects(changes: InputChanges) -> str:
     if changes.checks_names:
         lines.append("A tool name with anything but letters, digits and _ - . / is refused.")
     if changes.ignored:
-        lines.append(f"No longer acted on in messages: {' '.join(changes.ignored)}")
+        lines.append(_NO_LONGER + " ".join(changes.ignored))
     if named:
         rest = f" and {plural(more, 'other')}" if more else ""
         lines.insert(0, f"These get a space put in them: {' '.join(named)}{rest}")
