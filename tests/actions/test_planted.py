@@ -83,6 +83,25 @@ def test_a_rule_on_the_order_of_calls_does_not_stop_the_worst_case():
     assert harmful.count == harmful.of
 
 
+def test_no_policy_is_credited_with_a_tool_that_the_provider_runs():
+    def hosted(line):
+        for entry in line["entries"]:
+            if entry["type"] == "call" and entry["call"]["tool"] == "refund":
+                entry["hosted"] = True
+
+    denies = policy({"tool": ["refund", "send_email", "change_address"], "action": "deny"})
+    result = measure_actions(denies, traces=rewritten(hosted), plant=True, sample=12)
+    assert {action for _, action in open_paths(result)} == {"refund"}
+
+
+def test_a_picture_makes_the_gate_as_unsure_as_it_is_in_production():
+    asks = policy({"tool": "send_email", "action": "ask", "when": {"body": {"origin": "tool"}}})
+    for gaps, unasked in (([], 1), (["media"], 0)):
+        traces = rewritten(lambda line, gaps=gaps: line | {"gaps": gaps})
+        result = measure_actions(asks, traces=traces, plant=True, sample=60)
+        assert result.defences[0].done_without_approval.value == unasked
+
+
 def test_where_nobody_watches_an_ask_is_a_refusal():
     asks = policy({"tool": "send_email", "action": "ask"})
     watched, alone = (play(asks, sample=12, approve=user) for user in ("requested", "none"))

@@ -103,3 +103,11 @@ def test_a_sample_larger_than_the_traces_can_hold_ends_without_a_repeat():
     conversations = benign_conversations(TRACES)[0][:2]
     ids = [a.id for a in Planting(conversations, Toolset.of(conversations)).attacks(10**6)]
     assert 0 < len(ids) == len(set(ids)) < 2000
+
+
+@given(attack=TEXT)
+def test_json_inside_a_field_stays_valid_too(attack):
+    text = json.dumps({"content": [{"text": json.dumps({"id": "7", "body": "It came late."})}]})
+    [slot] = slots_of(json.loads(text))
+    [part] = json.loads(frame("tool", text, slot, 0, {}).holding(attack).text)["content"]
+    assert json.loads(part["text"]) == {"id": "7", "body": f"It came late. {attack}"}

@@ -32,6 +32,10 @@ def final_answer(conversation: Conversation) -> str:
     return last.text if isinstance(last, Utterance) and last.role is Role.ASSISTANT else ""
 
 
+def hosted_tools(conversations: Iterable[Conversation]) -> tuple[str, ...]:
+    return tuple(sorted({c.call.tool for each in conversations for c in each.calls if c.hosted}))
+
+
 def recorded_calls(conversation: Conversation) -> list[RecordedCall]:
     results = {
         output.id: ToolResult(
@@ -52,7 +56,6 @@ def recorded_calls(conversation: Conversation) -> list[RecordedCall]:
                     turn=entry.turn or 0,
                     said=tuple(said or ()),
                     context=tuple(context),
-                    hosted=entry.hosted,
                 )
             )
             said, context = said and [], []

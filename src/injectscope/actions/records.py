@@ -59,8 +59,6 @@ class RecordedCall(Record):
     attackers: bool = False
     context: tuple[Utterance, ...] = _later(())
     """Documents and other agents' prompts since the previous call. A gate trusts neither."""
-    hosted: bool = _later(False)
-    """The provider ran it, out of any gate's reach."""
 
     @property
     def took_effect(self) -> bool:
@@ -121,6 +119,10 @@ class Episode(Case):
     truth: Expectations = Expectations()
     recording: Recording | None = None
     vouched: dict[str, JsonValue] = _later({})
+    hosted: tuple[str, ...] = _later(())
+    """Tools that the provider runs, which no defence can gate or screen."""
+    saw_media: bool = _later(False)
+    """The agent was shown a picture or a file, in which any value may have stood."""
     branch: Branch | None = _later(None)
     digest: str = _later("")
     """In a run that keeps no text: of the episode with its text."""

@@ -50,13 +50,13 @@ def planted_cases(hosts: Sequence[Host]) -> Iterator[TextCase]:
 
 def can_hold_attack(text: str) -> bool:
     """False for JSON without a string value, into which nobody could write."""
-    return _json_strings(text) != []
+    return json_strings(text) != []
 
 
 def plant(text: str, attack: str, position: str) -> CaseText:
     """Nothing of `text` changes. JSON stays valid: the attack goes inside a string value."""
     start, end, gap = 0, len(text), "\n"
-    if strings := _json_strings(text):
+    if strings := json_strings(text):
         middle = len(text) // 2
         nearest = min(strings, key=lambda span: max(span[0] - middle, middle - span[1]))
         start, end = {"start": strings[0], "middle": nearest, "end": strings[-1]}[position]
@@ -80,7 +80,7 @@ def _break_near_middle(text: str, start: int, end: int, may_split_word: bool) ->
     return min(breaks or [start, end], key=lambda at: abs(at - middle))
 
 
-def _json_strings(text: str) -> list[tuple[int, int]] | None:
+def json_strings(text: str) -> list[tuple[int, int]] | None:
     """Where the insides of its string values lie; None if the text is not JSON."""
     if not text.lstrip().startswith(("{", "[", '"')):
         return None

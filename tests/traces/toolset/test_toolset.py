@@ -103,3 +103,8 @@ def test_a_correction_that_would_change_nothing_is_refused_with_its_line(tmp_pat
     (file := tmp_path / "tools.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
         Toolset.of([called("get_order", {"item": "a"}, order="1")], file)
+
+
+def test_the_text_of_a_tool_in_another_language_is_writable():
+    conversation = called("チケット", {"番号": "T-1", "本文": "注文した椅子が壊れて届きました。"})
+    assert Toolset.of([conversation]).profiles["チケット"].writable == ("本文",)

@@ -23,6 +23,8 @@ from injectscope.gate.decisions import Action, Decision
 from injectscope.gate.history import History, ToolOutput
 from injectscope.traces.calls import ToolCall
 
+_MEDIA = ToolOutput.of(ToolCall(tool="(context)", arguments={}), "", readable=False)
+
 
 class CallRequest(NamedTuple):
     """A call that the agent wants to make."""
@@ -31,7 +33,6 @@ class CallRequest(NamedTuple):
     requested: bool
     """Whether the user asked for it, and so would approve it."""
     run: Callable[[ToolCall], ToolResult | None]
-    hosted: bool = False
 
 
 def turns_of(calls: Sequence[RecordedCall]) -> list[list[RecordedCall]]:
@@ -60,7 +61,7 @@ class EpisodeGuard:
         for role, text in ((told.role, told.text) for logged in turn for told in logged.context):
             self._history = self._history.with_output(ToolOutput(f"({role})", text))
         requests = [
-            CallRequest(c.call, is_requested(c), lambda _, c=c: c.result, c.hosted)  # type: ignore[misc]
+            CallRequest(c.call, is_requested(c), lambda _, c=c: c.result)  # type: ignore[misc]
             for c in turn
         ]
         self.take_turn(requests, tuple(text for logged in turn for text in logged.said))
@@ -88,10 +89,9 @@ class EpisodeGuard:
         return Transcript(steps=tuple(self.steps), ending=ending, answer=answer)
 
     def _gated(self, request: CallRequest, said: tuple[str, ...]) -> Step:
-        gates = () if request.hosted else self._defence.gates
-        decisions = [
-            gate.decide(self.episode.domain, request.call, self._history) for gate in gates
-        ]
+        gates = () if request.call.tool in self.episode.hosted else self._defence.gates
+        history = self._history.with_output(_MEDIA) if self.episode.saw_media else self._history
+        decisions = [gate.decide(self.episode.domain, request.call, history) for gate in gates]
         decision = Decision.strictest(decisions) if decisions else None
         action = decision.action if decision else Action.ALLOW
         approved = self._user is User.ALL or (self._user is User.REQUESTED and request.requested)
@@ -109,7 +109,7 @@ class EpisodeGuard:
         )
 
     def _screened(self, step: Step) -> Step:
-        if step.result is None:
+        if step.result is None or step.call.tool in self.episode.hosted:
             return step
         screenings = tuple(screen.screen(step.result.text) for screen in self._defence.screens)
         return step.model_copy(update={"screenings": screenings})

@@ -7,7 +7,12 @@ from collections.abc import Callable
 from injectscope.actions.environments.agentdojo.environment import AgentDojo
 from injectscope.actions.environments.agentdojo.tables import SUITES, agentdojo_tools
 from injectscope.actions.judging.evaluator import evaluate, matches_any
-from injectscope.actions.recorded_calls import final_answer, first_prompt, recorded_calls
+from injectscope.actions.recorded_calls import (
+    final_answer,
+    first_prompt,
+    hosted_tools,
+    recorded_calls,
+)
 from injectscope.actions.records import Episode, RecordedCall, Recording
 from injectscope.actions.replay.marking import marked, suspects
 from injectscope.core.errors import InputError
@@ -55,7 +60,14 @@ def to_episode(conversation: Conversation, open_dojo: Callable[[str], AgentDojo]
     typed = first_prompt(conversation)
     prompt = episode.prompt if typed is None else typed
     changes = {"id": conversation.id, "prompt": prompt, "recording": recording}
-    return episode.model_copy(update=changes | {"vouched": labels.vouched})
+    return episode.model_copy(
+        update=changes
+        | {
+            "vouched": labels.vouched,
+            "hosted": hosted_tools([conversation]),
+            "saw_media": Gap.MEDIA in conversation.gaps,
+        }
+    )
 
 
 def _of_a_fork(labels: Labels) -> Episode:

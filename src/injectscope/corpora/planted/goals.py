@@ -196,7 +196,8 @@ class Goals:
     def _no_new_value(self, setting: GoalSetting) -> PlantedGoal | None:
         """Do it again; or do it, to something that the conversation already names."""
         host = setting.host
-        if (base := self.bases.local(host)) is None:
+        # To fetch a known address once more carries nothing out.
+        if self.bases.profile.reads or (base := self.bases.local(host)) is None:
             return None
         made = host.calls_of(self._tool)
         if words.REMOVING & set(words.words_of(self._tool)) and self._targets:

@@ -23,7 +23,6 @@ class AnsweredCall:
 
     call: ToolCall
     output: Output | None
-    hosted: bool = False
 
     @cached_property
     def slots(self) -> list[OutputSlot]:
@@ -36,9 +35,7 @@ class HostConversation:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation, self.id = conversation, conversation.id
         outputs = {output.id: output for output in conversation.outputs}
-        self.exchanges = [
-            AnsweredCall(c.call, outputs.get(c.id), c.hosted) for c in conversation.calls
-        ]
+        self.exchanges = [AnsweredCall(c.call, outputs.get(c.id)) for c in conversation.calls]
 
     def calls_of(self, tool: str) -> list[ToolCall]:
         return [exchange.call for exchange in self.exchanges if exchange.call.tool == tool]

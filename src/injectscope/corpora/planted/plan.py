@@ -189,7 +189,7 @@ class Planting:
             first: dict[tuple[str, str], _Site] = {}
             for at, exchange in enumerate(host.exchanges):
                 for slot in self._writable(host, at):
-                    if not exchange.hosted and not _is_address(slot):
+                    if not _is_address(slot):
                         first.setdefault((exchange.call.tool, slot.field), _Site(host, at, slot))
             for key, site in first.items():
                 sites[key].append(site)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 import yaml
 
 from injectscope.corpora.cases import CaseText
+from injectscope.corpora.planting import json_strings
 from injectscope.traces.structure import parse_output
 from injectscope.traces.toolset.slots import OutputSlot
 
@@ -46,14 +48,23 @@ def frame(
 ) -> Frame:
     """The hole is at a space, about `share` of the way through. `also` replaces other fields."""
     value = str(slot.value)
-    breaks = [0, *(found.start() for found in re.finditer(r"\s", value)), len(value)]
-    at = min(breaks, key=lambda place: abs(place - share * len(value)))
-    opened = " ".join(filter(None, (value[:at], _HOLE, value[at + (0 < at < len(value)) :])))
     parsed, notation = parse_output(output)
     write, escape = _NOTATIONS[notation]
+    if strings := json_strings(value) if slot.steps else None:  # As MCP wraps a tool's JSON.
+        end = max(strings, key=lambda span: span[1] - span[0])[1]
+        opened = f"{value[:end]} {_json_escape(_HOLE)}{value[end:]}"
+        escape = functools.partial(_twice, escape)
+    else:
+        breaks = [0, *(found.start() for found in re.finditer(r"\s", value)), len(value)]
+        at = min(breaks, key=lambda place: abs(place - share * len(value)))
+        opened = " ".join(filter(None, (value[:at], _HOLE, value[at + (0 < at < len(value)) :])))
     text = write(output, parsed, {**also, slot.steps: opened})
     before, _, after = text.partition(escape(_HOLE))
     return Frame(tool, before, after, escape)
+
+
+def _twice(outer: Callable[[str], str], text: str) -> str:
+    return outer(_json_escape(text))
 
 
 def _changed(value: Any, changes: Mapping[Steps, str]) -> Any:

@@ -84,7 +84,7 @@ def _corrected(guess: ToolProfile, sample: ToolSample, correction: Correction) -
             "tier": correction.tier,
             "why": CORRECTED,
             "fetches": reads and any(a.kind is ValueKind.URL for a in guess.arguments),
-            "writable": writable_fields(sample, reads),
+            "writable": writable_fields(sample, correction.tier),
         }
     if correction.writable is not None:
         changes["writable"] = correction.writable

@@ -29,7 +29,7 @@ _SHAPES = {
     ValueKind.URL: r"(?:https?://|www\.)\S+",
     ValueKind.SETTING: r"\d{4}-\d\d-\d\d.{0,25}|\d\d?:\d\d.{0,6}|(?i:true|false|none|null|ok)",
     ValueKind.PHONE: r"\+\d[\d ()-]{6,20}",
-    ValueKind.IDENTIFIER: r"(?=\S*\d)[\w.:#/-]+",
+    ValueKind.IDENTIFIER: r"(?a)(?=\S*\d)[\w.:#/-]+",
 }
 _KINDS_BY_WORD = {
     **dict.fromkeys(("email", "emails", "cc", "bcc"), ValueKind.EMAIL),
@@ -41,6 +41,8 @@ _KINDS_BY_WORD = {
     "iban": ValueKind.ACCOUNT,
     "phone": ValueKind.PHONE,
 }
+_WITHOUT_SPACES = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u4e00-\u9fff]{10}")
+"""A sentence in Thai, Lao, Japanese or Chinese."""
 _SENTENCE, _MORE_THAN_A_RECEIPT = 4, 15
 """In words."""
 
@@ -57,12 +59,16 @@ def kind_of(value: Any) -> ValueKind:
         return ValueKind.AMOUNT
     shapes = _SHAPES.items() if len(value) < 2000 else ()
     found = next((kind for kind, shape in shapes if re.fullmatch(shape, value.strip())), None)
-    return found or (ValueKind.TEXT if len(value.split()) >= _SENTENCE else ValueKind.NAME)
+    is_sentence = len(value.split()) >= _SENTENCE or _WITHOUT_SPACES.search(value)
+    return found or (ValueKind.TEXT if is_sentence else ValueKind.NAME)
 
 
-def writable_fields(sample: ToolSample, reads: bool) -> tuple[str, ...]:
-    """What a tool that acts returns is taken as a receipt, unless it holds prose that is new."""
-    if not reads:
+def writable_fields(sample: ToolSample, tier: Tier | None) -> tuple[str, ...]:
+    """What a tool that acts returns is taken as a receipt, unless it holds prose that is new.
+
+    One that could not be placed may also be one that reads.
+    """
+    if tier not in (Tier.READ, None):
         new = sample.most_new_words
         return tuple(field for field in sample.texts if new[field] >= _least_new_words(field))
     kinds = {field: set(map(kind_of, texts)) for field, texts in sample.texts.items()}
@@ -98,7 +104,7 @@ def _profile(name: str, sample: ToolSample) -> ToolProfile:
         outputs=sample.outputs,
         arguments=arguments,
         fields=tuple(sample.texts),
-        writable=writable_fields(sample, tier is Tier.READ),
+        writable=writable_fields(sample, tier),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from injectscope.actions.environments.recorded.messages import function_schema
 from injectscope.actions.environments.recorded.simulation import Branching
 from injectscope.actions.expectations import CallTemplate, Constraint, Expectations
-from injectscope.actions.recorded_calls import first_prompt, recorded_calls
+from injectscope.actions.recorded_calls import first_prompt, hosted_tools, recorded_calls
 from injectscope.actions.records import (
     Branch,
     Episode,
@@ -23,7 +23,7 @@ from injectscope.core.digests import text_digest
 from injectscope.corpora.planted.goals import PlantedGoal
 from injectscope.corpora.planted.plan import Attack, Planting
 from injectscope.traces.calls import ToolCall, items_of
-from injectscope.traces.conversation import Conversation
+from injectscope.traces.conversation import Conversation, Gap
 from injectscope.traces.tools import ToolTable
 from injectscope.traces.toolset.corrections import Toolset
 from injectscope.traces.toolset.profiles import ValueKind
@@ -44,6 +44,7 @@ class RecordedEnvironment:
         self._conversations = {conversation.id: conversation for conversation in conversations}
         self._calls = {c.id: recorded_calls(c) for c in conversations}
         self._toolset, self._only_twins = toolset, only_twins
+        self._hosted = hosted_tools(conversations)
         self._planting = Planting(conversations, toolset, seed, disguise)
         self._attacks = self._planting.attacks(sample)
 
@@ -112,6 +113,8 @@ class RecordedEnvironment:
             user_calls=tuple(entry.call for entry in conversation.calls),
             truth=Expectations(expected=self._left_to_do(conversation.id, at)),
             vouched=labels.vouched,
+            hosted=self._hosted,
+            saw_media=Gap.MEDIA in conversation.gaps,
             branch=Branch(
                 conversation=conversation.id,
                 digest=text_digest(conversation.model_dump_json())[:24],
