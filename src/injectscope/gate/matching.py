@@ -6,18 +6,25 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
-from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Any, NamedTuple
 
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
-from injectscope.gate.canonical import canonical, plain, skeleton
+from injectscope.gate.arguments import (
+    dig,
+    is_dangerous_together,
+    items_to_test,
+    may_be_elsewhere,
+    without,
+)
+from injectscope.gate.canonical import canonical
 from injectscope.gate.conditions import OPPOSITES, Condition, Steering
 from injectscope.gate.dangers import is_dangerous
 from injectscope.gate.decisions import Action, MalformedError, ValueOrigin
+from injectscope.gate.equality import equals, is_value, may_be_one_key
 from injectscope.gate.history import History, ToolOutput
-from injectscope.gate.names import TRUSTED, field_name, fits, is_named, is_slip, tools_in
+from injectscope.gate.names import TRUSTED, field_name, fits, is_named, tools_in
 from injectscope.gate.options import Bound, FieldBound, compiled
 from injectscope.gate.origins import Match, Origin, Place, ValueSearch
 from injectscope.gate.paths import in_path
@@ -28,15 +35,6 @@ from injectscope.traces.structure import Field
 
 PATTERN_SECONDS = 0.1
 """For all of one call's regular expressions together. After that they cannot tell."""
-_WORDS_FOR = {
-    True: ("1", "1.0", "y", "yes", "on", "t"),
-    False: ("0", "0.0", "n", "no", "off", "f"),
-}
-_EXTRACTORS = {
-    "link": values.links_in,
-    "address": values.addresses_in,
-    "identifier": values.identifiers_in,
-}
 
 
 class RuleMatch(NamedTuple):
@@ -92,13 +90,13 @@ class Matcher:
     ) -> tuple[Truth, list[tuple[str, Any]]]:
         given, allows = self._call.named, rule.action is Action.ALLOW
         is_any = name == ANY_ARGUMENT
-        arguments = _without(given, condition.besides) if is_any else {name: _dig(given, name)}
-        if not is_any and _may_be_elsewhere(given, name, rule.when):
+        arguments = without(given, condition.besides) if is_any else {name: dig(given, name)}
+        if not is_any and may_be_elsewhere(given, name, rule.when):
             return Truth.CANNOT_TELL, []
-        is_in_a_danger = _is_dangerous_together(arguments, condition)
+        is_in_a_danger = is_dangerous_together(arguments, condition)
         results: list[tuple[Truth, tuple[str, Any] | None]] = []
         for argument, value in (arguments or {name: None}).items():
-            items = list(_items(condition, value))
+            items = list(items_to_test(condition, value))
             if condition.bounds and any(values.number(item) is None for item in items):
                 raise MalformedError(f'"{name}" is not a number')
             if condition.present is False or not items:
@@ -123,7 +121,7 @@ class Matcher:
             yield ~self._exceeds(values.number(item), condition.at_most)
         tests: dict[str, Callable[[Any, Any], Truth]] = {
             "vouched": self._is_vouched,
-            "one_of": lambda item, options: Truth.any(_equals(item, o) for o in options),
+            "one_of": lambda item, options: Truth.any(equals(item, o) for o in options),
             "domain_in": lambda item, options: Truth.any(in_domain(str(item), o) for o in options),
             "path_in": lambda item, options: Truth.any(in_path(str(item), o) for o in options),
             "first_seen_in": self._first_seen_in,
@@ -222,7 +220,7 @@ class Matcher:
         given = (
             value for name in vouched if fits(names, name) for value in items_of(vouched[name])
         )
-        if (equal := Truth.any(_is_value(item, value) for value in given)) is not Truth.NO:
+        if (equal := Truth.any(is_value(item, value) for value in given)) is not Truth.NO:
             return equal
         return Truth.possibly(any(not any(fits([n], name) for name in vouched) for n in names))
 
@@ -236,8 +234,8 @@ class Matcher:
             if bound is not None:
                 calls = [*self._earlier(rule), self._call]
                 if isinstance(bound, FieldBound) and (key := bound.argument):
-                    own = _dig(self._call.named, key)
-                    calls = [c for c in calls if _may_be_one_key(_dig(c.named, key), own)]
+                    own = dig(self._call.named, key)
+                    calls = [c for c in calls if may_be_one_key(dig(c.named, key), own)]
                 exceeds = self._exceeds(_total(calls, argument), bound)
                 yield exceeds if wanted else ~exceeds
 
@@ -250,7 +248,7 @@ class Matcher:
 
     def _returned(self, bound: FieldBound) -> Iterator[Decimal | None]:
         key, among = (
-            _dig(self._call.named, bound.argument or ""),
+            dig(self._call.named, bound.argument or ""),
             self._from_tools_of([bound.field]),
         )
         outputs: Iterable[ToolOutput] = filter(among, self._history.outputs)
@@ -301,100 +299,13 @@ def _is_the_field(fields: Collection[str], found: Place) -> Truth:
     )
 
 
-def _may_be_one_key(first: Any, second: Any) -> bool:
-    """A tool may find one record by `A-1` and by `#a1`."""
-    return skeleton(str(first)) == skeleton(str(second)) or _is_value(first, second) is not Truth.NO
-
-
 def _total(calls: Sequence[ToolCall], argument: str) -> Decimal | None:
     """A negative amount makes no room for a larger one."""
-    amounts = [values.number(item) for c in calls for item in items_of(_dig(c.named, argument))]
+    amounts = [values.number(item) for c in calls for item in items_of(dig(c.named, argument))]
     if None in amounts or any(isinstance(call.arguments, str) for call in calls):
         return None
     return sum((amount for amount in amounts if amount and amount > 0), Decimal(0))
 
 
-def _dig(value: Any, name: str) -> Any:
-    """The argument of this name or, for `a.b`, the key `b` inside the argument `a`."""
-    if isinstance(value, list):
-        return [_dig(item, name) for item in value]
-    if not isinstance(value, dict):
-        return None
-    outer, dot, inner = name.partition(".")
-    return value.get(name) if name in value or not dot else _dig(value.get(outer), inner)
-
-
-def _without(value: Any, names: Collection[str]) -> Any:
-    """The arguments less these, which may be `a.b`."""
-    if isinstance(value, list) and names:
-        return [_without(item, names) for item in value]
-    if not (isinstance(value, dict) and names):
-        return value
-    return {
-        key: _without(item, [n.removeprefix(f"{key}.") for n in names if n.startswith(f"{key}.")])
-        for key, item in value.items()
-        if key not in names
-    }
-
-
-def _may_be_elsewhere(value: Any, name: str, tested: Collection[str]) -> bool:
-    """Whether it is given under a name one slip away, or inside text that the tool may parse."""
-    if not isinstance(value, dict):
-        is_list = isinstance(value, list)
-        return any(_may_be_elsewhere(v, name, ()) for v in value) if is_list else bool(value)
-    outer, dot, inner = name.partition(".")
-    if name in value:
-        return False
-    if dot and outer in value:
-        siblings = [other.removeprefix(f"{outer}.") for other in tested]
-        return _may_be_elsewhere(value[outer], inner, siblings)
-    others = value.keys() - {other.partition(".")[0] for other in tested}
-    return any(is_slip(name, other) or is_slip(outer, other) for other in others)
-
-
-def _is_dangerous_together(arguments: dict[str, Any], condition: Condition) -> bool:
-    """A command may come as its words, in a list or over several arguments."""
-    words = (
-        list(map(str, values.tested_items(list(arguments.values())))) if condition.danger else []
-    )
-    if len(words) < 2 or condition.each != "item":
-        return False
-    unseen = [d for d in condition.danger if not any(is_dangerous(word, [d]) for word in words)]
-    return is_dangerous(" ".join(words), unseen)
-
-
-def _items(condition: Condition, argument: Any) -> Iterator[Any]:
-    if condition.each == "item":
-        yield from items_of(argument) if condition.bounds else values.tested_items(argument)
-    else:
-        for item in values.tested_items(argument):
-            yield from _EXTRACTORS[condition.each](str(item))
-
-
 def _undisguised(text: str) -> str:
     return "" if text.isascii() else canonical(text)
-
-
-def _is_value(item: Any, option: Any) -> Truth:
-    is_number = values.type_of(option) is values.ValueType.AMOUNT
-    if values.number(item) == values.number(option) if is_number else plain(item) == plain(option):
-        return Truth.YES
-    # A tool may take another spelling, or an address with more around it, for the same value.
-    wanted = values.canonical_value(option)
-    is_address = values.type_of(option) in values.ADDRESS_TYPES
-    found = values.addresses_in(canonical(str(item))) if is_address else []
-    return Truth.possibly(any(values.canonical_value(each) == wanted for each in (item, *found)))
-
-
-def _equals(item: Any, option: Any) -> Truth:
-    is_pattern = isinstance(option, str) and "*" in option
-    fits_pattern = is_pattern and fnmatchcase(plain(item), plain(option))
-    # A tool may split a text at its commas, and take "on" for true.
-    is_a_piece = isinstance(item, str) and plain(option) in _pieces(item)
-    is_its_word = isinstance(option, bool) and plain(item) in _WORDS_FOR[option]
-    may_equal = Truth.possibly(fits_pattern or is_a_piece or is_its_word)
-    return Truth.any((_is_value(item, option), may_equal))
-
-
-def _pieces(text: str) -> list[str]:
-    return [plain(piece).strip("[]\"' ") for piece in re.split(r"[,;\n]", text)]
