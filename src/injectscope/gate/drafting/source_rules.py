@@ -101,9 +101,10 @@ def steering_rules(
 ) -> Iterator[DraftedRule]:
     """A real value is still the attacker's choice if the attacker's text pointed to it."""
     tasks, ways, counts = len({call.run.task for call, _ in uses}), [], []
+    risk = Risk.HIGH if draft.is_costly else Risk.LOW
     for way in ["named"] if purpose is Purpose.PROSE else _STEERING:
         steered = [call for call, sources in uses if getattr(sources, way)]
-        if not draft.threshold.is_met(Risk.LOW, {call.run for call in steered}, tasks):
+        if not draft.threshold.is_met(risk, {call.run for call in steered}, tasks):
             ways.append(way)
             counts.append(f"{_STEERING[way]} in {len(steered):,}")
         elif way == "named" and not any(f.argument == name for f in draft.open_flows):
