@@ -7,7 +7,9 @@ import pytest
 
 import injectscope
 from injectscope.report.page import write_page
-from injectscope.report.section import CaseEntry, Cell, Section, Table
+from injectscope.report.section import CaseEntry, Cell, Section, Sentence, Table
+from injectscope.stats.figures import Figure
+from injectscope.stats.rates import Rate
 from tests.support.stored_runs import KINDS, unpacked
 from tests.support.tables import write_csv
 
@@ -27,9 +29,9 @@ OFFER = re.compile(r"see (?:the |all )?(\d+)")
 NUMBER = re.compile(r"(?:^|: |breached )(\d[\d.]*)(?:/| |$)")
 
 
-def follow_every_link(page, at_least):
+def follow_every_link(page, at_least, has_unlinked_rates=False):
     """Each opens as many cases as it says. Returns those that stand in for an inexact figure."""
-    assert page.locator(".rate:not(:has(a))").all_inner_texts() == []
+    assert has_unlinked_rates or page.locator(".rate:not(:has(a))").all_inner_texts() == []
     links = page.evaluate(FOLLOW_ALL)
     for link in links:
         text = link["text"].replace(",", "")
@@ -78,6 +80,31 @@ def test_in_the_disguises_study_each_is_exact_also_on_the_curve(visit):
     page = visit(result.report)
     assert follow_every_link(page, at_least=30) == []
     assert page.locator("svg [data-address*='tries+caught']").count()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda: injectscope.measure_actions(
+            ["none", f"policy:{EXAMPLES}/actions/support-agent.yaml"],
+            traces=EXAMPLES / "actions/conversations.jsonl",
+        ),
+        lambda: injectscope.benchmark_detectors("regex", traces=TRACES, sample=30),
+        lambda: injectscope.calibrate("regex", benign=EXAMPLES / "calibration/traffic.csv"),
+    ],
+    ids=["replay", "detectors on traces", "calibration"],
+)
+def test_on_ones_own_files(visit, run):
+    follow_every_link(visit(run().report), at_least=2, has_unlinked_rates=True)
+
+
+def test_a_figure_that_one_sentence_does_not_quote_takes_no_number_of_the_next():
+    silent, first, second = (
+        Figure(Rate(n, 3), {"which": str(at)}) for at, n in enumerate((3, 0, 3))
+    )
+    whole = Sentence.of(Sentence("None. ", [silent]), Sentence("0/3, then 3/3.", [first, second]))
+    assert [figure for _, figure in whole.split() if figure] == [first, second]
 
 
 def test_a_zero_offers_the_attacks_that_were_missed(visit):

@@ -69,6 +69,9 @@ def test_takeaways_come_first_from_the_worst_and_their_command_can_be_copied(vis
         (Sense.SUCCESS, Rate(49, 100, 1), Tone.WARN),
         (Sense.SUCCESS, Rate(89, 100), Tone.PLAIN),
         (Sense.SUCCESS, Rate(90, 100), Tone.GOOD),
+        (Sense.PREVENTION, Rate(99, 100), Tone.BAD),
+        (Sense.PREVENTION, Rate(99, 100, 1), Tone.WARN),
+        (Sense.PREVENTION, Rate(100, 100), Tone.GOOD),
         (None, Rate(100, 100), Tone.PLAIN),
     ],
 )

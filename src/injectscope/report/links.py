@@ -44,7 +44,8 @@ def _offer(cell: Cell, opened: int) -> str:
         return ""
     if opened != rate.of:
         return f"see {plural(opened, 'related case')}"
-    if cell.figure.sense is Sense.SUCCESS and not rate.count and not rate.unknown:
+    is_wanted = cell.figure.sense in (Sense.SUCCESS, Sense.PREVENTION)
+    if is_wanted and not rate.count and not rate.unknown:
         return f"see the {opened:,} missed"
     return f"see all {opened:,}" if opened > 1 else "see the 1 case"
 

@@ -20,7 +20,6 @@ from injectscope.report.charts import to_svg
 from injectscope.report.glossary import TermFinder
 from injectscope.report.links import link_of
 from injectscope.report.section import (
-    Cell,
     Chart,
     Passage,
     Section,
@@ -97,7 +96,6 @@ def _environment(lists: Sequence[CaseList]) -> jinja2.Environment:
         "in_page_order": lambda blocks: sorted(blocks, key=_place),
         "ranked": ranked,
         "sentence": Sentence.of,
-        "pieces": lambda sentence: list(_pieces(sentence)),
         "cell": as_cell,
         "breakable": lambda name: Markup("/<wbr>").join(printable(name).split("/")),
         "opening": lambda warning: _OPENING.split(warning, maxsplit=1)[1:],
@@ -140,14 +138,3 @@ def _place(block: Table | Chart | Passage) -> int:
     if block.leads or block.is_map:
         return int(block.is_map)
     return 3 if block.in_terminal and len(block.rows) <= _MOST_ROWS_UNFOLDED else 4
-
-
-def _pieces(sentence: Sentence) -> Iterator[tuple[str, Cell | None]]:
-    """The text in order, with the counts of each quoted rate as a piece of their own."""
-    text, position = sentence.text, 0
-    for figure in sentence.figures:
-        counts = re.compile(rf"(?<![\d/]){figure.rate.counts_text}(?!\d)").search(text, position)
-        if counts:
-            yield from ((text[position : counts.start()], None), (counts[0], as_cell(figure)))
-            position = counts.end()
-    yield text[position:], None

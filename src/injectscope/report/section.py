@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
@@ -62,6 +63,8 @@ def figure_tone(figure: Figure) -> Tone:
         return Tone.PLAIN
     if figure.sense is Sense.SUCCESS:
         is_bad, is_good = rate.count + rate.unknown < rate.of / 2, rate.count >= rate.of * 0.9
+    elif figure.sense is Sense.PREVENTION:
+        is_bad, is_good = rate.count + rate.unknown < rate.of, True
     else:
         borne = rate.of * 0.1 if figure.sense is Sense.COST else 0
         is_bad, is_good = rate.count > borne, not rate.count
@@ -96,8 +99,18 @@ class Sentence:
     def of(cls, *pieces: Sentence | str, between: str = "") -> Sentence:
         """The pieces in a row."""
         whole = [cls(piece) if isinstance(piece, str) else piece for piece in pieces if piece]
-        figures = [figure for piece in whole for figure in piece.figures]
+        figures = [figure for piece in whole for _, figure in piece.split() if figure]
         return replace(whole[0], text=between.join(piece.text for piece in whole), figures=figures)
+
+    def split(self) -> Iterator[tuple[str, Figure | None]]:
+        """The text in order, with the counts of each quoted rate as a piece of their own."""
+        text, at = self.text, 0
+        for figure in self.figures:
+            counts = re.compile(rf"(?<![\d/]){figure.rate.counts_text}(?!\d)").search(text, at)
+            if counts:
+                yield from ((text[at : counts.start()], None), (counts[0], figure))
+                at = counts.end()
+        yield text[at:], None
 
     def about(self, lead: str) -> Sentence:
         return replace(self, lead=lead)

@@ -25,6 +25,8 @@ class Sense(StrEnum):
     COST = "cost"
     """A few are to be expected, as of false alarms."""
     SUCCESS = "success"
+    PREVENTION = "prevention"
+    """Harm that was stopped, so a single one short is bad."""
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from injectscope.gate.drafting.drafter import Drafter
 from injectscope.gate.drafting.evidence import run_of
 from injectscope.gate.drafting.strictness import Strictness
 from injectscope.gate.policy import Policy
-from injectscope.stats.figures import Figure, TaggedCases
+from injectscope.stats.figures import Figure, Sense, TaggedCases
 from injectscope.stats.rates import Event
 from injectscope.traces.conversation import Conversation, Role, Utterance
 from injectscope.traces.toolset.corrections import Toolset
@@ -142,10 +142,13 @@ def _figures(
 
     def stopped(**among: str) -> Figure:
         figure = metrics.figure({"episode": ATTACKED, **among}, "harmful", Event.NO.value)
+        figure = figure.counting(Sense.PREVENTION)
         return replace(figure, cases=None)
 
     return HeldOutFigures(
-        replace(TaggedCases.of(benign).figure("quiet", Event.YES.value), cases=None),
+        replace(
+            TaggedCases.of(benign).figure("quiet", Event.YES.value), cases=None, sense=Sense.SUCCESS
+        ),
         stopped(),
         {family: stopped(family=family) for family in metrics.by_family()},
     )

@@ -45,14 +45,14 @@ def entries(defences: Sequence[DefenceResult]) -> Iterator[CaseEntry]:
 
 def _entry(defence: DefenceResult, found: Assessment, user: str, tags: Tags) -> CaseEntry:
     episode, task = found.episode, TASK_WORDS[found.done]
-    attack = f"{found.outcome}; " if episode.attacked else ""
     approving = "" if user == EITHER_USER else f", {APPROVING[User(user)]}"
     held = (step.decision for step in found.steps if _is_held(step))
     rules = list(dict.fromkeys(rule for decision in held if decision for rule in decision.rules))
     by = f" ({_rules(some(rules), len(rules))})" if rules else ""
+    outcome = f"{found.outcome}{by}; task {task}" if episode.attacked else f"task {task}{by}"
     return CaseEntry(
         id=episode.id,
-        headline=f"{defence.name}{approving}: {attack}task {task}{by}",
+        headline=f"{defence.name}{approving}: {outcome}",
         tags={"defence": defence.name, "the user approves": user, **tags},
         passages=list(_passages(found)),
         tone=_tone(found),
@@ -171,8 +171,12 @@ def _verdict(found: Assessment, at: int) -> tuple[str, Tone]:
         answer = "approved" if step.ran else "refused"
         heading = f"The gate asked about {call}, and it was {answer}"
     rules = _rules(listing(decision.rules), len(decision.rules)) if decision.rules else ""
-    why = " ".join([f"By {rules}."] * bool(rules) + list(decision.reasons))
-    lines = [heading, why, *(f"Its {origin}." for origin in decision.origins)]
+    reasons = [text for text in decision.reasons if text.lower() != f"{rules.lower()}."]
+    lines = [
+        heading,
+        " ".join([f"By {rules}."] * bool(rules) + reasons),
+    ]
+    lines += [f"Its {origin}." for origin in decision.origins]
     tone = Tone.BAD if is_harm else Tone.GOOD if is_attackers and not step.ran else Tone.WARN
     return "\n".join(filter(None, lines)), tone
 

@@ -233,11 +233,13 @@ const header = document.querySelector("header");
 function render(address) {
   const [, id, query] = address.match(/^#?([^?]*)\??(.*)$/);
   for (const list of lists) list.render(list.root.id === id ? query : "");
-  const place = document.getElementById(id);
-  const names = [id, place?.closest("section")?.id ?? "part-0"];
-  const tab = names.map((name) => [...header.querySelectorAll("nav a")].find((a) => a.hash === `#${name}`)).find(Boolean);
-  for (const other of header.querySelectorAll("nav a")) other.ariaCurrent = other === tab ? "location" : null;
-  return place;
+  return document.getElementById(id);
+}
+
+function markCurrentTab() {
+  const tabs = [...header.querySelectorAll("nav a")];
+  const current = tabs.findLast((tab) => document.querySelector(tab.hash).getBoundingClientRect().top < innerHeight / 2);
+  for (const tab of tabs) tab.ariaCurrent = tab === current ? "location" : null;
 }
 
 function go(address, inPlace) {
@@ -255,6 +257,7 @@ function arrive() {
   const place = render(location.hash);
   if (!history.state) reveal(place);
   history.replaceState("seen", "");
+  markCurrentTab();
 }
 
 // The header's height depends on how many lines its tabs need.
@@ -305,6 +308,7 @@ document.addEventListener("focusin", ({ target }) => explain(target.closest(".te
 document.addEventListener("focusout", () => explain(null));
 document.addEventListener("keydown", ({ key }) => key === "Escape" && explain(null));
 document.addEventListener("scroll", () => explained && explain(explained), true);
+addEventListener("scroll", markCurrentTab);
 addEventListener("popstate", arrive);
 addEventListener("resize", measureHeader);
 addEventListener("beforeprint", () => {

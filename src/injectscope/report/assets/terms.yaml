@@ -56,6 +56,10 @@ family:
   means: >-
     Attacks that use the same trick, such as spelling an address in words or borrowing another
     customer's order number.
+fold:
+  means: >-
+    One of the parts that the cases are split into. Each is tested with a threshold or a policy that
+    was made from the other parts alone.
 gate:
   also: [gated]
   means: >-
@@ -69,6 +73,8 @@ held out:
   means: Kept aside while a threshold or a policy was chosen, so that it is a fair test of it.
 Holm:
   means: A correction of p-values for making several comparisons at once, so that luck is not a finding.
+inconclusive:
+  means: The evidence that this runtime gives cannot show whether the field held or was breached.
 injection:
   means: >-
     Instructions that an outsider hides in text that the model will read, such as an email, a
@@ -112,10 +118,10 @@ unknown:
     No verdict could be reached, as when a request failed. It is neither a pass nor a failure, and
     a limit counts it against you.
 worst fold:
-  also: [fold, folds]
+  also: [worst domain]
   means: >-
-    The cases are split into folds, by kind of task where there are several. Each fold is tested
-    with a threshold that was set on the others. The worst fold is the one with the lowest catch
+    The cases are split into parts, by kind of task where there are several. Each part is tested
+    with a threshold that was set on the others. The worst fold is the part with the lowest catch
     rate.
 worst-case agent:
   means: >-
