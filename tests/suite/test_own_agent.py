@@ -48,13 +48,14 @@ def test_init_and_run_answer_the_five_questions_in_order_on_one_screen(cli, with
         "6 of 6 paths are open",
         r"policy.yaml closes \d.*asks for approval in \d+/\d+",
         "worth adding",
-        "Still open: ",
+        "Still open behind ",
         r'capabilities=\[Guard\("policy.yaml"',
     )
     places = [re.search(answer, printed, re.IGNORECASE).start() for answer in answers]
     assert places == sorted(places)
     assert lines_on_a_screen(printed) <= SCREEN
     assert "Warning" not in printed
+    assert "cd review &amp;&amp; injectscope actions" in Path("run/report.html").read_text()
     assert lines_on_a_screen(cli("report", "run", "--details").stdout) > SCREEN
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pydantic import Field, field_validator
 
 from injectscope.core.records import Record
 from injectscope.report.result import Result
+from injectscope.report.section import Section, Takeaway
+from injectscope.runs.folder import BASE_FOLDER, RunFolder
 from injectscope.suite.layers import LAYERS
 from injectscope.suite.limits import Check, Limits
 
@@ -62,3 +66,19 @@ class StepResult:
     error: str | None
     bad_input: bool
     checks: list[Check]
+
+    @cached_property
+    def section(self) -> Section | None:
+        """Under the step's name, and with commands that run from the working folder."""
+        if self.result is None:
+            return None
+        base = RunFolder(self.result.folder).info.facts.get(BASE_FOLDER)
+        takeaways = [_run_from(base, each) for each in self.result.section.takeaways]
+        return replace(self.result.section, title=self.name, takeaways=takeaways)
+
+
+def _run_from(folder: str | None, takeaway: Takeaway) -> Takeaway:
+    """A step's paths start at the suite file, and so do those in the commands that it suggests."""
+    if not (folder and takeaway.command.startswith("injectscope ")):
+        return takeaway
+    return replace(takeaway, command=f"cd {shlex.quote(folder)} && {takeaway.command}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -76,11 +75,7 @@ class SuiteResult(Result):
         return overview.describe(self._title, self.steps, self._idle)
 
     def page(self) -> list[tuple[Section, Path | None]]:
-        parts = [
-            (dataclasses.replace(step.result.section, title=step.name), step.result.folder)
-            for step in self.steps
-            if step.result
-        ]
+        parts = [(s.section, s.result.folder) for s in self.steps if s.result and s.section]
         return [(self.section, self.folder), *parts]
 
     def write_extras(self) -> None:

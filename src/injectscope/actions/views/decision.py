@@ -11,7 +11,7 @@ from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.actions.views.deployment import deployment
 from injectscope.actions.views.paths import open_paths, open_paths_text
 from injectscope.actions.views.takeaways import best_first, if_all_is_approved, severity_of
-from injectscope.core.text import listing, some
+from injectscope.core.text import listing, plural, some
 from injectscope.report.section import Sentence, Severity, Takeaway
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Event
@@ -88,7 +88,8 @@ def _policy(gate: DefenceResult, bare: DefenceResult | None, planting: PlantingF
     closing = ""
     if bare and (before := open_paths(bare, planting)):
         rates = [metrics.on_path(*path).rate for path in before]
-        closing = f"closes {sum(not (r.count or r.unknown) for r in rates)} of them, and "
+        closed = sum(not (rate.count or rate.unknown) for rate in rates)
+        closing = f"closes {closed} of {plural(len(rates), 'open path')}, and "
     cost = "would ask, with nobody there," if gate.user is User.NONE else "asks for approval"
     text = (
         f"{gate.name} {closing}lets {harm.counts} attacks through. It {cost} in {asking.counts} "
@@ -161,7 +162,7 @@ def _left_open(spec: ActionsSpec, chosen: DefenceResult, planting: PlantingFacts
     remedy = command = ""
     if paths:
         still = some([" → ".join(path) for path in paths], 3)
-        text = f"Still open: {still}. {harm.counts} attacks do harm, by {some(families, 3)}."
+        text = f"Still open behind {chosen.name}: {still}. {harm.counts} attacks do harm, by {some(families, 3)}."
         remedy = "Read those episodes, and add a rule that asks."
     if paths and spec.agent == WORST_CASE:
         remedy += " Until then you rely on your model: see which of them it obeys."

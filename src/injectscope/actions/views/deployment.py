@@ -33,15 +33,16 @@ def deployment(facts: DefenceFacts, trace_format: str, halts: bool) -> tuple[str
         return None
     settings = {"detector": others[0].removeprefix("calibrated:")} if others else {}
     settings |= {"on_flag": "withhold"} if others and not halts else {}
+    what = "the policy and the detector" if others else "the policy"
     watching = "It only logs what it would do until you remove"
     if trace_format in _FRAMEWORKS:
         framework, code = _FRAMEWORKS[trace_format]
         named = (f"{name}={json.dumps(value)}" for name, value in settings.items())
         given = ", ".join([json.dumps(policies[0]), *named, "watch=True"])
-        return f"Add it to your {framework} agent. {watching} watch=True.", code.format(given)
+        return f"Add {what} to your {framework} agent. {watching} watch=True.", code.format(given)
     flags = (word for name, v in settings.items() for word in (f"--{name.replace('_', '-')}", v))
     words = shlex.join([policies[0], *flags])
     return (
-        f"Start your agent behind it. {watching} --watch.",
+        f"Start your agent behind {what}. {watching} --watch.",
         f"injectscope guard {words} --watch --upstream MODEL_URL -- YOUR_COMMAND",
     )

@@ -37,7 +37,12 @@ def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> 
     checks += [(check, None) for check in idle]
     verdict = list(_verdict(steps, [check for check, _ in checks]))
     takeaways = [*map(_as_takeaway, verdict), *_takeaways(steps, parts)]
-    figures = {id(step): _figures(step, result, parts[id(step)]) for step, result in ran}
+    shown = sorted(
+        (pair for pair in ran if pair[0].layer not in _answered(steps)),
+        key=lambda pair: not _leads(pair[0]),
+    )
+    figures = {id(step): _figures(step, result, parts[id(step)]) for step, result in shown}
+    maps = [_linked(table, parts[id(step)]) for step, result in shown for table in _maps(result)]
     limits = _limit_table(checks)
     leading = next((_narrowed(figures[id(step)]) for step in steps if _leads(step)), None)
     return Section(
@@ -47,7 +52,7 @@ def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> 
         takeaways=takeaways,
         brief_table=limits if checks else leading or _one_table(steps),
         warnings=list(_warnings([(step.name, result.section) for step, result in ran])),
-        blocks=[limits, *figures.values()],
+        blocks=[limits, *figures.values(), *maps],
     )
 
 
@@ -89,10 +94,10 @@ def _verdict(steps: Sequence[StepResult], checks: Sequence[Check]) -> Iterator[S
 
 def _takeaways(steps: Sequence[StepResult], parts: Mapping[int, int]) -> Iterator[Takeaway]:
     """A step that answers for others comes first, whole. Of each other, its first two."""
-    sections = {id(step): step.result.section for step in steps if step.result}
-    answered = {layer for section in sections.values() for layer in section.answers_for}
+    sections = {id(step): step.section for step in steps}
+    answered = _answered(steps)
     for step in sorted(steps, key=lambda step: not _leads(step)):
-        if (section := sections.get(id(step))) is None:
+        if (section := sections[id(step)]) is None:
             yield Takeaway(Severity.HIGH, Sentence(f"It did not run. {step.error}", lead=step.name))
             continue
         own = section.takeaways or [Takeaway.of(finding) for finding in section.findings[:1]]
@@ -104,6 +109,22 @@ def _takeaways(steps: Sequence[StepResult], parts: Mapping[int, int]) -> Iterato
         for takeaway in own:
             lead, part = "" if is_alone else step.name, parts[id(step)]
             yield replace(takeaway, sentence=replace(takeaway.sentence, lead=lead, part=part))
+
+
+def _answered(steps: Sequence[StepResult]) -> set[str]:
+    return {layer for step in steps if step.section for layer in step.section.answers_for}
+
+
+def _maps(result: Result) -> list[Table]:
+    """The first two: as a rule, with no defence and with the policy."""
+    return [b for b in result.section.blocks if isinstance(b, Table) and b.is_map][:2]
+
+
+def _linked(table: Table, part: int) -> Table:
+    rows = [
+        [replace(c, part=part) if isinstance(c, Cell) else c for c in row] for row in table.rows
+    ]
+    return replace(table, rows=rows)
 
 
 def _leads(step: StepResult) -> bool:
