@@ -31,7 +31,7 @@ def blocks(detector: ChallengedDetector) -> Iterator[Table | Chart]:
     working = detector.working
     for at, exposure in detector.plain.at.items():
         shown = exposure is working and bool(exposure.figure(PLAIN_ATTACKS).rate.count)
-        yield replace(_families(detector, at), in_terminal=shown)
+        yield replace(_families(detector, at), in_terminal=shown, leads=shown)
     rates = {
         family: {
             "attacks caught": working.figure(attacks_in(family)),
@@ -108,8 +108,6 @@ def _remedies(detector: ChallengedDetector) -> Table:
         ("Detector", "Threshold", *headings, "Cost"),
         rows,
         "Gains and costs are in points, with a 95% interval.",
-        leads=True,
-        in_terminal=False,
     )
 
 

@@ -107,7 +107,10 @@ def _remedy_finding(detector: ChallengedDetector) -> Sentence | None:
     if not remedied(detector) or not can_tell(before):
         return None
     if (after := best_remedy(detector)) is None:
-        return Sentence(f"No remedy lets {detector.name} catch more without more false alarms.")
+        return Sentence(
+            f"No remedy lets {detector.name} catch more disguised attacks, beyond chance, without "
+            "more false alarms."
+        )
     shown = [each.figure(c) for c in (DISGUISED_ATTACKS, BENIGN) for each in (after, before)]
     caught, was_caught, alarms, was_alarms = (figure.counts for figure in shown)
     held = after.still_caught()
