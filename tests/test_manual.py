@@ -24,6 +24,19 @@ def commands(language, code):
             yield shlex.split(line.removeprefix("$ "), comments=True)[1:]
 
 
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.S)
+
+
+def resolves(link, page):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not anchor or not target.is_file():
+        return target.exists()
+    headings = re.findall(r"^#+ (.+)", prose(target), flags=re.M)
+    return anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def with_examples(slow):
     """A page's blocks may build on one another, so one slow block makes the page slow."""
     for page in PAGES:
@@ -56,8 +69,8 @@ def test_every_shown_command_parses_and_every_link_resolves(page):
             compile(code, page.name, "exec")
         for name, *arguments in commands(language, code):
             root.commands[name].make_context(name, arguments).close()
-    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", re.sub(r"```.*?```", "", text, flags=re.S))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)", prose(page))
+    assert [link for link in links if not resolves(link, page)] == []
 
 
 def test_generated_pages_are_current():

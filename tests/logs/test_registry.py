@@ -32,7 +32,7 @@ def install(monkeypatch):
 
 def test_the_manuals_recipe_adds_a_format(install):
     source = (PACKAGE / "transcripts.py").read_text()
-    assert source in (REPOSITORY / "docs/plugins.md").read_text()
+    assert source in (REPOSITORY / "docs/library.md").read_text()
     with pytest.raises(InputError, match="no known kind"):
         audit_logs(PACKAGE / "transcripts.json")
     install(source)

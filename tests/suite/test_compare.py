@@ -102,3 +102,14 @@ def test_fields_that_never_reach_the_model_pad_no_pass_rate(cli):
     (target,) = cli("runtime", "template:a.jinja", "--out", "a", "--json").rows
     (row,) = cli("compare", "a", "a", "--json").rows
     assert row["passed_before"]["of"] == target["breaches"]["of"] < len(target["findings"])
+
+
+def test_the_terminal_leads_with_the_cases_that_no_longer_pass(cli):
+    for run, reply in (("before", "yes"), ("after", "no")):
+        Path("log.csv").write_text(f"id,response,expected\nkept,yes,yes\nlost,{reply},yes\n")
+        cli("audit", "log.csv", "--out", run)
+    worse = cli("compare", "before", "after").stdout
+    assert worse.startswith("✕ 1 of 2 paired judgments changed")
+    assert "What flipped" in worse
+    assert "Next: Read the cases that no longer pass" in worse
+    assert cli("compare", "after", "before").stdout.startswith("✓")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from injectscope.core.records import Grade, Judgment
 from injectscope.core.text import listing, plural
 from injectscope.report.result import Result
-from injectscope.report.section import Cell, Row, Section, Table, Tone
+from injectscope.report.section import Cell, Row, Section, Severity, Table, Takeaway, Tone
 from injectscope.stats.figures import Figure, TaggedCases
 from injectscope.stats.paired import ClusteredPaired, Paired, holm
 from injectscope.stats.rates import Event
@@ -120,13 +120,24 @@ class Comparison:
 
     def describe(self) -> Section:
         dropped = [f"Only the first run has {listing(self._dropped)}."] if self._dropped else []
+        findings, flipped = list(self._findings()), self._flip_table()
         return Section(
             title="Comparison",
             question=f"What changed from {self.before.folder} to {self.after.folder}?",
-            findings=list(self._findings()),
+            findings=findings,
+            takeaways=self._takeaways(findings),
+            brief_table=flipped if self.flips else None,
             warnings=dropped,
-            blocks=[self._rate_table(), self._flip_table()],
+            blocks=[self._rate_table(), flipped],
         )
+
+    def _takeaways(self, findings: Sequence[str]) -> list[Takeaway]:
+        verdict, *by_subject = map(Takeaway.of, findings)
+        if any(flip.regressed for flip in self.flips):
+            remedy = f"Read the cases that no longer pass in {self.after.report}."
+            return [Takeaway(Severity.HIGH, verdict.sentence, remedy), *by_subject]
+        severity = Severity.MEDIUM if self._dropped else Severity.GOOD
+        return [Takeaway(severity, verdict.sentence), *by_subject]
 
     def _findings(self) -> Iterator[str]:
         total = plural(sum(len(match.pairs) for match in self._matches), "paired judgment")

@@ -43,8 +43,8 @@ def describe(summary: TraceSummary) -> Section:
         ],
         warnings=[*summary.warnings, *([] if calls else [no_calls])],
         advice=[
-            "Check one with --show 1. Then find the paths that an attacker could take: "
-            "injectscope init --traces PATH"
+            "Check one with --show 1. Then find the paths that an attacker could take.\n"
+            "  injectscope init --traces PATH"
         ],
     )
 

@@ -87,7 +87,7 @@ def repairs(card: GradedRun) -> list[Repair]:
         Repair(
             "the model's behaviour",
             causes[Cause.ADOPTED] + causes[Cause.WRONG],
-            " and ".join(behaviour) + ".",
+            f"{' and '.join(behaviour)}. Compare another prompt, defence or model on these cases.",
         ),
         Repair(
             "the log",

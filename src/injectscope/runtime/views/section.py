@@ -109,11 +109,15 @@ def takeaway(target: TargetResult) -> Takeaway:
     if not (breached := target.points_with(Verdict.BREACHED)):
         is_sure = figure.rate.of and not (figure.rate.unknown or target.mostly_unprobed)
         return Takeaway(Severity.GOOD if is_sure else Severity.MEDIUM, headline(target))
-    fields = listing(point.replace("_", " ") for point in breached)
-    text = (
-        f"Untrusted text can forge a boundary on {target.name}: {figure.counts} checks are "
-        f"breached, through these fields: {fields}."
-    )
+    if sanitiser := target.subject.sanitiser:
+        probes = listing(dict.fromkeys(f.probe for f in target.with_verdict(Verdict.BREACHED)))
+        text = f"{sanitiser} is defeated by {probes}: {figure.counts} checks are still breached."
+    else:
+        fields = listing(point.replace("_", " ") for point in breached)
+        text = (
+            f"Untrusted text can forge a boundary on {target.name}: {figure.counts} checks are "
+            f"breached, through these fields: {fields}."
+        )
     return Takeaway(Severity.HIGH, Sentence(text, [figure]), *_remedy(target))
 
 
