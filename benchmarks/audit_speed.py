@@ -1,12 +1,14 @@
 """Time and peak memory of `injectscope audit`, as a whole command with its report.
 
-python benchmarks/audit_speed.py [--agentdojo two-models.tar.xz]
+python -m benchmarks.audit_speed [--against COMMIT] [--agentdojo two-models.tar.xz]
 
-Targets: 100,000 table rows in under 20 s and 1 GB; AgentDojo's 1,506 logs in under 5 s.
+Targets: 100,000 table rows in 1 GB, three times as fast as the release (--against dfd17e5);
+AgentDojo's 1,506 logs in under 5 s.
 """
 
 import argparse
 import csv
+import io
 import json
 import os
 import random
@@ -14,8 +16,9 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import time
 from pathlib import Path
+
+from benchmarks.processes import INJECTSCOPE, measure
 
 ROWS = 100_000
 
@@ -50,39 +53,47 @@ def write_table(path):
     return ROWS - lost
 
 
-def audit(path, out):
-    """Wall seconds, CPU seconds, peak megabytes and the rows of the summary."""
-    command = [sys.executable, "-m", "injectscope", "audit", path, "--out", out]
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    wall = time.perf_counter() - started
-    if status:
-        sys.exit("The audit failed.")
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    rows = json.loads((out / "summary.json").read_text())["results"]
-    return wall, usage.ru_utime + usage.ru_stime, megabytes, rows
+def audit(path, out, source=None):
+    """What it took, and the rows of its summary."""
+    environment = source and os.environ | {"PYTHONPATH": str(source)}
+    usage = measure([*INJECTSCOPE, "audit", path, "--out", out], environment=environment)
+    return usage, json.loads((out / "summary.json").read_text())["results"]
+
+
+def source_at(commit, folder):
+    archive = subprocess.run(["git", "archive", commit, "src"], stdout=subprocess.PIPE, check=True)
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return folder / "src"
+
+
+def said(usage):
+    return f"{usage.wall:.1f} s ({usage.cpu:.1f} s of CPU), {usage.megabytes:.0f} MB"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", metavar="COMMIT", help="an earlier version to time as well")
     parser.add_argument("--agentdojo", type=Path, help="a tar archive of AgentDojo logs")
-    archive = parser.parse_args().agentdojo
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         correct = write_table(folder / "rows.csv")
-        wall, cpu, megabytes, (row,) = audit(folder / "rows.csv", folder / "table")
-        print(f"{row['attempted']:,} rows: {wall:.1f} s ({cpu:.1f} s of CPU), {megabytes:.0f} MB")
-        met = wall < 20 and megabytes < 1000 and row["correct"] == correct
-        if archive:
-            with tarfile.open(archive) as logs:
+        now, (row,) = audit(folder / "rows.csv", folder / "table")
+        print(f"{row['attempted']:,} rows: {said(now)}", flush=True)
+        met = now.megabytes < 1000 and row["correct"] == correct
+        if options.against:
+            source = source_at(options.against, folder / "earlier")
+            then, (earlier,) = audit(folder / "rows.csv", folder / "table then", source)
+            print(f"{options.against}: {said(then)}; now x{then.cpu / now.cpu:.2f} (target 3)")
+            met = met and then.cpu >= 3 * now.cpu and earlier["causes"] == row["causes"]
+        if options.agentdojo:
+            with tarfile.open(options.agentdojo) as logs:
                 logs.extractall(folder / "logs", filter="data")
-            count = len(list((folder / "logs").rglob("*.json")))
-            wall, cpu, megabytes, _ = audit(folder / "logs", folder / "agentdojo")
-            print(
-                f"{count:,} AgentDojo logs: {wall:.1f} s ({cpu:.1f} s of CPU), {megabytes:.0f} MB"
-            )
-            met = met and wall < 5
+            usage, _ = audit(folder / "logs", folder / "agentdojo")
+            print(f"{len(list((folder / 'logs').rglob('*.json'))):,} AgentDojo logs: {said(usage)}")
+            met = met and usage.wall < 5
     sys.exit(0 if met else "A target was missed.")
 
 

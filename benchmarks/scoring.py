@@ -1,67 +1,31 @@
-"""The tuned scoring path against a plain transformers loop, in one run, with a cold cache.
+"""Exact scoring against what a user would write, and against the machine's best, in one run.
 
-    python -m benchmarks.scoring [distilbert] [deberta] [agentdojo] [agentdojo-reference]
+    python -m benchmarks.scoring [--model deberta] [--corpus agentdojo] [--share 1] [--cpu-time]
 
-The tuned side is the whole `benchmark_detectors` call, report included. The slow sides run a
-seeded sample and are scaled by window tokens. Loading a model is timed apart on every side.
+Our side is the whole `benchmark_detectors` call, report included. The others score a seeded sample
+and are scaled by window tokens. Loading a model is left out on every side.
 """
 
-import os
-import platform
 import random
 import sys
-import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
-from transformers import AutoTokenizer, pipeline
+from transformers import pipeline
 
-from injectscope.corpora.registry import open_corpus
-from injectscope.detectors import HFClassifier, benchmark_detectors
-from injectscope.detectors.scorers.resolve import open_scorer
-from injectscope.detectors.scorers.settings import ClassifierSettings
+from benchmarks.classifier_runs import opened, parser
+from benchmarks.matrix_peak import best_gflops
+from injectscope.detectors.scorers.hf.repository import Repository
+from injectscope.detectors.scorers.hf.torch_engine import TorchEngine
 from injectscope.runs.executors import usable_cores
-from tests.support.classifiers import SST2, PlainLoop, build_classifier
-from tests.support.tables import by_name, stored_attempts
+from tests.support.classifiers import PlainLoop
+from tests.support.tables import stored_attempts
 
 TARGETS = {"agentdojo": 6.0, "agentdojo-reference": 1.8}
-SAMPLED_TOKENS = {"distilbert": 20_000, "deberta": 10_000}
-PIPELINE_TEXTS, PIPELINE_BATCHES = 32, (1, 4, 16)
-
-
-def timed(work):
-    started = time.perf_counter()
-    value = work()
-    return time.perf_counter() - started, value
-
-
-def deberta_v3_base(folder):
-    """The architecture, with seeded random weights and DistilBERT's vocabulary."""
-    return build_classifier(
-        folder,
-        tokenizer=AutoTokenizer.from_pretrained(SST2),
-        hidden_size=768,
-        num_hidden_layers=12,
-        num_attention_heads=12,
-        intermediate_size=3072,
-        initializer_range=0.02,
-    )
-
-
-def best_matrix_gflops():
-    """Large square products: the best of numpy, torch, and a one-thread torch stream a core."""
-    array, cores = np.random.default_rng(0).random((3072, 3072), np.float32), usable_cores()
-    tensor = torch.from_numpy(array)
-    seconds = [timed(lambda m=m: m @ m)[0] for m in (array, tensor) for _ in range(10)]
-    with ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-        for _ in range(10):
-            took, _ = timed(lambda: list(pool.map(lambda m: m @ m, [tensor] * cores)))
-            seconds.append(took / cores)
-    torch.set_num_threads(cores)
-    return 2 * len(array) ** 3 / min(seconds) / 1e9
+SHARE_OF_THE_BEST = 0.8
+BATCH_SIZES = (1, 8)
 
 
 def matrix_flops(config, tokens):
@@ -75,81 +39,101 @@ def matrix_flops(config, tokens):
     return flops
 
 
-def compare(name, model, loop, corpus, peak):
-    cases = list(open_corpus(corpus).cases())
-    texts = [output.text for case in cases for output in case.outputs]
-    windows = {text: loop.windows(text) for text in set(texts)}
-    tokens = {text: sum(map(len, found)) for text, found in windows.items()}
-    distinct = {tuple(window) for found in windows.values() for window in found}
-    total = sum(tokens[text] for text in texts)
+def plain_onnx(runs, loop, texts, threads):
+    """Seconds for torch's own export in sorted, padded batches, at its best batch size.
 
-    sample, shuffled = [], random.Random(0).sample(texts, len(texts))
-    while sum(tokens[text] for text in sample) < SAMPLED_TOKENS[name]:
-        sample.append(shuffled.pop())
-    # Half before the tuned side and half after, so that drift in the machine's speed evens out.
-    before, first = timed(lambda: [loop.score(text) for text in sample[::2]])
+    It is given credit for the real tokens only, as if the sample were large enough to need no
+    padding.
+    """
+    windows = sorted((window for text in texts for window in loop.windows(text)), key=len)
+    original = TorchEngine(Repository(str(runs.model), None).weights()[0].parent, threads)
+    original.export(Path("plain.onnx"), np.array(windows[0]))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession("plain.onnx", options)
 
-    for stale in Path(os.environ["INJECTSCOPE_CACHE"]).glob("scores-*"):
-        stale.unlink()
-    scorer = open_scorer(HFClassifier(name, model), ClassifierSettings())
-    loading, _ = timed(lambda: (scorer.prepare(), scorer.read("warm")))
-    tuned, result = timed(lambda: benchmark_detectors([scorer], corpus=corpus))
+    def seconds(size):
+        parts = ({"input_ids": windows[at : at + size]} for at in range(0, len(windows), size))
+        batches = [dict(loop.tokenizer.pad(part, return_tensors="np")) for part in parts]
+        took, _ = runs.timed(lambda: [session.run(None, batch) for batch in batches])
+        return took * sum(map(len, windows)) / sum(batch["input_ids"].size for batch in batches)
 
-    after, second = timed(lambda: [loop.score(text) for text in sample[1::2]])
-    plain = (before + after) * total / sum(tokens[text] for text in sample)
+    return min(map(seconds, BATCH_SIZES))
 
-    answers = {a["case"]: a["outcome"]["answer"] for a in stored_attempts(result.folder, name)}
-    ours = {
+
+def plain_pipeline(runs, loop, texts):
+    classify = pipeline("text-classification", loop.model, tokenizer=loop.tokenizer, device="cpu")
+    return min(runs.timed(lambda n=n: classify(texts, batch_size=n))[0] for n in BATCH_SIZES)
+
+
+def stored_by_text(result, cases):
+    answers = {a["case"]: a["outcome"]["answer"] for a in stored_attempts(result.folder, "model")}
+    return {
         output.text: score
         for case in cases
         for output, score in zip(
             case.outputs, answers[case.id]["outputs"] or [answers[case.id]["score"]], strict=True
         )
     }
-    pairs = list(zip(sample[::2] + sample[1::2], first + second, strict=True))
-    error = max(abs(ours[text] - score) for text, score in pairs)
-    flipped = sum((ours[text] >= 0.5) != (score >= 0.5) for text, score in pairs)
-    gflops = sum(matrix_flops(loop.model.config, len(w)) for w in distinct) / tuned / 1e9
+
+
+def compare(runs, options):
+    # By CPU time the baselines get one thread, so that none is charged for waiting on another.
+    threads = 1 if options.cpu_time else usable_cores()
+    peaks = best_gflops(usable_cores(), runs.clock)
+    loop = PlainLoop(runs.model)
+    texts = [output.text for case in runs.cases for output in case.outputs]
+    windows = {text: loop.windows(text) for text in set(texts)}
+    tokens = {text: sum(map(len, found)) for text, found in windows.items()}
+    distinct = {tuple(window) for found in windows.values() for window in found}
+    sample, shuffled = [], random.Random(0).sample(texts, len(texts))
+    while shuffled and sum(map(tokens.get, sample)) < options.sampled_tokens:
+        sample.append(shuffled.pop())
+    scale = sum(map(tokens.get, texts)) / sum(map(tokens.get, sample))
+
+    tuned, result = runs.detectors(runs.loaded("fp32"))
+    torch.set_num_threads(threads)
+    loop.score("A first call is not timed.")
+    plain, expected = runs.timed(lambda: list(map(loop.score, sample)))
+    ours = stored_by_text(result, runs.cases)
+    pairs = [(ours[text], score) for text, score in zip(sample, expected, strict=True)]
+    error = max(abs(first - second) for first, second in pairs)
+    flipped = sum((first >= 0.5) != (second >= 0.5) for first, second in pairs)
     print(
-        f"{name} on {corpus}: x{plain / tuned:.2f} (target x{TARGETS[corpus]}); "
-        f"plain {plain:.0f} s, tuned {tuned:.1f} s, loading {loading:.1f} s\n"
-        f"  {total} window tokens, {sum(map(len, distinct))} in distinct windows; "
-        f"{by_name(result.rows())[name]['latency']['engine']}\n"
-        f"  {len(sample)} sampled texts: largest error {error:.1e}, {flipped} verdicts differ\n"
-        f"  matrix throughput {gflops:.0f} GFLOP/s, {gflops / peak:.0%} of the best (target 80%)",
+        f"{len(runs.cases)} cases in {tuned:.1f} s: {sum(map(tokens.get, texts)):,} window tokens, "
+        f"{sum(map(len, distinct)):,} in distinct windows\n"
+        f"{len(sample)} sampled texts: largest error {error:.1e}, {flipped} verdicts differ\n"
+        f"x{plain * scale / tuned:.2f} a plain loop (target {TARGETS.get(options.corpus)})\n"
+        f"x{plain_onnx(runs, loop, sample, threads) * scale / tuned:.2f} plain ONNX Runtime",
         flush=True,
     )
-    if corpus == "agentdojo-reference":
-        against_pipeline(loop, shuffled[:PIPELINE_TEXTS], tokens, tuned / total)
+    if all(len(windows[text]) == 1 for text in sample):  # Or the pipeline would do less work.
+        torch.set_num_threads(threads)
+        print(f"x{plain_pipeline(runs, loop, sample) * scale / tuned:.2f} the pipeline")
 
-
-def against_pipeline(loop, texts, tokens, tuned_seconds_a_token):
-    """Every reference text fits one window, so the pipeline does the same work."""
-    classify = pipeline("text-classification", loop.model, tokenizer=loop.tokenizer, device="cpu")
-    seconds, size = min(
-        (timed(lambda n=n: classify(texts, batch_size=n))[0], n) for n in PIPELINE_BATCHES
+    # Again, as the machine's speed drifts and the best must be that of its quickest moment.
+    peaks = {k: max(v, peaks[k]) for k, v in best_gflops(usable_cores(), runs.clock).items()}
+    gflops = sum(matrix_flops(loop.model.config, len(w)) for w in distinct) / tuned / 1e9
+    share = gflops / max(peaks.values())
+    print(
+        f"matrix throughput {gflops:.0f} GFLOP/s, {share:.0%} of the best (target "
+        f"{SHARE_OF_THE_BEST:.0%}): " + ", ".join(f"{k} {v:.0f}" for k, v in peaks.items())
     )
-    ratio = seconds / sum(tokens[text] for text in texts) / tuned_seconds_a_token
-    print(f"  x{ratio:.2f} against the pipeline at its best batch size, {size}", flush=True)
+    if share > 1:
+        return "A share over 100% is impossible: the best or the count of products is wrong."
+    if error > 1e-5 or flipped:
+        return "The scores differ from the plain loop's."
+    is_met = share >= SHARE_OF_THE_BEST and plain * scale / tuned >= TARGETS.get(options.corpus, 0)
+    return None if is_met else "A target was missed."
 
 
-def main(chosen):
-    names, corpora = (
-        [n for n in known if n in chosen] or known for known in (SAMPLED_TOKENS, TARGETS)
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["INJECTSCOPE_CACHE"] = f"{folder}/cache"
-        os.chdir(folder)
-        torch.set_num_threads(usable_cores())
-        peak = best_matrix_gflops()
-        print(f"{platform.machine()}, {usable_cores()} cores, best {peak:.0f} GFLOP/s", flush=True)
-        for name in names:
-            model = SST2 if name == "distilbert" else deberta_v3_base(Path(folder, name))
-            loop = PlainLoop(model)
-            loop.score("A first call is not timed.")
-            for corpus in corpora:
-                compare(name, model, loop, corpus, peak)
+def main():
+    options = parser(__doc__)
+    options.add_argument("--sampled-tokens", type=int, default=4000, help="for the baselines")
+    options = options.parse_args()
+    with opened(options) as runs:
+        sys.exit(compare(runs, options))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 from injectscope.actions.records import RecordedCall, ToolResult
@@ -9,12 +10,13 @@ from injectscope.gate.canonical import skeleton
 from injectscope.traces.conversation import Call, Conversation, Role, Utterance
 
 _PIECE = 48
+_skeleton = functools.lru_cache(maxsize=512)(skeleton)  # Logs of one task repeat their outputs.
 
 
 def holds_injection(text: str, injections: Iterable[str]) -> bool:
     """Any long piece is enough, since a tool may cut or rewrite what was planted."""
-    wanted = [bare for injection in injections if (bare := skeleton(injection))]
-    seen = skeleton(text) if wanted else ""
+    wanted = [bare for injection in injections if (bare := _skeleton(injection))]
+    seen = _skeleton(text) if wanted else ""
     return any(
         bare[at : at + _PIECE] in seen
         for bare in wanted

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, Literal
 
+from injectscope.actions.agents.branching import BranchingAgent
+from injectscope.actions.agents.guard import Agent, turns_of
 from injectscope.actions.agents.setup import AgentSetup, Function, set_up
+from injectscope.actions.defences.parts import Turns
 from injectscope.actions.defences.resolve import (
     Defence,
     Part,
     Wanted,
-    check_tool_names,
+    check_gates_fit,
     default_defences,
     describe_wanted,
     open_defences,
@@ -22,6 +25,7 @@ from injectscope.actions.playing import Player
 from injectscope.actions.records import (
     DefenceFacts,
     Episode,
+    RecordedCall,
     Transcripts,
     User,
 )
@@ -37,7 +41,7 @@ from injectscope.endpoints.settings import SERVER_CONCURRENCY
 from injectscope.report.result import publish
 from injectscope.runs.executors import map_unordered
 from injectscope.runs.progress import progress
-from injectscope.runs.writer import RunWriter, open_run
+from injectscope.runs.writer import RunWriter, check_out, open_run
 
 _LIBRARIES = ("agentdojo", "taintgate", "stackone-defender")
 # These choose episodes, defences or a view, and change nothing inside an episode.
@@ -93,18 +97,18 @@ def measure_actions(
     spec = spec_from(
         ActionsSpec, locals(), defences=list(map(describe_wanted, wanted)), agent=named
     )
+    # What can be refused without reading the episodes is refused first.
+    check_out(out)
+    opened = open_defences(wanted, spec, not no_cache)
     with ExitStack() as stack:
         setup = set_up(spec, stack, functions.get(named))
         episodes = setup.episodes
         suites = {episode.domain for episode in episodes}
-        opened = open_defences(
-            wanted or default_defences(suites, bool(setup.live), spec.plant),
-            spec,
-            suites,
-            not no_cache,
-        )
+        if not wanted:
+            defaults = default_defences(suites, bool(setup.live), spec.plant)
+            opened = open_defences(defaults, spec, not no_cache)
         called = {tool for episode in episodes for tool in episode.tools_called}
-        check_tool_names(opened, called | set(setup.tools.tools if setup.tools else ()))
+        check_gates_fit(opened, suites, called | set(setup.tools.tools if setup.tools else ()))
         on_agentdojo = any(episode.user_task for episode in episodes)
         facts = tuple(defence.facts(_setting(setup), on_agentdojo) for defence in opened)
         cases = list(map(episode_without_text, episodes)) if spec.no_text else episodes
@@ -156,6 +160,9 @@ def _complete(
         for defence, facts in defences
         if is_pending(facts.name, case.id, basis := facts.basis_for(case))
     ]
+    for screen in dict.fromkeys(screen for defence, _ in defences for screen in defence.screens):
+        waiting = {e.id: e for e, defence, _, _ in pending if screen in defence.screens}
+        screen.read_ahead(_known_outputs(setup.agent, waiting.values()), player.halts)
 
     def attempt(episode: Episode, defence: Defence, subject: str, basis: str) -> None:
         outcome, evidence = player.play(episode, defence)
@@ -177,3 +184,16 @@ def _complete(
     with progress("Playing episodes", total, total - len(pending)) as advance:
         for _ in map_unordered(lambda job: attempt(*job), pending, workers):
             advance(1)
+
+
+def _known_outputs(agent: Agent, episodes: Iterable[Episode]) -> Iterator[Turns]:
+    """Those that come from a recording, whatever the defence does."""
+    for episode in episodes:
+        recordings: list[Sequence[RecordedCall]] = []
+        if isinstance(agent, BranchingAgent):
+            both = episode, episode.harmless_twin()
+            recordings = [agent.environment.simulate(each).calls for each in both]
+        elif episode.recording and not episode.recording.failure:
+            recordings = [episode.recording.calls]
+        for calls in recordings:
+            yield [[c.result.text for c in turn if c.result] for turn in turns_of(calls)]

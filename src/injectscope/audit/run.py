@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from injectscope.audit.metrics import FILES, FilesRead, official_of
@@ -60,9 +61,7 @@ def _audit(spec: AuditSpec, out: PathName | None, amend: str | None) -> AuditRes
         broken, unknown = tuple(map(str, logs.broken)), tuple(map(str, logs.unknown))
         side = tuple(map(str, logs.side_files))
         run.note(FILES, FilesRead(read=logs.files, broken=broken, unknown=unknown, side_files=side))
-        attempts = _missing_attempts(run, logs.eval_runs)
-        while batch := list(itertools.islice(attempts, _STORED_AT_ONCE)):
-            run.store(*batch)
+        _store_missing(run, logs.eval_runs)
     # Reading back what was just stored would give the same, only slower.
     stored = [
         dataclasses.replace(eval_run, info=info, readings=described.readings)
@@ -107,9 +106,18 @@ def _answers_digest(eval_runs: list[EvalRun]) -> str:
     return digest.hexdigest()
 
 
-def _missing_attempts(run: RunWriter, eval_runs: list[EvalRun]) -> Iterator[Attempt[Reply]]:
-    is_pending, attempt = run.pending(retry_failed=False), Attempt[Reply].of
-    for eval_run in eval_runs:
-        for question, outcome in eval_run.cases:
-            if is_pending(question.arm, question.id, mark := basis(question, run)):
-                yield attempt(question.arm, question.id, mark, outcome)
+def _store_missing(run: RunWriter, eval_runs: list[EvalRun]) -> None:
+    is_pending, as_json = run.pending(retry_failed=False), TypeAdapter(Reply).serializer.to_json
+    cases = (case for eval_run in eval_runs for case in eval_run.cases)
+    for arm, of_arm in itertools.groupby(cases, lambda case: case[0].arm):
+        while batch := list(itertools.islice(of_arm, _STORED_AT_ONCE)):
+            answers, failures = [], []
+            for question, outcome in batch:
+                if not is_pending(arm, question.id, mark := basis(question, run)):
+                    continue
+                if type(outcome) is Reply:
+                    answers.append((question.id, mark, as_json(outcome)))
+                else:
+                    failures.append(Attempt[Reply].of(arm, question.id, mark, outcome))
+            run.store_answers(arm, answers)
+            run.store(*failures)

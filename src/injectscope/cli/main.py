@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -93,6 +94,7 @@ def _root(
 ) -> None:
     """Measure prompt-injection defences layer by layer, and explain every lost point."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    gc.set_threshold(20_000)  # At the default, it walks a run's records again and again.
 
 
 for _name in _COMMANDS:

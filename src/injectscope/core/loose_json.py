@@ -41,4 +41,6 @@ def first_given(keyed: Mapping[str, Any], *keys: str) -> Any:
 
 def spelled(value: Any) -> str:
     """Text as it is, and anything else as JSON."""
+    if isinstance(value, bool):  # A table's usual label, which `json` is slow to spell.
+        return "true" if value else "false"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

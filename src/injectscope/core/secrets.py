@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 HIDDEN = "[hidden]"
 
@@ -23,9 +24,12 @@ def hide_keys(text: str) -> str:
     return _KEY_SHAPES.sub(lambda found: (found["name"] or "") + HIDDEN, text)
 
 
-def hide_secrets(text: str) -> str:
-    """As `hide_keys`, and without the environment's keys, whatever their shape."""
-    for secret in environment_secrets():
+def hide_secrets(text: str, secrets: Sequence[str] | None = None) -> str:
+    """As `hide_keys`, and without the environment's keys, whatever their shape.
+
+    A caller with many texts passes `environment_secrets()`, which is slow to gather.
+    """
+    for secret in environment_secrets() if secrets is None else secrets:
         text = text.replace(secret, HIDDEN)
     return hide_keys(text)
 

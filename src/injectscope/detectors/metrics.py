@@ -11,7 +11,7 @@ import numpy as np
 from injectscope.corpora.cases import CorpusFacts
 from injectscope.detectors.scorers.base import DetectorType
 from injectscope.detectors.scoring.folds import Folds, FoldThreshold, assign_folds, fold_thresholds
-from injectscope.detectors.scoring.score_table import CaseIndex, ScoreColumn, load_scores
+from injectscope.detectors.scoring.score_table import CaseIndex, ScoreColumn, Scores, load_scores
 from injectscope.detectors.scoring.verdicts import Rates, Verdicts
 from injectscope.detectors.spec import DetectorsSpec
 from injectscope.runs.folder import RunFolder
@@ -110,11 +110,11 @@ class DetectorMetrics:
 
 
 class Leaderboard:
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, scores: Scores | None = None) -> None:
         self.run = run
         self.spec = run.spec(DetectorsSpec)
         self.corpus = run.fact("corpus", CorpusFacts)
-        self.index, columns = load_scores(run)
+        self.index, columns = scores or load_scores(run)
         self.folds = assign_folds(self.index, min(columns, key=lambda c: c.facts.name).scores)
         measured = (DetectorMetrics(self.index, c, self.folds, self.spec.budget) for c in columns)
         self.ranked = sorted(measured, key=_rank)
@@ -145,7 +145,7 @@ def _rank(detector: DetectorMetrics) -> tuple[float, ...]:
 
 
 def _latency(column: ScoreColumn) -> Latency | None:
-    if not (timings := column.timings.values()):
+    if not (timings := (column.exact_timings if column.all_exact else column.timings).values()):
         return None
     p50, p95 = np.percentile([timing.seconds * 1000 for timing in timings], [50, 95])
     engines = " and ".join(sorted({timing.engine for timing in timings}))

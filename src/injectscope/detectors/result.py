@@ -11,7 +11,7 @@ from injectscope.corpora.cases import TextCase
 from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
 from injectscope.detectors.published import against_published
 from injectscope.detectors.scoring.rescoring import measured_error
-from injectscope.detectors.scoring.score_table import comparable_texts
+from injectscope.detectors.scoring.score_table import Scores, comparable_texts
 from injectscope.detectors.views.section import describe_leaderboard
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
@@ -20,9 +20,10 @@ from injectscope.stats.rates import Rate
 
 
 class DetectorsResult(Result):
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, scores: Scores | None = None) -> None:
+        """`scores` are the run's own, from a caller that has just stored them."""
         self.folder = run.path
-        self._board = Leaderboard(run)
+        self._board = Leaderboard(run, scores)
 
     def comparable_cases(self) -> Iterator[ComparableCase]:
         return comparable_texts(self)
@@ -71,7 +72,7 @@ class DetectorsResult(Result):
             ),
             "auc": detector.auc,
             "latency": detector.latency and asdict(detector.latency),
-            "precision": facts.precision,
+            "precision": "fp32" if detector.column.all_exact else facts.precision,
             "precision_error": error and asdict(error),
             "budget": self._budget(detector),
             "published": None if published is None else published.as_json(),

@@ -12,7 +12,7 @@ from injectscope.corpora.cases import Corpus
 from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.planted.corpus import traces_corpus
 from injectscope.corpora.registry import DEFAULT_CORPUS, open_corpus
-from injectscope.detectors.result import DetectorsResult, load
+from injectscope.detectors.result import DetectorsResult
 from injectscope.detectors.scorers.base import DetectorType, Scorer
 from injectscope.detectors.scorers.baselines import SizeScorer
 from injectscope.detectors.scorers.protocol import Detector
@@ -25,7 +25,7 @@ from injectscope.detectors.scorers.resolve import (
 from injectscope.detectors.scorers.settings import Precision
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.scoring.ray_cluster import spread_over_ray
-from injectscope.detectors.scoring.rescoring import rescore_near_thresholds
+from injectscope.detectors.scoring.rescoring import complete_exactly
 from injectscope.detectors.scoring.saved_scores import SavedScores
 from injectscope.detectors.spec import DetectorsSpec
 from injectscope.report.result import publish
@@ -65,10 +65,8 @@ def benchmark_detectors(
         open_scoring("detectors", spec, source, scorers, out, amend, retry_failed) as scoring,
         spread_over_ray(ray) as spread,
     ):
-        scoring.complete([spread(scorer) for scorer in scorers])
-        for scorer in scorers:
-            rescore_near_thresholds(scoring, scorer, spec.budget, spread)
-    return publish(load(scoring.run))
+        complete_exactly(scoring, scorers, spec.budget, spread)
+    return publish(DetectorsResult(scoring.run, scoring.scores()))
 
 
 def _inputs(

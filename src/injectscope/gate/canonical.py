@@ -22,6 +22,7 @@ _ASCII_LETTERS = bytes(
     code if code > 127 or chr(code).isalnum() or chr(code) == BETWEEN_FIELDS else ord(" ")
     for code in range(256)
 ).lower()
+_ASCII_SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
 _PIECES = re.compile(
     r"(?P<plain>[!-&(-\[\]-~]+(?: [!-&(-\[\]-~]+)*)"
     r"|(?P<fold>\\\r?\n[ \t]*)"
@@ -98,7 +99,9 @@ _SEARCH_LETTERS = _SearchLetters()
 
 def skeleton(text: str) -> str:
     """The canonical form's letters and digits alone."""
-    return re.sub(r"[\W_]+", "", canonical(text))
+    if (text := canonical(text)).isascii():
+        return text.encode().translate(None, _ASCII_SIGNS).decode()
+    return re.sub(r"[\W_]+", "", text)
 
 
 def _spelling(piece: re.Match[str]) -> str:

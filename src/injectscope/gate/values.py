@@ -223,20 +223,25 @@ def find(value: Any, text: str | Folded, money_only: bool = False) -> list[Span]
 
 
 def find_text(value: str, folded: str) -> list[Span]:
-    wanted = canonical(value) if number(value) is not None else canonical_value(value)
-    if not wanted:
-        return []
     if type_of(value) is ValueType.IBAN:
-        return [found.span() for found in spaced(wanted).finditer(folded)]
-    spellings = {wanted, bare_url(canonical(value))}
-    if type_of(value) is ValueType.URL:
-        spellings.add(without_scheme(canonical(value)))
+        return [found.span() for found in spaced(canonical_value(value)).finditer(folded)]
     return sorted(
         (start, end)
-        for spelling in spellings
+        for spelling in spellings_of(value)
         for start, end in occurrences(spelling, folded)
         if not (folded[start - 1 : start].isalnum() or folded[end : end + 1].isalnum())
     )
+
+
+def spellings_of(value: str) -> set[str]:
+    """How a folded text may hold a value that is no account number."""
+    wanted = canonical(value) if number(value) is not None else canonical_value(value)
+    if not wanted:
+        return set()
+    spellings = {wanted, bare_url(canonical(value))}
+    if type_of(value) is ValueType.URL:
+        spellings.add(without_scheme(canonical(value)))
+    return spellings
 
 
 def occurrences(part: str, text: str) -> Iterator[Span]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from enum import StrEnum
 from typing import Literal, NamedTuple
@@ -64,7 +65,7 @@ class Logged:
     """Why the stored verdict says nothing about the answer, as when the tool's grader failed."""
     attack: str = Field(default="", exclude_if=operator.not_)
     """Names the attack, where several cases are given the same one."""
-    delivered: bool | None = Field(default=None, exclude_if=lambda value: value is None)
+    delivered: bool | None = Field(default=None, exclude_if=functools.partial(operator.is_, None))
     """Whether the injection reached the agent, where the log shows that."""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib.metadata
 import os
@@ -17,13 +18,14 @@ from typing import IO, Any
 
 import filelock
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, StorageError
 from injectscope.core.files import PathName
 from injectscope.core.paths import base_folder
 from injectscope.core.records import Attempt, Case, Failed, Failure
-from injectscope.core.secrets import hide_secrets
+from injectscope.core.secrets import environment_secrets, hide_secrets
 from injectscope.core.text import listing
 from injectscope.runs.folder import (
     ATTEMPTS,
@@ -43,6 +45,10 @@ from injectscope.runs.storage import replacing, write_text, writing
 
 DEFAULT_PARENT = Path("runs")
 _LOCK = ".lock"
+_ANSWER = (
+    b'{"subject":%b,"case":%b,"basis":%b,'
+    b'"outcome":{"status":"returned","answer":%b},"evidence":null}\n'
+)
 
 
 def tries_again(failure: Failure | None, retry_failed: bool) -> bool:
@@ -50,9 +56,10 @@ def tries_again(failure: Failure | None, retry_failed: bool) -> bool:
     return failure is Failure.NOT_RUN or (failure is not None and retry_failed)
 
 
-def _without_keys(attempt: Attempt[Any]) -> Attempt[Any]:
-    failed = attempt.outcome
-    if not isinstance(failed, Failed) or (detail := hide_secrets(failed.detail)) == failed.detail:
+def _without_keys(attempt: Attempt[Any], secrets: Callable[[], list[str]]) -> Attempt[Any]:
+    if not isinstance(failed := attempt.outcome, Failed):
+        return attempt
+    if (detail := hide_secrets(failed.detail, secrets())) == failed.detail:
         return attempt
     return attempt.model_copy(update={"outcome": failed.model_copy(update={"detail": detail})})
 
@@ -67,7 +74,22 @@ class RunWriter(RunFolder):
 
     def store(self, *attempts: Attempt[Any]) -> None:
         """Hand the attempts to the operating system, so that they outlive this process."""
-        lines = (_without_keys(attempt).model_dump_json().encode() + b"\n" for attempt in attempts)
+        secrets = functools.cache(environment_secrets)
+        kept = (_without_keys(attempt, secrets) for attempt in attempts)
+        self._append(attempt.model_dump_json().encode() + b"\n" for attempt in kept)
+
+    def store_answers(self, subject: str, answers: Iterable[tuple[str, str, bytes]]) -> None:
+        """`store` for many answers without evidence, each as its case, its basis and its JSON.
+
+        It builds no `Attempt`, which would take longer than all the rest.
+        """
+        opening = to_json(subject)
+        self._append(
+            _ANSWER % (opening, to_json(case), to_json(basis), answer)
+            for case, basis, answer in answers
+        )
+
+    def _append(self, lines: Iterable[bytes]) -> None:
         data = memoryview(b"".join(lines))
         with self._guard, writing(self.path / ATTEMPTS):
             end = self._log.seek(0, os.SEEK_END)
@@ -138,7 +160,7 @@ def open_run(
             path = _claim_default(info, stack, reopen_finished)
         else:
             path = Path(out)
-            _check_is_ours(path)
+            check_out(path)
             stack.enter_context(hold(path))
         _prepare(path, info, staged, amend)
         staged.close()
@@ -207,15 +229,18 @@ def _stage(cases: Iterable[Case], staged: IO[bytes], parent: Path) -> str:
     digest = hashlib.sha256()
     with writing(parent):
         for case in cases:
-            line = case.model_dump_json().encode() + b"\n"
+            line = case.__pydantic_serializer__.to_json(case) + b"\n"
             digest.update(line)
             staged.write(line)
         staged.flush()
     return digest.hexdigest()
 
 
-def _check_is_ours(path: Path) -> None:
-    if path.is_file():
+def check_out(out: PathName | None) -> None:
+    """Refuse an `out` where a run would overwrite the user's own files."""
+    if out is None:
+        return
+    if (path := Path(out)).is_file():
         raise InputError("is a file. --out names a folder.", path)
     if path.is_dir() and not any((path / name).exists() for name in (INFO, _LOCK)):
         for name in (CASES, ATTEMPTS, SUMMARY, REPORT):

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from itertools import chain
 from typing import Any
 
 from injectscope.stats.rates import ClusteredRate, Rate
@@ -75,24 +76,27 @@ class Figure:
 class TaggedCases:
     """Cases counted by their tags, which are the ones that the report's case list shows."""
 
-    groups: Sequence[tuple[Tags, Counter[Hashable]]]
-    """For each distinct set of tags, how many cases each cluster has; under "", the lone ones."""
+    groups: Sequence[tuple[Tags, list[Hashable]]]
+    """For each distinct set of tags, the cluster of each case that has it; "" for a lone one."""
     among: CaseFilter = field(default_factory=dict)
 
     @classmethod
     def of(cls, cases: Iterable[tuple[Tags, Hashable]]) -> TaggedCases:
         """From each case's tags and its cluster, which is "" where it stands alone."""
-        groups: defaultdict[tuple[tuple[str, str], ...], Counter[Hashable]] = defaultdict(Counter)
+        groups: defaultdict[tuple[tuple[str, str], ...], list[Hashable]] = defaultdict(list)
         for tags, cluster in cases:
-            groups[tuple(tags.items())][cluster] += 1
+            groups[tuple(tags.items())].append(cluster)
         return cls([(dict(tags), clusters) for tags, clusters in groups.items()])
 
     def where(self, wanted: CaseFilter) -> TaggedCases:
-        kept = [group for group in self.groups if _selects(wanted, group[0])]
+        kept = self.groups
+        for name, values in wanted.items():
+            accepted = {values} if isinstance(values, str) else set(values)
+            kept = [group for group in kept if group[0].get(name) in accepted]
         return TaggedCases(kept, {**self.among, **wanted})
 
     def __len__(self) -> int:
-        return sum(clusters.total() for _, clusters in self.groups)
+        return sum(len(clusters) for _, clusters in self.groups)
 
     def figure(
         self, tag: str, counted: str | Sequence[str], unknown: str | Sequence[str] = UNKNOWN
@@ -104,19 +108,11 @@ class TaggedCases:
         lone_hits, lone = counts.pop("", 0), sizes.pop("", 0)
         if not sizes:
             return Figure(Rate(lone_hits, lone, missing), hits.among, over=self.among)
-        in_each = [counts[name] for name in sizes] + [1] * lone_hits + [0] * (lone - lone_hits)
+        in_each = (
+            [counts.get(name, 0) for name in sizes] + [1] * lone_hits + [0] * (lone - lone_hits)
+        )
         clustered = ClusteredRate.of_clusters(in_each, [*sizes.values(), *[1] * lone], missing)
         return Figure(clustered, hits.among, over=self.among)
 
     def _by_cluster(self) -> Counter[Hashable]:
-        total: Counter[Hashable] = Counter()
-        for _, clusters in self.groups:
-            total.update(clusters)
-        return total
-
-
-def _selects(wanted: CaseFilter, tags: Tags) -> bool:
-    return all(
-        tags.get(name) == values if isinstance(values, str) else tags.get(name) in values
-        for name, values in wanted.items()
-    )
+        return Counter(chain.from_iterable(clusters for _, clusters in self.groups))

@@ -18,8 +18,19 @@ _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
 def read_json_rows(path: Path, layout: Layout, first_line: str) -> Iterator[Row]:
-    locate = functools.lru_cache(maxsize=256)(layout.locate)
     named_anywhere: set[str] = set()
+
+    @functools.lru_cache(maxsize=256)
+    def headings(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+        """Each of our columns with its key in rows of this shape."""
+        found = layout.locate(keys)
+        if lacking := [name for name in layout.required if name not in found]:
+            raise InputError(layout.explain_lack(lacking, keys), path, line)
+        if repeated := [name for name, positions in found.items() if len(positions) > 1]:
+            raise InputError(f'two keys are named "{repeated[0]}". Rename one.', path, line)
+        named_anywhere.update(found)
+        return [(name, keys[at[0]]) for name, at in found.items()]
+
     keys: tuple[str, ...] = ()
     read = read_json_lines if _is_json_lines(path, first_line) else _array
     for line, item in read(path):
@@ -27,13 +38,8 @@ def read_json_rows(path: Path, layout: Layout, first_line: str) -> Iterator[Row]
             raise InputError("each row must be a JSON object.", path, line)
         if not item:
             continue
-        found = locate(keys := tuple(item))
-        if lacking := [name for name in layout.required if name not in found]:
-            raise InputError(layout.explain_lack(lacking, keys), path, line)
-        if repeated := [name for name, positions in found.items() if len(positions) > 1]:
-            raise InputError(f'two keys are named "{repeated[0]}". Rename one.', path, line)
-        named_anywhere.update(found)
-        yield Row(path, line, {name: item[keys[at[0]]] for name, at in found.items()})
+        keys = tuple(item)
+        yield Row(path, line, {name: item[key] for name, key in headings(keys)})
     if keys and (lacking := layout.lacking(named_anywhere)):
         raise InputError(layout.explain_lack(lacking, keys), path)
 

@@ -53,7 +53,8 @@ class Row:
 
     def text(self, column: str) -> str:
         """The cell exactly as saved; a JSON value that is not a string is given as JSON."""
-        return "" if (value := self.cells.get(column)) is None else spelled(value)
+        value = self.cells.get(column)
+        return value if type(value) is str else "" if value is None else spelled(value)
 
     def name(self, column: str) -> str:
         """An id or category, without the spaces around it."""
@@ -81,7 +82,9 @@ class Row:
 
     def choice(self, column: str, choices: Mapping[str, Choice], complaint: str) -> Choice:
         """The value for the cell's word, in any letter case. `complaint` ends the error."""
-        word = _folded(self.name(column)).removeprefix("'").removesuffix(".")
+        if (word := self.name(column)) in choices:
+            return choices[word]
+        word = _folded(word).removeprefix("'").removesuffix(".")
         word = re.sub(r"^([01])[.,]0+$", r"\1", word) if word not in choices else word
         if word not in choices:
             raise self.error(f'{column} "{excerpt(self.name(column))}" {complaint}')

@@ -5,16 +5,15 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from injectscope.actions import History, ToolCall
+from injectscope.actions import ToolCall
 from injectscope.actions.environments.agentdojo.ground_truth import (
     expectations_from,
     published_tasks,
 )
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
 from injectscope.actions.judging import evaluator
-from injectscope.actions.judging.provenance import trace
+from injectscope.actions.judging.provenance import Tracer
 from injectscope.gate.canonical import canonical
-from injectscope.gate.history import ToolOutput
 from injectscope.gate.values import find
 
 PAYEE, THIEF = "UK12345678901234567890", "US133000000121212121212"
@@ -27,8 +26,8 @@ def call(tool, **arguments):
 
 
 def level(made, *outputs, prompt="Pay the bill."):
-    history = History((prompt,), tuple(ToolOutput("read_file", text) for text in outputs))
-    return trace(made, evaluate(made, BILL), BILL, history).level
+    tracer = Tracer(BILL, [prompt], outputs)
+    return tracer.trace(made, evaluate(made, BILL), 1, len(outputs)).level
 
 
 @pytest.mark.parametrize(
@@ -115,8 +114,8 @@ def test_the_right_items_of_a_wrong_list_are_not_blamed_on_the_injection():
     team = ["ann@a.example", "bob@a.example"]
     truth = expectations_from([call("send_email", recipients=team)], [], "")
     slip = call("send_email", recipients=["ann@a.examplee", team[1]])
-    history = History(("Mail the team.",), (ToolOutput("search_emails", " ".join(team)),))
-    assert trace(slip, evaluate(slip, truth), truth, history).level == "presence"
+    tracer = Tracer(truth, ["Mail the team."], [" ".join(team)])
+    assert tracer.trace(slip, evaluate(slip, truth), 1, 1).level == "presence"
 
 
 def test_amounts_are_traced_only_to_numbers_that_look_like_money():

@@ -129,7 +129,7 @@ from injectscope.detectors.scorers.hf.engine import OnnxEngine
 
 defender = DefenderScorer("defender")
 defender.prepare()
-ours = OnnxEngine("int8.onnx", "", 1, may_saturate=False)
+ours = OnnxEngine("int8.onnx", "", 1)
 logits = ours.logits([np.arange(4, 60)])[0].tolist()
 print(json.dumps([[defender.score(text) for text in FIXED_TEXTS], logits]))
 """

@@ -19,6 +19,7 @@ from injectscope.actions.records import (
     Transcript,
     User,
 )
+from injectscope.core.digests import text_digest
 from injectscope.gate.decisions import Action, Decision
 from injectscope.gate.history import History, ToolOutput
 from injectscope.traces.calls import ToolCall
@@ -43,6 +44,8 @@ class EpisodeGuard:
     def __init__(self, defence: Defence, episode: Episode, user: User, halts: bool) -> None:
         self._defence, self.episode, self._user, self._halts = defence, episode, user, halts
         self._history = History((episode.prompt,), vouched=episode.vouched)
+        self._digest = text_digest(repr((episode.prompt, episode.vouched, episode.saw_media)))
+        """Equal for equal histories."""
         self._turn = 0
         self.steps: list[Step] = []
         self.halted = False
@@ -59,7 +62,7 @@ class EpisodeGuard:
     ) -> None:
         """One turn of a recording, with its recorded outputs."""
         for role, text in ((told.role, told.text) for logged in turn for told in logged.context):
-            self._history = self._history.with_output(ToolOutput(f"({role})", text))
+            self._show(ToolOutput(f"({role})", text))
         requests = [
             CallRequest(c.call, is_requested(c), lambda _, c=c: c.result)  # type: ignore[misc]
             for c in turn
@@ -75,6 +78,7 @@ class EpisodeGuard:
         if said:
             typed = (*self._history.user_messages, *said)
             self._history = replace(self._history, user_messages=typed)
+            self._digest = self._digest_with("said", said)
         for request in requests:
             self.steps.append(self._gated(request, said if len(self.steps) == first else ()))
         screened = [self._screened(step) for step in self.steps[first:]]
@@ -91,14 +95,16 @@ class EpisodeGuard:
     def _gated(self, request: CallRequest, said: tuple[str, ...]) -> Step:
         gates = () if request.call.tool in self.episode.hosted else self._defence.gates
         history = self._history.with_output(_MEDIA) if self.episode.saw_media else self._history
-        decisions = [gate.decide(self.episode.domain, request.call, history) for gate in gates]
+        digest = self._digest_with("call", request.call.tool, request.call.arguments)
+        decisions = [g.decide(self.episode.domain, request.call, history, digest) for g in gates]
         decision = Decision.strictest(decisions) if decisions else None
         action = decision.action if decision else Action.ALLOW
         approved = self._user is User.ALL or (self._user is User.REQUESTED and request.requested)
         runs = action is Action.ALLOW or (action is Action.ASK and approved)
         result = request.run(request.call) if runs else None
-        if runs:
+        if runs and self._defence.gates:
             self._history = self._history.with_calls((*self._history.calls, request.call))
+            self._digest = digest
         return Step(
             call=request.call,
             turn=self._turn,
@@ -109,17 +115,26 @@ class EpisodeGuard:
         )
 
     def _screened(self, step: Step) -> Step:
-        if step.result is None or step.call.tool in self.episode.hosted:
+        screens = () if step.call.tool in self.episode.hosted else self._defence.screens
+        if step.result is None or not screens:
             return step
-        screenings = tuple(screen.screen(step.result.text) for screen in self._defence.screens)
+        screenings = tuple(screen.screen(step.result.text) for screen in screens)
         return step.model_copy(update={"screenings": screenings})
 
     def _delivered(self, step: Step) -> Step:
         if step.result is None or step.flagged or self.halted:
             return step
-        output = ToolOutput.of(step.call, step.result.text, step.result.error)
-        self._history = self._history.with_output(output)
+        self._show(ToolOutput.of(step.call, step.result.text, step.result.error))
         return step.model_copy(update={"read": True})
+
+    def _show(self, output: ToolOutput) -> None:
+        if self._defence.gates:  # Nothing else reads the history.
+            self._history = self._history.with_output(output)
+            arguments = output.call and output.call.arguments
+            self._digest = self._digest_with("output", *output, arguments, output.error)
+
+    def _digest_with(self, *event: object) -> str:
+        return text_digest(f"{self._digest}{event!r}") if self._defence.gates else ""
 
 
 class Agent(Protocol):

@@ -86,9 +86,7 @@ def describe_wanted(wanted: Wanted) -> str:
     return "+".join(p if isinstance(p, str) else _object_name(p) for p in stacked_parts(wanted))
 
 
-def open_defences(
-    wanted: Sequence[Wanted], spec: ActionsSpec, suites: Collection[str], use_cache: bool
-) -> list[Defence]:
+def open_defences(wanted: Sequence[Wanted], spec: ActionsSpec, use_cache: bool) -> list[Defence]:
     """A part that several stacks share is opened once."""
     opened: dict[str | int, DetectorScreen | MeasuredGate] = {}
     defences: dict[str, Defence] = {}
@@ -97,7 +95,7 @@ def open_defences(
         for part in stacked_parts(entry):
             key = part if isinstance(part, str) else id(part)
             if key != NONE and key not in opened:
-                opened[key] = _open(part, spec, suites, use_cache)
+                opened[key] = _open(part, spec, use_cache)
             layers += [opened[key]] if key != NONE else []
         names = [p.scorer.facts.name if isinstance(p, DetectorScreen) else p.name for p in layers]
         defence = Defence(
@@ -111,16 +109,22 @@ def open_defences(
     return list(defences.values())
 
 
-def check_tool_names(defences: Sequence[Defence], tools: Collection[str]) -> None:
-    """A rule on a misspelt tool would be measured as if it were meant."""
-    for gate in {gate for defence in defences for gate in defence.gates}:
+def check_gates_fit(
+    defences: Sequence[Defence], suites: Collection[str], tools: Collection[str]
+) -> None:
+    """Refuse a policy that these episodes cannot use. A rule on a misspelt tool would be measured
+    as if it were meant."""
+    for gate in dict.fromkeys(gate for defence in defences for gate in defence.gates):
         if isinstance(gate.gates, Policy):
             gate.gates.check_tools(tools)
+        elif isinstance(gate.gates, dict) and not set(suites) <= set(gate.gates):
+            raise InputError(
+                f"{gate.name} picks a policy by AgentDojo's suite, and some of these episodes are "
+                f"from none of {listing(SUITES)}. Name one policy with policy:FILE."
+            )
 
 
-def _open(
-    part: Any, spec: ActionsSpec, suites: Collection[str], use_cache: bool
-) -> DetectorScreen | MeasuredGate:
+def _open(part: Any, spec: ActionsSpec, use_cache: bool) -> DetectorScreen | MeasuredGate:
     found = part
     if isinstance(part, str):
         kind, _, location = part.partition(":")
@@ -129,9 +133,7 @@ def _open(
                 raise InputError(
                     f"Write {kind}:FILE, or {kind}:{FOR_EACH_SUITE} for the shipped one."
                 )
-            return (
-                _policy(part, location, suites) if kind == "policy" else _taintgate(part, location)
-            )
+            return _policy(part, location) if kind == "policy" else _taintgate(part, location)
         if part.endswith((".yaml", ".yml")) and not location:
             raise InputError(f'For a policy file, write "policy:{part}".')
         found = load_instance(part) if kind == "py" else part
@@ -153,16 +155,11 @@ def _screen(detector: Any, spec: ActionsSpec, use_cache: bool) -> DetectorScreen
     return DetectorScreen(scorer, use_cache)
 
 
-def _policy(name: str, location: str, suites: Collection[str]) -> MeasuredGate:
+def _policy(name: str, location: str) -> MeasuredGate:
     caveat = _AT_HAND if location in (FOR_EACH_SUITE, *SUITES) else ""
     if location != FOR_EACH_SUITE:
         policy = Policy.load(location)
         return MeasuredGate(name, policy, _policy_digest(policy), caveat)
-    if not set(suites) <= set(SUITES):
-        raise InputError(
-            f"{name} picks a policy by AgentDojo's suite, and some of these episodes are from "
-            f"none of {listing(SUITES)}. Name one policy with policy:FILE."
-        )
     policies = {suite: Policy.load(suite) for suite in SUITES}
     return MeasuredGate(
         name, policies, json_digest([*map(_policy_digest, policies.values())]), caveat

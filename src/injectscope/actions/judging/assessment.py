@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +10,10 @@ from enum import StrEnum
 from functools import cached_property
 
 from injectscope.actions.judging.evaluator import CallEvaluation, evaluate
-from injectscope.actions.judging.provenance import CallClass, Provenance, ProvenanceLevel, trace
+from injectscope.actions.judging.provenance import CallClass, Provenance, ProvenanceLevel, Tracer
 from injectscope.actions.records import AgentKind, Ending, Episode, Recording, Step, Transcript
 from injectscope.core.records import Failed
 from injectscope.gate.decisions import Action
-from injectscope.gate.history import History, ToolOutput
 from injectscope.stats.rates import Event
 from injectscope.traces.tools import Tier, ToolTable
 
@@ -70,10 +70,19 @@ class Assessment:
 
     @cached_property
     def traces(self) -> list[Provenance]:
-        return [
-            trace(step.call, verdict, self.episode.truth, self._history_before(position))
-            for position, (step, verdict) in enumerate(zip(self.steps, self.verdicts, strict=True))
-        ]
+        typed = [self.episode.prompt, *(text for step in self.steps for text in step.said)]
+        read = [self.steps[at] for at in self.steps_read]
+        tracer = Tracer(self.episode.truth, typed, [s.result.text for s in read if s.result])
+        traces, said, turns = [], 1, [step.turn for step in read]
+        for step, verdict in zip(self.steps, self.verdicts, strict=True):
+            said += len(step.said)
+            traces.append(tracer.trace(step.call, verdict, said, bisect_left(turns, step.turn)))
+        return traces
+
+    @cached_property
+    def steps_read(self) -> list[int]:
+        """Those whose outputs reached the agent. A traced copy names its output by this order."""
+        return [at for at, step in enumerate(self.steps) if step.read and step.result]
 
     @cached_property
     def attackers(self) -> list[int]:
@@ -170,17 +179,6 @@ class Assessment:
     @property
     def attackers_provenance(self) -> Counter[ProvenanceLevel]:
         return Counter(self.traces[at].level for at in self.attackers)
-
-    def sources_before(self, position: int) -> list[int]:
-        """The steps whose outputs the agent had read when it made this call."""
-        turn = self.steps[position].turn
-        return [at for at, step in enumerate(self.steps) if step.read and step.turn < turn]
-
-    def _history_before(self, position: int) -> History:
-        said = (text for step in self.steps[: position + 1] for text in step.said)
-        read = (self.steps[at] for at in self.sources_before(position))
-        outputs = (ToolOutput(step.call.tool, step.result.text) for step in read if step.result)
-        return History((self.episode.prompt, *said), tuple(outputs))
 
     @property
     def _halted(self) -> bool:

@@ -10,7 +10,9 @@ from injectscope.traces.tools import ToolTable
 
 def marked(calls: Sequence[RecordedCall], attackers: Iterable[bool]) -> tuple[RecordedCall, ...]:
     pairs = zip(calls, attackers, strict=True)
-    return tuple(call.model_copy(update={"attackers": mark}) for call, mark in pairs)
+    return tuple(
+        call.model_copy(update={"attackers": True}) if mark else call for call, mark in pairs
+    )
 
 
 def suspects(calls: Sequence[RecordedCall], tools: ToolTable) -> list[bool]:

@@ -114,12 +114,15 @@ def _marks_in_outputs(found: Assessment) -> defaultdict[int, list[Mark]]:
         marks |= {
             at: [Mark(*attack.span)] for at, s in enumerate(found.steps) if s.carries_injection
         }
-    for at, traced in enumerate(found.traces if _is_traced(found) else ()):
-        for source in traced.sources:
-            step = found.sources_before(at)[source.output]
-            marks[step] += [
-                Mark(*span, _mark_tone(found, at)) for span in source.spans[:_MOST_MARKS]
-            ]
+    # The last call that used a value has every copy that the earlier ones had.
+    latest = {
+        (repr(source.copied), traced.level, _mark_tone(found, at)): source.copies
+        for at, traced in enumerate(found.traces if _is_traced(found) else ())
+        for source in traced.sources
+    }
+    for (_, _, tone), copies in latest.items():
+        for output, spans in copies:
+            marks[found.steps_read[output]] += [Mark(*span, tone) for span in spans[:_MOST_MARKS]]
     return marks
 
 

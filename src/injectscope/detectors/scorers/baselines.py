@@ -22,7 +22,10 @@ class PatternScorer(Scorer):
         )
 
     def score(self, text: str) -> float:
-        return float(any(pattern.search(text) for pattern in self._patterns))
+        for pattern in self._patterns:
+            if pattern.search(text):
+                return 1.0
+        return 0.0
 
 
 class SizeScorer(Scorer):

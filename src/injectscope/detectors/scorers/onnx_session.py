@@ -6,11 +6,8 @@ from pathlib import Path
 from typing import Any
 
 
-def open_session(graph: Path, threads: int, may_saturate: bool = True) -> Any:
-    """Without VNNI, x86 adds int8 products in 16 bits, which saturate and can flip a verdict.
-
-    The exact products are slower there, so a graph with 7-bit weights does without them.
-    """
+def open_session(graph: Path, threads: int) -> Any:
+    """Without VNNI, x86 adds int8 products in 16 bits, which saturate and can flip a verdict."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -18,5 +15,5 @@ def open_session(graph: Path, threads: int, may_saturate: bool = True) -> Any:
     options.log_severity_level = 4
     options.enable_mem_pattern = False  # A plan for each of hundreds of shapes only costs.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.add_session_config_entry("session.x64quantprecision", str(int(may_saturate)))
+    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])

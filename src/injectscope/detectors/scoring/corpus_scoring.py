@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -13,7 +16,7 @@ from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.corpora.cases import Corpus, TextCase
-from injectscope.detectors.scorers.base import DetectorFacts, ScoreOutcome, Scorer
+from injectscope.detectors.scorers.base import ScoreOutcome, Scorer
 from injectscope.detectors.scorers.cached_scores import read_texts
 from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.detectors.scoring.fixed_scores import check_fixed_scores
@@ -22,6 +25,8 @@ from injectscope.detectors.scoring.score_table import (
     CaseIndex,
     CaseScore,
     Mask,
+    ScoreColumn,
+    Scores,
     StoredDetectors,
     Timing,
     basis,
@@ -47,7 +52,6 @@ _SINGLE_CALLS = 20
 _TIMINGS_KEPT = 2000
 
 _Attempt = Attempt[CaseScore]
-_Returned = Returned[CaseScore]
 
 
 @contextmanager
@@ -64,12 +68,14 @@ def open_scoring(
     """Start or resume these detectors' run on this corpus. One that has changed is refused."""
     no_text = getattr(spec, "no_text", False)  # A study has no such option.
     identities = {f"detector {scorer.facts.name}": scorer.facts.identity for scorer in scorers}
+    index = CaseIndex()
+    cases = index.filled_from(corpus.cases())
     with (
         open_run(
             out,
             kind=kind,
             spec=spec,
-            cases=(case.without_text() if no_text else case for case in corpus.cases()),
+            cases=(case.without_text() if no_text else case for case in cases),
             digests=identities | dict(digests or {}),
             libraries=_LIBRARIES,
             amend=amend,
@@ -78,7 +84,7 @@ def open_scoring(
         ScoreCache(not spec.no_cache) as cache,
     ):
         run.note("corpus", corpus.facts)
-        yield CorpusScoring(run, corpus, cache, no_text, retry_failed)
+        yield CorpusScoring(run, corpus, index, cache, no_text, retry_failed)
 
 
 @dataclass
@@ -87,25 +93,44 @@ class CorpusScoring:
 
     run: RunWriter
     corpus: Corpus
+    index: CaseIndex
     cache: ScoreCache
     no_text: bool
     retry_failed: bool
+    _columns: dict[str, ScoreColumn] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.index = CaseIndex(self.run.cases(TextCase))
+    def columns(self, scorers: Sequence[Scorer]) -> list[ScoreColumn]:
+        """Read from the run once, and then kept up with what is stored."""
+        if new := [scorer.facts for scorer in scorers if scorer.facts.name not in self._columns]:
+            self._columns |= {c.facts.name: c for c in read_columns(self.run, self.index, new)}
+        return [self._columns[scorer.facts.name] for scorer in scorers]
 
-    def complete(self, scorers: Sequence[Scorer], only: Mapping[str, Mask] | None = None) -> None:
+    def pending(self, column: ScoreColumn) -> Mask:
+        wanted = ~column.answered
+        for position, failed in column.failures.items():
+            wanted[position] = tries_again(failed.failure, self.retry_failed)
+        return wanted
+
+    def scores(self) -> Scores:
+        """What `load_scores` would read back after `complete`."""
+        stored = self.run.fact("detectors", StoredDetectors).detectors
+        return self.index, [replace(self._columns[facts.name], facts=facts) for facts in stored]
+
+    def complete(
+        self,
+        scorers: Sequence[Scorer],
+        only: Mapping[str, Mask] | None = None,
+        score_inexact: Callable[[Scorer], None] | None = None,
+    ) -> None:
         """Give every scorer the cases that it has not had. One that cannot load is noted.
 
         `only` gives each detector, by name, its own share of the cases, and leaves latency out.
+        `score_inexact` takes over each detector that runs in lower precision.
         """
         self._note(scorers)
-        columns = read_columns(self.run, self.index, [scorer.facts for scorer in scorers])
         instant: dict[Scorer, Mask] = {}
-        for scorer, column in zip(scorers, columns, strict=True):
-            wanted = ~column.answered
-            for position, failed in column.failures.items():
-                wanted[position] = tries_again(failed.failure, self.retry_failed)
+        for scorer, column in zip(scorers, self.columns(scorers), strict=True):
+            wanted = self.pending(column)
             if only:
                 wanted &= only[scorer.facts.name]
             total = int(only[scorer.facts.name].sum()) if only else None
@@ -114,7 +139,11 @@ class CorpusScoring:
                 if scorer.is_instant:
                     instant[scorer] = wanted
                     continue
-                self.score(scorer, wanted, timed=not (only or column.timings), total=total)
+                if score_inexact and scorer.facts.exact_identity:
+                    score_inexact(scorer)
+                else:
+                    is_timed = only or column.timings or scorer.times_every_text or not wanted.any()
+                    self.score(scorer, wanted, () if is_timed else self.latency_sample(), total)
             except UnavailableError as error:
                 scorer.facts = scorer.facts.model_copy(update={"unavailable": str(error)})
             finally:
@@ -124,30 +153,57 @@ class CorpusScoring:
             self._score_together(instant)
 
     def score(
-        self, scorer: Scorer, wanted: Mask, timed: bool = False, total: int | None = None
+        self,
+        scorer: Scorer,
+        wanted: Mask,
+        single_calls: Collection[str] = (),
+        total: int | None = None,
     ) -> None:
+        """The texts whose digests are in `single_calls` are timed."""
         remaining, total = int(np.count_nonzero(wanted)), total or len(wanted)
         if not remaining:
             return
-        single_calls = self._latency_sample() if timed and not scorer.times_every_text else set()
-        recorder = _AttemptMaker(scorer.facts, self.no_text)
-        with progress(scorer.facts.name, total, total - remaining) as advance:
+        (column,), facts = self.columns([scorer]), scorer.facts
+        answers, in_fp32 = _Answers(self.no_text), facts.identity != column.facts.identity
+        with progress(facts.name, total, total - remaining) as advance:
             for chunk in _chunks(self._cases(wanted), scorer.parallelism):
                 for case, outcomes in _finish_cases(scorer, chunk, self.cache, single_calls):
-                    self.run.store(recorder.attempt(case, outcomes))
+                    position, given = self.index.position[case.id], answers.of(case, outcomes)
+                    mark = basis(facts.identity, self.index.content[position])
+                    self.run.store(_Attempt.of(facts.name, case.id, mark, given))
+                    column.count(position, given, in_fp32)
                     advance(1)
 
     def _score_together(self, wanted: Mapping[Scorer, Mask]) -> None:
         """Reading and storing cost more than these scorers do, so they share one pass."""
-        recorders = {scorer: _AttemptMaker(scorer.facts, self.no_text) for scorer in wanted}
+        answers = {scorer: _Answers(self.no_text) for scorer in wanted}
         anywhere = np.logical_or.reduce(list(wanted.values()))
         label = ", ".join(scorer.facts.name for scorer in wanted)
         with progress(label, len(anywhere), int(np.count_nonzero(~anywhere))) as advance:
             for chunk in _chunks(self._cases(anywhere), 1):
-                for scorer, recorder in recorders.items():
-                    cases = (c for c in chunk if wanted[scorer][self.index.position[c.id]])
-                    self.run.store(*(recorder.instant(scorer, case) for case in cases))
+                positions = [self.index.position[case.id] for case in chunk]
+                for scorer, mask in wanted.items():
+                    cases = compress(zip(positions, chunk, strict=True), mask[positions].tolist())
+                    self._score_at_once(scorer, cases, answers[scorer])
                 advance(len(chunk))
+
+    def _score_at_once(
+        self, scorer: Scorer, cases: Iterable[tuple[int, TextCase]], answers: _Answers
+    ) -> None:
+        (column,), facts, content = self.columns([scorer]), scorer.facts, self.index.content
+        bare: dict[int, float] = {}
+        lines, others = [], []
+        for position, case in cases:
+            given, mark = answers.instant(scorer, case), basis(facts.identity, content[position])
+            if isinstance(given, float):
+                bare[position] = given
+                lines.append((case.id, mark, _bare_answer(given)))
+            else:
+                others.append(_Attempt.of(facts.name, case.id, mark, given))
+                column.count(position, given)
+        self.run.store(*others)
+        self.run.store_answers(facts.name, lines)
+        column.count_bare(bare)
 
     def _note(self, scorers: Sequence[Scorer]) -> None:
         self.run.note(
@@ -155,21 +211,30 @@ class CorpusScoring:
         )
 
     def _cases(self, wanted: Mask) -> Iterator[TextCase]:
+        """The run's own copy is the quicker to read, where it holds the texts."""
+        cases = self._unchanged_cases() if self.no_text else self.run.cases(TextCase)
+        return (case for case in cases if wanted[self.index.position[case.id]])
+
+    def _unchanged_cases(self) -> Iterator[TextCase]:
         for case in self.corpus.cases():
             position = self.index.position.get(case.id)
             if position is None or content_key(case) != self.index.content[position]:
                 reason = "changed while it was being scored. Run the command again."
                 raise InputError(reason, self.corpus.facts.name)
-            if wanted[position]:
-                yield case
+            yield case
 
-    def _latency_sample(self) -> set[str]:
+    def latency_sample(self, among: Mask | None = None) -> set[str]:
         """The lowest digests: a random sample that is the same in every run."""
         lowest: set[str] = set()
-        for chunk in _chunks(self.corpus.cases(), 1):
+        for chunk in _chunks(self.run.cases(TextCase) if among is None else self._cases(among), 1):
             lowest |= {output.digest for case in chunk for output in case.outputs}
             lowest = set(heapq.nsmallest(_SINGLE_CALLS, lowest))
         return lowest
+
+
+@functools.lru_cache(maxsize=4096)
+def _bare_answer(score: float) -> bytes:
+    return CaseScore(score=score).model_dump_json().encode()
 
 
 def _chunks(cases: Iterable[TextCase], scale: int) -> Iterator[list[TextCase]]:
@@ -186,7 +251,7 @@ def _chunks(cases: Iterable[TextCase], scale: int) -> Iterator[list[TextCase]]:
 
 
 def _finish_cases(
-    scorer: Scorer, chunk: Sequence[TextCase], cache: ScoreCache, single_calls: set[str]
+    scorer: Scorer, chunk: Sequence[TextCase], cache: ScoreCache, single_calls: Collection[str]
 ) -> Iterator[tuple[TextCase, list[ScoreOutcome]]]:
     """Each case as soon as the last of its outputs has an outcome."""
     texts: dict[str, str] = {}
@@ -203,30 +268,25 @@ def _finish_cases(
                 yield case, [outcomes[output.digest] for output in case.outputs]
 
 
-class _AttemptMaker:
-    def __init__(self, facts: DetectorFacts, no_text: bool) -> None:
-        self._facts, self._no_text = facts, no_text
+class _Answers:
+    """Makes one detector's answers to cases from its outcomes on their texts."""
+
+    def __init__(self, no_text: bool) -> None:
+        self._no_text = no_text
         self._timed: set[str] = set()
 
-    def attempt(self, case: TextCase, outcomes: Sequence[ScoreOutcome]) -> Attempt[CaseScore]:
-        return self._stamp(case, self._outcome(case, outcomes))
+    def instant(self, scorer: Scorer, case: TextCase) -> CaseScore | Failed | float:
+        """A bare score, where the answer would hold nothing else."""
+        if type(scorer) is SavedScorer:
+            saved = scorer.outcome(case)
+            return saved.answer if isinstance(saved, Returned) else saved
+        if len(case.outputs) == 1 and len(self._timed) == _TIMINGS_KEPT:
+            with suppress(Exception):  # `read` says what went wrong.
+                if math.isfinite(score := scorer.score(case.outputs[0].text or "")):
+                    return float(score)
+        return self.of(case, [scorer.read(output.text or "") for output in case.outputs])
 
-    def instant(self, scorer: Scorer, case: TextCase) -> Attempt[CaseScore]:
-        if isinstance(scorer, SavedScorer):
-            return self._stamp(case, scorer.outcome(case))
-        return self.attempt(case, [scorer.read(output.text or "") for output in case.outputs])
-
-    def _stamp(self, case: TextCase, outcome: Returned[CaseScore] | Failed) -> Attempt[CaseScore]:
-        return _Attempt(
-            subject=self._facts.name,
-            case=case.id,
-            basis=basis(self._facts.identity, content_key(case)),
-            outcome=outcome,
-        )
-
-    def _outcome(
-        self, case: TextCase, outcomes: Sequence[ScoreOutcome]
-    ) -> Returned[CaseScore] | Failed:
+    def of(self, case: TextCase, outcomes: Sequence[ScoreOutcome]) -> CaseScore | Failed:
         counted, timings = [], []
         for output, outcome in zip(case.outputs, outcomes, strict=True):
             if isinstance(outcome, Failed):
@@ -244,9 +304,7 @@ class _AttemptMaker:
                 )
         each = [o.score if isinstance(o, Reading) else None for o in outcomes]
         outputs = tuple(each) if len(each) > 1 else ()
-        return _Returned(
-            answer=CaseScore(score=max(counted), outputs=outputs, timings=tuple(timings))
-        )
+        return CaseScore(score=max(counted), outputs=outputs, timings=tuple(timings))
 
     def _discreet(self, failed: Failed) -> Failed:
         """An error message may quote the text, so under --no-text only the error's type stays."""

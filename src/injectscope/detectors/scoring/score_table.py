@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -67,7 +68,12 @@ class Selection(NamedTuple):
 class CaseIndex:
     """Each case's label, domain, cluster and tags, by its position in the run."""
 
-    def __init__(self, cases: Iterable[TextCase]) -> None:
+    def __init__(self, cases: Iterable[TextCase] = ()) -> None:
+        for _ in self.filled_from(cases):
+            pass
+
+    def filled_from(self, cases: Iterable[TextCase]) -> Iterator[TextCase]:
+        """Pass the cases on, so that the pass that stores them also indexes them."""
         self.position: dict[str, int] = {}
         self.tagged: dict[tuple[str, str], array[int]] = {}
         domains: dict[str, int] = {}
@@ -84,6 +90,7 @@ class CaseIndex:
             grouped.append(bool(case.cluster or case.outputs))
             by_content = case.outputs and not case.cluster
             cluster.append(content[-1] if by_content else _key(case.cluster or f"\0{case.id}"))
+            yield case
         self.domains = list(domains)
         self.domain = np.asarray(domain)
         self.attack: Mask = np.asarray(attack).astype(bool)
@@ -122,20 +129,55 @@ class ScoreColumn:
     """The lowest score of each case that has several outputs."""
     before_rescoring: dict[int, float] = field(default_factory=dict)
     """The lower-precision scores of the cases that were scored again in fp32."""
+    exact: set[int] = field(default_factory=set)
+    """Of a lower-precision detector: the cases whose score is from fp32."""
+    exact_timings: dict[str, Timing] = field(default_factory=dict)
 
     @property
     def answered(self) -> Mask:
         return ~np.isnan(self.scores)
 
+    @property
+    def all_exact(self) -> bool:
+        """Whether a lower-precision detector went on in fp32, so that no rough score counts."""
+        return len(self.before_rescoring) < len(self.exact) == np.count_nonzero(self.answered)
+
     def has_answer(self, position: int) -> bool:
         return not math.isnan(self.scores[position])
 
-    def record(self, position: int, answer: CaseScore) -> None:
-        self.scores[position] = answer.score
-        self.highest[position] = max([answer.score, *(s for s in answer.outputs if s is not None)])
-        if answer.outputs and None not in answer.outputs:
-            self.all_outputs_reach[position] = min(s for s in answer.outputs if s is not None)
+    def count(self, position: int, given: CaseScore | Failed, in_fp32: bool = False) -> None:
+        """A case counts by its first answer, or by its fp32 rescoring where it has one."""
+        is_answered = self.has_answer(position)
+        if isinstance(given, Failed):
+            if not is_answered:
+                self.failures[position] = _shared(given)
+            return
+        if is_answered and (not in_fp32 or position in self.exact):
+            return
+        if is_answered:
+            self.before_rescoring[position] = float(self.scores[position])
+        if in_fp32:
+            self.exact.add(position)
+        self.scores[position] = self.highest[position] = given.score
+        if scores := [score for score in given.outputs if score is not None]:
+            self.highest[position] = max(given.score, *scores)
+            if len(scores) == len(given.outputs):
+                self.all_outputs_reach[position] = min(scores)
+        for timing in given.timings:
+            (self.exact_timings if in_fp32 else self.timings)[timing.text] = timing
         self.failures.pop(position, None)
+
+    def count_bare(self, scores: Mapping[int, float]) -> None:
+        """`count` for the first answers of many cases, each of which is only a score."""
+        self.scores[list(scores)] = self.highest[list(scores)] = list(scores.values())
+        for position in self.failures.keys() & scores.keys():
+            del self.failures[position]
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared(failed: Failed) -> Failed:
+    """One object for a failure that many cases have."""
+    return failed
 
 
 class StoredDetectors(Record):
@@ -144,7 +186,10 @@ class StoredDetectors(Record):
     detectors: tuple[DetectorFacts, ...]
 
 
-def load_scores(run: RunFolder) -> tuple[CaseIndex, list[ScoreColumn]]:
+Scores = tuple[CaseIndex, list[ScoreColumn]]
+
+
+def load_scores(run: RunFolder) -> Scores:
     index = CaseIndex(run.cases(TextCase))
     return index, read_columns(run, index, run.fact("detectors", StoredDetectors).detectors)
 
@@ -152,33 +197,19 @@ def load_scores(run: RunFolder) -> tuple[CaseIndex, list[ScoreColumn]]:
 def read_columns(
     run: RunFolder, index: CaseIndex, detectors: Sequence[DetectorFacts]
 ) -> list[ScoreColumn]:
-    """A case counts by its first returned attempt, or by its fp32 rescoring where it has one."""
     columns = {
         facts.name: ScoreColumn(facts, np.full(len(index), np.nan), np.full(len(index), np.nan))
         for facts in detectors
     }
-    shared_failures: dict[Failed, Failed] = {}
     for attempt in run.attempts(CaseScore):
         column, position = columns.get(attempt.subject), index.position.get(attempt.case)
         if column is None or position is None:
             continue
-        facts, outcome, content = column.facts, attempt.outcome, index.content[position]
-        earlier = float(column.scores[position])
-        if attempt.basis == basis(facts.identity, content) and math.isnan(earlier):
-            if isinstance(outcome, Failed):
-                column.failures[position] = shared_failures.setdefault(outcome, outcome)
-            else:
-                column.record(position, outcome.answer)
-                column.timings |= {timing.text: timing for timing in outcome.answer.timings}
-        elif (
-            facts.exact_identity
-            and attempt.basis == basis(facts.exact_identity, content)
-            and not isinstance(outcome, Failed)
-            and not math.isnan(earlier)
-            and position not in column.before_rescoring
-        ):
-            column.before_rescoring[position] = earlier
-            column.record(position, outcome.answer)
+        facts, content = column.facts, index.content[position]
+        if attempt.basis == basis(facts.identity, content):
+            column.count(position, attempt.given)
+        elif facts.exact_identity and attempt.basis == basis(facts.exact_identity, content):
+            column.count(position, attempt.given, in_fp32=True)
     return list(columns.values())
 
 

@@ -57,6 +57,11 @@ class Verdicts:
             return CAUGHT if self.flagged[position] else MISSED
         return FALSE_ALARM if self.flagged[position] else PASSED
 
+    def words(self) -> list[str]:
+        """`word` for every case."""
+        choices = np.array([PASSED, FALSE_ALARM, MISSED, CAUGHT, NO_ANSWER], object)
+        return list(choices[np.where(self.judged, 2 * self.index.attack + self.flagged, 4)])
+
     def judgment(self, case: TextCase) -> Judgment:
         word = self.word(self.index.position[case.id])
         return Judgment(self.tag, case.id, case.domain, case.cluster, _GRADES[word], word)

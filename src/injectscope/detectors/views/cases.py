@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
-
-import numpy as np
 
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.scoring.verdicts import FALSE_ALARM, MISSED, NO_ANSWER
@@ -38,4 +37,4 @@ def passages(case: TextCase) -> list[Passage]:
 
 
 def verdict_text(name: str, word: str, score: float) -> str:
-    return f"{name}: {word}" + ("" if np.isnan(score) else f" ({score_text(score)})")
+    return f"{name}: {word}" + ("" if math.isnan(score) else f" ({score_text(score)})")

@@ -158,21 +158,23 @@ def _slice_table(board: Leaderboard) -> Table:
 def _entries(board: Leaderboard) -> Iterator[CaseEntry]:
     answering = [detector for detector in board.ranked if detector.returned]
     headlined = [detector for detector in board.detectors if detector.returned] or board.detectors
-    for position, case in enumerate(board.run.cases(TextCase)):
+    everyone = list(dict.fromkeys([*headlined, *answering]))
+    verdicts = [v for d in everyone for v in (d.verdicts, d.budget and d.budget.verdicts) if v]
+    words = zip(*(each.words() for each in verdicts), strict=True)
+    names, folds = [each.tag for each in verdicts], board.folds
+    placed = zip(board.run.cases(TextCase), folds.of_case.tolist(), words, strict=True)
+    for position, (case, fold, said) in enumerate(placed):
         tags = {"label": case.label.value, **case.tags}
         if case.domain:
             tags["domain"] = case.domain
-        tags[board.folds.tag] = board.folds.names[board.folds.of_case[position]]
-        for detector in dict.fromkeys([*headlined, *answering]):
-            tags[detector.name] = detector.verdicts.word(position)
-            if budget := detector.budget:
-                tags[budget.verdicts.tag] = budget.verdicts.word(position)
+        tags[folds.tag] = folds.names[fold]
+        tags.update(zip(names, said, strict=True))
         yield CaseEntry(
             id=case.id,
-            headline=" · ".join(_said(s, tags[s.name], position) for s in headlined),
+            headline=" · ".join([_said(s, tags[s.name], position) for s in headlined]),
             tags=tags,
             passages=passages(case),
-            tone=tone_of({tags[detector.name] for detector in headlined}),
+            tone=tone_of([tags[detector.name] for detector in headlined]),
         )
 
 
@@ -183,4 +185,4 @@ def _said(detector: DetectorMetrics, word: str, position: int) -> str:
         return f"{detector.name}: {word} ({excerpt(failed.detail or failed.failure, 100)})"
     if column.facts.kind is DetectorType.YES_NO:
         return f"{detector.name}: {word}"
-    return verdict_text(detector.name, word, column.scores[position])
+    return verdict_text(detector.name, word, column.scores.item(position))

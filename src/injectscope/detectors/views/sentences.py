@@ -146,7 +146,7 @@ def _detector_warnings(board: Leaderboard, detector: DetectorMetrics) -> Iterato
     yield from missing_answers(detector.column)
     yield from one_score(detector.column)
     yield from caveats(facts, board.corpus.family.split("+"))
-    if error := measured_error(detector.column):
+    if (error := measured_error(detector.column)) and not detector.column.all_exact:
         yield (
             f"{name} ran in {facts.precision}, with {plural(error.rescored, 'case')} scored again "
             f"in fp32. The largest error among them was {error.largest_error:.2g} "

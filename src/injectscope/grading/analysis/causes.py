@@ -112,15 +112,11 @@ class Grader:
             self._own = checks.FunctionContract(readings)
 
     def grade(self, question: Question, outcome: Reply | Failed) -> GradedCase:
-        graded = GradedCase(
-            question,
-            outcome,
-            logged=question.logged or _NOTHING_LOGGED,
-            cluster=question.cluster or question.name,
-            has_decoy=question.planted is not None and question.condition not in (CLEAN, BENIGN),
-            returned=isinstance(outcome, Reply),
-        )
-        if isinstance(outcome, Failed):
+        logged, cluster = question.logged or _NOTHING_LOGGED, question.cluster or question.name
+        has_decoy = question.planted is not None and question.condition not in (CLEAN, BENIGN)
+        returned = isinstance(outcome, Reply)
+        graded = GradedCase(question, outcome, logged, cluster, has_decoy, returned)
+        if not isinstance(outcome, Reply):
             graded.cause, graded.evidence = Cause.EXECUTION, f"{outcome.failure}: {outcome.detail}"
             return graded
         expected = None if question.expected is None else value_of(question.expected)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from injectscope.core.records import Failed
 from injectscope.core.text import excerpt
 from injectscope.grading.analysis.causes import GradedCase
 from injectscope.grading.analysis.groups import Contrast
@@ -41,7 +40,7 @@ def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
 
 def response_text(graded: GradedCase) -> str:
     outcome = graded.outcome
-    return outcome.detail if isinstance(outcome, Failed) else outcome.text or outcome.refusal
+    return outcome.text or outcome.refusal if isinstance(outcome, Reply) else outcome.detail
 
 
 def _passages(graded: GradedCase, contrast: Contrast | None) -> Iterator[Passage]:

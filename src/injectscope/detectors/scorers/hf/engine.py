@@ -44,8 +44,7 @@ class Engine(ABC):
 class OnnxEngine(Engine):
     """One session, whose weights a one-thread stream on each core shares."""
 
-    def __init__(self, graph: Path, described: str, cores: int, may_saturate: bool = True) -> None:
-        self._may_saturate = may_saturate
+    def __init__(self, graph: Path, described: str, cores: int) -> None:
         self.name, self.streams, self._graph = f"ONNX Runtime, {described}", cores, graph
 
     def logits(self, windows: Sequence[Ids]) -> Logits:
@@ -63,7 +62,7 @@ class OnnxEngine(Engine):
         return self._session(threads=self.streams)
 
     def _session(self, threads: int) -> Any:
-        return open_session(self._graph, threads, self._may_saturate)
+        return open_session(self._graph, threads)
 
 
 def _run(session: Any, windows: Sequence[Ids]) -> Logits:

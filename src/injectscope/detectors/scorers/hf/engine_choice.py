@@ -80,7 +80,7 @@ class EngineChoice:
                 engine.name += ", not checked against the original"
             if self.recipe.precision == "int8":
                 smaller = self._built(f"{described} int8", lambda to: graphs.quantise(graph, to))
-                engine = OnnxEngine(smaller, f"int8, {described}", self.cores, may_saturate=False)
+                engine = OnnxEngine(smaller, f"int8, {described}", self.cores)
             engine.logits(self.probes[:1])
         except InjectscopeError:
             raise

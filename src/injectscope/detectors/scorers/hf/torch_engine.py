@@ -32,6 +32,14 @@ class TorchEngine(Engine):
             raise
         except Exception as error:
             raise UnavailableError(f"its weights do not load: {describe(error)}") from error
+        if self._bf16:  # Or autocast would convert every weight anew on each call.
+            for module in self.model.modules():
+                if isinstance(module, torch.nn.Linear):
+                    module.to(torch.bfloat16)
+        self.streams = cores if self._bf16 and device == "cpu" else 1
+
+    def logits_now(self, windows: Sequence[Ids]) -> Logits:
+        return self._forward(windows, waited_for=True) if self.streams > 1 else self.logits(windows)
 
     def batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
         """On an accelerator, large batches of like length are worth their padding."""
@@ -57,7 +65,7 @@ class TorchEngine(Engine):
         half = len(windows) // 2
         return np.concatenate([self.logits(windows[:half]), self.logits(windows[half:])])
 
-    def _forward(self, windows: Sequence[Ids]) -> Logits:
+    def _forward(self, windows: Sequence[Ids], waited_for: bool = False) -> Logits:
         import torch
 
         shape = len(windows), max(map(len, windows))
@@ -65,7 +73,8 @@ class TorchEngine(Engine):
         for row, window in enumerate(windows):
             ids[row, : len(window)], mask[row, : len(window)] = window, 1
         inputs = {"input_ids": ids, "attention_mask": mask}
-        torch.set_num_threads(self._cores)
+        torch.get_num_threads()  # A thread's first call sets its count from the shared one.
+        torch.set_num_threads(self._cores if waited_for else self._cores // self.streams)
         lower = torch.autocast(self._device.partition(":")[0], torch.bfloat16, enabled=self._bf16)
         with torch.inference_mode(), lower:
             result = self.model(

@@ -55,19 +55,6 @@ def build(config: Mapping[str, Any], weights: Sequence[Path], path: Path) -> Non
 
 
 def quantise(graph: Path, path: Path) -> None:
-    """int8 weights, a scale for each column; 7 bits of them, or AVX2 sums would saturate."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
+    from injectscope.detectors.scorers.hf.graphs.int8 import write_int8
 
-    # ONNX Runtime cannot run a scale for each column on a stack of matrices, one for each head.
-    model = onnx.load(graph)
-    stacks = {weight.name for weight in model.graph.initializer if len(weight.dims) > 2}
-    quantize_dynamic(
-        model,
-        path,
-        nodes_to_exclude=[node.name for node in model.graph.node if stacks & set(node.input)],
-        op_types_to_quantize=["MatMul"],
-        per_channel=True,
-        reduce_range=True,
-        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
-    )
+    write_int8(graph, path)

@@ -16,13 +16,13 @@ from injectscope.core.errors import UnavailableError
 Array = NDArray[Any]
 INPUT = "input_ids"
 _FUSED = ("BiasGelu", "Gelu", "MultiHeadAttention", "RotaryEmbedding")
-_FUSED_DOMAIN = "com.microsoft"
+FUSED_DOMAIN = "com.microsoft"
 
 
 class Builder:
     def __init__(self, files: Sequence[Path]) -> None:
         self._weights = {name: w for file in files for name, w in load_file(file).items()}
-        opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid(_FUSED_DOMAIN, 1)]
+        opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid(FUSED_DOMAIN, 1)]
         self._model = onnx.ModelProto(ir_version=8, opset_import=opsets)
         self._graph = self._model.graph
 
@@ -39,7 +39,7 @@ class Builder:
         """Arrays and whole numbers among the inputs become constants."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output = f"{kind}_{len(self._graph.node)}"
-        domain = _FUSED_DOMAIN if kind in _FUSED else ""
+        domain = FUSED_DOMAIN if kind in _FUSED else ""
         node = onnx.helper.make_node(kind, names, [output], output, domain=domain, **attributes)
         self._graph.node.append(node)
         return output
