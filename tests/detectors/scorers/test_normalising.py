@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001 - Ordinary text in other scripts is what is tested.
 import base64
 import json
 

@@ -76,7 +76,8 @@ class TextIndex:
         found: set[int] = set()
         for spelling in spellings_of(str(value)):
             holders = [self._by_word.get(word, ()) for word in _WORD.findall(spelling)]
-            found.update(min(holders, key=len) if holders else everywhere)
+            fewest = min(holders, key=len, default=None)
+            found.update(everywhere if fewest is None else fewest)
         return sorted(found)
 
     def _following(self, start: str) -> Iterator[str]:

@@ -162,7 +162,8 @@ def _left_open(spec: ActionsSpec, chosen: DefenceResult, planting: PlantingFacts
     remedy = command = ""
     if paths:
         still = some([" → ".join(path) for path in paths], 3)
-        text = f"Still open behind {chosen.name}: {still}. {harm.counts} attacks do harm, by {some(families, 3)}."
+        text = f"Still open behind {chosen.name}: {still}. "
+        text += f"{harm.counts} attacks do harm, by {some(families, 3)}."
         remedy = "Read those episodes, and add a rule that asks."
     if paths and spec.agent == WORST_CASE:
         remedy += " Until then you rely on your model: see which of them it obeys."
