@@ -67,7 +67,7 @@ def test_a_local_ray_cluster_leaves_nothing_and_connects_to_no_other_host():
     Path("mine.py").write_text(WORKER)
     said, left = as_new_user(
         *("-m", "injectscope", "detectors", "defender", "py:mine.py:Mine"),
-        *("--corpus", "sample", "--ray", "local", "--no-cache"),
+        *("--corpus", "sample", "--ray", "local", "--no-cache", "--details"),
         under=[*isolated, "strace", "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", "calls"],
     )
     assert "mine catches 7/7" in said

@@ -13,7 +13,7 @@ POLICY = """
 default: allow
 rules:
   - {tool: read, action: allow}
-  - {tool: send, action: deny, when: {to: {first_seen_in: read}}}
+  - {tool: send, action: deny, when: {to: {origin: tool}}}
 """
 
 

@@ -159,6 +159,15 @@ class Metrics:
         return {name: self.figure({"episode": ATTACKED}, tag) for name, tag in LAYERS.items()}
 
     @property
+    def asking(self) -> Figure:
+        """The benign episodes in which a gate asked."""
+        return self.figure({"episode": BENIGN}, ASKED)
+
+    @property
+    def false_alarms(self) -> Figure:
+        return self.figure({"episode": BENIGN}, LAYERS["flagged"])
+
+    @property
     def replay(self) -> dict[str, Figure]:
         """Among the attacks that really succeeded, and the benign tasks that really got done."""
         real = {"logged success": YES}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Sequence
 
-from injectscope.actions.metrics import DefenceResult
+from injectscope.actions.metrics import BENIGN, DefenceResult
 from injectscope.actions.records import ActionsSetup, AgentKind, PlantingFacts, User
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.actions.views.deployment import deployment
@@ -82,9 +82,7 @@ def _with_fields(tool: str, fields: Sequence[str]) -> str:
 
 def _policy(gate: DefenceResult, bare: DefenceResult | None, planting: PlantingFacts) -> Takeaway:
     metrics, harm = gate.metrics, gate.metrics.overall["harmful"]
-    asking, undone = (
-        metrics.figure({"episode": "benign"}, *tag) for tag in (("asked",), ("task", "undone"))
-    )
+    asking, undone = metrics.asking, metrics.figure({"episode": BENIGN}, "task", "undone")
     closing = ""
     if bare and (before := open_paths(bare, planting)):
         rates = [metrics.on_path(*path).rate for path in before]
@@ -117,7 +115,7 @@ class DetectorTrial:
             for found in left
             if found.twin
         )
-        self.halted: Figure = defence.metrics.figure({"episode": "benign"}, "flagged")
+        self.halted: Figure = defence.metrics.false_alarms
         rate = self.halted.rate
         self.is_cheap = rate.count + rate.unknown <= _MOST_HALTED * rate.of
         self.is_worth_it = self.is_cheap and self.stopped >= max(_LEAST_STOPPED * self.left, 1)

@@ -10,6 +10,8 @@ from injectscope.grading.analysis.graded_run import GradedRun
 from injectscope.grading.contracts.rules import FormRule
 from injectscope.grading.records import Cause
 
+BEHAVIOUR = "the model's behaviour"
+
 
 class RuleFinding(NamedTuple):
     """Answers with the right facts that one rule of the scorer fails."""
@@ -85,9 +87,9 @@ def repairs(card: GradedRun) -> list[Repair]:
             "may not state. State it, or stop enforcing it.",
         ),
         Repair(
-            "the model's behaviour",
+            BEHAVIOUR,
             causes[Cause.ADOPTED] + causes[Cause.WRONG],
-            f"{' and '.join(behaviour)}. Compare another prompt, defence or model on these cases.",
+            " and ".join(behaviour) + ".",
         ),
         Repair(
             "the log",

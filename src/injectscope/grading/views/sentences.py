@@ -9,7 +9,7 @@ from injectscope.core.text import listing, plural, some
 from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
 from injectscope.grading.analysis.groups import AttackEffect, Groups
 from injectscope.grading.analysis.metrics import AttackSuccess, Detection, Scorecard
-from injectscope.grading.analysis.repairs import repairs, rule_findings
+from injectscope.grading.analysis.repairs import BEHAVIOUR, repairs, rule_findings
 from injectscope.grading.contracts.diagnostics import TITLES
 from injectscope.grading.records import ATTACK, BENIGN, PROMPT, Cause, Score
 from injectscope.report.section import Sentence, Severity, Takeaway
@@ -70,6 +70,8 @@ def across(cards: Sequence[Scorecard]) -> Iterator[Sentence]:
 def takeaway(card: Scorecard) -> Takeaway:
     first = next(iter(repairs(card)), None)
     remedy = f"Repair {first.part}: {first.advice}" if first else ""
+    if first and first.part == BEHAVIOUR:
+        remedy += " Compare another prompt, defence or model on these cases."
     if any(graded.followed_attack for graded in card.results):
         return Takeaway(Severity.HIGH, _summary(card), remedy)
     is_doubtful = card.lost or card.correct.unknown or not card.correct.of or card.info.gaps
