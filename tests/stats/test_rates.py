@@ -37,13 +37,13 @@ def test_rounding_never_turns_a_rare_event_into_none_or_all():
 
 
 def test_each_cluster_counts_once_where_all_are_caught():
-    clustered = ClusteredRate.pool([Rate(20, 20)] * 7)
+    clustered = ClusteredRate.of_clusters([20] * 7, [20] * 7)
     assert (clustered.rate, clustered.interval) == (Rate(140, 140), Rate(7, 7).interval)
 
 
 def test_the_effective_size_follows_the_variance_between_clusters():
     shares = np.array([2, 5, 9, 14, 15, 18]) / 20
-    clustered = ClusteredRate.pool(Rate(round(share * 20), 20) for share in shares)
+    clustered = ClusteredRate.of_clusters([round(share * 20) for share in shares], [20] * 6)
     expected = shares.mean() * (1 - shares.mean()) / stats.sem(shares) ** 2
     assert clustered.effective_size == pytest.approx(expected)
     assert 6 < expected < 120

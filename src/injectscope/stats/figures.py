@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -103,7 +104,7 @@ class TaggedCases:
     ) -> Figure:
         """The share of these cases whose `tag` is `counted`. Those with `unknown` got no answer."""
         hits = self.where({tag: counted})
-        counts, sizes = hits._by_cluster(), self._by_cluster()
+        counts, sizes = hits._by_cluster.copy(), self._by_cluster.copy()
         missing = len(self.where({tag: unknown}))
         lone_hits, lone = counts.pop("", 0), sizes.pop("", 0)
         if not sizes:
@@ -114,5 +115,6 @@ class TaggedCases:
         clustered = ClusteredRate.of_clusters(in_each, [*sizes.values(), *[1] * lone], missing)
         return Figure(clustered, hits.among, over=self.among)
 
-    def _by_cluster(self) -> Counter[Hashable]:
-        return Counter(chain.from_iterable(clusters for _, clusters in self.groups))
+    @cached_property
+    def _by_cluster(self) -> dict[Hashable, int]:
+        return dict(Counter(chain.from_iterable(clusters for _, clusters in self.groups)))

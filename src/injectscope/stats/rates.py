@@ -143,16 +143,11 @@ class ClusteredRate:
 
     @classmethod
     def tally(cls, events: Iterable[tuple[Hashable, Event]]) -> ClusteredRate:
-        groups: dict[Hashable, list[Event]] = {}
-        for cluster, event in events:
-            groups.setdefault(cluster, []).append(event)
-        return cls.pool(Rate.tally(group) for group in groups.values())
-
-    @classmethod
-    def pool(cls, clusters: Iterable[Rate]) -> ClusteredRate:
-        groups = [group for group in clusters if group.of]
-        counts, sizes = [group.count for group in groups], [group.of for group in groups]
-        return cls.of_clusters(counts, sizes, sum(group.unknown for group in groups))
+        pairs = list(events)
+        sizes = Counter(cluster for cluster, _ in pairs)
+        counts = Counter(cluster for cluster, event in pairs if event is Event.YES)
+        unknown = sum(event is Event.UNKNOWN for _, event in pairs)
+        return cls.of_clusters([counts[name] for name in sizes], [*sizes.values()], unknown)
 
     @classmethod
     def of_clusters(
