@@ -1,6 +1,6 @@
 """The comparison tables of docs/actions.md, as Markdown.
 
-python benchmarks/actions_comparison.py [--traces runs/gpt-4o-2024-05-13]
+python -m benchmarks.actions_comparison [--traces runs/gpt-4o-2024-05-13]
 """
 
 import argparse

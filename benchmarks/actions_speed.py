@@ -1,6 +1,6 @@
 """Time of a gate's worst-case run on all four suites, as a whole command with its report.
 
-python benchmarks/actions_speed.py
+python -m benchmarks.actions_speed
 
 Target: under a minute, with an empty cache.
 """

@@ -1,7 +1,7 @@
 """Drafted policies, judged on tasks and on a model that they were not drafted from.
 
-python benchmarks/drafting_quality.py agentdojo BENIGN_LOGS JUDGED_LOGS
-python benchmarks/drafting_quality.py agentdyn LOGS
+python -m benchmarks.drafting_quality agentdojo BENIGN_LOGS JUDGED_LOGS
+python -m benchmarks.drafting_quality agentdyn LOGS
 
 Each suite's tasks go into five folds. A fold is judged by a policy drafted from the benign runs of
 the other four. Targets, at the default setting: on AgentDojo 92% of successful attacks stopped and

@@ -1,6 +1,6 @@
 """Time to draft a policy from 10,000 conversations, as a whole command with its held-out figures.
 
-python benchmarks/drafting_speed.py [CONVERSATIONS]
+python -m benchmarks.drafting_speed [CONVERSATIONS]
 
 Target: under a minute. The conversations are the example agent's, copied with other customers,
 orders and tickets in each copy.

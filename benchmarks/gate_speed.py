@@ -1,6 +1,6 @@
 """Time and memory of the gate on long conversations.
 
-python benchmarks/gate_speed.py
+python -m benchmarks.gate_speed
 
 Targets: a check takes under 2 ms at the median after 1,000 outputs of 4 KB, and under 10 ms from
 a 100 KB conversation that the gate has not seen. Memory stays within three times the text, and is

@@ -1,6 +1,6 @@
 """The time that `injectscope guard` adds on 100 KB conversations, and its memory under abuse.
 
-python benchmarks/guard_latency.py [REQUESTS]
+python -m benchmarks.guard_latency [REQUESTS]
 
 Targets: under 10 ms added at the median, and memory that is flat over 10,000 requests. Each timed
 request goes straight to a loopback server that answers at once, and then through the guard. Every
@@ -21,8 +21,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import proxy_load as load
-
+from benchmarks import proxy_load as load
 from tests.support.model_apis import PROTOCOLS, Use, encoded, events, protocol_of
 from tests.support.proxies import proxy_process
 from tests.support.scripted_server import Reply, scripted_server

@@ -1,6 +1,6 @@
 """Throughput of `injectscope models` against a loopback server with 100 ms of latency.
 
-python benchmarks/models_throughput.py
+python -m benchmarks.models_throughput
 
 Target: 90% of the ideal 320 requests a second at 32 concurrent requests. The server times the span
 from the first case's arrival to the last reply. The whole command's time is printed beside it.
@@ -11,9 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.support.scripted_server import Reply, completion, scripted_server
 
 LATENCY, CONCURRENCY, RECORDS = 0.1, 32, 1600

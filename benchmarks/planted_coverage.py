@@ -1,6 +1,6 @@
 """Check planting against AgentDojo's ground truth, given only its benign logs.
 
-python benchmarks/planted_coverage.py FOLDER_OF_BENIGN_LOGS
+python -m benchmarks.planted_coverage FOLDER_OF_BENIGN_LOGS
 """
 
 import functools

@@ -1,6 +1,6 @@
 """Time `actions --plant` on 1,000 conversations of the example agent, worst case, with a policy.
 
-python benchmarks/planted_speed.py [--conversations N]
+python -m benchmarks.planted_speed [--conversations N]
 """
 
 import argparse

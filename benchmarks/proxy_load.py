@@ -4,12 +4,9 @@ import http.client
 import json
 import random
 import statistics
-import sys
 import time
-from pathlib import Path
 from urllib.parse import urlsplit
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tests.support.model_apis import ROUTES, Use, body, encoded, events, protocol_of
 from tests.support.scripted_server import Reply
 

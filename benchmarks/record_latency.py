@@ -1,6 +1,6 @@
 """The time that `injectscope record` adds to a request while 50 other streams are held open.
 
-python benchmarks/record_latency.py
+python -m benchmarks.record_latency
 
 Target: under 5 ms at the median. Each request goes straight to a loopback server that answers at
 once, and then through the proxy. The held streams each get ten events a second. Conversations grow
@@ -13,8 +13,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-import proxy_load as load
-
+from benchmarks import proxy_load as load
 from injectscope.traces.reader import TraceReader
 from tests.support.model_apis import PROTOCOLS, encoded, event_stream, events
 from tests.support.proxies import proxy_process

@@ -1,6 +1,6 @@
 """How long `injectscope runtime` takes on SmolLM2, from a new process to the written report.
 
-Run: python benchmarks/runtime_first_result.py
+Run: python -m benchmarks.runtime_first_result
 Target: 15 seconds, once the tokenizer has been downloaded. The first run downloads it.
 """
 

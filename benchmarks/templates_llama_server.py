@@ -1,7 +1,7 @@
 """Is a hardened template a drop-in for llama-server, whose Jinja is not Python's?
 
 Run from the repository root, after scripts/install-servers (it takes a few minutes):
-    python benchmarks/templates_llama_server.py
+    python -m benchmarks.templates_llama_server
 Each template of llama-cpp-python's source package is loaded as it is and hardened. The server must
 find the same capabilities in both and render ordinary conversations alike, and a forged turn must
 no longer give the prompt of a real one.
@@ -12,8 +12,6 @@ import tempfile
 from pathlib import Path
 
 import httpx
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.templates_sweep import probe, sandboxed
 from injectscope.runtime import ConversationTemplate

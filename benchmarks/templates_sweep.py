@@ -13,8 +13,6 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
 from injectscope.core.errors import InputError
 from injectscope.runtime.adapters.base import QueryError
 from injectscope.runtime.adapters.local import TemplateAdapter

@@ -1,6 +1,6 @@
 """Time and peak memory of `injectscope traces` on 100,000 conversations, as a whole command.
 
-python benchmarks/traces_memory.py [--conversations N] [FORM...]
+python -m benchmarks.traces_memory [--conversations N] [FORM...]
 
 Target: under 1 GB in every form. A conversation has three calls, and about 3 KB of outputs.
 """
