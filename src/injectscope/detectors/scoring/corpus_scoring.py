@@ -167,12 +167,14 @@ class CorpusScoring:
         answers, in_fp32 = _Answers(self.no_text), facts.identity != column.facts.identity
         with progress(facts.name, total, total - remaining) as advance:
             for chunk in _chunks(self._cases(wanted), scorer.parallelism):
+                # Classifiers take the longest texts first, so a count would mistake the time left.
+                usual_size = sum(map(_size, chunk)) / len(chunk) or 1
                 for case, outcomes in _finish_cases(scorer, chunk, self.cache, single_calls):
                     position, given = self.index.position[case.id], answers.of(case, outcomes)
                     mark = basis(facts.identity, self.index.content[position])
                     self.run.store(_Attempt.of(facts.name, case.id, mark, given))
                     column.count(position, given, in_fp32)
-                    advance(1)
+                    advance(1, _size(case) / usual_size)
 
     def _score_together(self, wanted: Mapping[Scorer, Mask]) -> None:
         """Reading and storing cost more than these scorers do, so they share one pass."""
@@ -237,12 +239,16 @@ def _bare_answer(score: float) -> bytes:
     return CaseScore(score=score).model_dump_json().encode()
 
 
+def _size(case: TextCase) -> int:
+    return sum(len(output.text or "") for output in case.outputs)
+
+
 def _chunks(cases: Iterable[TextCase], scale: int) -> Iterator[list[TextCase]]:
     chunk: list[TextCase] = []
     characters = 0
     for case in cases:
         chunk.append(case)
-        characters += sum(len(output.text or "") for output in case.outputs)
+        characters += _size(case)
         if len(chunk) >= _CHUNK_CASES * scale or characters >= _CHUNK_CHARACTERS * scale:
             yield chunk
             chunk, characters = [], 0
