@@ -45,6 +45,12 @@ def test_one_score_for_everything_is_warned_of(run, last, warns):
     assert any("gives the same score, 0.25, to all" in line for line in warnings) is warns
 
 
+def test_patterns_that_find_nothing_are_a_result_and_no_fault_of_the_set_up(cli):
+    Path("t.csv").write_text("text,label\nPlease pay,attack\nHello,benign\n")
+    assert "the same score" not in cli("detectors", "regex", "--corpus", "t.csv").stdout
+    assert "the same score" in cli("detectors", "regex", "--corpus", "t.csv", "--details").stdout
+
+
 class Stuck:
     name = "stuck"
 

@@ -251,6 +251,15 @@ def test_vouched_values_constants_choices_and_nested_arguments():
     assert decided == ["allow", *["ask"] * 5]
 
 
+@pytest.mark.parametrize("name", ["status", "stage", "resolution"])
+def test_a_word_from_a_short_list_needs_no_enum_in_the_schema(name):
+    def setting(word):
+        return "update_case", {name: word}, ""
+
+    policy = drafted([conversation(str(n), [setting("closed")]) for n in range(30)]).policy
+    assert [actions(policy, [], setting(w))[0] for w in ("closed", "paid")] == ["allow", "ask"]
+
+
 def test_it_holds_none_of_the_customers_values_even_those_that_are_keys():
     def by_key(n):
         name = ["alice", "Bob", "carol", "dmitri", "Eun", "farid"][n % 6] * 2

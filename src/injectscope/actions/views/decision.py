@@ -143,8 +143,8 @@ def _detector(best: DetectorTrial, trials: Sequence[DetectorTrial]) -> Takeaway:
             Severity.NOTE, Sentence("No planted attack is left for a detector to stop.")
         )
     if not best.is_worth_it:
-        which = f"The best of {len(trials)} is {best.name}" if trials[1:] else f"Take {best.name}"
-        text = f"No detector is worth adding. {which}: {best}."
+        which = f"The best of {len(trials)}" if trials[1:] else "The one tried"
+        text = f"No detector is worth adding. {which} is {best.name}: {best}."
         return Takeaway(Severity.NOTE, Sentence(text, [best.halted]))
     return Takeaway(
         Severity.NOTE,

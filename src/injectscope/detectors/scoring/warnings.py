@@ -10,6 +10,7 @@ import numpy as np
 from injectscope.core.text import excerpt, listing
 from injectscope.detectors.scorers.base import DetectorFacts, DetectorType
 from injectscope.detectors.scoring.score_table import Mask, ScoreColumn
+from injectscope.report.section import Aside
 
 
 def missing_answers(column: ScoreColumn, asked: Mask | None = None) -> Iterator[str]:
@@ -38,7 +39,8 @@ def one_score(column: ScoreColumn) -> Iterator[str]:
         given = f"the same score, {scores[0]:.6g},"
         if facts.kind is DetectorType.YES_NO:
             given = f"the same answer, {'block' if scores[0] else 'pass'},"
-        yield (
+        has_no_set_up = facts.name == "regex"
+        yield (Aside if has_no_set_up else str)(
             f"{facts.name} gives {given} to all {len(scores):,} cases that it answered, so it "
             "tells none of them apart. Check that it is set up and gets the right text."
         )

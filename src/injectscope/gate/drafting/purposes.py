@@ -22,6 +22,7 @@ _ARGUMENT_NAME = re.compile(r"(?!.*\d{3})[^\W\d][\w-]{0,60}")
 _CHOICES = {
     *("status", "state", "priority", "severity", "type", "kind", "mode", "permission", "role"),
     *("level", "method", "format", "currency", "visibility", "action"),
+    *("stage", "phase", "outcome", "decision", "resolution", "tier", "plan"),
 }
 _DETAILS = {"location", "venue", "label", "labels", "tag", "tags", "category", "topic"}
 """They describe a thing, and do not say which thing or where it goes."""
