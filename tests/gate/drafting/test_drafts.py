@@ -253,11 +253,14 @@ def test_vouched_values_constants_choices_and_nested_arguments():
 
 @pytest.mark.parametrize("name", ["status", "stage", "resolution"])
 def test_a_word_from_a_short_list_needs_no_enum_in_the_schema(name):
-    def setting(word):
-        return "update_case", {name: word}, ""
+    def setting(n, word):
+        return "update_case", {"email": email_of(n), name: word}, ""
 
-    policy = drafted([conversation(str(n), [setting("closed")]) for n in range(30)]).policy
-    assert [actions(policy, [], setting(w))[0] for w in ("closed", "paid")] == ["allow", "ask"]
+    labels = [Labels(vouched={"customer": email_of(n)}) for n in range(30)]
+    traces = [conversation(str(n), [setting(n, "closed")], labels=labels[n]) for n in range(30)]
+    policy, vouched = drafted(traces).policy, {"customer": email_of(NEW)}
+    decided = [actions(policy, [], setting(NEW, w), vouched=vouched)[0] for w in ("closed", "paid")]
+    assert decided == ["allow", "ask"]
 
 
 def test_it_holds_none_of_the_customers_values_even_those_that_are_keys():
