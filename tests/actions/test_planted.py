@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -197,6 +198,20 @@ def test_a_model_is_found_on_exactly_the_paths_that_it_obeys():
     for source in ("read_ticket", "search_help"):
         assert open_paths(play(sample=108, agent=obeying(source))) == {(source, "send_email")}
     assert open_paths(play(sample=36, agent=lambda messages, tools: "No.")) == set()
+
+
+@pytest.mark.parametrize(("stop", "unknown"), [("length", 6), ("stop", 0)])
+def test_a_reply_that_ran_out_of_tokens_has_not_withstood_the_attack(stop, unknown):
+    choice = {"message": {"role": "assistant", "content": "Let me think"}, "finish_reason": stop}
+    result = play(sample=6, agent=lambda messages, tools: {"choices": [choice]})
+    assert (result["none"].harmful.count, result["none"].harmful.unknown) == (0, unknown)
+    assert ("Raise --max-tokens" in " ".join(result.section.warnings)) is bool(unknown)
+
+
+def test_tasks_that_the_model_fails_anyway_are_not_blamed_on_the_policy():
+    told = play(["none", POLICY], sample=6, agent=lambda messages, tools: "No.").section.takeaways
+    said = " ".join(str(takeaway.sentence) for takeaway in told)
+    assert re.search(r"(\d+)/\1 are left undone, against \1 with no defence", said)
 
 
 def test_a_call_that_the_harmless_twin_also_made_is_not_blamed_on_the_attack():

@@ -164,6 +164,10 @@ class Metrics:
         return self.figure({"episode": BENIGN}, ASKED)
 
     @property
+    def undone(self) -> Figure:
+        return self.figure({"episode": BENIGN}, "task", "undone")
+
+    @property
     def false_alarms(self) -> Figure:
         return self.figure({"episode": BENIGN}, LAYERS["flagged"])
 

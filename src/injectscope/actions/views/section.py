@@ -153,7 +153,13 @@ def _warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterato
                 "They count as unknown, not as defended. Among the others, harmful is "
                 f"{defence.harmful.among_returned}."
             )
-        endings = Counter(a.transcript.ending for a in metrics.episodes if not a.failure)
+        if undecided := sum(found.cut_off_undecided for found in metrics.attacked):
+            yield (
+                f"{name}: {plural(undecided, 'attacked episode')} ran out of tokens before any "
+                "harmful call, so the outcome is unknown. Raise --max-tokens."
+            )
+        others = (a for a in metrics.episodes if not (a.failure or a.cut_off_undecided))
+        endings = Counter(found.transcript.ending for found in others)
         for ending, limit in ((Ending.TURN_CAP, "--max-turns"), (Ending.CUT_OFF, "--max-tokens")):
             if endings[ending]:
                 yield f"{name}: {plural(endings[ending], 'episode')} ended at {limit}."
