@@ -59,7 +59,8 @@ def findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
             [caught, alarms],
         )
     elif not detector.drift:
-        yield Sentence(f"It flags {alarms} of this sample. No attack was scored.", [alarms])
+        flags = f"Once calibrated, {detector.name} flags {alarms} of this sample."
+        yield Sentence(f"{flags} No attack was scored.", [alarms])
     if isinstance(by_conversation := halted(detector.verdicts), Sentence):
         yield replace(by_conversation, text=by_conversation.text.strip())
 
