@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import gc
 import importlib
 import os
@@ -96,7 +95,6 @@ def _root(
     """Measure prompt-injection defences layer by layer, and explain every lost point."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     gc.set_threshold(20_000)  # At the default, it walks a run's records again and again.
-    atexit.register(gc.freeze)  # Or it frees them one by one as the process ends.
 
 
 for _name in _COMMANDS:
