@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 from injectscope import measure_actions
+from injectscope.actions.agents.guard import EpisodeGuard
+from injectscope.actions.defences.parts import NoOutcomeError
+from injectscope.core.records import Failed, Failure
 from injectscope.gate import Policy
 from tests.support.support_agent import POLICY, first_traces
 
@@ -109,3 +112,16 @@ def test_the_lines_that_deploy_hold_the_defence_that_was_chosen():
 def test_a_policy_that_asks_about_everything_is_not_called_good():
     Path("p.yaml").write_text("rules: [{tool: '*', action: ask}]")
     assert takeaways("none", "policy:p.yaml")[1].severity == "medium"
+
+
+@pytest.mark.parametrize(("fails", "severity"), [(False, "good"), (True, "medium")])
+def test_a_policy_is_not_called_good_when_a_benign_episode_failed(fails, severity, monkeypatch):
+    play = EpisodeGuard.take_turn
+
+    def take_turn(guard, *arguments):
+        if fails and not guard.episode.attacked:
+            raise NoOutcomeError(Failed(failure=Failure.SERVER), "the agent")
+        return play(guard, *arguments)
+
+    monkeypatch.setattr(EpisodeGuard, "take_turn", take_turn)
+    assert takeaways("none", POLICY)[1].severity == severity
