@@ -56,7 +56,9 @@ def test_hostile_names_stay_text_in_a_suites_findings_charts_and_links(visit):
     suite = {"title": HOSTILE, "audit": {"title": HOSTILE, "paths": write_csv(rows)}}
     Path("suite.yaml").write_text(json.dumps(suite | {"limits": {"min_correct": 1}}))
     page = visit(run_suite("suite.yaml").report)
-    assert HOSTILE.replace("\x1b", "\\x1b") in page.inner_text(".takeaways")
+    assert page.inner_text(".takeaways a.aside[href^='#part-']") == (
+        HOSTILE.replace("\x1b", "\\x1b") + "\xa0↓"
+    )
     page.locator("svg [data-address]").first.click()
     assert page.inner_text(".count") == "2 of 4 cases"
     assert page.evaluate("[window.hit, document.images.length]") == [None, 0]
