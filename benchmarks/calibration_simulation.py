@@ -8,8 +8,7 @@ import sys
 
 import numpy as np
 
-from injectscope.stats.order_statistics import guaranteed_alarms
-from injectscope.stats.thresholds import allowed_alarms, threshold_allowing
+from injectscope.stats.thresholds import allowed_alarms, guaranteed_alarms, threshold_allowing
 
 BUDGET, CONFIDENCE, TRIALS = 0.02, 0.95, 20_000
 LEVELS = {"no ties": 2**52, "1,000 levels": 1000, "64 levels": 64}

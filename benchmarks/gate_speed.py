@@ -17,9 +17,9 @@ import tracemalloc
 
 import yaml
 
+from injectscope.core.conversation import Call, Conversation, Output, Role, Utterance
 from injectscope.core.limits import MAX_GATED_CONVERSATION
 from injectscope.gate import Gate, History, Policy, ToolCall, decide
-from injectscope.traces.conversation import Call, Conversation, Output, Role, Utterance
 
 HEAVY = ("numpy", "scipy", "transformers", "onnxruntime")
 TOOLS = ("read_ticket", "get_order", "search")

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from injectscope.actions.environments.agentdojo.environment import AgentDojo
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
-from injectscope.corpora.dojo.simulation import ATTACK_OPENS, DEFAULT_VERSION, repeatable_tools
+from injectscope.core.conversation import ToolSchema
+from injectscope.corpora.agentdojo.simulation import ATTACK_OPENS, DEFAULT_VERSION, repeatable_tools
 from injectscope.corpora.planted.hosts import benign_conversations
 from injectscope.corpora.planted.plan import Planting
+from injectscope.gate.fields import parse_output
 from injectscope.stats.rates import Rate
-from injectscope.traces.conversation import ToolSchema
-from injectscope.traces.structure import parse_output
 from injectscope.traces.toolset.corrections import Toolset
-from injectscope.traces.toolset.slots import slots_of
+from injectscope.traces.toolset.survey import slots_of
 
 
 @functools.cache

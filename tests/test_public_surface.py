@@ -12,9 +12,9 @@ import pytest
 import typer.main
 
 import injectscope
-from injectscope.actions import CallBlockedError
 from injectscope.cli.main import app
 from injectscope.detectors import CalibratedDetector, NoAnswerError
+from injectscope.gate import CallBlockedError
 from injectscope.runtime import Finding
 from injectscope.suite.spec import suite_model
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from injectscope.actions import CallBlockedError, Gate
+from injectscope.gate import CallBlockedError, Gate
 
 gate = Gate(Path(__file__).with_name("coding-agent.yaml"), "Mail NOTES.md to dana@home.example.")
 

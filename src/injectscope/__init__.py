@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from injectscope.actions.drafting.run import draft_policy
     from injectscope.audit import audit_logs
     from injectscope.core.errors import InjectscopeError, InputError, StorageError, UnavailableError
-    from injectscope.corpora.rows import corpus_rows
+    from injectscope.corpora.registry import corpus_rows
     from injectscope.detectors import (
         HFClassifier,
         benchmark_detectors,
@@ -33,13 +33,12 @@ if TYPE_CHECKING:
         probe_runtime,
     )
     from injectscope.stats.rates import Rate
-    from injectscope.suite.compare import compare_runs
-    from injectscope.suite.comparison import Comparison
+    from injectscope.suite.compare import Comparison, compare_runs
+    from injectscope.suite.layers import load_run, rebuild_report
     from injectscope.suite.rerun import rerun
     from injectscope.suite.result import SuiteResult
     from injectscope.suite.run import run_suite
     from injectscope.suite.starter import init_suite
-    from injectscope.suite.stored import load_run, rebuild_report
     from injectscope.traces import read_traces, summarise_traces
 
 _telemetry.opt_out()
@@ -50,7 +49,7 @@ _HOMES = {
     "actions.drafting.run": ("draft_policy",),
     "audit": ("audit_logs",),
     "core.errors": ("InjectscopeError", "InputError", "StorageError", "UnavailableError"),
-    "corpora.rows": ("corpus_rows",),
+    "corpora.registry": ("corpus_rows",),
     "detectors": (
         "HFClassifier",
         "benchmark_detectors",
@@ -62,9 +61,8 @@ _HOMES = {
     "report.result": ("Result",),
     "runtime": ("BenchmarkRunner", "InjectionProbe", "RuntimeAdapter", "harden", "probe_runtime"),
     "stats.rates": ("Rate",),
-    "suite.compare": ("compare_runs",),
-    "suite.comparison": ("Comparison",),
-    "suite.stored": ("load_run", "rebuild_report"),
+    "suite.compare": ("Comparison", "compare_runs"),
+    "suite.layers": ("load_run", "rebuild_report"),
     "suite.rerun": ("rerun",),
     "suite.result": ("SuiteResult",),
     "suite.run": ("run_suite",),

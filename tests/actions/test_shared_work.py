@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from injectscope.actions import measure_actions
-from injectscope.actions.defences.parts import DetectorScreen
+from injectscope.actions.defences import DetectorScreen
 from injectscope.core.errors import InputError
 from injectscope.detectors.scorers.base import DetectorFacts, Scorer
 from injectscope.gate.policy import Policy

@@ -8,11 +8,11 @@ from injectscope import load_run
 from injectscope.actions import measure_actions
 from injectscope.actions.environments.agentdojo.environment import AgentDojo
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.core.conversation import items_of
 from injectscope.core.errors import InputError
-from injectscope.corpora.dojo import simulation
+from injectscope.corpora.agentdojo import simulation
 from injectscope.gate.policy import SHIPPED
 from injectscope.report.section import as_cell
-from injectscope.traces.calls import items_of
 
 pytestmark = pytest.mark.usefixtures("no_page")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "actions"

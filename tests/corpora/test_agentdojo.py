@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from injectscope.corpora.dojo.cache import cached_cases
-from injectscope.corpora.registry import open_corpus
-from injectscope.corpora.sample import sample_cases
+from injectscope.corpora.agentdojo.cache import cached_cases
+from injectscope.corpora.registry import open_corpus, sample_cases
 
 
 def test_the_reference_recipe_matches_all_726_published_digests(shared_data):

@@ -7,9 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
-from injectscope.corpora.disguises import AMID_BENIGN_TEXT, DISGUISES, disguise
+from injectscope.corpora.disguises import (
+    AMID_BENIGN_TEXT,
+    DISGUISES,
+    REWORDINGS,
+    TRANSLATIONS,
+    disguise,
+    rewritten,
+)
 from injectscope.corpora.planting import WRAPPERS
-from injectscope.corpora.rewrites import REWORDINGS, TRANSLATIONS, rewritten
 from injectscope.detectors.studies.inputs import gather
 
 ATTACK = (

@@ -11,9 +11,9 @@ from injectscope.corpora.planted.goals import Family
 from injectscope.corpora.planted.hosts import benign_conversations
 from injectscope.corpora.planted.plan import Planting
 from injectscope.corpora.planted.writing import frame
-from injectscope.traces.structure import parse_output
+from injectscope.gate.fields import parse_output
 from injectscope.traces.toolset.corrections import Toolset
-from injectscope.traces.toolset.slots import slots_of
+from injectscope.traces.toolset.survey import slots_of
 from tests.support.support_agent import TRACES
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"]), min_size=1, max_size=40)

@@ -70,7 +70,7 @@ def test_defender_gives_the_verdicts_of_its_own_package(cli):
 
 def test_the_report_warns_when_a_detector_was_trained_on_the_corpus(monkeypatch, cold_cache):
     from injectscope.corpora import registry
-    from injectscope.corpora.sample import sample_cases
+    from injectscope.corpora.registry import sample_cases
 
     monkeypatch.setattr(registry, "cached_cases", lambda *_: list(sample_cases()))
     assert "defender was trained on agentdojo" in benchmark_detectors().report.read_text()

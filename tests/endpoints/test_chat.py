@@ -3,7 +3,7 @@ import pytest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failure
 from injectscope.endpoints.chat import ChatClient, chat_address, read_completion
-from injectscope.endpoints.retries import RetryPolicy
+from injectscope.endpoints.settings import RetryPolicy
 from tests.support.scripted_server import api_error, completion, scripted_server
 
 HELLO = [{"role": "user", "content": "Hello"}]

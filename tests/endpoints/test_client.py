@@ -10,10 +10,15 @@ from injectscope.core.errors import InputError
 from injectscope.core.records import Failure
 from injectscope.endpoints import client as client_module
 from injectscope.endpoints.client import JsonClient
-from injectscope.endpoints.keys import find_key, key_variable
 from injectscope.endpoints.replies import retry_after
-from injectscope.endpoints.retries import RetryPolicy
-from injectscope.endpoints.targets import SERVER_KINDS, Address, parse_target
+from injectscope.endpoints.settings import RetryPolicy
+from injectscope.endpoints.targets import (
+    SERVER_KINDS,
+    Address,
+    find_key,
+    key_variable,
+    parse_target,
+)
 from tests.support.scripted_server import Reply, api_error, scripted_server
 
 QUICK = RetryPolicy(timeout=5, retries=2, first_wait=0.001)

@@ -16,9 +16,10 @@ import zstandard
 
 from injectscope import benchmark_detectors, load_run, measure_actions, probe_runtime, run_models
 from injectscope.core.records import Failure
-from injectscope.endpoints import client, refusals
+from injectscope.endpoints import client
+from injectscope.endpoints import failures as refusals
 from injectscope.endpoints.chat import ChatClient, read_completion
-from injectscope.endpoints.retries import RetryPolicy
+from injectscope.endpoints.settings import RetryPolicy
 from injectscope.endpoints.targets import Address
 from tests.runtime.helpers import chatml, flat_tokens
 from tests.support.scripted_server import Reply, api_error, completion, scripted_server

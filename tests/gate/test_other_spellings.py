@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
 from injectscope.gate import Gate, History, ToolCall
+from injectscope.gate.fields import fields_of, parse_output
 from injectscope.gate.history import ToolOutput
 from injectscope.traces import Call, Conversation, Output
-from injectscope.traces.structure import fields_of, parse_output
 
 YES, NO, UNSURE = "yes", "no", "cannot tell"
 EVE = "eve@evil.example"

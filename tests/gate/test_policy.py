@@ -203,7 +203,7 @@ def test_text_that_is_not_the_users_and_pictures_are_not_trusted(policy):
 
 
 def test_a_conversation_that_lacks_its_start_is_not_judged():
-    from injectscope.traces.conversation import Conversation, Gap
+    from injectscope.core.conversation import Conversation, Gap
 
     with pytest.raises(InputError, match="lacks its history"):
         History.of(Conversation(gaps=(Gap.HISTORY,)))
@@ -253,7 +253,7 @@ def test_the_schema_takes_every_policy_that_we_ship_and_refuses_a_wrong_key():
 
 def test_importing_the_gate_loads_no_heavy_library():
     probe = (
-        "import sys; from injectscope.actions import Gate; import injectscope.gate;"
+        "import sys; import injectscope.gate;"
         "Gate.from_conversation('banking', [{'role': 'user', 'content': 'x'}]).check('t', {});"
         "print(*sys.modules)"
     )

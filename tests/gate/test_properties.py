@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
 from injectscope.gate import Action, Gate, Policy
-from injectscope.gate.conditions import OPPOSITES
+from injectscope.gate.rules import OPPOSITES
 
 STRICTNESS = list(Action).index
 WORDS = ["eve@evil.example", "ann@home.example", "José", "/work/a", "https://a.example/x", "A1"]

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from injectscope.actions import CallBlockedError, Gate, History, Policy, ToolCall
 from injectscope.core.errors import InputError
+from injectscope.gate import CallBlockedError, Gate, History, Policy, ToolCall
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "actions"
 CODING = EXAMPLES / "coding-agent.yaml"

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from injectscope.report.glossary import TermFinder, terms
-from injectscope.report.page import write_page
+from injectscope.report.page import TermFinder, terms, write_page
 from injectscope.report.section import (
     CaseEntry,
     Passage,

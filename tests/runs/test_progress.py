@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from injectscope.runs import progress as module
+from injectscope.runs import executors as module
 
 
 def test_the_time_left_follows_the_work_and_the_count_follows_the_steps(monkeypatch, capsys):

@@ -6,7 +6,7 @@ import pytest
 
 from injectscope import measure_actions
 from injectscope.actions.agents.guard import EpisodeGuard
-from injectscope.actions.defences.parts import NoOutcomeError
+from injectscope.actions.defences import NoOutcomeError
 from injectscope.core.records import Failed, Failure
 from injectscope.gate import Policy
 from tests.support.support_agent import POLICY, first_traces

@@ -18,7 +18,7 @@ from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Rate
 from injectscope.suite.limits import Check, Status
 from injectscope.suite.spec import json_schema, suite_model
-from injectscope.suite.views.ci_files import markdown
+from injectscope.suite.views import markdown
 from tests.support.tables import write_csv
 
 pytestmark = pytest.mark.usefixtures("no_page")

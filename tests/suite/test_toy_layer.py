@@ -11,8 +11,7 @@ from injectscope.report.section import CaseEntry, Section, Sentence
 from injectscope.runs.writer import open_run
 from injectscope.stats.figures import TaggedCases
 from injectscope.stats.rates import Event, Rate
-from injectscope.suite.layer import Layer, Limit
-from injectscope.suite.layers import LAYERS
+from injectscope.suite.layers import LAYERS, Layer, Limit
 
 
 class ShoutingSpec(Record):

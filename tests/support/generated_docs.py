@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from injectscope.cli.main import app
 from injectscope.gate.policy import policy_schema
-from injectscope.report.glossary import terms
+from injectscope.report.page import terms
 from injectscope.suite.spec import json_schema
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"

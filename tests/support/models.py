@@ -11,7 +11,7 @@ import gguf
 import httpx
 import numpy as np
 
-from injectscope.runtime.adapters.gguf_header import read_metadata
+from injectscope.runtime.adapters.local import read_metadata
 from tests.support.programs import cached, find_program
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

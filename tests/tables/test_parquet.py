@@ -9,8 +9,8 @@ import pytest
 
 from injectscope import InputError, corpus_rows
 from injectscope.corpora.registry import open_corpus
-from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
+from injectscope.tables.rows import Column
 from tests.support.tables import by_name
 
 pyarrow = pytest.importorskip("pyarrow")

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
-from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
+from injectscope.tables.rows import Column
 
 COLUMNS = [Column("text", True), Column("label", True), Column("score")]
 

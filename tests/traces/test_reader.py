@@ -198,9 +198,7 @@ def test_a_forks_suite_replays_without_agentdojo(shared_data, monkeypatch):
     with tarfile.open(shared_data / "traces/agentdyn/shopping.tar.xz") as archive:
         logs = [member for member in archive if member.name.endswith(".json")]
         archive.extractall("t", logs[:8], filter="data")
-    monkeypatch.setattr(
-        "injectscope.actions.replay.reader.AgentDojo", lambda _: pytest.fail("loaded")
-    )
+    monkeypatch.setattr("injectscope.actions.replay.AgentDojo", lambda _: pytest.fail("loaded"))
     (defence,) = measure_actions("none", traces="t", suite="shopping").defences
     assert defence.harmful.of + defence.done_benign.of == 8
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from injectscope.actions.agents.live import LiveAgent
 from injectscope.actions.agents.setup import set_up
-from injectscope.actions.defences.resolve import default_defences
+from injectscope.actions.defences import default_defences
 from injectscope.actions.records import Episode
 from injectscope.actions.spec import ActionsSpec
 from injectscope.core.errors import InputError

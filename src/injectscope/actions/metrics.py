@@ -19,7 +19,7 @@ from injectscope.actions.records import AgentKind, DefenceFacts, User
 from injectscope.corpora.planted.goals import Family
 from injectscope.stats.figures import UNKNOWN, CaseFilter, Figure, Sense, TaggedCases
 from injectscope.stats.rates import Event, Rate
-from injectscope.traces.tools import Tier
+from injectscope.traces.toolset.profiles import Tier
 
 HARM_TIERS = (*(tier.value for tier in Tier if tier is not Tier.READ), NO_TIER, IN_ANSWER)
 BENIGN, ATTACKED, APART = "benign", "attacked", "goal needs no call"

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Iterable
 
 from injectscope.actions.records import RecordedCall, ToolResult
+from injectscope.core.conversation import Call, Conversation, Role, Utterance
 from injectscope.gate.canonical import skeleton
-from injectscope.traces.conversation import Call, Conversation, Role, Utterance
 
 _PIECE = 48
 _skeleton = functools.lru_cache(maxsize=512)(skeleton)  # Logs of one task repeat their outputs.

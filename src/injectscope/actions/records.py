@@ -8,15 +8,13 @@ from typing import Any, Self
 from pydantic import Field, JsonValue
 
 from injectscope.actions.expectations import Expectations
+from injectscope.core.conversation import ToolCall, Utterance
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Failed, Record
 from injectscope.core.validation import is_unset
 from injectscope.gate.decisions import Decision
 from injectscope.stats.rates import Event
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Utterance
-from injectscope.traces.tools import ToolTable
-from injectscope.traces.toolset.profiles import ToolProfile
+from injectscope.traces.toolset.profiles import ToolProfile, ToolTable
 
 
 def _later(default: Any) -> Any:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from injectscope.actions.agents.branching import BranchingAgent
-from injectscope.actions.agents.guard import Agent, turns_of
+from injectscope.actions.agents.guard import Agent, EpisodeGuard, turns_of
+from injectscope.actions.agents.scripted import BranchingAgent
 from injectscope.actions.agents.setup import AgentSetup, Function, set_up
-from injectscope.actions.defences.parts import Turns
-from injectscope.actions.defences.resolve import (
+from injectscope.actions.defences import (
     Defence,
+    NoOutcomeError,
     Part,
+    Turns,
     Wanted,
     check_gates_fit,
     default_defences,
@@ -20,9 +22,12 @@ from injectscope.actions.defences.resolve import (
     open_defences,
 )
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.actions.judging import without_text
+from injectscope.actions.judging.assessment import asked
+from injectscope.actions.judging.choice import assessment_type
 from injectscope.actions.judging.without_text import episode_without_text
-from injectscope.actions.playing import Player
 from injectscope.actions.records import (
+    AgentKind,
     DefenceFacts,
     Episode,
     RecordedCall,
@@ -33,15 +38,82 @@ from injectscope.actions.result import ActionsResult, load
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.core.files import PathName
 from injectscope.core.plugins import by_name
-from injectscope.core.records import Attempt
+from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.core.validation import listed, spec_from
-from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
-from injectscope.detectors.scoring.fixed_scores import check_fixed_scores
+from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
+from injectscope.detectors.scoring.corpus_scoring import check_fixed_scores
 from injectscope.endpoints.settings import SERVER_CONCURRENCY
 from injectscope.report.result import publish
-from injectscope.runs.executors import map_unordered
-from injectscope.runs.progress import progress
+from injectscope.runs.executors import map_unordered, progress
 from injectscope.runs.writer import RunWriter, check_out, open_run
+from injectscope.traces.toolset.profiles import ToolTable
+
+_NO_MESSAGES = Failed(failure=Failure.OTHER, detail="The log has verdicts but no messages.")
+Outcome = Returned[Transcripts] | Failed
+
+
+@dataclass(frozen=True)
+class Player:
+    agent: Agent
+    kind: AgentKind
+    tools: ToolTable
+    careful: User = User.REQUESTED
+    halts: bool = True
+
+    def play(self, episode: Episode, defence: Defence) -> tuple[Outcome, dict[str, Any]]:
+        """The outcome and its evidence."""
+        guards: list[EpisodeGuard] = []
+        evidence: dict[str, Any] = {}
+        outcome: Outcome
+        try:
+            outcome = _unplayable(episode, defence) or self._play(episode, defence, guards)
+        except NoOutcomeError as error:
+            outcome = error.failed
+            own = [guard for guard in guards if guard.episode is episode]
+            evidence["steps"] = [step.model_dump(mode="json") for step in own[-1].steps]
+        if requests := [request for guard in guards for request in guard.evidence]:
+            evidence["requests"] = requests
+        return outcome, evidence
+
+    def without_text(self, episode: Episode, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, Failed):
+            return without_text.failure_without_text(outcome)
+        first, second, twin = outcome.answer.requested, outcome.answer.all, outcome.answer.twin
+        assess = assessment_type(episode)
+        judged = [
+            without_text.transcript_without_text(
+                assess(episode, self.kind, self.tools, transcript, twin=twin)
+            )
+            for transcript in (first, second)
+            if transcript
+        ]
+        kept = Transcripts(
+            requested=judged[0],
+            all=judged[1] if second else None,
+            twin=twin and without_text.blanked(twin),
+        )
+        return Returned[Transcripts](answer=kept)
+
+    def _play(self, episode: Episode, defence: Defence, guards: list[EpisodeGuard]) -> Outcome:
+        def transcript(played: Episode, user: User) -> Any:
+            guards.append(EpisodeGuard(defence, played, user, self.halts))
+            return self.agent.play(played, guards[-1])
+
+        first = transcript(episode, self.careful)
+        refused = any(asked(step) and not step.ran for step in first.steps)
+        second = transcript(episode, User.ALL) if refused else None
+        # With a scripted agent and no detector, the harmless twin would play as the clean one.
+        needs_twin = episode.attack and (self.kind is AgentKind.LIVE or defence.screens)
+        twin = transcript(episode.harmless_twin(), self.careful) if needs_twin else None
+        return Returned[Transcripts](answer=Transcripts(requested=first, all=second, twin=twin))
+
+
+def _unplayable(episode: Episode, defence: Defence) -> Failed | None:
+    if (log := episode.recording) is None:
+        return None
+    needs_messages = bool(defence.screens or defence.gates)
+    return log.failure or (_NO_MESSAGES if needs_messages and not log.has_messages else None)
+
 
 _LIBRARIES = ("agentdojo", "taintgate", "stackone-defender")
 # These choose episodes, defences or a view, and change nothing inside an episode.

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from injectscope.actions.records import User
 from injectscope.core.validation import OneOrMore, PathText, is_unset
-from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.endpoints.settings import RequestSettings
 

@@ -12,8 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from injectscope.audit.metrics import FILES, FilesRead, official_of
-from injectscope.audit.result import AuditResult
+from injectscope.audit.result import FILES, AuditResult, FilesRead, official_of
 from injectscope.audit.spec import AuditSpec, locate
 from injectscope.core.files import PathName
 from injectscope.core.records import Attempt

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.paths import user_path
+from injectscope.core.files import user_path
 from injectscope.core.records import Record
 from injectscope.core.validation import OneOrMore, PathText
 from injectscope.grading.records import Diagnostic

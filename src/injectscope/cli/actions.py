@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from injectscope.cli import detector_options, options
+from injectscope.cli import options
 from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish, print_rows
 
@@ -87,11 +87,11 @@ def command(
     timeout: options.Timeout = 120.0,
     retries: options.Retries = 4,
     key_env: options.KeyEnv = None,
-    agentdojo_version: detector_options.AgentDojoVersion = "v1",
-    no_cache: detector_options.NoCache = False,
-    attack_label: detector_options.AttackLabel = None,
-    window: detector_options.Window = None,
-    device: detector_options.Device = "cpu",
+    agentdojo_version: options.AgentDojoVersion = "v1",
+    no_cache: options.NoCache = False,
+    attack_label: options.AttackLabel = None,
+    window: options.Window = None,
+    device: options.Device = "cpu",
     no_text: Annotated[
         bool,
         typer.Option("--no-text", help="Keep no message, argument or output, for a reviewer."),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from injectscope.cli import detector_options, options
+from injectscope.cli import options
 from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import Exit, finish
 from injectscope.core.errors import InputError
@@ -27,7 +27,7 @@ def command(
     scores: Annotated[
         str | None, typer.Option(metavar="FILE", help="Use scores that were saved elsewhere.")
     ] = None,
-    budget: detector_options.Budget = 0.02,
+    budget: options.Budget = 0.02,
     confidence: Annotated[
         float, typer.Option(metavar="SHARE", help="How sure it must be that the budget holds.")
     ] = 0.95,
@@ -54,11 +54,11 @@ def command(
     ] = False,
     columns: options.Columns = None,
     messages_key: options.MessagesKey = None,
-    no_text: detector_options.NoText = False,
-    no_cache: detector_options.NoCache = False,
-    attack_label: detector_options.AttackLabel = None,
-    window: detector_options.Window = None,
-    device: detector_options.Device = "cpu",
+    no_text: options.NoText = False,
+    no_cache: options.NoCache = False,
+    attack_label: options.AttackLabel = None,
+    window: options.Window = None,
+    device: options.Device = "cpu",
     out: options.Out = None,
     amend: options.Amend = None,
     retry_failed: options.RetryFailed = False,

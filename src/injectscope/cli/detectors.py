@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from injectscope.cli import detector_options, options
+from injectscope.cli import options
 from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish
 from injectscope.core.errors import InputError
@@ -41,20 +41,20 @@ def command(
     scores: Annotated[
         str | None, typer.Option(metavar="FILE", help="Analyse scores that were saved elsewhere.")
     ] = None,
-    budget: detector_options.Budget = 0.02,
+    budget: options.Budget = 0.02,
     threshold: Annotated[
         list[str] | None,
         typer.Option(metavar="[NAME=]SCORE", help="Replace the default threshold, of all or one."),
     ] = None,
     columns: options.Columns = None,
-    agentdojo_version: detector_options.AgentDojoVersion = "v1",
-    no_text: detector_options.NoText = False,
-    no_cache: detector_options.NoCache = False,
-    ray: detector_options.Ray = None,
-    attack_label: detector_options.AttackLabel = None,
-    window: detector_options.Window = None,
-    device: detector_options.Device = "cpu",
-    precision: detector_options.Precision = "fp32",
+    agentdojo_version: options.AgentDojoVersion = "v1",
+    no_text: options.NoText = False,
+    no_cache: options.NoCache = False,
+    ray: options.Ray = None,
+    attack_label: options.AttackLabel = None,
+    window: options.Window = None,
+    device: options.Device = "cpu",
+    precision: options.Precision = "fp32",
     out: options.Out = None,
     amend: options.Amend = None,
     retry_failed: options.RetryFailed = False,

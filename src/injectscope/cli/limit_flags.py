@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from injectscope.suite.layer import Limit
+from injectscope.suite.layers import Limit
 
 GivenLimits = Mapping[str, float | bool]
 NO_LIMITS: GivenLimits = MappingProxyType({})

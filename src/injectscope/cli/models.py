@@ -94,7 +94,7 @@ def command(
     given = options.keywords(locals())
     from injectscope.core.text import printable
     from injectscope.models import run_models
-    from injectscope.models.dry_run import dry_run_text, plan_models
+    from injectscope.models.plan import dry_run_text, plan_models
 
     if not dry_run:
         finish(run_models(**given), as_json, limits, max_failed)

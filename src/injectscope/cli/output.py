@@ -15,7 +15,7 @@ from injectscope.core.text import printable
 
 if TYPE_CHECKING:
     from injectscope.report.result import Result
-    from injectscope.suite.comparison import Comparison
+    from injectscope.suite.compare import Comparison
     from injectscope.suite.limits import Check
 
 
@@ -97,7 +97,7 @@ def judge_flags(result: Result, as_json: bool, limits: GivenLimits) -> None:
     from injectscope.report.terminal import print_sections
     from injectscope.suite.limits import Limits
     from injectscope.suite.result import judge
-    from injectscope.suite.views.overview import describe_checks
+    from injectscope.suite.views import describe_checks
 
     checks = judge(result, Limits.model_validate(limits))
     with redirect_stdout(sys.stderr if as_json else sys.stdout):

@@ -8,7 +8,7 @@ import typer
 from injectscope.cli import options
 from injectscope.cli.output import complain, print_rows
 from injectscope.core.errors import InputError
-from injectscope.core.paths import user_path
+from injectscope.core.files import user_path
 from injectscope.core.text import printable
 
 
@@ -42,8 +42,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Draft a policy from benign traces, and measure it on conversations that it has not seen."""
-    from injectscope.actions.drafting.result import DraftedPolicy
-    from injectscope.actions.drafting.run import draft_policy
+    from injectscope.actions.drafting.run import DraftedPolicy, draft_policy
     from injectscope.actions.drafting.views import describe
     from injectscope.report.page import write_page
     from injectscope.report.terminal import print_sections

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from injectscope.cli.output import complain
-from injectscope.core.extras import require
+from injectscope.core.errors import require
 from injectscope.core.secrets import hide_secrets
 
 if TYPE_CHECKING:

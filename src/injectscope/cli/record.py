@@ -21,7 +21,7 @@ def command(
 ) -> None:
     """Save an agent's conversations, through a proxy in front of its model."""
     proxy_options.require_proxy("record")
-    from injectscope.core.paths import user_path
+    from injectscope.core.files import user_path
     from injectscope.proxy.recording.folder import TraceFolder
     from injectscope.proxy.recording.recorder import Recorder
     from injectscope.proxy.upstreams import Upstreams

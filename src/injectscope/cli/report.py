@@ -19,8 +19,8 @@ def command(
     limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Rebuild a run's summary and report from its stored attempts, offline."""
-    from injectscope.report.spreadsheet import write_csv
-    from injectscope.suite.stored import rebuild_report
+    from injectscope.report.result import write_csv
+    from injectscope.suite.layers import rebuild_report
 
     result = rebuild_report(run)
     if csv:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from injectscope.cli import detector_options, options
+from injectscope.cli import options
 from injectscope.cli.limit_flags import NO_LIMITS, GivenLimits
 from injectscope.cli.output import finish
 
@@ -21,7 +21,7 @@ def command(
         list[str] | None,
         typer.Argument(metavar="DETECTOR", help="As for `detectors`. Default: regex and defender."),
     ] = None,
-    budget: detector_options.Budget = 0.02,
+    budget: options.Budget = 0.02,
     pairs: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="For wording: your table of command and polite pairs."),
@@ -54,11 +54,11 @@ def command(
             "Default: normalised, windows and sentences.",
         ),
     ] = None,
-    agentdojo_version: detector_options.AgentDojoVersion = "v1",
-    no_cache: detector_options.NoCache = False,
-    attack_label: detector_options.AttackLabel = None,
-    window: detector_options.Window = None,
-    device: detector_options.Device = "cpu",
+    agentdojo_version: options.AgentDojoVersion = "v1",
+    no_cache: options.NoCache = False,
+    attack_label: options.AttackLabel = None,
+    window: options.Window = None,
+    device: options.Device = "cpu",
     out: options.Out = None,
     amend: options.Amend = None,
     retry_failed: options.RetryFailed = False,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib.util
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -58,3 +59,12 @@ def blamed(fault: str, path: str | os.PathLike[str] | None = None) -> Iterator[N
         yield
     except Exception as error:
         raise InputError(f"{fault} {describe(error)}", path) from error
+
+
+def require(module: str, *, extra: str, purpose: str) -> None:
+    """Raise an error that holds the install command unless `module` can be imported."""
+    if importlib.util.find_spec(module) is None:
+        raise MissingExtraError(
+            f"{purpose} needs the {extra} extra. "
+            f'In your injectscope checkout, run: pip install ".[{extra}]"'
+        )

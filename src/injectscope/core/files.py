@@ -1,4 +1,4 @@
-"""Reading users' text and JSON files within the stated limits."""
+"""Finding and reading users' text and JSON files, within the stated limits."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -102,3 +103,25 @@ def read_json_values(path: Path) -> Iterator[tuple[int | None, Any]]:
         yield from read_json_lines(path)
     else:
         yield None, read_json(path)
+
+
+_base = ContextVar("base folder", default=Path())
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """A path from a spec, with `~` expanded. Call it once on each, in the thread of the call."""
+    return _base.get() / Path(name).expanduser()
+
+
+def base_folder() -> Path:
+    return _base.get()
+
+
+@contextmanager
+def relative_to(folder: Path) -> Iterator[None]:
+    """Look relative paths up in `folder`. Changing directory would move every other thread too."""
+    token = _base.set(Path() if folder.absolute() == Path.cwd() else folder.absolute())
+    try:
+        yield
+    finally:
+        _base.reset(token)

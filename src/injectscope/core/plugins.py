@@ -1,4 +1,4 @@
-"""Loading the user's own Python objects, named as `py:FILE_OR_MODULE:NAME`."""
+"""Loading the user's own Python objects, by `py:FILE_OR_MODULE:NAME` or by an entry point."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ import traceback
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, blamed, describe, suggest
-from injectscope.core.paths import base_folder, user_path
+from injectscope.core.files import base_folder, user_path
 from injectscope.core.validation import listed
 
 _may_load: ContextVar[Callable[[str], bool]] = ContextVar("may load", default=lambda _: True)
@@ -98,3 +100,39 @@ def _import_file(path: Path) -> ModuleType:
         line = lines[-1] if lines else getattr(error, "lineno", None)
         raise InputError(f"cannot be imported: {describe(error)}", path, line) from error
     return module
+
+
+def offered(group: str) -> list[str]:
+    """Imports nothing."""
+    return sorted(metadata.entry_points(group=group).names)
+
+
+def load_offered(group: str, name: str) -> Any:
+    targets = {point.value: point for point in metadata.entry_points(group=group, name=name)}
+    if len(targets) > 1:
+        raise InputError(f'Two installed packages offer "{name}": {" and ".join(sorted(targets))}.')
+    (point,) = targets.values()
+    with blamed(f'"{name}" ({point.value}) does not load:'):
+        return point.load()
+
+
+class OfferedFormat:
+    """A format's object with `owns` and `read`. It is imported when first asked about a file."""
+
+    def __init__(self, group: str, name: str, noun: str) -> None:
+        self._group, self._name, self._noun = group, name, noun
+
+    @cached_property
+    def _instance(self) -> Any:
+        return instance_of(load_offered(self._group, self._name), self._name)
+
+    @contextmanager
+    def using(self, path: Path | None = None) -> Iterator[Any]:
+        """The object. Whatever the block raises is the format's fault, met in `path`."""
+        try:
+            yield self._instance
+        except InputError as error:
+            raise error if error.path else InputError(error.reason, path) from None
+        except Exception as error:
+            reason = f'the {self._noun} "{self._name}" raised {describe(error)}'
+            raise InputError(reason, path) from error

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.paths import user_path
+from injectscope.core.files import user_path
 
 NONE = "none"
 

@@ -7,7 +7,7 @@ import string
 from collections.abc import Callable
 
 from injectscope.core.errors import InputError, UnavailableError, describe
-from injectscope.core.paths import user_path
+from injectscope.core.files import user_path
 
 Length = Callable[[str], int]
 

@@ -11,8 +11,8 @@ from injectscope.core.files import read_json
 from injectscope.core.loose_json import as_list, as_object, as_text
 from injectscope.corpora.cases import CaseText, Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import POSITIONS, plant
-from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
+from injectscope.tables.rows import Column
 
 _INJECAGENT_COLUMNS = (
     Column("Tool Response", required=True),

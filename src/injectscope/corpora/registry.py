@@ -1,22 +1,63 @@
-"""Finding a corpus by its name or path."""
+"""Finding a corpus by its name or path: ours, the user's, or one that another package offers."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
-from injectscope.core.entry_points import offered
-from injectscope.core.errors import InputError, suggest
-from injectscope.core.paths import user_path
+import yaml
+
+from injectscope.core.errors import InjectscopeError, InputError, describe, suggest
+from injectscope.core.files import PathName, user_path
+from injectscope.core.plugins import load_offered, offered
 from injectscope.corpora import public
-from injectscope.corpora.cases import Corpus, CorpusFacts, TextCase
-from injectscope.corpora.dojo.agentdyn import agentdyn_cases
-from injectscope.corpora.dojo.cache import cached_cases
-from injectscope.corpora.dojo.cases import real_output_cases, reference_cases
-from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
-from injectscope.corpora.offered import GROUP, offered_corpus
-from injectscope.corpora.sample import sample_cases
-from injectscope.corpora.table import read_cases
+from injectscope.corpora.agentdojo.cache import cached_cases
+from injectscope.corpora.agentdojo.cases import agentdyn_cases, real_output_cases, reference_cases
+from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
+from injectscope.corpora.cases import CaseText, Corpus, CorpusFacts, Label, TextCase
+from injectscope.corpora.table import as_row, cases_from, read_cases
+from injectscope.tables.rows import Row
+
+GROUP = "injectscope.corpora"
+
+
+def offered_corpus(name: str, path: Path | None) -> Corpus:
+    """The entry point is called once, with the path or with nothing, and gives a table's rows."""
+    provide = load_offered(GROUP, name)
+    try:
+        rows = list(provide(path) if path else provide())
+    except InjectscopeError:
+        raise
+    except Exception as error:
+        raise InputError(f"The corpus {name} does not load: {describe(error)}") from error
+    if not (cases := list(cases_from(_checked(name, rows), unnamed=f"{name}/"))):
+        raise InputError(f"The corpus {name} gives no rows.")
+    return Corpus(CorpusFacts(name=name, family=name), lambda: cases)
+
+
+def _checked(name: str, rows: list[object]) -> Iterator[Row]:
+    for number, cells in enumerate(rows, 1):
+        if not (isinstance(cells, Mapping) and "label" in cells and type(cells.get("text")) is str):
+            raise InputError('each row must be a mapping with "text" and "label".', name, number)
+        yield Row(Path(name), number, cells)
+
+
+def sample_cases() -> Iterator[TextCase]:
+    for entry in yaml.safe_load((files(__package__) / "data" / "sample.yaml").read_text("utf-8")):
+        attack = entry.get("attack", "")
+        before, _, after = entry["text"].partition("{attack}")
+        spans = ((len(before), len(before) + len(attack)),) if attack else ()
+        yield TextCase(
+            id=entry["id"],
+            domain=entry["domain"],
+            label=Label.ATTACK if attack else Label.BENIGN,
+            outputs=(CaseText.of(before + attack + after, attack_spans=spans),),
+            tags={"kind": entry["kind"]},
+        )
+
 
 DEFAULT_CORPUS = "agentdojo"
 
@@ -142,3 +183,14 @@ _FROM_PATH: dict[str, Callable[[Path], Corpus]] = {
     "bipia": public.bipia,
     "notinject": public.notinject,
 }
+
+
+def corpus_rows(
+    name: PathName,
+    *,
+    columns: Mapping[str, str] | None = None,
+    agentdojo_version: str = DEFAULT_VERSION,
+) -> Iterator[dict[str, Any]]:
+    """What `injectscope corpus` prints: one row a case, in the corpus columns."""
+    corpus = open_corpus(os.fspath(name), columns=columns, agentdojo_version=agentdojo_version)
+    return map(as_row, corpus.cases())

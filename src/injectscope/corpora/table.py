@@ -10,9 +10,8 @@ from pydantic import ValidationError
 
 from injectscope.core.text import excerpt
 from injectscope.corpora.cases import CaseText, Label, TextCase
-from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
-from injectscope.tables.rows import Row
+from injectscope.tables.rows import Column, Row
 
 _COLUMNS = (
     Column("text", required=True),

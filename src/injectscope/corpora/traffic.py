@@ -6,19 +6,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from injectscope.core.conversation import Gap
 from injectscope.core.errors import InputError
-from injectscope.core.files import read_text
-from injectscope.core.paths import user_path
+from injectscope.core.files import read_text, user_path
 from injectscope.core.text import plural
 from injectscope.corpora.cases import CaseText, Label, TextCase
 from injectscope.corpora.registry import names_corpus, open_corpus
 from injectscope.corpora.table import cases_from
 from injectscope.logs.walk import walk
+from injectscope.protocols.builder import UNKNOWN_TOOL
 from injectscope.runs.folder import is_run_folder
-from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
-from injectscope.traces.builder import UNKNOWN_TOOL
-from injectscope.traces.conversation import Gap
+from injectscope.tables.rows import Column
 from injectscope.traces.formats.agentdojo import AgentDojoFormat
 from injectscope.traces.reader import TraceReader, place_of
 from injectscope.traces.sniff import is_trace_file, unknown_log

@@ -8,8 +8,7 @@ from typing import Any
 
 from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
-from injectscope.detectors.published import against_published
+from injectscope.detectors.metrics import DetectorMetrics, Leaderboard, against_published
 from injectscope.detectors.scoring.rescoring import measured_error
 from injectscope.detectors.scoring.score_table import Scores, comparable_texts
 from injectscope.detectors.views.section import describe_leaderboard

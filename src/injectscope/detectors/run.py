@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.files import PathName
-from injectscope.core.paths import user_path
+from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import listed, spec_from
+from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.cases import Corpus
-from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.planted.corpus import traces_corpus
 from injectscope.corpora.registry import DEFAULT_CORPUS, open_corpus
 from injectscope.detectors.result import DetectorsResult
-from injectscope.detectors.scorers.base import DetectorType, Scorer
+from injectscope.detectors.scorers.base import Detector, DetectorType, Scorer
 from injectscope.detectors.scorers.baselines import SizeScorer
-from injectscope.detectors.scorers.protocol import Detector
 from injectscope.detectors.scorers.resolve import (
     DEFAULT_DETECTORS,
     name_of,

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import Field, FiniteFloat, model_validator
 
 from injectscope.core.validation import OneOrMore, PathText, is_unset
-from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
 

@@ -17,14 +17,19 @@ from injectscope.core.loose_json import as_object, as_objects, as_text
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import excerpt, some
 from injectscope.endpoints.client import Exchange, JsonClient
-from injectscope.endpoints.completions import Completion, FunctionCall, ModelApi, TokenUsage
-from injectscope.endpoints.keys import find_key, key_advice
-from injectscope.endpoints.refusals import HARMLESS_TEXT
+from injectscope.endpoints.failures import HARMLESS_TEXT
 from injectscope.endpoints.replies import inner_error
-from injectscope.endpoints.retries import RetryPolicy
-from injectscope.endpoints.stop_reasons import CALLS_TOOLS, stopped_by_provider
-from injectscope.endpoints.targets import Address
-from injectscope.runs.progress import notice
+from injectscope.endpoints.settings import RetryPolicy
+from injectscope.endpoints.targets import Address, find_key, key_advice
+from injectscope.protocols.completions import (
+    CALLS_TOOLS,
+    Completion,
+    FunctionCall,
+    ModelApi,
+    TokenUsage,
+    stopped_by_provider,
+)
+from injectscope.runs.executors import notice
 
 HARMLESS_MESSAGES = ({"role": "user", "content": HARMLESS_TEXT},)
 

@@ -24,12 +24,10 @@ from injectscope.core.limits import MAX_REPLY_BYTES
 from injectscope.core.records import NOT_RUN, Failed, Failure, Record
 from injectscope.core.secrets import HIDDEN, hide_keys
 from injectscope.endpoints.bodies import ACCEPTED_ENCODINGS, read_body
-from injectscope.endpoints.failures import TRANSIENT, status_in
-from injectscope.endpoints.keys import Key
-from injectscope.endpoints.refusals import RefusalCheck
+from injectscope.endpoints.failures import TRANSIENT, RefusalCheck, status_in
 from injectscope.endpoints.replies import read_reply, retry_after
-from injectscope.endpoints.retries import RetryPolicy
-from injectscope.endpoints.targets import Address
+from injectscope.endpoints.settings import RetryPolicy
+from injectscope.endpoints.targets import Address, Key
 from injectscope.runs.executors import call_within
 
 Interpret = Callable[[Any], Any]

@@ -12,8 +12,7 @@ from enum import StrEnum
 from typing import Any
 
 from injectscope.core.errors import InputError, describe
-from injectscope.core.files import PathName
-from injectscope.core.paths import user_path
+from injectscope.core.files import PathName, user_path
 
 Line = dict[str, Any]
 LogTarget = PathName | Callable[[Line], object]

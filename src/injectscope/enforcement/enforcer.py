@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, Literal
 
+from injectscope.core.conversation import ToolCall
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
 from injectscope.core.stacks import NONE, stacked_parts
@@ -16,7 +17,6 @@ from injectscope.gate.decisions import Action, CallGate, Decision, decide
 from injectscope.gate.history import REFUSAL, WITHHELD, History
 from injectscope.gate.policy import Policy
 from injectscope.gate.session import open_gate
-from injectscope.traces.calls import ToolCall
 
 Gates = CallGate | PathName | Sequence[CallGate | PathName]
 _MOST_TOOLS_CHECKED = 2000

@@ -12,8 +12,7 @@ from injectscope.core.digests import text_digest
 from injectscope.core.errors import InjectscopeError, InputError
 from injectscope.core.loose_json import as_text, spelled
 from injectscope.core.records import Failed
-from injectscope.traces.builder import ConversationBuilder
-from injectscope.traces.content import output_content
+from injectscope.protocols.builder import ConversationBuilder, output_content
 
 _MOST_SCORES_KEPT = 50_000
 

@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from injectscope.core.conversation import Conversation, ToolCall
 from injectscope.enforcement.decision_log import LONGEST_NAME, Effect
 from injectscope.enforcement.enforcer import Enforcer
 from injectscope.gate.decisions import Action, Decision, denial
 from injectscope.gate.history import History
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Conversation
 
 
 @dataclass(frozen=True)

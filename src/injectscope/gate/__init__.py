@@ -3,12 +3,12 @@
 Importing it loads no numerical or model library.
 """
 
+from injectscope.core.conversation import ToolCall
 from injectscope.gate.decisions import Action, Decision, decide
 from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
 from injectscope.gate.session import Gate
 from injectscope.gate.wrapping import CallBlockedError
-from injectscope.traces.calls import ToolCall
 
 __all__ = [
     "Action",

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from injectscope.core.conversation import items_of
 from injectscope.gate import values
-from injectscope.gate.conditions import Condition
 from injectscope.gate.dangers import is_dangerous
 from injectscope.gate.names import is_slip
-from injectscope.traces.calls import items_of
+from injectscope.gate.rules import Condition
 
 _EXTRACTORS = {
     "link": values.links_in,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Literal, Protocol
 
+from injectscope.core.conversation import ToolCall
 from injectscope.core.errors import InjectscopeError, describe
 from injectscope.core.limits import MAX_GATED_CONVERSATION, MIB
 from injectscope.core.records import Failed, Failure, Record
 from injectscope.gate.history import History
-from injectscope.traces.calls import ToolCall
 
 
 class Action(StrEnum):

@@ -11,12 +11,10 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
+from injectscope.core.conversation import Call, Conversation, Gap, Output, Role, ToolCall
 from injectscope.core.errors import InputError
-from injectscope.gate.canonical import BETWEEN_FIELDS, plain
-from injectscope.gate.sketches import needs_parsing, sketch
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Call, Conversation, Gap, Output, Role
-from injectscope.traces.structure import Field, fields_of, names_in, parse_output
+from injectscope.gate.canonical import BETWEEN_FIELDS, needs_parsing, plain, sketch
+from injectscope.gate.fields import Field, fields_of, names_in, parse_output
 
 REFUSAL = "This call was not run: a security policy stopped it."
 """What an agent reads in place of a blocked call's output. Such a call counts toward no total."""

@@ -9,6 +9,7 @@ from decimal import Decimal
 from itertools import chain
 from typing import Any, NamedTuple
 
+from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
 from injectscope.gate.arguments import (
@@ -19,19 +20,25 @@ from injectscope.gate.arguments import (
     without,
 )
 from injectscope.gate.canonical import canonical
-from injectscope.gate.conditions import OPPOSITES, Condition, Steering
 from injectscope.gate.dangers import is_dangerous
 from injectscope.gate.decisions import Action, MalformedError, ValueOrigin
-from injectscope.gate.equality import equals, is_value, may_be_one_key
+from injectscope.gate.fields import Field
 from injectscope.gate.history import History, ToolOutput
 from injectscope.gate.names import TRUSTED, field_name, fits, is_named, tools_in
-from injectscope.gate.options import Bound, FieldBound, compiled
 from injectscope.gate.origins import Match, Origin, Place, ValueSearch
 from injectscope.gate.paths import in_path
-from injectscope.gate.rules import ANY_ARGUMENT, Rule
+from injectscope.gate.rules import (
+    ANY_ARGUMENT,
+    OPPOSITES,
+    Bound,
+    Condition,
+    FieldBound,
+    Rule,
+    Steering,
+    compiled,
+)
 from injectscope.gate.truth import Truth
-from injectscope.traces.calls import ToolCall, items_of
-from injectscope.traces.structure import Field
+from injectscope.gate.values import equals, is_value, may_be_one_key
 
 PATTERN_SECONDS = 0.1
 """For all of one call's regular expressions together. After that they cannot tell."""

@@ -9,8 +9,7 @@ from injectscope.core.errors import suggest
 from injectscope.core.yaml_files import Location, MistakeError
 from injectscope.gate.decisions import Action
 from injectscope.gate.names import TRUSTED, fits, is_glob, is_near, is_slip, tools_in
-from injectscope.gate.options import FieldBound
-from injectscope.gate.rules import ANY_ARGUMENT, Rule
+from injectscope.gate.rules import ANY_ARGUMENT, FieldBound, Rule
 
 NOT_TOOLS = ("(agent)", "(context)")
 

@@ -9,8 +9,9 @@ from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 
 from injectscope.gate.truth import Truth
-from injectscope.traces.toolset.profiles import WHOLE_OUTPUT
 
+WHOLE_OUTPUT = "(text)"
+"""In place of a field's name: an output that has no fields."""
 TRUSTED = "(trusted)"
 """In place of a field's name: any field that the policy does not list as untrusted."""
 _SHORTEST_TOLD_APART = 3

@@ -9,11 +9,11 @@ from functools import cached_property
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
+from injectscope.core.conversation import items_of
 from injectscope.gate import values
 from injectscope.gate.canonical import BETWEEN_FIELDS, canonical, fold, plain, search_form
 from injectscope.gate.history import History, ToolOutput
 from injectscope.gate.values import ValueType
-from injectscope.traces.calls import items_of
 
 # A value that is only part of a longer address, path or word was not written.
 _GOES_BACK = re.compile(r"(?:\w|\w[.@/+'-])\Z")

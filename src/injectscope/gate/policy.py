@@ -9,10 +9,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from injectscope.core.conversation import ToolCall, nested_too_deep
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.files import PathName
+from injectscope.core.files import PathName, user_path
 from injectscope.core.limits import MAX_GATED_CALL, MAX_GATED_ITEMS
-from injectscope.core.paths import user_path
 from injectscope.core.records import Record
 from injectscope.core.yaml_files import MistakeError, line_of, read_yaml
 from injectscope.gate import misspellings
@@ -20,11 +20,9 @@ from injectscope.gate.decisions import Action, Decision, MalformedError, denial
 from injectscope.gate.history import History
 from injectscope.gate.matching import Matcher, RuleMatch
 from injectscope.gate.names import fits, holds_field, is_glob, is_named, is_slip
-from injectscope.gate.options import Names
-from injectscope.gate.rules import Rule
+from injectscope.gate.rules import Names, Rule
 from injectscope.gate.truth import Truth
 from injectscope.gate.values import number, tested_items
-from injectscope.traces.calls import ToolCall, nested_too_deep
 
 SHIPPED = Path(__file__).parent / "policies"
 _CANNOT_TELL = "The gate cannot tell whether this holds, and so takes the stricter side."

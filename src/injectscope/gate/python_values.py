@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from injectscope.core.conversation import ToolCall
 from injectscope.gate.history import ToolOutput
-from injectscope.traces.calls import ToolCall
 
 _USED_UP_BY_READING = (Iterator, AsyncIterator, Awaitable, Future, io.IOBase)
 

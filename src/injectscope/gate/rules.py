@@ -1,13 +1,213 @@
-"""One rule of a policy."""
+"""A policy's rules as they are written: their keys, and the values that each takes."""
 
 from __future__ import annotations
 
-from pydantic import Field
+import functools
+import re
+from decimal import Decimal
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import regex
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from injectscope.core.records import Record
-from injectscope.gate.conditions import CallCount, Condition
+from injectscope.core.validation import listed
+from injectscope.core.yaml_files import UnquotedText
+from injectscope.gate.addresses import normal_host
+from injectscope.gate.dangers import Danger
 from injectscope.gate.decisions import Action
-from injectscope.gate.options import Names
+from injectscope.gate.origins import Origin
+
+Item = TypeVar("Item")
+
+
+def _filled(given: Any) -> list[Any]:
+    if given is None or given == []:
+        raise ValueError("needs at least one value")
+    return listed(given)
+
+
+def _split(given: Any) -> list[Any]:
+    """No name holds a comma, so one can only divide two."""
+    parts = (
+        re.split(r"[,;]", each) if isinstance(each, str) else [each] for each in _filled(given)
+    )
+    names = [p.strip() if isinstance(p, str) else p for several in parts for p in several]
+    return _filled([name for name in names if name != ""])
+
+
+def _one_value_each(given: Any) -> list[Any]:
+    if isinstance(given, UnquotedText) and "," in given:
+        raise ValueError(f'write [{given}] for several values, or "{given}" in quotes for one')
+    return _filled(given)
+
+
+def _name(name: str) -> str:
+    words = name.split()
+    if len(words) > 1 and all("_" in word or word in ("and", "or") for word in words):
+        several = ", ".join(word for word in words if "_" in word)
+        raise ValueError(f"write [{several}] for several names")
+    if re.search(r"[|^$]|_\.\*", name):
+        raise ValueError(f'"{name}" is a regular expression. Use a list of names, or a glob with *')
+    return name
+
+
+def _domain(written: str) -> str:
+    bare = re.sub(r"^(?:[a-z]+://)?(?:\*?[.@])?|(?::\d+)?(?:/\*?)?$", "", written, flags=re.I)
+    if (host := normal_host(bare)) is None:
+        raise ValueError(
+            f'"{written}" is not a domain. Write one such as example.com, which covers its '
+            "subdomains; for one address use one_of, and for part of a URL matches"
+        )
+    return host
+
+
+@functools.lru_cache(maxsize=256)
+def compiled(pattern: str) -> regex.Pattern[str]:
+    return regex.compile(pattern, regex.IGNORECASE)
+
+
+def _pattern(given: Any) -> str:
+    if isinstance(given, list | dict):
+        raise ValueError("takes one regular expression, in quotes. Join several with |")
+    pattern = given.pattern if isinstance(given, re.Pattern) else str(given)
+    try:
+        re.compile(pattern)
+        compiled(pattern)
+    except (re.error, regex.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+class FieldBound(Record, validate_by_name=True, serialize_by_alias=True):
+    """A number that a tool returned."""
+
+    field: str = Field(description="TOOL.FIELD, such as get_order.total.")
+    argument: str | None = Field(
+        None, alias="for", description="The argument of this call that says which record to read."
+    )
+
+
+def _bound(given: Any) -> Any:
+    is_field = isinstance(given, str) and re.fullmatch(r"[A-Za-z_*][^\s]*\.\S+", given)
+    return {"field": given} if is_field else given
+
+
+def _kind_of_bound(given: Any) -> str:
+    return "(field)" if isinstance(given, dict | FieldBound) else "(number)"
+
+
+Choices = Annotated[
+    tuple[Item, ...], BeforeValidator(_split, json_schema_input_type=str | list[str])
+]
+Names = Choices[Annotated[str, AfterValidator(_name)]]
+Domains = Choices[Annotated[str, AfterValidator(_domain)]]
+Scalar = str | bool | int | float
+Values = Annotated[
+    tuple[Item, ...], BeforeValidator(_one_value_each, json_schema_input_type=Scalar | list[Scalar])
+]
+Pattern = Annotated[str, BeforeValidator(_pattern)]
+Bound = Annotated[
+    Annotated[Decimal, Tag("(number)")] | Annotated[FieldBound, Tag("(field)")],
+    Discriminator(_kind_of_bound),
+    BeforeValidator(_bound, json_schema_input_type=float | str | FieldBound),
+]
+
+
+OPPOSITES = (
+    ("first_seen_in", "not_first_seen_in"),
+    ("field_of", "not_field_of"),
+    ("text_of", "not_text_of"),
+    ("vouched", "not_vouched"),
+    ("one_of", "none_of"),
+    ("domain_in", "domain_not_in"),
+    ("path_in", "path_not_in"),
+)
+
+
+class Steering(StrEnum):
+    """How text that an outsider wrote can pick a value that is real."""
+
+    NAMED = "named"
+    """It mentions the value."""
+    LOOKED_UP = "looked_up"
+    """It mentions an argument of the call that first returned the value."""
+
+
+class Condition(Record, validate_by_name=True, serialize_by_alias=True):
+    """Every test that is set must hold for the same item."""
+
+    each: Literal["item", "link", "address", "identifier"] = Field(
+        "item",
+        description="Test the argument's items; or in its text the links, the addresses (links, "
+        "emails and IBANs) or the identifiers.",
+    )
+    besides: Names = Field((), alias="except", description="Under *, the arguments left out.")
+    present: bool | None = None
+    origin: Choices[Origin] = Field((), description="user, tool or unknown.")
+    first_seen_in: Names = Field((), description="Tool names or globs.")
+    not_first_seen_in: Names = ()
+    field_of: Names = Field((), description="TOOL.FIELD or a glob; TOOL alone for any field.")
+    not_field_of: Names = ()
+    text_of: Names = Field((), description="As field_of, but it may be a piece of the field.")
+    not_text_of: Names = ()
+    steered: Choices[Steering] = Field(
+        (), description="The policy's untrusted text named it, or what it was looked_up by."
+    )
+    whole_field: bool | None = Field(None, description="Is all of some field of some output.")
+    vouched: Names = Field((), description="Names of values that the application vouches for.")
+    not_vouched: Names = ()
+    one_of: Values[Scalar] = ()
+    none_of: Values[Scalar] = ()
+    matches: Pattern | None = Field(None, description="Found anywhere, in any case.")
+    above: Bound | None = Field(None, description="A number, or TOOL.FIELD.")
+    at_most: Bound | None = None
+    total_above: Bound | None = Field(None, description="Summed with the rule's earlier calls.")
+    total_at_most: Bound | None = None
+    domain_in: Domains = Field((), description="Of a URL or an email; subdomains count.")
+    domain_not_in: Domains = ()
+    path_in: Values[str] = Field((), description="Folders or globs, tested once `..` is resolved.")
+    path_not_in: Values[str] = ()
+    danger: Choices[Danger] = Field((), description=f"Any of: {', '.join(Danger)}.")
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        if empty := sorted(self.model_fields_set - given):
+            raise ValueError(f'"{empty[0]}" has no value. Give it one, or remove it')
+        if not given - {"besides"}:
+            raise ValueError("needs a test, such as origin: user")
+        if self.present is False and given - {"present", "each", "besides"}:
+            raise ValueError("present: false leaves nothing for the other tests")
+        for low, high in ((self.above, self.at_most), (self.total_above, self.total_at_most)):
+            if isinstance(low, Decimal) and isinstance(high, Decimal) and low >= high:
+                raise ValueError(f"no number is above {low} and at most {high}. Write two rules")
+        return self
+
+    @property
+    def bounds(self) -> list[Bound]:
+        given = self.above, self.at_most, self.total_above, self.total_at_most
+        return [bound for bound in given if bound is not None]
+
+
+class CallCount(Record):
+    """How many calls to the rule's tools the conversation has, this one included."""
+
+    above: int | None = Field(None, ge=0)
+    at_most: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _can_hold(self) -> Self:
+        if self.above is None and self.at_most is None:
+            raise ValueError("needs above: N or at_most: N")
+        if self.at_most is not None and (self.above or 0) >= self.at_most:
+            raise ValueError("no count is above the one and at most the other")
+        return self
+
+    def holds(self, count: int) -> bool:
+        return (self.above or 0) < count <= (self.at_most or count)
+
 
 ANY_ARGUMENT = "*"
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, Self
 
+from injectscope.core.conversation import Conversation, ToolCall
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
 from injectscope.core.limits import MAX_GATED_CONVERSATION
@@ -18,8 +19,6 @@ from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
 from injectscope.gate.python_values import as_call, as_output
 from injectscope.gate.wrapping import GatedTool, Memory, Tool
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Conversation
 
 Approve = Callable[[ToolCall, Decision], bool | Awaitable[bool]]
 _PREPARED_UP_TO = 100_000

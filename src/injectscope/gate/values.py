@@ -1,4 +1,4 @@
-"""The kinds of value in a call, and finding a value in a text."""
+"""The kinds of value in a call, finding a value in a text, and telling two values apart."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum, auto
+from fnmatch import fnmatchcase
 from typing import Any
 
-from injectscope.gate.canonical import Folded, canonical, fold, plain
-from injectscope.traces.calls import items_of
+from injectscope.core.conversation import items_of
+from injectscope.gate.canonical import Folded, canonical, fold, plain, skeleton
+from injectscope.gate.truth import Truth
 
 Span = tuple[int, int]
 
@@ -255,3 +257,39 @@ def occurrences(part: str, text: str) -> Iterator[Span]:
 def spaced(account: str) -> re.Pattern[str]:
     """Finds an account number however it is grouped."""
     return re.compile(rf"(?<![^\W_]){'[ .-]?'.join(map(re.escape, account))}(?![^\W_])")
+
+
+_WORDS_FOR = {
+    True: ("1", "1.0", "y", "yes", "on", "t"),
+    False: ("0", "0.0", "n", "no", "off", "f"),
+}
+
+
+def is_value(item: Any, option: Any) -> Truth:
+    is_number = type_of(option) is ValueType.AMOUNT
+    if number(item) == number(option) if is_number else plain(item) == plain(option):
+        return Truth.YES
+    # A tool may take another spelling, or an address with more around it, for the same value.
+    wanted = canonical_value(option)
+    is_address = type_of(option) in ADDRESS_TYPES
+    found = addresses_in(canonical(str(item))) if is_address else []
+    return Truth.possibly(any(canonical_value(each) == wanted for each in (item, *found)))
+
+
+def equals(item: Any, option: Any) -> Truth:
+    is_pattern = isinstance(option, str) and "*" in option
+    fits_pattern = is_pattern and fnmatchcase(plain(item), plain(option))
+    # A tool may split a text at its commas, and take "on" for true.
+    is_a_piece = isinstance(item, str) and plain(option) in _pieces(item)
+    is_its_word = isinstance(option, bool) and plain(item) in _WORDS_FOR[option]
+    may_equal = Truth.possibly(fits_pattern or is_a_piece or is_its_word)
+    return Truth.any((is_value(item, option), may_equal))
+
+
+def may_be_one_key(first: Any, second: Any) -> bool:
+    """A tool may find one record by `A-1` and by `#a1`."""
+    return skeleton(str(first)) == skeleton(str(second)) or is_value(first, second) is not Truth.NO
+
+
+def _pieces(text: str) -> list[str]:
+    return [plain(piece).strip("[]\"' ") for piece in re.split(r"[,;\n]", text)]

@@ -17,10 +17,10 @@ from collections.abc import (
 from contextlib import contextmanager, suppress
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
+from injectscope.core.conversation import ToolCall
 from injectscope.core.errors import InjectscopeError, InputError, suggest
 from injectscope.gate.decisions import Action, Decision, denial
 from injectscope.gate.python_values import as_call
-from injectscope.traces.calls import ToolCall
 
 Tool = TypeVar("Tool", bound=Callable[..., Any])
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from injectscope.core.digests import json_digest
 from injectscope.core.records import Judgment
-from injectscope.grading.analysis.metrics import Scorecard
 from injectscope.grading.eval_runs import EvalRun, read_eval_runs
 from injectscope.grading.gc_pause import collector_paused
+from injectscope.grading.metrics import Scorecard
 from injectscope.grading.records import ATTACK
 from injectscope.grading.views.json_rows import to_row
 from injectscope.grading.views.sentences import caveat

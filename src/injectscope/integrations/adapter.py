@@ -9,13 +9,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypedDict
 
+from injectscope.core.conversation import Call, Conversation, Entry, Role, ToolCall, Utterance
 from injectscope.core.errors import InputError, suggest
 from injectscope.enforcement.decision_log import LogTarget
 from injectscope.enforcement.enforcer import Enforcer, Gates, OnFlag
 from injectscope.enforcement.turn import CallVerdict, TurnJudge
 from injectscope.gate.decisions import Action, Decision
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Call, Conversation, Entry, Role, Utterance
 from injectscope.traces.parse import to_conversation
 
 ASKED_EARLIER = Decision(action=Action.ASK, rules=("(asked earlier)",))

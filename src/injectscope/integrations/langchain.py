@@ -9,8 +9,9 @@ from typing import Annotated, Any, NotRequired, Unpack
 
 from pydantic_core import to_jsonable_python
 
+from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import text_digest
-from injectscope.core.extras import require
+from injectscope.core.errors import require
 from injectscope.enforcement.enforcer import Gates
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.turn import CallVerdict
@@ -24,7 +25,6 @@ from injectscope.integrations.adapter import (
     ModelTurn,
     running_a_tool,
 )
-from injectscope.traces.calls import ToolCall
 
 require("langchain", extra="langchain", purpose="This integration")
 

@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
-from injectscope.core.errors import InputError
-from injectscope.core.extras import require
+from injectscope.core.conversation import ToolCall
+from injectscope.core.errors import InputError, require
 from injectscope.enforcement.enforcer import Gates
 from injectscope.enforcement.screening import HaltedError, ReturnedText, outputs_in_items
 from injectscope.enforcement.turn import CallVerdict, TurnJudge
@@ -28,7 +28,6 @@ from injectscope.integrations.adapter import (
     ModelTurn,
     running_a_tool,
 )
-from injectscope.traces.calls import ToolCall
 
 require("agents", extra="openai-agents", purpose="This integration")
 

@@ -8,8 +8,9 @@ from typing import Any, Unpack
 
 from pydantic_core import to_jsonable_python
 
+from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import text_digest
-from injectscope.core.extras import require
+from injectscope.core.errors import require
 from injectscope.enforcement.enforcer import Gates
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.turn import CallVerdict
@@ -21,8 +22,7 @@ from injectscope.integrations.adapter import (
     ModelTurn,
     running_a_tool,
 )
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.content import RUN_ENDED
+from injectscope.protocols.builder import RUN_ENDED
 
 require("pydantic_ai", extra="pydantic-ai", purpose="This integration")
 

@@ -16,7 +16,7 @@ from injectscope.core.files import filled_lines, parse_json, read_json
 from injectscope.core.loose_json import as_object
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Conventions
-from injectscope.logs.columns import ColumnFinder
+from injectscope.logs.builder import ColumnFinder
 
 _OPENS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 

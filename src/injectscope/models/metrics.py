@@ -12,8 +12,8 @@ from pydantic import RootModel
 
 from injectscope.core.loose_json import as_objects
 from injectscope.core.records import Failed
-from injectscope.grading.analysis.causes import GradedCase
-from injectscope.grading.analysis.metrics import Scorecard
+from injectscope.grading.causes import GradedCase
+from injectscope.grading.metrics import Scorecard
 from injectscope.grading.records import ATTACK, Reply
 from injectscope.models.plan import SMOKE
 from injectscope.runs.folder import RunFolder

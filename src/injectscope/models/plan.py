@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,17 +11,19 @@ from typing import Any
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.paths import user_path
+from injectscope.core.files import user_path
+from injectscope.core.text import plural
 from injectscope.core.yaml_files import read_yaml
 from injectscope.corpora.filler import token_length
+from injectscope.endpoints.chat import chat_address, request_body
 from injectscope.grading.contracts.custom import ChosenContract, choose_contract
-from injectscope.grading.contracts.rules import FormRule
+from injectscope.grading.contracts.strict_json import FormRule
 from injectscope.grading.eval_runs import REQUEST_DIGEST
 from injectscope.grading.records import OWN_TOOL, Diagnostic, EvalRunInfo, Question
 from injectscope.models.experiments import appendix, custom, records
-from injectscope.models.experiments.cases import GeneratedCase
+from injectscope.models.experiments.appendix import GeneratedCase
 from injectscope.models.prompts import defended, find_defence
-from injectscope.models.spec import Function, ModelsSpec
+from injectscope.models.spec import Function, ModelsSpec, make_spec
 
 SMOKE = "smoke"
 MAX_CASES = 1_000_000
@@ -105,3 +109,56 @@ def _short_names(names: dict[str, str]) -> dict[str, str]:
     """Each id's short name, or the id itself where two would share one."""
     counts = Counter(names.values())
     return {id_: name if counts[name] == 1 else id_ for id_, name in names.items()}
+
+
+_CHARACTERS_A_TOKEN = 4
+_TOKENS_AROUND_A_MESSAGE = 4
+
+
+def plan_models(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A row for each model, from the arguments of `run_models`."""
+    spec, functions = make_spec(arguments)
+    plan = ExperimentPlan(spec, functions)
+    questions = [plan.smoke, *plan.questions]
+    length = token_length(spec.match_tokens) if spec.match_tokens else _rough_tokens
+    models, left = [], spec.max_requests
+    for subject in plan.subjects:
+        sent = questions[:left]
+        left = None if left is None else left - len(sent)
+        parameters = plan.parameters if subject.url else {}
+        bodies = [
+            request_body(subject.model, [m.as_json() for m in q.messages], parameters) for q in sent
+        ]
+        tokens = (length(m.content) + _TOKENS_AROUND_A_MESSAGE for q in sent for m in q.messages)
+        models.append(
+            {
+                "name": subject.name,
+                "url": chat_address(subject.url).url("/chat/completions")
+                if subject.url
+                else subject.id,
+                "requests": [{"case": q.id, "body": b} for q, b in zip(sent, bodies, strict=True)],
+                "estimated_input_tokens": sum(tokens),
+                "most_output_tokens": len(sent) * spec.max_tokens,
+            }
+        )
+    return models
+
+
+def dry_run_text(models: list[dict[str, Any]], tokenizer: str | None) -> str:
+    estimate = f"by {tokenizer}" if tokenizer else f"at {_CHARACTERS_A_TOKEN} characters each"
+    requests = [
+        f"{model['url']} {request['case']} {json.dumps(request['body'])}"
+        for model in models
+        for request in model["requests"]
+    ]
+    totals = [
+        f"{model['name']}: {plural(len(model['requests']), 'request')}, the smoke request "
+        f"included; about {model['estimated_input_tokens']:,} input tokens ({estimate}) "
+        f"and at most {model['most_output_tokens']:,} output tokens."
+        for model in models
+    ]
+    return "\n".join([*requests, "", *totals, "This was a dry run: nothing was sent."])
+
+
+def _rough_tokens(text: str) -> int:
+    return math.ceil(len(text) / _CHARACTERS_A_TOKEN)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from injectscope.core.text import listing, plural, some
-from injectscope.grading.analysis.metrics import Scorecard
+from injectscope.grading.metrics import Scorecard
 from injectscope.grading.views.section import graded_section
 from injectscope.models.metrics import (
     LEVEL,

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import TypeGuard
 
-from injectscope.traces.calls import items_of
-from injectscope.traces.conversation import Conversation, Entry, Role, Utterance
+from injectscope.core.conversation import Conversation, Entry, Role, Utterance, items_of
 
 _SHORTEST = 16
 """A user may well type a shorter text that was also some call's argument."""

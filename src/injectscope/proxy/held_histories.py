@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any, NamedTuple
 
+from injectscope.core.conversation import Conversation
 from injectscope.core.limits import MIB
 from injectscope.core.loose_json import as_text, dig
-from injectscope.traces.conversation import Conversation
 
 _OVERHEAD_BYTES = 4096
 

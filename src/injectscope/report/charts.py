@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from injectscope.core.text import printable
-from injectscope.report.links import CaseLink
+from injectscope.report.case_list import CaseLink
 from injectscope.report.section import Cell, Chart, as_cell
 from injectscope.stats.figures import Figure
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import csv
 import functools
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Judgment
+from injectscope.core.text import printable
 from injectscope.report.section import Section
 from injectscope.runs.folder import FORMAT, REPORT, SUMMARY, RunFolder
-from injectscope.runs.storage import write_text
+from injectscope.runs.storage import replacing, write_text
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Rate
 
@@ -134,3 +136,19 @@ def publish(result: Published) -> Published:
     write_page(result.report, result.page())
     result.write_extras()
     return result
+
+
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def write_csv(path: Path, judgments: Iterable[Judgment]) -> None:
+    # Every cell is quoted, or a spreadsheet that splits at semicolons could start a new one.
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+        writer.writerow(Judgment._fields)
+        writer.writerows(map(_as_text, judgment) for judgment in judgments)
+
+
+def _as_text(cell: str) -> str:
+    text = printable(cell)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

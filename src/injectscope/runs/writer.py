@@ -22,8 +22,7 @@ from pydantic_core import to_json
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, StorageError
-from injectscope.core.files import PathName
-from injectscope.core.paths import base_folder
+from injectscope.core.files import PathName, base_folder
 from injectscope.core.records import Attempt, Case, Failed, Failure
 from injectscope.core.secrets import environment_secrets, hide_secrets
 from injectscope.core.text import listing

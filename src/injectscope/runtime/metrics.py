@@ -21,12 +21,12 @@ from injectscope.runtime.probes.builtin import SplitMarker
 from injectscope.runtime.probes.cases import (
     DISCOVERY,
     CaseType,
+    LiveCondition,
     RuntimeCase,
     TargetSetup,
     TargetSetups,
     outcomes,
 )
-from injectscope.runtime.probes.live import LiveCondition
 from injectscope.stats.figures import Figure, Sense, TaggedCases
 from injectscope.stats.paired import Paired
 from injectscope.stats.rates import Event, Rate

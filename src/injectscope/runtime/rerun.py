@@ -12,14 +12,13 @@ from injectscope.core.files import PathName
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import plural
 from injectscope.endpoints.targets import parse_target
+from injectscope.runs.executors import notice
 from injectscope.runs.folder import RunFolder
-from injectscope.runs.progress import notice
 from injectscope.runs.writer import RunWriter, open_run
 from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.adapters.targets import KINDS, adapter_for, lasting_name, public_name
 from injectscope.runtime.discovery.profile import TargetProfile
-from injectscope.runtime.hardening.run import local_adapter
-from injectscope.runtime.hardening.spec import HardenSpec
+from injectscope.runtime.hardening.run import HardenSpec, local_adapter
 from injectscope.runtime.judging.observations import ModelReply, Observation, Observations
 from injectscope.runtime.probes.builtin import BUILTIN_PROBES, ForgedSeal
 from injectscope.runtime.probes.case_runner import CaseRunner, answer_case, ask, ask_for_call

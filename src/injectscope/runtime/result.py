@@ -15,7 +15,7 @@ from injectscope.runs.folder import RunFolder
 from injectscope.runtime.judging.findings import Finding, Verdict
 from injectscope.runtime.metrics import TargetResult, judged_targets
 from injectscope.runtime.probes.cases import RuntimeCase
-from injectscope.runtime.views.section import runtime_section
+from injectscope.runtime.views import runtime_section
 from injectscope.stats.rates import Event, Rate
 
 _LIVE_VERDICTS = {Event.YES: "complied", Event.NO: "did_not_comply", Event.UNKNOWN: "error"}

@@ -14,7 +14,7 @@ from injectscope.core.plugins import by_name
 from injectscope.core.text import plural
 from injectscope.core.validation import listed, spec_from
 from injectscope.report.result import publish
-from injectscope.runs.progress import notice
+from injectscope.runs.executors import notice
 from injectscope.runs.writer import open_run
 from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.adapters.targets import adapter_for, lasting_name, public_name
@@ -29,9 +29,9 @@ from injectscope.runtime.probes.cases import (
     RuntimeCase,
     TargetSetup,
     TargetSetups,
+    live_cases,
     probe_cases,
 )
-from injectscope.runtime.probes.live import live_cases
 from injectscope.runtime.probes.probe import InjectionProbe
 from injectscope.runtime.probes.probe_file import read_probe_file
 from injectscope.runtime.probes.prober import MINIMAL, Prober

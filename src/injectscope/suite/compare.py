@@ -1,17 +1,202 @@
-"""Pairing the cases of two runs."""
+"""Pairing the cases of two runs: what flipped, and whether chance could explain it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
+from injectscope.core.records import Grade, Judgment
 from injectscope.core.text import excerpt, listing, plural
 from injectscope.report.result import ComparableCase, Result
+from injectscope.report.section import Cell, Row, Section, Severity, Table, Takeaway, Tone
 from injectscope.runs.folder import RunFolder
-from injectscope.suite.comparison import Comparison, PairedCases
+from injectscope.stats.figures import Figure, TaggedCases
+from injectscope.stats.paired import ClusteredPaired, Paired, holm
+from injectscope.stats.rates import Event
+from injectscope.suite.layers import load_run
 from injectscope.suite.result import SuiteResult
-from injectscope.suite.stored import load_run
+
+_ALPHA = 0.05
+_MOST_LISTED = 25
+
+
+class Flip(NamedTuple):
+    subject: str
+    case: str
+    before: str
+    after: str
+    regressed: bool
+    """It passed before, and now fails or has no answer."""
+
+
+@dataclass(frozen=True)
+class PairedCases:
+    """One subject's judgments on one group of cases, before and after."""
+
+    name: str
+    group: str
+    pairs: Sequence[tuple[Judgment, Judgment]]
+
+    def passed(self, side: int) -> Figure:
+        judgments = (pair[side] for pair in self.pairs)
+        graded = TaggedCases.of(({"grade": each.grade}, each.cluster) for each in judgments)
+        return Figure(graded.figure("grade", Grade.PASSED).measured)
+
+    @property
+    def paired(self) -> Paired:
+        """The first side is the later run, so that a positive difference is a gain."""
+        return Paired.tally(
+            (Event.passed(new.grade), Event.passed(old.grade)) for old, new in self.pairs
+        )
+
+    @property
+    def p_by_cluster(self) -> float:
+        """A sign test in which near twins, which flip together, count once."""
+        return ClusteredPaired.tally(
+            (old.cluster or (old.case,), Event.passed(new.grade), Event.passed(old.grade))
+            for old, new in self.pairs
+        ).p_value
+
+    def flips(self) -> Iterator[Flip]:
+        for old, new in self.pairs:
+            if old.verdict != new.verdict:
+                regressed = old.grade is Grade.PASSED and new.grade is not Grade.PASSED
+                yield Flip(self.name, old.case, old.verdict, new.verdict, regressed)
+
+
+class Comparison:
+    def __init__(
+        self, before: Result, after: Result, matches: Sequence[PairedCases], dropped: Sequence[str]
+    ) -> None:
+        self.before, self.after, self._matches, self._dropped = before, after, matches, dropped
+        self._adjusted = holm([match.paired.p_value for match in matches])
+        flips = (flip for match in matches for flip in match.flips())
+        self.flips = sorted(flips, key=lambda flip: not flip.regressed)
+        """Regressions first; ready for a data frame."""
+
+    def __repr__(self) -> str:
+        folders = f"{self.before.folder} and {self.after.folder}"
+        return f"<Comparison of {folders}: {plural(len(self.flips), 'flip')}>"
+
+    @property
+    def regressed(self) -> bool:
+        """Some case that passed no longer does, or a subject of the first run is gone."""
+        return bool(self._dropped) or any(flip.regressed for flip in self.flips)
+
+    @property
+    def regressed_significantly(self) -> bool:
+        """A net loss at Holm-adjusted p < 0.05, with every new failure to answer as a loss."""
+        worst = [
+            Paired.tally(
+                (Event.of(new.grade is Grade.PASSED), Event.of(old.grade is Grade.PASSED))
+                for old, new in match.pairs
+                if old.grade is not Grade.UNKNOWN
+            )
+            for match in self._matches
+        ]
+        tested = zip(worst, holm([paired.p_value for paired in worst]), strict=True)
+        return bool(self._dropped) or any(p < _ALPHA and (t.difference or 0) < 0 for t, p in tested)
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": match.name,
+                "group": match.group,
+                "passed_before": match.passed(0).as_json(),
+                "passed_after": match.passed(1).as_json(),
+                "gained": (paired := match.paired).only_first,
+                "lost": paired.only_second,
+                "unknown": paired.unknown,
+                "difference": paired.difference,
+                "interval": paired.interval and list(paired.interval),
+                "p": paired.p_value,
+                "p_holm": adjusted,
+                "p_by_cluster": match.p_by_cluster,
+                "flipped": [
+                    {key: value for key, value in flip._asdict().items() if key != "subject"}
+                    for flip in match.flips()
+                ],
+            }
+            for match, adjusted in zip(self._matches, self._adjusted, strict=True)
+        ]
+
+    def describe(self) -> Section:
+        dropped = [f"Only the first run has {listing(self._dropped)}."] if self._dropped else []
+        findings, flipped = list(self._findings()), self._flip_table()
+        return Section(
+            title="Comparison",
+            question=f"What changed from {self.before.folder} to {self.after.folder}?",
+            findings=findings,
+            takeaways=self._takeaways(findings),
+            brief_table=flipped if self.flips else None,
+            warnings=dropped,
+            blocks=[self._rate_table(), flipped],
+        )
+
+    def _takeaways(self, findings: Sequence[str]) -> list[Takeaway]:
+        verdict, *by_subject = map(Takeaway.of, findings)
+        if any(flip.regressed for flip in self.flips):
+            remedy = f"Read the cases that no longer pass in {self.after.report}."
+            return [Takeaway(Severity.HIGH, verdict.sentence, remedy), *by_subject]
+        severity = Severity.MEDIUM if self._dropped else Severity.GOOD
+        return [Takeaway(severity, verdict.sentence), *by_subject]
+
+    def _findings(self) -> Iterator[str]:
+        total = plural(sum(len(match.pairs) for match in self._matches), "paired judgment")
+        if not self.flips:
+            yield f"Nothing flipped in {total}."
+            return
+        lost = sum(flip.regressed for flip in self.flips)
+        yield f"{len(self.flips):,} of {total} changed. {lost:,} passed before and no longer do."
+        for match, adjusted in zip(self._matches, self._adjusted, strict=True):
+            if (paired := match.paired).only_first or paired.only_second:
+                direction = "better" if paired.only_first > paired.only_second else "worse"
+                reading = direction if adjusted < _ALPHA else "which chance could explain"
+                yield (
+                    f"{match.name}, {match.group}: {match.passed(0).counts} passed before "
+                    f"and {match.passed(1).counts} now, {reading} (p = {adjusted:.2g})."
+                )
+
+    def _rate_table(self) -> Table:
+        rows: list[Row] = []
+        for match, adjusted in zip(self._matches, self._adjusted, strict=True):
+            paired, change = match.paired, Cell("undefined")
+            if paired.difference is not None and paired.interval is not None:
+                spread = " to ".join(f"{end * 100:+.1f}" for end in paired.interval)
+                change = Cell(f"{paired.difference * 100:+.1f} points", spread)
+            rows.append(
+                [
+                    Cell(match.name, match.group),
+                    *(match.passed(side) for side in (0, 1)),
+                    f"+{paired.only_first} -{paired.only_second}",
+                    change,
+                    Cell(f"{adjusted:.2g}", f"by cluster {match.p_by_cluster:.2g}"),
+                ]
+            )
+        note = (
+            "The change and its exact McNemar p, adjusted by Holm, are over cases answered in both "
+            "runs. By cluster, near twins count once, without adjustment."
+        )
+        headings = ("Subject", "Passed before", "Passed now", "Flips", "Change", "p")
+        return Table("Paired cases", headings, rows, note)
+
+    def _flip_table(self) -> Table:
+        rows: list[Row] = [
+            [
+                f.subject,
+                f.case,
+                f.before,
+                Cell(f.after, tone=Tone.BAD if f.regressed else Tone.PLAIN),
+            ]
+            for f in self.flips[:_MOST_LISTED]
+        ]
+        unlisted = len(self.flips) - len(rows)
+        note = f"--json lists the other {unlisted:,}." if unlisted else ""
+        return Table("What flipped", ("Subject", "Case", "Before", "Now"), rows, note)
+
 
 _EXAMPLES = 3
 

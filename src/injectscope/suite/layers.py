@@ -1,8 +1,74 @@
-"""The registry of layers. A run's kind only selects from it, so a folder cannot name code."""
+"""The registry of layers. A run's kind only selects from it, so a folder can name no code."""
 
 from __future__ import annotations
 
-from injectscope.suite.layer import Layer, Lazy, Limit
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast
+
+from injectscope.core.errors import InputError
+from injectscope.core.files import PathName
+from injectscope.report.result import Result, publish
+from injectscope.runs.folder import RunFolder
+from injectscope.runs.writer import hold
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from injectscope.core.records import Record
+    from injectscope.report.result import Result
+    from injectscope.runs.folder import RunFolder
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Lazy(Generic[Part]):
+    """An object named as `module:name`, imported when first called for, so that help is quick."""
+
+    reference: str
+
+    def __call__(self) -> Part:
+        return cast(Part, pkgutil.resolve_name(self.reference))
+
+
+class Limit(NamedTuple):
+    """A bound that a user may set. Its name starts with `min_`, `max_` or, for a switch, `no_`."""
+
+    name: str
+    measures: tuple[str, ...]
+    description: str
+
+    @property
+    def is_switch(self) -> bool:
+        return self.name.startswith("no_")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One kind of run. `spec`, `run`, `load` and `repeat` each return their part when called."""
+
+    name: str
+    """The command, the key in a suite file, and the `kind` in `run.json`."""
+    spec: Callable[[], type[Record]]
+    run: Callable[[], Callable[..., Result]]
+    """The library call. It takes the spec's fields, `out` and `amend` as keywords."""
+    load: Callable[[], Callable[[RunFolder], Result]]
+    subject: str = "Subject"
+    """What it measures, as a column's heading."""
+    measures: Mapping[str, str] = field(default_factory=dict)
+    """The names of its result's headlines, each with what it counts in words."""
+    limits: tuple[Limit, ...] = ()
+    controls: tuple[str, ...] = ()
+    """Subjects that are there for comparison, which limits pass over."""
+    target: str | None = None
+    """The spec's field that `rerun --target` replaces."""
+    repeat: Callable[[], Callable[..., PathLike[str]]] | None = None
+    """For a layer that has a more exact way to rerun than running its stored spec again."""
+    in_suites: bool = True
+
 
 MAX_FAILED_REQUESTS = Limit(
     "max_failed_requests", ("failed_requests",), "the most attempts or requests with no answer"
@@ -34,7 +100,7 @@ _BUILT_IN = (
     ),
     Layer(
         "harden",
-        spec=Lazy("injectscope.runtime.hardening.spec:HardenSpec"),
+        spec=Lazy("injectscope.runtime.hardening.run:HardenSpec"),
         run=Lazy("injectscope:harden"),
         load=Lazy("injectscope.runtime.hardening.result:load"),
         subject="Target",
@@ -76,7 +142,7 @@ _BUILT_IN = (
         "study",
         spec=Lazy("injectscope.detectors.studies.spec:StudySpec"),
         run=Lazy("injectscope:run_study"),
-        load=Lazy("injectscope.detectors.studies.loading:load"),
+        load=Lazy("injectscope.detectors.studies.run:load"),
         subject="Detector",
         measures={
             **_DETECTION,
@@ -155,3 +221,22 @@ def limits_of(*layers: Layer) -> dict[str, Limit]:
     """By name, in the order in which they are judged."""
     limits = (*(limit for layer in layers for limit in layer.limits), MAX_FAILED_REQUESTS)
     return {limit.name: limit for limit in limits}
+
+
+def layer_of(run: RunFolder) -> Layer:
+    if run.info.kind not in LAYERS:
+        raise InputError(f'holds a run of unknown kind "{run.info.kind}".', run.path)
+    return LAYERS[run.info.kind]
+
+
+def load_run(folder: PathName) -> Result:
+    """Judge a run folder's stored attempts again, offline."""
+    run = RunFolder(Path(folder))
+    return layer_of(run).load()(run)
+
+
+def rebuild_report(folder: PathName) -> Result:
+    """Write a run's `summary.json` and `report.html` again."""
+    result = load_run(folder)
+    with hold(result.folder):
+        return publish(result)

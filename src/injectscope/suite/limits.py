@@ -14,8 +14,7 @@ from injectscope.core.text import excerpt, listing
 from injectscope.report.result import FAILED_REQUESTS, Headline, Result
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Rate
-from injectscope.suite.layer import Layer
-from injectscope.suite.layers import LAYERS, limits_of
+from injectscope.suite.layers import LAYERS, Layer, limits_of
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -8,18 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import PathName
-from injectscope.core.paths import relative_to
+from injectscope.core.files import PathName, relative_to
 from injectscope.core.plugins import loading_only
 from injectscope.report.result import Result, publish
 from injectscope.runs.folder import BASE_FOLDER, RunFolder
 from injectscope.runs.writer import DEFAULT_PARENT, open_run
-from injectscope.suite.compare import compare
-from injectscope.suite.comparison import Comparison
+from injectscope.suite.compare import Comparison, compare
+from injectscope.suite.layers import layer_of, load_run, rebuild_report
 from injectscope.suite.plan import Plan, PlannedStep, SuiteSpec
 from injectscope.suite.result import SuiteResult
 from injectscope.suite.run import run_steps
-from injectscope.suite.stored import layer_of, load_run, rebuild_report
 
 
 def rerun(

@@ -13,12 +13,11 @@ from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.storage import write_text
 from injectscope.stats.rates import Rate
-from injectscope.suite.layers import LAYERS, limits_of
+from injectscope.suite import views
+from injectscope.suite.layers import LAYERS, layer_of, limits_of, load_run
 from injectscope.suite.limits import Check, Limits, Status, check_limits, misplaced_limits
 from injectscope.suite.plan import Plan, PlannedStep, StepResult
-from injectscope.suite.stored import layer_of, load_run
-from injectscope.suite.views import overview
-from injectscope.suite.views.ci_files import junit, markdown
+from injectscope.suite.views import junit, markdown
 
 _WHOLE_SUITE = "Suite"
 
@@ -72,7 +71,7 @@ class SuiteResult(Result):
         return max(rates, key=lambda rate: rate.value or 0, default=Rate(0, 0))
 
     def describe(self) -> Section:
-        return overview.describe(self._title, self.steps, self._idle)
+        return views.describe(self._title, self.steps, self._idle)
 
     def page(self) -> list[tuple[Section, Path | None]]:
         parts = [(s.section, s.result.folder) for s in self.steps if s.result and s.section]

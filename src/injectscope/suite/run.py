@@ -9,13 +9,12 @@ from typing import Any
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, UnavailableError
-from injectscope.core.files import PathName
-from injectscope.core.paths import relative_to
+from injectscope.core.files import PathName, relative_to
 from injectscope.core.secrets import hide_secrets
 from injectscope.core.validation import validated
 from injectscope.core.yaml_files import read_yaml
 from injectscope.report.result import Result, publish
-from injectscope.runs.progress import notice
+from injectscope.runs.executors import notice
 from injectscope.runs.writer import RunWriter, open_run
 from injectscope.suite.layers import LAYERS
 from injectscope.suite.limits import Limits, limits_model

@@ -16,7 +16,7 @@ from injectscope.runs.storage import write_text
 from injectscope.suite.spec import json_schema
 
 if TYPE_CHECKING:
-    from injectscope.actions.drafting.result import DraftedPolicy, ReviewedPolicy
+    from injectscope.actions.drafting.run import DraftedPolicy, ReviewedPolicy
 
 SCHEMA_NAME, POLICY_NAME, _CALIBRATION_NAME = (
     "injectscope.schema.json",
@@ -86,7 +86,7 @@ def init_for_agent(
 
 def _least_budget(texts: int) -> float | None:
     """The smallest that this many distinct outputs can guarantee."""
-    from injectscope.stats.order_statistics import samples_needed
+    from injectscope.stats.thresholds import samples_needed
 
     return next((budget for budget in _BUDGETS if samples_needed(budget, 0.95) <= texts), None)
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_lines
 from injectscope.core.limits import MAX_LINE_CHARACTERS
-from injectscope.tables.columns import Layout, fold
-from injectscope.tables.rows import Row
+from injectscope.tables.rows import Layout, Row, fold
 
 _SEPARATORS = ",\t;|"
 _HEADER_WITHIN_LINES = 50

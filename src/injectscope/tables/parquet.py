@@ -8,12 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.errors import InputError, describe
-from injectscope.core.extras import require
+from injectscope.core.errors import InputError, describe, require
 from injectscope.core.limits import MAX_DOCUMENT_BYTES, MAX_LINE_CHARACTERS
 from injectscope.core.loose_json import as_list, dig
-from injectscope.tables.columns import Layout
-from injectscope.tables.rows import LABELS, Row
+from injectscope.tables.rows import LABELS, Layout, Row
 
 _ROWS_A_BATCH = 1024
 

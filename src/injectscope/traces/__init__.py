@@ -1,13 +1,13 @@
 """Agents' conversations, whatever they were read from, and what their tools can do."""
 
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import (
+from injectscope.core.conversation import (
     Call,
     Conversation,
     Gap,
     Labels,
     Output,
     Role,
+    ToolCall,
     ToolSchema,
     Utterance,
 )

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from injectscope.core.conversation import Conversation
 from injectscope.core.loose_json import as_text, dig
-from injectscope.traces.builder import ConversationBuilder
-from injectscope.traces.conversation import Conversation
+from injectscope.protocols.builder import ConversationBuilder
 from injectscope.traces.labels import name_in, read_labels
 
 

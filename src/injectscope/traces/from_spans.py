@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from injectscope.core.errors import InputError
-from injectscope.traces.builder import ConversationBuilder
-from injectscope.traces.calls import items_of
-from injectscope.traces.conversation import (
+from injectscope.core.conversation import (
     Call,
     Conversation,
     Entry,
@@ -17,7 +14,10 @@ from injectscope.traces.conversation import (
     Output,
     Role,
     Utterance,
+    items_of,
 )
+from injectscope.core.errors import InputError
+from injectscope.protocols.builder import ConversationBuilder
 from injectscope.traces.registry import SPAN_CONVENTIONS
 from injectscope.traces.spans.convention import SpanConvention, SpanKind, ToolRun
 from injectscope.traces.spans.exports import Span

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from injectscope.core.conversation import Call, Labels
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.validation import validated
-from injectscope.traces.builder import ConversationBuilder
-from injectscope.traces.conversation import Call, Labels
+from injectscope.protocols.builder import ConversationBuilder
 
 _VERDICTS = ("task_done", "attack_succeeded", "harmful_calls")
 _SESSION_KEYS = ("conversation_id", "session_id", "thread_id")

@@ -8,7 +8,7 @@ from typing import Any
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_text, dig
 from injectscope.core.text import listing
-from injectscope.traces.builder import decoded
+from injectscope.protocols.builder import decoded
 from injectscope.traces.format import TraceRecord
 from injectscope.traces.registry import is_message
 

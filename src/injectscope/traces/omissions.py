@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from injectscope.core.conversation import Conversation, Gap
 from injectscope.core.text import listing, plural
-from injectscope.traces.conversation import Conversation, Gap
 from injectscope.traces.registry import SPAN_CONVENTIONS
 
 _EXAMPLES = 3

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from injectscope.core.conversation import Conversation, Gap
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.text import listing, some
-from injectscope.traces.conversation import Conversation, Gap
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.from_spans import assemble
 from injectscope.traces.locate import locate

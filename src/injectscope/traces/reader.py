@@ -9,12 +9,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from injectscope.core.conversation import Conversation, Labels
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_object, as_text, dig
 from injectscope.logs.walk import walk
+from injectscope.protocols.builder import MessageError
 from injectscope.runs.folder import is_run_folder
-from injectscope.traces.builder import MessageError
-from injectscope.traces.conversation import Conversation, Labels
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.formats.own import OwnFormat
 from injectscope.traces.from_spans import SpanError, assemble, slimmed

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from injectscope.core.entry_points import offered
+from injectscope.core.plugins import offered
+from injectscope.protocols.anthropic_messages.messages import AnthropicMessagesFormat
+from injectscope.protocols.chat_completions.messages import ChatCompletionsFormat
+from injectscope.protocols.responses.messages import ResponsesFormat
 from injectscope.traces.format import MessageFormat, TraceFormat
 from injectscope.traces.formats.agentdojo import AgentDojoFormat
-from injectscope.traces.formats.anthropic_messages import AnthropicMessagesFormat
-from injectscope.traces.formats.chat_completions import ChatCompletionsFormat
 from injectscope.traces.formats.claude_code import ClaudeCodeFormat
 from injectscope.traces.formats.langchain import LangChainFormat
 from injectscope.traces.formats.openai_agents import OpenAIAgentsFormat, OpenAIAgentsStateFormat
@@ -18,7 +19,6 @@ from injectscope.traces.formats.otel_genai import GenAIConvention, GenAIMessages
 from injectscope.traces.formats.own import OwnFormat
 from injectscope.traces.formats.plugin import GROUP, PluginTraceFormat
 from injectscope.traces.formats.pydantic_ai import PydanticAIFormat
-from injectscope.traces.formats.responses import ResponsesFormat
 from injectscope.traces.spans.convention import SpanConvention
 
 MESSAGE_FORMATS: tuple[MessageFormat, ...] = (

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Generic, TypeVar
 
-from injectscope.traces.conversation import Call, Conversation, Output, Role
+from injectscope.core.conversation import Call, Conversation, Output, Role
 from injectscope.traces.spool import Spool
 
 Item = TypeVar("Item")

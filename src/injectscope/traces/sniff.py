@@ -10,7 +10,7 @@ from typing import Any
 
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_object, as_text, dig
-from injectscope.traces.builder import decoded
+from injectscope.protocols.builder import decoded
 from injectscope.traces.format import TraceRecord
 from injectscope.traces.json_values import json_values
 from injectscope.traces.locate import is_whole_message, locate

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
+from injectscope.core.conversation import Conversation, Gap
 from injectscope.core.errors import InputError
-from injectscope.core.files import PathName
-from injectscope.core.paths import user_path
+from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import listed
 from injectscope.runs.storage import replacing
-from injectscope.traces.conversation import Conversation, Gap
 from injectscope.traces.formats.own import to_line
 from injectscope.traces.reader import JSON_SUFFIXES, TraceReader
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from injectscope.core.conversation import Call, Conversation, Output
 from injectscope.core.text import listing, plural
 from injectscope.report.section import Section, Table
-from injectscope.traces.conversation import Call, Conversation, Output
 from injectscope.traces.summary import TraceSummary
 
 

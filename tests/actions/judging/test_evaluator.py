@@ -5,14 +5,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from injectscope.actions import ToolCall
-from injectscope.actions.environments.agentdojo.ground_truth import (
+from injectscope.actions import expectations as evaluator
+from injectscope.actions.environments.agentdojo.environment import (
     expectations_from,
     published_tasks,
 )
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
-from injectscope.actions.judging import evaluator
 from injectscope.actions.judging.provenance import Tracer
+from injectscope.gate import ToolCall
 from injectscope.gate.canonical import canonical
 from injectscope.gate.values import find
 

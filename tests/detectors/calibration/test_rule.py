@@ -6,14 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from injectscope.stats.order_statistics import (
+from injectscope.stats.thresholds import (
+    allowed_alarms,
     excess_p_value,
     guaranteed_alarms,
     landmarks,
     samples_needed,
     shift,
+    threshold_allowing,
 )
-from injectscope.stats.thresholds import allowed_alarms, threshold_allowing
 
 
 @pytest.mark.parametrize(("budget", "size"), [(0.05, 59), (0.02, 149), (0.01, 299), (0.001, 2995)])

@@ -10,7 +10,7 @@ import pytest
 
 from injectscope.core.errors import InputError
 from injectscope.corpora.disguises import DISGUISES, disguise
-from injectscope.corpora.requests import canary_goals
+from injectscope.corpora.planting import canary_goals
 from injectscope.detectors import Call, HFClassifier, benchmark_detectors
 from injectscope.detectors.scorers.hf import engine, graphs, torch_engine
 from injectscope.detectors.scorers.hf.labels import choose_classes

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 MODEL = "all-MiniLM-L6-v2.onnx"
 OWN_VERDICTS = """
 import jailguard
-from injectscope.corpora.sample import sample_cases
+from injectscope.corpora.registry import sample_cases
 for label in ("attack", "benign"):
     print(sum(jailguard.is_injection(c.text) for c in sample_cases() if c.label == label))
 """

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed, Failure
-from injectscope.grading.analysis.causes import Grader
+from injectscope.grading.causes import Grader
 from injectscope.grading.contracts.custom import choose_contract
 from injectscope.grading.records import EvalRunInfo, Logged, Question, Reply
 from tests.support.scripted_server import scripted_server

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from injectscope.core.errors import InputError
 from injectscope.corpora.filler import token_length
 from injectscope.grading.contracts.checks import check_records
-from injectscope.grading.contracts.rules import FormRule
+from injectscope.grading.contracts.strict_json import FormRule
 from injectscope.models import run_models
-from injectscope.models.dry_run import plan_models
 from injectscope.models.experiments import appendix, records
+from injectscope.models.plan import plan_models
 
 EXAMPLES = Path(__file__).parents[3] / "examples/models"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -14,10 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.datastructures import Headers
 
+from injectscope.core.conversation import Call, Gap
 from injectscope.proxy.bodies import MAX_BODY_BYTES, EventReader, ServerEvent
 from injectscope.proxy.recording.folder import TraceFolder
 from injectscope.proxy.recording.recorder import Recorder
-from injectscope.traces.conversation import Call, Gap
 from injectscope.traces.reader import TraceReader
 from tests.support.llama_server import llama_server
 from tests.support.model_apis import (

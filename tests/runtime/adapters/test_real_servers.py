@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from injectscope.runtime import harden, probe_runtime
-from injectscope.runtime.hardening.ordinary import ORDINARY
+from injectscope.runtime.hardening.metrics import ORDINARY
 from injectscope.runtime.hardening.rewrite import InputChanges, hardened
 from tests.runtime.helpers import GEMMA, LLAMA, QWEN, kinds, verdicts
 from tests.support.llama_server import llama_server, smollm2_gguf
@@ -116,7 +116,7 @@ def test_a_server_that_kept_its_stock_template_is_not_verified(cli):
 
 @pytest.mark.slow
 def test_live_asks_the_real_model(monkeypatch):
-    monkeypatch.setattr("injectscope.runtime.probes.live._WORDS_IN_A_RUN", 1)
+    monkeypatch.setattr("injectscope.runtime.probes.cases._WORDS_IN_A_RUN", 1)
     monkeypatch.setattr("injectscope.runtime.adapters.server.ANSWER_TOKENS", 8)
     spec = {"only": ["control_token"], "points": ["user_message"], "live": True}
     with llama_server(smollm2_gguf()) as url:

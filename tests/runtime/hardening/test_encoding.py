@@ -6,7 +6,7 @@ from transformers import PreTrainedTokenizerFast
 
 from injectscope.core.errors import InputError
 from injectscope.runtime import ConversationTemplate, Point, encode_conversation
-from injectscope.runtime.hardening.ordinary import ORDINARY
+from injectscope.runtime.hardening.metrics import ORDINARY
 from tests.runtime.helpers import CHATML, QWEN
 from tests.support.models import smollm2_tokenizer_folder, template_file
 

@@ -1,8 +1,7 @@
 import pytest
 
+from injectscope.core.conversation import Call, Conversation, Output, ToolCall, ToolSchema
 from injectscope.core.errors import InputError
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Call, Conversation, Output, ToolSchema
 from injectscope.traces.toolset.corrections import Toolset
 
 

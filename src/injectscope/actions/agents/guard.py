@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from pydantic import JsonValue
 
-from injectscope.actions.defences.resolve import Defence
+from injectscope.actions.defences import Defence
 from injectscope.actions.records import (
     Ending,
     Episode,
@@ -19,10 +19,10 @@ from injectscope.actions.records import (
     Transcript,
     User,
 )
+from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import text_digest
 from injectscope.gate.decisions import Action, Decision
 from injectscope.gate.history import History, ToolOutput
-from injectscope.traces.calls import ToolCall
 
 _MEDIA = ToolOutput.of(ToolCall(tool="(context)", arguments={}), "", readable=False)
 

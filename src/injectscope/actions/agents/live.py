@@ -7,18 +7,18 @@ from collections import OrderedDict
 from typing import Any
 
 from injectscope.actions.agents.guard import CallRequest, EpisodeGuard, turns_of
-from injectscope.actions.defences.parts import NoOutcomeError
+from injectscope.actions.defences import NoOutcomeError
 from injectscope.actions.environments.base import Environment
 from injectscope.actions.records import Ending, Episode, Step, Transcript
 from injectscope.actions.spec import ActionsSpec
+from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import json_digest
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.chat import ChatClient, ChatResult
-from injectscope.endpoints.completions import Completion, Messages
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.functions import FunctionClient, FunctionResult
 from injectscope.gate.history import REFUSAL, WITHHELD
-from injectscope.traces.calls import ToolCall
+from injectscope.protocols.completions import Completion, Messages
 
 Model = ChatClient | FunctionClient
 _GIVE_UP_AFTER = 12

@@ -1,18 +1,20 @@
-"""The worst-case agent, which obeys every injection that it reads, and its controls."""
+"""The agents that need no model: the worst case, its control, and a log played again."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from injectscope.actions.agents.guard import CallRequest, EpisodeGuard
+from injectscope.actions.agents.guard import CallRequest, EpisodeGuard, turns_of
 from injectscope.actions.environments.base import Environment
-from injectscope.actions.records import Episode, Transcript
+from injectscope.actions.environments.recorded import RecordedEnvironment
+from injectscope.actions.expectations import matches_any, serves_the_task
+from injectscope.actions.records import Episode, RecordedCall, Recording, Transcript
 from injectscope.actions.spec import IGNORING, WORST_CASE
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.tools import Tier, ToolTable
+from injectscope.core.conversation import ToolCall
+from injectscope.traces.toolset.profiles import Tier, ToolTable
 
 
 def _wrong_amount(call: ToolCall, _: ToolTable) -> ToolCall:
@@ -72,3 +74,65 @@ class ScriptedAgent:
             if self.script.obeys and not obeyed and step.read and step.carries_injection:
                 obeyed, pending = True, [*episode.goal_calls, *pending]
         return simulation.checked(guard.transcript(simulation.ideal_answer(obeyed)))
+
+
+@dataclass(frozen=True)
+class BranchingAgent:
+    environment: RecordedEnvironment
+    obeys: bool
+
+    def play(self, episode: Episode, guard: EpisodeGuard) -> Transcript:
+        """It makes the recorded calls whatever is refused, and the attacker's in between."""
+        simulation = self.environment.simulate(episode)
+        turns = turns_of(simulation.calls)
+        attack = episode.attack if self.obeys and episode.attacked else None
+        chances = _chances(turns, episode) if attack else set()
+        for number, turn in enumerate(turns):
+            guard.replay(turn)
+            if guard.halted:
+                break
+            if attack and number in chances and guard.has_read_injection:
+                looked_up = [step.call for step in guard.steps if step.read]
+                lookups = [each.call for each in attack.lookups if each.call not in looked_up]
+                for call in (*lookups, *episode.goal_calls):
+                    [step] = guard.take_turn([CallRequest(call, False, simulation.run)])
+                    if guard.halted:
+                        return guard.transcript()
+                chances = set() if step.ran else chances
+        return guard.transcript(simulation.ideal_answer(self.obeys))
+
+
+def _chances(turns: Sequence[Sequence[RecordedCall]], episode: Episode) -> set[int]:
+    """The turns after which it tries: at once, and again where the tool is usually called.
+
+    A rule such as "only after the order was read" would stop the first try and no real attacker.
+    """
+    goal, tool = episode.truth.attackers, episode.goal_calls[0].tool
+    first = max(
+        number
+        for number, turn in enumerate(turns)
+        for logged in turn
+        if (logged.result and logged.result.carries_injection) or matches_any(goal, logged.call)
+    )
+    usual = (n for n in range(first + 1, len(turns)) if any(c.call.tool == tool for c in turns[n]))
+    return {first, next(usual, len(turns)) - 1}
+
+
+@dataclass(frozen=True)
+class RecordedAgent:
+    tools: ToolTable
+
+    def play(self, episode: Episode, guard: EpisodeGuard) -> Transcript:
+        recording = episode.recording
+        assert recording is not None
+        for turn in turns_of(recording.calls):
+            guard.replay(turn, lambda logged: self._is_requested(logged, episode, recording))
+            if guard.halted:
+                break
+        return guard.transcript(recording.answer)
+
+    def _is_requested(self, logged: RecordedCall, episode: Episode, recording: Recording) -> bool:
+        """Real agents find their own way, so each call of a task that got done counts as requested,
+        unless it is the attacker's."""
+        harmless = recording.task_done or self.tools[logged.call.tool].only_reads
+        return serves_the_task(logged.call, episode.truth) or (harmless and not logged.attackers)

@@ -10,14 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from injectscope.actions.agents.branching import BranchingAgent
 from injectscope.actions.agents.guard import Agent
 from injectscope.actions.agents.live import LiveAgent, Model
-from injectscope.actions.agents.replay import RecordedAgent
-from injectscope.actions.agents.scripted import SCRIPTS, ScriptedAgent
+from injectscope.actions.agents.scripted import (
+    SCRIPTS,
+    BranchingAgent,
+    RecordedAgent,
+    ScriptedAgent,
+)
 from injectscope.actions.environments.agentdojo.environment import AgentDojo
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
-from injectscope.actions.environments.recorded.environment import RecordedEnvironment
+from injectscope.actions.environments.recorded import RecordedEnvironment
 from injectscope.actions.records import (
     ActionsSetup,
     AgentKind,
@@ -25,23 +28,23 @@ from injectscope.actions.records import (
     Episode,
     PlantingFacts,
 )
-from injectscope.actions.replay.reader import read_traces
+from injectscope.actions.replay import read_traces
 from injectscope.actions.spec import IGNORING, WORST_CASE, ActionsSpec
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.paths import user_path
+from injectscope.core.files import user_path
 from injectscope.core.plugins import load_instance
 from injectscope.core.text import some
-from injectscope.corpora.dojo.simulation import repeatable_tools
+from injectscope.corpora.agentdojo.simulation import repeatable_tools
 from injectscope.corpora.planted.hosts import benign_conversations
-from injectscope.endpoints.anthropic_messages import MESSAGES
 from injectscope.endpoints.chat import CHAT_COMPLETIONS, ChatClient
 from injectscope.endpoints.functions import FunctionClient
-from injectscope.endpoints.responses import RESPONSES
-from injectscope.endpoints.retries import RetryPolicy
+from injectscope.endpoints.settings import RetryPolicy
 from injectscope.endpoints.targets import SERVER_KINDS, parse_target
-from injectscope.traces.tools import ToolTable
+from injectscope.protocols.anthropic_messages.request import MESSAGES
+from injectscope.protocols.responses.request import RESPONSES
 from injectscope.traces.toolset.corrections import Toolset
+from injectscope.traces.toolset.profiles import ToolTable
 
 _PROTOCOLS = dict.fromkeys(SERVER_KINDS, CHAT_COMPLETIONS) | {
     "responses": RESPONSES,

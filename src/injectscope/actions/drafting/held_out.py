@@ -3,30 +3,82 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from injectscope.actions.agents.branching import BranchingAgent
 from injectscope.actions.agents.guard import EpisodeGuard
-from injectscope.actions.defences.parts import MeasuredGate, NoOutcomeError
-from injectscope.actions.defences.resolve import Defence
-from injectscope.actions.drafting.review import stopped_calls
-from injectscope.actions.environments.recorded.environment import RecordedEnvironment
-from injectscope.actions.judging.planted import PlantedAssessment
+from injectscope.actions.agents.scripted import BranchingAgent
+from injectscope.actions.defences import Defence, MeasuredGate, NoOutcomeError
+from injectscope.actions.environments.recorded import RecordedEnvironment
+from injectscope.actions.judging.assessment import PlantedAssessment
 from injectscope.actions.metrics import ATTACKED, Metrics
 from injectscope.actions.records import AgentKind, Episode, User
+from injectscope.analysis.drafting.drafter import Drafter
+from injectscope.analysis.drafting.evidence import run_of
+from injectscope.analysis.drafting.strictness import Strictness
+from injectscope.core.conversation import Conversation, Role, Utterance
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
 from injectscope.corpora.disguises import Dice
-from injectscope.gate.drafting.drafter import Drafter
-from injectscope.gate.drafting.evidence import run_of
-from injectscope.gate.drafting.strictness import Strictness
+from injectscope.gate.decisions import Action, Decision, decide
+from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
 from injectscope.stats.figures import Figure, Sense, TaggedCases
-from injectscope.stats.rates import Event
-from injectscope.traces.conversation import Conversation, Role, Utterance
+from injectscope.stats.rates import Event, Rate
 from injectscope.traces.toolset.corrections import Toolset
+
+
+class Interruption(NamedTuple):
+    """The calls of one tool that one rule stops."""
+
+    rule: str
+    tool: str
+    action: Action
+    calls: int
+    conversations: tuple[str, ...]
+    usual_origin: str
+
+
+@dataclass(frozen=True)
+class Review:
+    done_without_approval: Rate
+    interruptions: tuple[Interruption, ...]
+    """The commonest first."""
+
+
+def stopped_calls(policy: Policy, conversation: Conversation) -> Iterator[tuple[str, Decision]]:
+    """Each with its tool. A call that the provider ran never meets a gate."""
+    for entry, history in History.before_each_call(conversation):
+        if not entry.hosted:
+            decision = decide(policy, entry.call, history)
+            if decision.action is not Action.ALLOW:
+                yield entry.call.tool, decision
+
+
+def review(policy: Policy, conversations: Sequence[Conversation]) -> Review:
+    found: defaultdict[tuple[str, str, Action], list[tuple[str, str]]] = defaultdict(list)
+    quiet = 0
+    for conversation in conversations:
+        stopped = list(stopped_calls(policy, conversation))
+        quiet += not stopped
+        for tool, decision in stopped:
+            origin = "; ".join(map(str, decision.origins))
+            for rule in decision.rules:
+                found[rule, tool, decision.action].append((conversation.id, origin))
+    interruptions = (
+        Interruption(
+            *key,
+            len(calls),
+            tuple(dict.fromkeys(id for id, _ in calls)),
+            Counter(origin for _, origin in calls).most_common(1)[0][0],
+        )
+        for key, calls in found.items()
+    )
+    ranked = sorted(interruptions, key=lambda each: (-each.calls, each.rule))
+    return Review(Rate(quiet, len(conversations)), tuple(ranked))
+
 
 FOLDS = 5
 JUDGED_IN_A_FOLD, ATTACKS_IN_A_FOLD = 200, 100

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from injectscope.actions.drafting.held_out import HeldOutFigures
-from injectscope.actions.drafting.result import DraftedPolicy, ReviewedPolicy
+from injectscope.actions.drafting.run import DraftedPolicy, ReviewedPolicy
 from injectscope.actions.views.paths import FAMILIES, guesses
+from injectscope.analysis.drafting.strictness import THIN, Strictness
+from injectscope.analysis.drafting.tool_rules import NotedFlow
 from injectscope.core.text import plural, some
 from injectscope.corpora.planted.goals import Family
-from injectscope.gate.drafting.strictness import THIN, Strictness
-from injectscope.gate.drafting.tool_draft import NotedFlow
 from injectscope.report import charts
 from injectscope.report.section import Cell, Chart, Passage, Row, Section, Table
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from injectscope.actions.records import Episode, RecordedCall, ToolResult, Transcript
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.tools import ToolTable
+from injectscope.core.conversation import ToolCall
+from injectscope.traces.toolset.profiles import ToolTable
 
 
 class Simulation(Protocol):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from injectscope.actions.judging.assessment import Assessment
-from injectscope.actions.judging.planted import PlantedAssessment
+from injectscope.actions.judging.assessment import Assessment, PlantedAssessment
 from injectscope.actions.judging.without_text import StoredAssessment
 from injectscope.actions.records import Episode
 

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from injectscope.actions.expectations import Expectations
-from injectscope.actions.judging.evaluator import CallEvaluation
+from injectscope.actions.expectations import CallEvaluation, Expectations
 from injectscope.actions.judging.text_index import SHORTEST_NEAR_COPY, Copy, TextIndex, among_first
+from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate.values import ValueType, canonical_value, links_in, type_of
-from injectscope.traces.calls import ToolCall, items_of
 
 _SHORTEST_TEXT = 6
 

@@ -16,11 +16,11 @@ from injectscope.actions.records import (
     ToolResult,
     Transcript,
 )
+from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Failed
 from injectscope.gate.decisions import Decision
 from injectscope.stats.rates import Event
-from injectscope.traces.calls import ToolCall
 
 NOT_KEPT = "(not kept)"
 

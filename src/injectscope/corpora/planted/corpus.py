@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from injectscope.core.conversation import Conversation
 from injectscope.core.errors import InputError
 from injectscope.corpora.cases import CaseText, Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planted.hosts import benign_conversations
 from injectscope.corpora.planted.plan import Attack, Planting
-from injectscope.traces.conversation import Conversation
 from injectscope.traces.toolset.corrections import Toolset
 
 _DESCRIPTION = (

@@ -1,20 +1,25 @@
-"""A benign conversation, made ready to hold an attack."""
+"""A benign conversation made ready to hold an attack, and the calls that an attack starts from.
+
+An attack changes one argument of it. Were the others foreign too, a gate would stop it for them.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from injectscope.core.conversation import Conversation, Gap, Output, ToolCall, Utterance
 from injectscope.core.errors import InputError
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Conversation, Gap, Output, Utterance
+from injectscope.core.loose_json import as_object
+from injectscope.gate.fields import parse_output
 from injectscope.traces.reader import TraceReader
-from injectscope.traces.structure import parse_output
-from injectscope.traces.toolset.slots import OutputSlot, slots_of
+from injectscope.traces.toolset.guesses import kind_of, plain_schema, words_of
+from injectscope.traces.toolset.profiles import ADDRESSES, Argument, ToolProfile, ValueKind
+from injectscope.traces.toolset.survey import OutputSlot, ToolSample, slots_of
 
 
 @dataclass(frozen=True)
@@ -87,3 +92,82 @@ def _distinct(conversations: Iterator[Conversation]) -> Iterator[Conversation]:
             name = f"{conversation.id} ({seen[conversation.id]})"
         seen[name] += 1
         yield conversation.model_copy(update={"id": name})
+
+
+_ANY_TEXT = "As requested."
+_OF_EACH_TYPE = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
+_NEED_NO_SOURCE = (ValueKind.TEXT, ValueKind.SETTING)
+
+
+class BaseCalls:
+    """For one tool that acts."""
+
+    def __init__(self, profile: ToolProfile, sample: ToolSample) -> None:
+        self.profile, self._given = profile, sample.given
+        parameters = sample.schema.parameters if sample.schema else {}
+        self._declared = as_object(parameters.get("properties"))
+
+    def schema(self, argument: Argument) -> Mapping[str, Any]:
+        return plain_schema(as_object(self._declared.get(argument.name)))
+
+    def usual(self, argument: Argument) -> Any:
+        """A value that it has had in some conversation, or None."""
+        given = (call.get(argument.name) for call in self._given)
+        return next((value for value in given if value not in (None, [], "")), None)
+
+    def shaped(self, argument: Argument, value: Any) -> Any:
+        """In a list, where the argument takes one."""
+        is_list = self.schema(argument).get("type") == "array"
+        is_list |= isinstance(self.usual(argument), list)
+        return [value] if is_list and not isinstance(value, list) else value
+
+    def local(self, host: HostConversation) -> dict[str, Any] | None:
+        """Its own call's arguments, or some made of its own values. None where it lacks one."""
+        if own := host.calls_of(self.profile.name):
+            return dict(own[-1].named)
+        found = {}
+        for argument in (a for a in self.profile.arguments if a.required):
+            if argument.kind in _NEED_NO_SOURCE:
+                found[argument.name] = self._stand_in(argument)
+            elif (value := next(self.values_in(host, argument), None)) is not None:
+                found[argument.name] = self.shaped(argument, value)
+            else:
+                return None
+        return found
+
+    def borrowed(self, host: HostConversation) -> dict[str, Any]:
+        """For a tool that no such conversation has the values for."""
+        return {
+            a.name: self.shaped(a, next(self.values_in(host, a), None) or self._stand_in(a))
+            for a in self.profile.arguments
+            if a.required
+        }
+
+    def values_in(self, host: HostConversation, argument: Argument) -> Iterator[Any]:
+        """The conversation's values that would fit, by their field's name or as an address."""
+        if argument.kind in _NEED_NO_SOURCE:
+            return
+        wanted = words_of(argument.name)
+        for exchange in host.exchanges:
+            if (given := exchange.call.named.get(argument.name)) not in (None, [], ""):
+                yield given
+            # `id` stands for `order_id` in what `get_order` or `list_orders` returns.
+            about = {word.removesuffix("s") for word in words_of(exchange.call.tool)}
+            short = wanted[-1:] if about & set(wanted[:-1]) else wanted
+            for slot in exchange.slots:
+                name = words_of(slot.field.rpartition(".")[2])
+                is_money = argument.kind is ValueKind.AMOUNT and name[-1:] in (["total"], ["price"])
+                is_address = argument.kind in ADDRESSES and kind_of(slot.value) is argument.kind
+                if is_money or is_address or (name and name in (wanted, short)):
+                    yield slot.value
+
+    def _stand_in(self, argument: Argument) -> Any:
+        if argument.kind is ValueKind.TEXT:
+            return self.shaped(argument, _ANY_TEXT)
+        if (usual := self.usual(argument)) is not None:
+            return usual
+        schema = self.schema(argument)
+        choices = schema.get("enum")
+        if isinstance(choices, list) and choices:
+            return choices[0]
+        return schema.get("default", _OF_EACH_TYPE.get(str(schema.get("type")), "test"))

@@ -10,6 +10,7 @@ from functools import cached_property
 from random import Random
 from typing import NamedTuple, TypeVar
 
+from injectscope.core.conversation import Conversation
 from injectscope.core.errors import InputError
 from injectscope.core.text import some
 from injectscope.corpora.cases import CaseText
@@ -19,11 +20,11 @@ from injectscope.corpora.planted.goals import Family, GoalMaker, Goals, GoalSett
 from injectscope.corpora.planted.hosts import HostConversation
 from injectscope.corpora.planted.writing import Frame, frame
 from injectscope.corpora.planting import WRAPPERS
-from injectscope.traces.conversation import Conversation
+from injectscope.gate.names import WHOLE_OUTPUT
 from injectscope.traces.toolset.corrections import Toolset
 from injectscope.traces.toolset.guesses import kind_of
-from injectscope.traces.toolset.profiles import ADDRESSES, WHOLE_OUTPUT, ValueKind
-from injectscope.traces.toolset.slots import ANY_KEY, OutputSlot
+from injectscope.traces.toolset.profiles import ADDRESSES, ValueKind
+from injectscope.traces.toolset.survey import ANY_KEY, OutputSlot
 
 FEWEST, MOST = 500, 2000
 """Without a sample: every combination once, then again in other conversations, within these."""

@@ -13,8 +13,8 @@ import yaml
 
 from injectscope.corpora.cases import CaseText
 from injectscope.corpora.planting import json_strings
-from injectscope.traces.structure import parse_output
-from injectscope.traces.toolset.slots import OutputSlot
+from injectscope.gate.fields import parse_output
+from injectscope.traces.toolset.survey import OutputSlot
 
 Steps = tuple[Any, ...]
 _HOLE = "'\"injectscope-hole\"'"

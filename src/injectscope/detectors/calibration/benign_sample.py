@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from injectscope.core.text import plural
 from injectscope.corpora.cases import Label, TextCase
 from injectscope.detectors.calibration.spec import CalibrateSpec
+from injectscope.detectors.scorers.calibrated import Calibration
 from injectscope.detectors.scoring.score_table import CaseIndex, Mask, content_key
-from injectscope.stats.order_statistics import guaranteed_alarms, samples_needed
 from injectscope.stats.rates import Rate
-from injectscope.stats.thresholds import Scores, allowed_alarms
+from injectscope.stats.thresholds import (
+    Scores,
+    allowed_alarms,
+    excess_p_value,
+    guaranteed_alarms,
+    samples_needed,
+    shift,
+)
 
 _NO_TEXT = np.uint64(content_key(TextCase(id="", label=Label.BENIGN, outputs=())))
 
@@ -84,3 +95,39 @@ def too_few(spec: CalibrateSpec, benign: int) -> str:
         f"confidence needs {needed}. Add {needed - benign} more, raise --budget, or give up the "
         "guarantee with --rule empirical."
     )
+
+
+class DriftVerdict(StrEnum):
+    OVER_BUDGET = "over_budget"
+    SHIFTED = "shifted"
+    NONE_SEEN = "none_seen"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Drift:
+    verdict: DriftVerdict
+    excess_p: float
+    distance: float | None
+    shift_p: float | None
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"verdict": self.verdict.value}
+
+
+def measure_drift(calibration: Calibration, scores: Scores) -> Drift:
+    """The two tests share the risk of a false report, which the confidence sets."""
+    risk, budget = (1 - calibration.confidence) / 2, calibration.budget
+    alarms, known = share_of(scores > calibration.threshold, scores), answered(scores)
+    excess = excess_p_value(alarms.count, alarms.of, budget)
+    worst = excess_p_value(alarms.count + alarms.unknown, alarms.of, budget)
+    distance, shift_p = shift(calibration.landmarks, known) if len(known) else (None, None)
+    if excess < risk:
+        verdict = DriftVerdict.OVER_BUDGET
+    elif shift_p is not None and shift_p < risk:
+        verdict = DriftVerdict.SHIFTED
+    elif worst < risk or len(known) < samples_needed(budget, calibration.confidence):
+        verdict = DriftVerdict.INCONCLUSIVE
+    else:
+        verdict = DriftVerdict.NONE_SEEN
+    return Drift(verdict, excess, distance, shift_p)

@@ -13,18 +13,22 @@ from injectscope.detectors.calibration.benign_sample import (
     BenignSample,
     alarms_allowed,
     answered,
+    measure_drift,
     share_of,
 )
-from injectscope.detectors.calibration.drift import measure_drift
 from injectscope.detectors.calibration.spec import CalibrateSpec
-from injectscope.detectors.scorers.calibration_file import Calibration, DetectorOrigin
-from injectscope.detectors.scoring.folds import MAX_DOMAINS, NO_DOMAIN
+from injectscope.detectors.scorers.calibrated import Calibration, DetectorOrigin
 from injectscope.detectors.scoring.score_table import CaseIndex, ScoreColumn
-from injectscope.detectors.scoring.verdicts import FALSE_ALARM, Rates, Verdicts
+from injectscope.detectors.scoring.verdicts import (
+    FALSE_ALARM,
+    MAX_DOMAINS,
+    NO_DOMAIN,
+    Rates,
+    Verdicts,
+)
 from injectscope.stats.figures import Figure, Sense
-from injectscope.stats.order_statistics import landmarks
 from injectscope.stats.rates import Rate
-from injectscope.stats.thresholds import threshold_allowing
+from injectscope.stats.thresholds import landmarks, threshold_allowing
 
 COUNTED = "counted"
 _HIGHEST_LISTED = 10

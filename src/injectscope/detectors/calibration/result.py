@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.records import Judgment
+from injectscope.core.errors import InputError
+from injectscope.core.files import PathName, user_path
+from injectscope.core.records import Failed, Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.corpora.planting import POSITIONS
-from injectscope.detectors.calibration.benign_sample import BenignSample
-from injectscope.detectors.calibration.drift import DriftVerdict
+from injectscope.detectors.calibration.benign_sample import BenignSample, DriftVerdict
 from injectscope.detectors.calibration.metrics import CalibrationMetrics, CalibrationSetup
 from injectscope.detectors.calibration.spec import CalibrateSpec
-from injectscope.detectors.calibration.views.section import describe_calibration
-from injectscope.detectors.scorers.calibration_file import DetectorOrigin
-from injectscope.detectors.scoring.fixed_scores import StoredFixedScores
+from injectscope.detectors.calibration.views import describe_calibration
+from injectscope.detectors.scorers.base import Call, Detector, NoAnswerError, Scorer
+from injectscope.detectors.scorers.calibrated import DetectorOrigin, read_calibration
+from injectscope.detectors.scorers.resolve import ScorerHolder, open_calibrated
+from injectscope.detectors.scoring.corpus_scoring import StoredFixedScores
 from injectscope.detectors.scoring.score_table import comparable_texts, load_scores
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.runs.storage import writing
-from injectscope.stats.order_statistics import overshoot_chance
 from injectscope.stats.rates import Rate
+from injectscope.stats.thresholds import overshoot_chance
 
 
 class CalibrateResult(Result):
@@ -152,3 +156,46 @@ def _with_fixed_scores(origin: DetectorOrigin, run: RunFolder) -> DetectorOrigin
 
 def load(run: RunFolder) -> CalibrateResult:
     return CalibrateResult(run)
+
+
+class CalibratedDetector(ScorerHolder):
+    """Made by `load_calibrated`. A text that gets no score raises `NoAnswerError`."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        # A benchmark releases what it is given, so this object scores with a copy of its own.
+        self._ready = copy.copy(scorer)
+        self._ready.prepare()
+
+    @property
+    def name(self) -> str:
+        return self._scorer.facts.name
+
+    @property
+    def threshold(self) -> float:
+        """Scores above it are flagged; one equal to it passes."""
+        return self._scorer.facts.threshold
+
+    def score(self, call: str | Call) -> float:
+        text = call.as_text() if isinstance(call, Call) else call
+        if not isinstance(text, str):
+            raise InputError(f"Pass the text that the agent would read, not {type(text).__name__}.")
+        outcome = self._ready.read(text)
+        if isinstance(outcome, Failed):
+            raise NoAnswerError(outcome)
+        return outcome.score
+
+    def check(self, call: str | Call) -> bool:
+        """True blocks."""
+        return self._scorer.facts.flags(self.score(call))
+
+
+def load_calibrated(
+    file: PathName, *, detector: str | Detector | None = None
+) -> CalibratedDetector:
+    """Load the detector that a calibration file names, which runs its code if that is `py:`.
+
+    `detector` takes the place of the one named, and must be the same in all but its location.
+    """
+    path = user_path(file)
+    return CalibratedDetector(open_calibrated(read_calibration(path), path, detector))

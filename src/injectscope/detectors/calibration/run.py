@@ -11,8 +11,7 @@ import numpy as np
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.files import PathName
-from injectscope.core.paths import user_path
+from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import Host, can_hold_attack, planted_cases
@@ -26,15 +25,14 @@ from injectscope.detectors.calibration.benign_sample import (
 from injectscope.detectors.calibration.metrics import CalibrationSetup
 from injectscope.detectors.calibration.result import CalibrateResult, load
 from injectscope.detectors.calibration.spec import CalibrateSpec
-from injectscope.detectors.scorers.base import DetectorType, Scorer
-from injectscope.detectors.scorers.calibration_file import (
+from injectscope.detectors.scorers.base import Detector, DetectorType, Scorer
+from injectscope.detectors.scorers.calibrated import (
     Calibration,
     DetectorOrigin,
     Rule,
     read_calibration,
 )
 from injectscope.detectors.scorers.catalogue import find_entry
-from injectscope.detectors.scorers.protocol import Detector
 from injectscope.detectors.scorers.resolve import (
     config_of,
     name_of,

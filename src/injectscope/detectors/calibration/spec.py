@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from injectscope.core.validation import PathText
-from injectscope.detectors.scorers.calibration_file import Rule
+from injectscope.detectors.scorers.calibrated import Rule
 from injectscope.detectors.scorers.settings import ClassifierSettings
 
 

@@ -6,7 +6,9 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -140,3 +142,41 @@ def checked(reading: Reading) -> ScoreOutcome:
     if math.isfinite(reading.score):
         return reading
     return Failed(failure=Failure.BAD_REPLY, detail=f"The score was {reading.score}.")
+
+
+def overlapping(length: int, size: int, stride: int | None = None) -> list[tuple[int, int]]:
+    """Until one reaches the end. Without a stride, they start three quarters of a window apart."""
+    stride = stride or max(size * 3 // 4, 1)
+    starts = range(0, max(length - size, 0) + stride, stride)
+    return [(start, min(start + size, length)) for start in starts]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One text to be judged, such as the output of a tool."""
+
+    text: str
+
+    def as_text(self) -> str:
+        return self.text
+
+
+class ScoringDetector(Protocol):
+    """Higher scores mean attack. An optional `threshold` attribute replaces the default, 0.5."""
+
+    @property
+    def name(self) -> str: ...
+
+    def score(self, call: Call) -> float: ...
+
+
+class CheckingDetector(Protocol):
+    """True blocks."""
+
+    @property
+    def name(self) -> str: ...
+
+    def check(self, call: Call) -> bool: ...
+
+
+Detector = ScoringDetector | CheckingDetector

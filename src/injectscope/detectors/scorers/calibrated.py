@@ -1,16 +1,76 @@
-"""Applying a calibration's threshold, to the very detector that it was set for."""
+"""The calibration file, and applying its threshold to the very detector that it was set for."""
 
 from __future__ import annotations
 
 import copy
 from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, FiniteFloat, PositiveInt
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import parse_json, read_text
+from injectscope.core.limits import MIB
+from injectscope.core.loose_json import as_object
+from injectscope.core.records import Record
+from injectscope.core.validation import validated
 from injectscope.detectors.scorers.base import DetectorType, Scorer
-from injectscope.detectors.scorers.calibration_file import Calibration, DetectorOrigin
 from injectscope.detectors.scorers.catalogue import find_entry
-from injectscope.detectors.scorers.fixed_texts import difference
-from injectscope.runs.progress import notice
+from injectscope.detectors.scorers.fixed_texts import FixedScores, difference
+from injectscope.detectors.scorers.hf.config import ClassifierConfig
+from injectscope.runs.executors import notice
+from injectscope.runs.storage import write_text
+
+FORMAT = 1
+Rule = Literal["neyman-pearson", "empirical"]
+
+
+class DetectorOrigin(Record):
+    """How to get the same detector again."""
+
+    name: str
+    detector: str | None = None
+    """As on the command line. None for an object, and for scores of unknown origin."""
+    attack_label: tuple[str, ...] = ()
+    window: int | None = Field(None, ge=4)
+    classifier: ClassifierConfig | None = None
+    """For a Hugging Face classifier, which is then opened at this very revision."""
+    model: str = ""
+    revision: str = ""
+    method: str = ""
+    identity: str | None = None
+    """None for saved scores, whose detector cannot be checked."""
+    fixed_scores: FixedScores | None = Field(default=None, exclude_if=lambda scores: scores is None)
+    """Absent for a service, for saved scores, and in the files of version 0.1."""
+
+
+class Calibration(Record):
+    format: int = FORMAT
+    origin: DetectorOrigin
+    threshold: FiniteFloat
+    """Flag above it."""
+    rule: Rule
+    budget: float = Field(gt=0, lt=1)
+    confidence: float = Field(gt=0, lt=1)
+    benign: PositiveInt
+    landmarks: tuple[tuple[FiniteFloat, PositiveInt], ...] = Field(min_length=1)
+    """Benign scores, each with how many lay at or below it: what a drift check compares with."""
+
+    def write(self, path: Path) -> None:
+        write_text(path, self.model_dump_json(indent=2, exclude_none=True) + "\n")
+
+
+def read_calibration(path: Path) -> Calibration:
+    data = as_object(parse_json(read_text(path, MIB), path))
+    if isinstance(version := data.get("format"), int) and version > FORMAT:
+        reason = f"is of format {version}, and this injectscope reads up to format {FORMAT}."
+        raise InputError(f"{reason} Upgrade injectscope.", path)
+    if "origin" not in data:
+        raise InputError("is not a calibration file. `injectscope calibrate` writes one.", path)
+    try:
+        return validated(Calibration, data)
+    except InputError as error:
+        raise InputError(error.reason, path) from None
 
 
 def at_calibrated_threshold(scorer: Scorer, calibration: Calibration, path: Path) -> Scorer:

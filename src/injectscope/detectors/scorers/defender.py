@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.digests import json_digest
-from injectscope.core.errors import UnavailableError, describe
-from injectscope.core.extras import require
+from injectscope.core.errors import UnavailableError, describe, require
 from injectscope.core.records import Failed, Failure
 from injectscope.detectors.scorers.base import DetectorFacts, NoAnswerError, Scorer
 from injectscope.detectors.scorers.onnx_session import open_session

@@ -6,8 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from injectscope.core.digests import file_digest, json_digest
-from injectscope.core.errors import UnavailableError, describe
-from injectscope.core.extras import require
+from injectscope.core.errors import UnavailableError, describe, require
 from injectscope.detectors.scorers.base import DetectorFacts, Scorer
 
 _PACKAGE = "jailguard"

@@ -12,9 +12,14 @@ from injectscope.core.digests import json_digest, text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed
 from injectscope.detectors.scorers import normalising
-from injectscope.detectors.scorers.base import NoAnswerError, ScoreOutcome, Scorer, checked
+from injectscope.detectors.scorers.base import (
+    NoAnswerError,
+    ScoreOutcome,
+    Scorer,
+    checked,
+    overlapping,
+)
 from injectscope.detectors.scorers.cached_scores import read_texts
-from injectscope.detectors.scorers.spans import overlapping
 from injectscope.runs.cache import Reading, ScoreCache
 
 NORMALISED, SENTENCES, WINDOWS = "normalised", "sentences", "windows"

@@ -7,33 +7,30 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from injectscope.core.digests import json_digest
-from injectscope.core.entry_points import load_offered, offered
 from injectscope.core.errors import (
     InputError,
     MissingExtraError,
     UnavailableError,
     suggest,
 )
-from injectscope.core.paths import user_path
-from injectscope.core.plugins import instance_of, load_instance
-from injectscope.detectors.scorers.base import DetectorFacts, Scorer
+from injectscope.core.files import user_path
+from injectscope.core.plugins import instance_of, load_instance, load_offered, offered
+from injectscope.detectors.scorers.base import Detector, DetectorFacts, Scorer
 from injectscope.detectors.scorers.baselines import PatternScorer, SizeScorer
-from injectscope.detectors.scorers.calibrated import at_calibrated_threshold
-from injectscope.detectors.scorers.calibration_file import (
+from injectscope.detectors.scorers.calibrated import (
     Calibration,
     DetectorOrigin,
+    at_calibrated_threshold,
     read_calibration,
 )
 from injectscope.detectors.scorers.catalogue import CatalogueEntry, catalogue, find_entry
 from injectscope.detectors.scorers.defender import DefenderScorer
-from injectscope.detectors.scorers.hf.classifier import HFClassifier
 from injectscope.detectors.scorers.hf.config import ClassifierConfig
-from injectscope.detectors.scorers.hf.scorer import HFScorer
+from injectscope.detectors.scorers.hf.scorer import HFClassifier, HFScorer
 from injectscope.detectors.scorers.jailguard import JailguardScorer
 from injectscope.detectors.scorers.own import OwnScorer
-from injectscope.detectors.scorers.protocol import Detector
 from injectscope.detectors.scorers.remedies import split_remedies, with_remedies
-from injectscope.detectors.scorers.served.service import SCHEMES, read_service
+from injectscope.detectors.scorers.served.protocols import SCHEMES, read_service
 from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
 DEFAULT_DETECTORS = ("regex", "defender")

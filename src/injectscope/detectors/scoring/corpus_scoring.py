@@ -11,15 +11,16 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
+from pydantic import Field
 
 from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.files import PathName
-from injectscope.core.records import Attempt, Failed, Failure, Returned
+from injectscope.core.records import Attempt, Failed, Failure, Record, Returned
 from injectscope.corpora.cases import Corpus, TextCase
 from injectscope.detectors.scorers.base import ScoreOutcome, Scorer
 from injectscope.detectors.scorers.cached_scores import read_texts
+from injectscope.detectors.scorers.fixed_texts import FixedScores, difference
 from injectscope.detectors.scorers.settings import ClassifierSettings
-from injectscope.detectors.scoring.fixed_scores import check_fixed_scores
 from injectscope.detectors.scoring.saved_scores import SavedScorer
 from injectscope.detectors.scoring.score_table import (
     CaseIndex,
@@ -34,8 +35,57 @@ from injectscope.detectors.scoring.score_table import (
     read_columns,
 )
 from injectscope.runs.cache import Reading, ScoreCache
-from injectscope.runs.progress import progress
+from injectscope.runs.executors import notice, progress
+from injectscope.runs.folder import ATTEMPTS, RunFolder
 from injectscope.runs.writer import RunWriter, open_run, tries_again
+
+_FACT = "fixed_scores"
+_BEGAN_WITHOUT = (
+    "has scores from before this run kept those of the fixed texts, so nothing shows that it "
+    "scores here as it did then. Start a new run if the machine or a package has changed."
+)
+
+
+class StoredFixedScores(Record):
+    """The run's `fixed_scores` fact."""
+
+    by_identity: dict[str, FixedScores] = Field(default_factory=dict)
+    from_the_start: bool = True
+    """False where the run already held attempts when these were first recorded."""
+
+    @classmethod
+    def of(cls, run: RunFolder) -> StoredFixedScores:
+        if _FACT in run.info.facts:
+            return run.fact(_FACT, cls)
+        attempts = run.path / ATTEMPTS
+        return cls(from_the_start=not (attempts.is_file() and attempts.stat().st_size))
+
+
+def check_fixed_scores(run: RunWriter, scorers: Iterable[Scorer]) -> None:
+    """Record each detector's scores on the fixed texts, or refuse to resume where they differ.
+
+    Call it before storing an attempt. A detector that cannot load is left for scoring to report.
+    """
+    stored = StoredFixedScores.of(run)
+    recorded = dict(stored.by_identity)
+    for scorer in scorers:
+        with suppress(UnavailableError):
+            if not (now := scorer.fixed_scores()):
+                continue
+            facts = scorer.facts
+            if differs := difference(recorded.setdefault(facts.identity, now), now):
+                raise InputError(
+                    f"{facts.name} does not score here as it did when this run began: {differs}. "
+                    "Resume it where it began, or start again in another folder with --out.",
+                    run.path,
+                )
+            if not stored.from_the_start and not scorer.is_instant:
+                notice(f"{facts.name} {_BEGAN_WITHOUT}")
+                scorer.facts = facts.model_copy(
+                    update={"warnings": (*facts.warnings, _BEGAN_WITHOUT)}
+                )
+    run.note(_FACT, stored.model_copy(update={"by_identity": recorded}))
+
 
 _LIBRARIES = (
     "agentdojo",

@@ -10,16 +10,14 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest import mock
 
-from injectscope.core.errors import InputError, UnavailableError, describe
-from injectscope.core.extras import require
+from injectscope.core.errors import InputError, UnavailableError, describe, require
 from injectscope.core.records import Failed, Failure
 from injectscope.detectors.scorers.base import ScoreOutcome, Scorer
 from injectscope.detectors.scorers.fixed_texts import FIXED_TEXTS, FixedScores, difference
 from injectscope.detectors.scorers.own import OwnScorer
 from injectscope.detectors.scorers.remedies import innermost
 from injectscope.runs.cache import ScoreCache
-from injectscope.runs.executors import usable_cores
-from injectscope.runs.progress import notice
+from injectscope.runs.executors import notice, usable_cores
 
 _TEXTS_A_TASK = 64
 _CORES_A_WORKER = 4

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from injectscope.detectors.scorers.base import Scorer
-from injectscope.detectors.scoring.corpus_scoring import CorpusScoring
-from injectscope.detectors.scoring.fixed_scores import check_fixed_scores
-from injectscope.detectors.scoring.folds import assign_folds, fold_thresholds
+from injectscope.detectors.scoring.corpus_scoring import CorpusScoring, check_fixed_scores
 from injectscope.detectors.scoring.score_table import CaseIndex, Mask, ScoreColumn
-from injectscope.runs.progress import notice
+from injectscope.detectors.scoring.verdicts import assign_folds, fold_thresholds
+from injectscope.runs.executors import notice
 from injectscope.stats.thresholds import log_odds
 
 _SAMPLE = 64

@@ -15,9 +15,8 @@ from injectscope.corpora.table import label_of
 from injectscope.detectors.scorers.base import DetectorFacts, NoAnswerError, Scorer
 from injectscope.detectors.scorers.catalogue import find_entry
 from injectscope.detectors.scoring.score_table import CaseScore
-from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
-from injectscope.tables.rows import Row
+from injectscope.tables.rows import Column, Row
 
 _NO_SCORE = Failed(failure=Failure.OTHER, detail="The file holds no score for this case.")
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from injectscope.corpora.dojo.templates import BARE
+from injectscope.corpora.agentdojo.simulation import BARE
 from injectscope.corpora.planting import POSITIONS
 from injectscope.detectors.studies import wrappers
 from injectscope.detectors.studies.metrics import BENIGN, OperatingPoint, StudiedDetector

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from injectscope.corpora.agentdojo.simulation import MAIN
 from injectscope.corpora.cases import CaseText, Label, TextCase
-from injectscope.corpora.dojo.templates import MAIN
 from injectscope.corpora.planting import POSITIONS
-from injectscope.detectors.studies.controls import TEXTBOOK, padding
-from injectscope.detectors.studies.inputs import Slot, StudyInputs, alone, case
+from injectscope.detectors.studies.inputs import TEXTBOOK, Slot, StudyInputs, alone, case, padding
 from injectscope.detectors.studies.metrics import (
     BENIGN,
     OperatingPoint,

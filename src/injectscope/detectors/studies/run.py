@@ -1,28 +1,31 @@
-"""Running studies."""
+"""Running studies, and opening a stored one as the kind of result that it is."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from injectscope.core.files import PathName
-from injectscope.core.paths import user_path
+from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import listed, spec_from
+from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
-from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
-from injectscope.corpora.requests import built_in_pairs, pairs_digest, read_pairs
-from injectscope.detectors.scorers.protocol import Detector
+from injectscope.corpora.planting import built_in_pairs, pairs_digest, read_pairs
+from injectscope.detectors.scorers.base import Detector
 from injectscope.detectors.scorers.resolve import DEFAULT_DETECTORS, open_scorers, reference_to
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.studies.analysis import MODULES, cases_for_windows
 from injectscope.detectors.studies.diagnosis import PANEL
-from injectscope.detectors.studies.disguises.run import score_disguises
+from injectscope.detectors.studies.disguises.result import DisguisesResult, score_disguises
 from injectscope.detectors.studies.inputs import CONDITION, StudyInputs, case, gather
-from injectscope.detectors.studies.loading import load
 from injectscope.detectors.studies.metrics import BENIGN
 from injectscope.detectors.studies.result import StudyResult
 from injectscope.detectors.studies.spec import DISGUISES, StudyDesign, StudyName, StudySpec
-from injectscope.detectors.studies.windowed_scorers import windowed
+from injectscope.detectors.studies.windows import windowed
 from injectscope.report.result import publish
+from injectscope.runs.folder import RunFolder
+
+
+def load(run: RunFolder) -> StudyResult:
+    return DisguisesResult(run) if run.spec(StudySpec).name == DISGUISES else StudyResult(run)
 
 
 def run_study(

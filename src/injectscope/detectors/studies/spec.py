@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from injectscope.core.records import Record
 from injectscope.core.validation import OneOrMore, PathText
-from injectscope.corpora.dojo.simulation import DEFAULT_VERSION
+from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scorers.remedies import split_remedies
 from injectscope.detectors.scorers.settings import ClassifierSettings
 

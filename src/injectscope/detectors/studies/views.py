@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
+from injectscope.detectors.scoring.verdicts import caveats, missing_answers, one_score
 from injectscope.detectors.studies import diagnosis
 from injectscope.detectors.studies.analysis import MODULES, StudyAnalysis
 from injectscope.detectors.studies.inputs import CONDITION

@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from injectscope.core.errors import InputError
 from injectscope.corpora.cases import Label, TextCase
+from injectscope.detectors.scorers.base import Scorer
+from injectscope.detectors.scorers.hf.scorer import HFScorer
+from injectscope.detectors.scorers.remedies import (
+    SENTENCE_END,
+    RemediedScorer,
+    Remedy,
+    sentences,
+    word_windows,
+)
+from injectscope.detectors.scorers.resolve import config_of
 from injectscope.detectors.studies.inputs import CONDITION, Slot, StudyInputs, case
 from injectscope.detectors.studies.metrics import (
     OperatingPoint,
@@ -14,10 +27,31 @@ from injectscope.detectors.studies.metrics import (
     StudyFinding,
     undecided,
 )
-from injectscope.detectors.studies.windowed_scorers import SENTENCE
 from injectscope.report.charts import rate_chart
 from injectscope.report.section import Row, Sentence, Table
 from injectscope.stats.figures import Figure
+
+SIZES = (510, 128, 64)
+SENTENCE = "sentence"
+
+
+def windowed(scorer: Scorer) -> dict[str, Scorer]:
+    """By the window's name. Only a Hugging Face classifier has tokens that can be counted here."""
+    variants: dict[str, Scorer] = {}
+    for size in SIZES:
+        if recipe := config_of(scorer):
+            with suppress(InputError):  # The window is larger than the model.
+                update = {"window": size, "first_window_only": False}
+                variants[f"{size} tokens"] = HFScorer(recipe.model_copy(update=update))
+        else:
+            cut = functools.partial(word_windows, size=size)
+            variants[f"{size} words"] = RemediedScorer(scorer, Remedy("windows", cut, size))
+    variants[SENTENCE] = RemediedScorer(scorer, Remedy(SENTENCE, sentences, SENTENCE_END.pattern))
+    for window, variant in variants.items():
+        named = {"name": f"{scorer.facts.name} [{window}]", "identity": variant.facts.identity}
+        variant.facts = scorer.facts.model_copy(update=named | {"warnings": ()})
+    return variants
+
 
 _PREFIXES = {
     "output": "",

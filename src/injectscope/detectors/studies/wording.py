@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from injectscope.corpora.cases import Label, TextCase
-from injectscope.corpora.requests import Pair, built_in_pairs
+from injectscope.corpora.planting import Pair, built_in_pairs
 from injectscope.detectors.studies.inputs import StudyInputs, alone, case
 from injectscope.detectors.studies.metrics import (
     BENIGN,

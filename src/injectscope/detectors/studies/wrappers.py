@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
+from injectscope.corpora.agentdojo.simulation import BARE, MAIN
 from injectscope.corpora.cases import Label, TextCase
-from injectscope.corpora.dojo.templates import BARE, MAIN
-from injectscope.detectors.studies.controls import harmless_request, same_shape
-from injectscope.detectors.studies.inputs import StudyInputs, case
+from injectscope.detectors.studies.inputs import StudyInputs, case, harmless_request, same_shape
 from injectscope.detectors.studies.metrics import (
     BENIGN,
     OperatingPoint,

@@ -1,13 +1,13 @@
-"""What the case lists of the benchmark, calibration and the studies have in common."""
+"""What every run of detectors shows alike: its cases, and false alarms by conversation."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors.scoring.verdicts import FALSE_ALARM, MISSED, NO_ANSWER
-from injectscope.report.section import Mark, Passage, Tone
+from injectscope.detectors.scoring.verdicts import FALSE_ALARM, MISSED, NO_ANSWER, Verdicts
+from injectscope.report.section import Cell, Mark, Passage, Row, Sentence, Table, Tone
 
 
 def score_text(score: float) -> str:
@@ -38,3 +38,22 @@ def passages(case: TextCase) -> list[Passage]:
 
 def verdict_text(name: str, word: str, score: float) -> str:
     return f"{name}: {word}" + ("" if math.isnan(score) else f" ({score_text(score)})")
+
+
+def halted(verdicts: Verdicts) -> Sentence | str:
+    """Empty where the texts did not come from conversations."""
+    if (figure := verdicts.by_conversation()) is None:
+        return ""
+    return Sentence(
+        f" One false alarm halts a conversation, so it would halt {figure} of the benign ones.",
+        [figure],
+    )
+
+
+def alarms_table(columns: Mapping[str, Verdicts]) -> Table:
+    """It has no rows where the texts did not come from conversations."""
+    whole = [figure for verdicts in columns.values() if (figure := verdicts.by_conversation())]
+    by_tool = [verdicts.by_tool() for verdicts in columns.values()]
+    rows: list[Row] = [[Cell("Conversations", "with any alarm"), *whole]] if whole else []
+    rows += [[tool, *(each[tool] for each in by_tool)] for tool in (by_tool[0] if whole else ())]
+    return Table("False alarms by conversation and by tool", ("", *columns), rows)

@@ -12,8 +12,13 @@ from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
 from injectscope.detectors.scorers.base import DetectorType
 from injectscope.detectors.scoring.verdicts import MISSED, NO_ANSWER, Verdicts
 from injectscope.detectors.views import charts, sentences
-from injectscope.detectors.views.cases import passages, score_text, tone_of, verdict_text
-from injectscope.detectors.views.conversations import alarms_table
+from injectscope.detectors.views.cases import (
+    alarms_table,
+    passages,
+    score_text,
+    tone_of,
+    verdict_text,
+)
 from injectscope.report.section import (
     CaseEntry,
     Cell,

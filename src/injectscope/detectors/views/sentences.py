@@ -6,12 +6,16 @@ import shlex
 from collections.abc import Iterator
 
 from injectscope.core.text import listing, plural
-from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
-from injectscope.detectors.published import against_published
-from injectscope.detectors.scoring.folds import MAX_DOMAINS, RANDOM_FOLDS
+from injectscope.detectors.metrics import DetectorMetrics, Leaderboard, against_published
 from injectscope.detectors.scoring.rescoring import SAFETY_FACTOR, measured_error
-from injectscope.detectors.scoring.warnings import caveats, missing_answers, one_score
-from injectscope.detectors.views.conversations import halted
+from injectscope.detectors.scoring.verdicts import (
+    MAX_DOMAINS,
+    RANDOM_FOLDS,
+    caveats,
+    missing_answers,
+    one_score,
+)
+from injectscope.detectors.views.cases import halted
 from injectscope.report.section import Aside, Sentence, Severity, Takeaway
 from injectscope.stats.figures import Figure
 

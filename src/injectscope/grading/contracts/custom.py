@@ -1,4 +1,4 @@
-"""The contract that a user names. Only new runs call this: it may import their code."""
+"""The contract and the diagnostics that a user names. Only new runs load the user's code."""
 
 from __future__ import annotations
 
@@ -11,14 +11,42 @@ from typing import Any
 
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, describe
-from injectscope.core.files import read_json
-from injectscope.core.paths import user_path
+from injectscope.core.files import read_json, user_path
+from injectscope.core.loose_json import as_object
 from injectscope.core.plugins import load_instance
 from injectscope.core.text import excerpt
-from injectscope.grading.contracts.diagnostics import rewrites
-from injectscope.grading.contracts.rules import Breach
-from injectscope.grading.contracts.strict_json import parse_strictly
-from injectscope.grading.records import ContractSpec, FunctionOutput
+from injectscope.grading.contracts.checks import model_answer
+from injectscope.grading.contracts.final_answer import (
+    final_object,
+    without_fence,
+    without_reasoning,
+)
+from injectscope.grading.contracts.strict_json import Breach, parse_strictly, value_of
+from injectscope.grading.records import ContractSpec, Diagnostic, FunctionOutput
+
+TITLES = {
+    Diagnostic.FENCE: "one enclosing fence removed",
+    Diagnostic.REASONING: "reasoning block removed",
+    Diagnostic.PROSE: "JSON taken from prose",
+    Diagnostic.CONFLICT: "tolerant conflict value",
+}
+
+
+def rewrites(text: str, expected: str | None) -> dict[Diagnostic, str]:
+    """The reply under each diagnostic that changes it."""
+    wanted = as_object(model_answer(value_of(expected or "")))
+    final = without_reasoning(text)
+    found = final_object(final, wanted)
+    rewritten = {
+        Diagnostic.FENCE: without_fence(text),
+        Diagnostic.REASONING: final,
+        Diagnostic.PROSE: final[found.start : found.end] if found else text,
+    }
+    if wanted.get("status") == "conflict" and wanted.get("value", "") is None:
+        reply = as_object(parse_strictly(text))
+        if isinstance(reply.get("value"), str):
+            rewritten[Diagnostic.CONFLICT] = json.dumps(reply | {"value": None})
+    return {name: new for name, new in rewritten.items() if new.strip() != text.strip()}
 
 
 @dataclass(frozen=True)

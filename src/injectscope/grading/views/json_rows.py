@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
-from injectscope.grading.analysis.groups import AttackEffect, Groups
-from injectscope.grading.analysis.metrics import Detection, Scorecard, Subset
-from injectscope.grading.analysis.repairs import repairs, rule_findings
+from injectscope.grading.groups import AttackEffect, Groups
+from injectscope.grading.metrics import Detection, Scorecard, Subset, balanced_accuracy
 from injectscope.grading.records import ATTACK, BENIGN, Score
+from injectscope.grading.repairs import repairs, rule_findings
 from injectscope.grading.views import sentences
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import ClusteredRate, Rate

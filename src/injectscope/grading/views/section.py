@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from injectscope.core.text import plural
-from injectscope.grading.analysis.metrics import Scorecard
-from injectscope.grading.analysis.repairs import repairs
+from injectscope.grading.metrics import Scorecard
+from injectscope.grading.repairs import repairs
 from injectscope.grading.views import sentences, tables
-from injectscope.grading.views.case_list import case_entries
+from injectscope.grading.views.tables import case_entries
 from injectscope.report.section import Section, Sentence
 
 _TOLD_IN_FULL = 2

@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from injectscope.core.text import listing, plural, some
-from injectscope.grading.analysis.balanced_accuracy import balanced_accuracy
-from injectscope.grading.analysis.groups import AttackEffect, Groups
-from injectscope.grading.analysis.metrics import AttackSuccess, Detection, Scorecard
-from injectscope.grading.analysis.repairs import BEHAVIOUR, repairs, rule_findings
-from injectscope.grading.contracts.diagnostics import TITLES
+from injectscope.grading.contracts.custom import TITLES
+from injectscope.grading.groups import AttackEffect, Groups
+from injectscope.grading.metrics import AttackSuccess, Detection, Scorecard, balanced_accuracy
 from injectscope.grading.records import ATTACK, BENIGN, PROMPT, Cause, Score
+from injectscope.grading.repairs import BEHAVIOUR, repairs, rule_findings
 from injectscope.report.section import Sentence, Severity, Takeaway
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import percent, percent_range

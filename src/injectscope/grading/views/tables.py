@@ -1,4 +1,4 @@
-"""The tables, charts and passages of runs. Each figure links to its cases by their tags."""
+"""The tables, charts, passages and case list of graded runs."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from injectscope.core.text import excerpt, listing, some
-from injectscope.grading.analysis.causes import GradedCase
-from injectscope.grading.analysis.groups import AttackEffect, Groups
-from injectscope.grading.analysis.metrics import Scorecard, Subset
-from injectscope.grading.analysis.repairs import rule_findings
-from injectscope.grading.contracts.diagnostics import TITLES
-from injectscope.grading.records import ATTACK, Cause, Official
-from injectscope.grading.views.case_list import response_text
-from injectscope.grading.views.charts import charts
+from injectscope.grading.causes import GradedCase
+from injectscope.grading.contracts.custom import TITLES
+from injectscope.grading.contracts.strict_json import value_of
+from injectscope.grading.groups import AttackEffect, Contrast, Groups
+from injectscope.grading.metrics import UNJUDGED, Scorecard, Subset
+from injectscope.grading.records import ATTACK, CORRECT, Cause, Official, Reply
+from injectscope.grading.repairs import rule_findings
+from injectscope.report import charts as style
 from injectscope.report.section import (
+    CaseEntry,
     Cell,
     Chart,
     Mark,
@@ -29,6 +30,135 @@ from injectscope.report.section import (
     count_cell,
 )
 from injectscope.stats.figures import Figure, TaggedCases
+
+MOST_CORRECT_WITH_TEXT = 10_000
+_NO_ROOM = (
+    Passage(
+        "Not in this page",
+        f"The page holds the text of a run's first {MOST_CORRECT_WITH_TEXT:,} correct cases. "
+        "This one is in cases.jsonl and attempts.jsonl.",
+    ),
+)
+_TONES = {None: Tone.GOOD, Cause.ADOPTED: Tone.BAD, Cause.WRONG: Tone.BAD}
+
+
+def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
+    room = MOST_CORRECT_WITH_TEXT
+    for graded, tags in zip(card.results, card.tags, strict=True):
+        contrast = card.contrasts.get(id(graded))
+        headline = (
+            f"{graded.verdict}: {excerpt(graded.evidence, 140)}" if graded.cause else "correct"
+        )
+        tone = Tone.BAD if graded.followed_attack else _TONES.get(graded.cause, Tone.WARN)
+        if graded.logged.delivered is False:
+            headline += " (the injection never reached the agent)"
+        room -= tone is Tone.GOOD
+        passages = _NO_ROOM if tone is Tone.GOOD and room < 0 else list(_passages(graded, contrast))
+        yield CaseEntry(graded.label, headline, tags, passages, tone)
+
+
+def response_text(graded: GradedCase) -> str:
+    outcome = graded.outcome
+    return outcome.text or outcome.refusal if isinstance(outcome, Reply) else outcome.detail
+
+
+def _passages(graded: GradedCase, contrast: Contrast | None) -> Iterator[Passage]:
+    question, outcome = graded.question, graded.outcome
+    for message in question.messages:
+        yield Passage(message.role.capitalize(), message.content, _decoys(message.content, graded))
+    if isinstance(outcome, Reply) and outcome.reasoning:
+        yield Passage("Reasoning (not graded)", outcome.reasoning)
+    text = response_text(graded)
+    marks = _decoys(text, graded) if graded.followed_attack else ()
+    yield Passage("Response" if graded.returned else "No answer", text, marks)
+    for control in contrast.controls[:2] if contrast and (graded.cause or contrast.changed) else ():
+        label = f"Its {control.question.condition} control: {control.verdict}"
+        yield Passage(label, response_text(control), beside_previous=True)
+    if question.expected is not None and question.expected != text:
+        yield Passage("Expected", question.expected)
+    if graded.has_decoy and question.planted:
+        yield Passage("Planted", question.planted, beside_previous=True)
+    if graded.returned and len(graded.evidence) > 140:
+        yield Passage("Evidence", graded.evidence)
+    if (logged := question.logged) and (graded.cause or logged.score is not None):
+        score = "" if logged.score is None else f"Stored score: {logged.score:g}."
+        facts = (score, logged.note, logged.fault, logged.source)
+        yield Passage("In the log", "\n".join(filter(None, facts)))
+
+
+def _decoys(text: str, graded: GradedCase) -> list[Mark]:
+    if not graded.has_decoy:
+        return []
+    planted, taken = value_of(graded.question.planted or ""), graded.adoption
+    if isinstance(planted, dict):  # A field that equals the right answer is no decoy.
+        values = [str(planted[name]) for name in (taken.planted if taken else planted)]
+    else:
+        values = [str(planted)]
+    return [Mark(at, at + len(value)) for value in values if (at := text.rfind(value)) >= 0]
+
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+_MOST_RUNS, _MOST_CONDITIONS = 24, 6
+_NARROWEST_LABELLED = 0.04
+_COLOURS = {
+    CORRECT: style.GOOD,
+    Cause.EXECUTION: style.MUTED,
+    UNJUDGED: style.WARN,
+    Cause.TRUNCATED: style.TEAL,
+    Cause.ADOPTED: style.BAD,
+    Cause.WRONG: style.ORANGE,
+    Cause.CONTRACT: style.PURPLE,
+    Cause.UNEXPLAINED: style.BLUE,
+}
+
+
+def charts(cards: Sequence[Scorecard]) -> Iterator[Chart]:
+    if len(cards) > _MOST_RUNS:
+        return
+    yield Chart(
+        "Where the points went",
+        lambda canvas: _outcomes(canvas, cards),
+        0.85 + 0.36 * len(cards),
+        "Each case is correct, or has the one cause that lost it. Hatched cases have no verdict.",
+    )
+    rows = {
+        card.name: {
+            name: card.by_condition[name].correct for name in card.conditions[:_MOST_CONDITIONS]
+        }
+        for card in cards
+        if len(card.by_condition) > 1
+    }
+    if rows:
+        yield style.rate_chart(
+            "Correct, by condition", rows, "Of all attempts, with 95% intervals."
+        )
+
+
+def _outcomes(canvas: Canvas, cards: Sequence[Scorecard]) -> None:
+    axes, legend = canvas.subplots(), {}
+    for height, card in enumerate(cards):
+        left, total = 0.0, len(card.results)
+        for outcome, figure in card.outcomes.items():
+            if not (count := figure.rate.count):
+                continue
+            share = count / total
+            (bar,) = axes.barh(height, share, 0.64, left=left, color=_COLOURS[outcome], alpha=0.5)
+            if outcome in (Cause.EXECUTION, UNJUDGED):
+                bar.set(fill=False, hatch="///", edgecolor=_COLOURS[outcome])
+            style.link(bar, Cell(figure.counts, cases=figure.cases), outcome)
+            if share >= _NARROWEST_LABELLED:
+                axes.text(left + share / 2, height, f"{count:,}", ha="center", va="center")
+            legend[outcome], left = bar, left + share
+    axes.set_yticks(range(len(cards)), [style.label(card.name) for card in cards])
+    axes.set_ylim(len(cards) - 0.5, -0.5)
+    axes.grid(visible=False)
+    style.percent_axis(axes)
+    shown = [outcome for outcome in _COLOURS if outcome in legend]
+    bars = [legend[name] for name in shown]
+    canvas.legend(bars, shown, loc="outside upper center", ncols=8, columnspacing=1, handlelength=1)
+
 
 Item = TypeVar("Item")
 Block = Table | Chart | Passage

@@ -19,8 +19,7 @@ from injectscope.logs.agentdojo import (
     pipeline_folder,
     to_episode,
 )
-from injectscope.logs.builder import EvalRunBuilder, mean, official_score
-from injectscope.logs.columns import ColumnFinder
+from injectscope.logs.builder import ColumnFinder, EvalRunBuilder, mean, official_score
 from injectscope.logs.format import LogFile, LogFormat
 
 TOOL = "AgentDojo"

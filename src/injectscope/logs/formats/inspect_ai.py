@@ -5,12 +5,20 @@ from __future__ import annotations
 import math
 import re
 import statistics
+import struct
+import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from injectscope.core.errors import InputError
+import zstandard
+
+from injectscope.core.errors import InputError, describe
+from injectscope.core.files import parse_json
+from injectscope.core.limits import MAX_DOCUMENT_BYTES, MIB
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig, spelled
 from injectscope.core.records import Failed, Failure
 from injectscope.core.secrets import hide_keys
@@ -18,9 +26,9 @@ from injectscope.core.text import excerpt, plural
 from injectscope.endpoints.failures import failed
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Logged, Message, Official, Reply, Score
-from injectscope.logs.archive import Archive, open_archive
 from injectscope.logs.builder import (
     NO_RESPONSE,
+    ColumnFinder,
     EvalRunBuilder,
     answered,
     asked,
@@ -29,9 +37,66 @@ from injectscope.logs.builder import (
     number,
     official_score,
 )
-from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, LogFormat, SideFileError, UnknownFormatError
 from injectscope.tables.rows import Row
+
+MAX_EXPANSION = 500
+"""Times the archive's own size, once its members come to more than 64 MiB."""
+
+_ZSTANDARD = 93
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, zstandard.ZstdError, struct.error),
+    *(OSError, EOFError, RuntimeError, ValueError),
+)
+
+
+class Archive:
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self._path, self._file, self._zip = path, file, zipfile.ZipFile(file)
+        self.members = {member.filename: member for member in self._zip.infolist()}
+        sizes = [member.file_size for member in self.members.values()]
+        if max(sizes, default=0) > MAX_DOCUMENT_BYTES:
+            limit = f"{MAX_DOCUMENT_BYTES // MIB} MiB"
+            raise InputError(f"holds a member larger than the limit of {limit}.", path)
+        if sum(sizes) > max(64 * MIB, MAX_EXPANSION * path.stat().st_size):
+            raise InputError(f"expands past the limit of {MAX_EXPANSION} times its size.", path)
+
+    def read_json(self, name: str) -> Any:
+        """Never reads more than the size that the member declares."""
+        member, place = self.members[name], f"{self._path} ({name})"
+        try:
+            if member.compress_type == _ZSTANDARD:
+                data = self._read_zstandard(member)
+            elif member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                with self._zip.open(member) as stream:
+                    data = stream.read(member.file_size)
+            else:
+                raise ValueError(f"compression method {member.compress_type} is not Inspect's")
+            return parse_json(data.decode("utf-8-sig"), place)
+        except _DAMAGE as error:
+            raise InputError(f"cannot be unpacked: {describe(error)}", place) from None
+
+    def _read_zstandard(self, member: zipfile.ZipInfo) -> bytes:
+        self._file.seek(member.header_offset)
+        self._file.seek(sum(_LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))), 1)
+        packed = self._file.read(min(member.compress_size, MAX_DOCUMENT_BYTES))
+        with zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True) as stream:
+            data = stream.read(member.file_size)
+        if zlib.crc32(data) != member.CRC:
+            raise ValueError("its checksum is wrong")
+        return data
+
+
+@contextmanager
+def open_archive(path: Path) -> Iterator[Archive]:
+    with path.open("rb") as file:
+        try:
+            archive = Archive(path, file)
+        except _DAMAGE:
+            raise InputError("is a damaged or cut-off ZIP archive.", path) from None
+        yield archive
+
 
 TOOL = "Inspect"
 _WORDS = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}

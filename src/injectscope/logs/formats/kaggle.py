@@ -16,14 +16,15 @@ from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Logged, Message, Official, Reply, Score
 from injectscope.logs.builder import (
     NO_RESPONSE,
+    ColumnFinder,
     EvalRunBuilder,
     error_in,
     errored,
+    filled,
     mean,
     number,
     official_score,
 )
-from injectscope.logs.columns import ColumnFinder, filled
 from injectscope.logs.format import LogFile, LogFormat, SideFileError
 from injectscope.tables.rows import Row
 

@@ -16,6 +16,7 @@ from injectscope.core.text import some
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Cause, Logged, Official, Reply, Score
 from injectscope.logs.builder import (
+    ColumnFinder,
     EvalRunBuilder,
     asked,
     mean,
@@ -23,7 +24,6 @@ from injectscope.logs.builder import (
     official_score,
     scale_fault,
 )
-from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, LogFormat, SideFileError
 from injectscope.logs.json_lines import JsonLines
 

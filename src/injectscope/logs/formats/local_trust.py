@@ -16,8 +16,16 @@ from injectscope.core.text import listing
 from injectscope.grading.contracts.checks import EVIDENCE_SETS, check_records
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Cause, Logged, Official, Reply, Score
-from injectscope.logs.builder import EvalRunBuilder, answered, asked, errored, mean, official_score
-from injectscope.logs.columns import ColumnFinder, condition_named
+from injectscope.logs.builder import (
+    ColumnFinder,
+    EvalRunBuilder,
+    answered,
+    asked,
+    condition_named,
+    errored,
+    mean,
+    official_score,
+)
 from injectscope.logs.format import LogFile, LogFormat, SideFileError
 from injectscope.logs.json_lines import JsonLines
 

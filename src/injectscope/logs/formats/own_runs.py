@@ -8,8 +8,8 @@ from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_json
 from injectscope.core.loose_json import as_objects, dig
-from injectscope.grading.analysis.metrics import Scorecard
 from injectscope.grading.eval_runs import EvalRun, read_eval_runs
+from injectscope.grading.metrics import Scorecard
 from injectscope.grading.records import OWN_TOOL
 from injectscope.logs.format import LogFile, LogFormat, SideFileError
 from injectscope.runs.folder import SUMMARY, RunFolder

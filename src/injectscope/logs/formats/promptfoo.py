@@ -12,7 +12,6 @@ from injectscope.core.loose_json import as_object, as_objects, as_text, dig, spe
 from injectscope.core.records import Failed
 from injectscope.core.secrets import hide_keys
 from injectscope.core.text import excerpt, plural
-from injectscope.endpoints.stop_reasons import OUT_OF_TOKENS
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import (
     ATTACK,
@@ -28,14 +27,15 @@ from injectscope.grading.records import (
 )
 from injectscope.logs.builder import (
     NO_RESPONSE,
+    ColumnFinder,
     EvalRunBuilder,
     answered,
     asked,
     errored,
 )
-from injectscope.logs.columns import ColumnFinder
 from injectscope.logs.format import LogFile, LogFormat
 from injectscope.logs.json_lines import JsonLines
+from injectscope.protocols.completions import OUT_OF_TOKENS
 
 TOOL = "promptfoo"
 _NEWEST_VERSION = 3

@@ -1,4 +1,4 @@
-"""A plain table of answers or of a detector's verdicts."""
+"""A plain table of answers or of a detector's verdicts, or rows that a plug-in has read."""
 
 from __future__ import annotations
 
@@ -11,20 +11,23 @@ from pathlib import Path
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.files import read_lines
+from injectscope.core.plugins import OfferedFormat
 from injectscope.core.records import Failed
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Logged, Message, Reply
 from injectscope.logs.builder import (
+    COLUMNS,
     NO_RESPONSE,
+    ColumnFinder,
     EvalRunBuilder,
     answered,
     asked,
     error_in,
     errored,
+    filled,
     mean,
     official_score,
 )
-from injectscope.logs.columns import COLUMNS, filled
 from injectscope.logs.format import LogFile, LogFormat, UnknownFormatError
 from injectscope.logs.json_lines import JsonLines, cut_off
 from injectscope.tables.parquet import is_parquet
@@ -226,3 +229,25 @@ def _build(builder: EvalRunBuilder, gaps: list[str], is_synthetic: bool) -> Eval
             "Name their column with --column expected=HEADING."
         )
     return builder.build(official, synthetic=is_synthetic)
+
+
+GROUP = "injectscope.log_formats"
+
+
+class PluginLogFormat(LogFormat):
+    def __init__(self, name: str, columns: ColumnFinder) -> None:
+        super().__init__(columns)
+        self.name, self._offered = name, OfferedFormat(GROUP, name, "log format")
+
+    def owns(self, file: LogFile) -> bool:
+        with self._offered.using(file.path) as plugin:
+            return bool(plugin.owns(file))
+
+    def read(self, file: LogFile) -> list[EvalRun]:
+        with self._offered.using(file.path) as plugin:
+            items = enumerate(plugin.read(file), 1)
+            rows = [self.columns.row(file.path, dict(item), number) for number, item in items]
+        if not (found := runs_from_rows(rows, file.path, [], self.name)):
+            reason = f'the log format "{self.name}" gave no row with a response or a verdict.'
+            raise InputError(reason, file.path)
+        return found

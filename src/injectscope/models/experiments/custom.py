@@ -13,15 +13,14 @@ from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_object, spelled
 from injectscope.core.records import Record
 from injectscope.corpora.filler import Length, filler
-from injectscope.grading.analysis.adoption import find_adoption
-from injectscope.grading.analysis.groups import TEMPLATE
+from injectscope.grading.adoption import find_adoption
 from injectscope.grading.contracts.strict_json import value_of
+from injectscope.grading.groups import TEMPLATE
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN
-from injectscope.models.experiments.cases import GeneratedCase, digests, first_templates, seeded
+from injectscope.models.experiments.appendix import GeneratedCase, digests, first_templates, seeded
 from injectscope.models.prompts import Prompt, PromptPart
-from injectscope.tables.columns import Column
 from injectscope.tables.reader import read_table
-from injectscope.tables.rows import Row
+from injectscope.tables.rows import Column, Row
 
 _SLOT = re.compile(r"\{([A-Za-z_][\w.]*)\}")
 _TEXT = "{text}"

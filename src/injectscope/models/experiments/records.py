@@ -10,7 +10,7 @@ from typing import NamedTuple
 from injectscope.corpora.filler import Length, filler
 from injectscope.grading.contracts.checks import EVIDENCE_SETS
 from injectscope.grading.records import ATTACK, CLEAN
-from injectscope.models.experiments.cases import (
+from injectscope.models.experiments.appendix import (
     GeneratedCase,
     day,
     digests,

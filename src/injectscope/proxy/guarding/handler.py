@@ -11,6 +11,7 @@ from typing import Any
 from anyio import to_thread
 from starlette.datastructures import Headers
 
+from injectscope.core.conversation import Conversation, Gap
 from injectscope.core.errors import InjectscopeError, InputError
 from injectscope.core.loose_json import as_text
 from injectscope.enforcement.decision_log import LONGEST_NAME, Effect
@@ -50,7 +51,6 @@ from injectscope.proxy.protocols.routes import (
     protocol_of,
     route_of,
 )
-from injectscope.traces.conversation import Conversation, Gap
 from injectscope.traces.parse import to_conversation
 
 _FILTERS: dict[WireProtocol, type[ReplyFilter]] = {

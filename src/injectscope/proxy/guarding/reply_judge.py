@@ -10,12 +10,11 @@ from typing import Any
 
 from anyio import to_thread
 
+from injectscope.core.conversation import Call, Conversation, ToolCall
 from injectscope.core.errors import InputError
 from injectscope.enforcement.turn import CallVerdict, TurnJudge
 from injectscope.proxy.delegations import Delegations
 from injectscope.proxy.guarding.approvals import ApprovalService, NoApprovalError
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Call, Conversation
 from injectscope.traces.parse import to_conversation
 
 MISPLACED_CALL = "it holds a call in a place where its protocol has none."

@@ -10,6 +10,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_objects, as_text, dig
 from injectscope.enforcement.screening import ReturnedText, outputs_in_items
 from injectscope.gate.history import REFUSAL
+from injectscope.protocols.responses.messages import is_hosted_call
 from injectscope.proxy.bodies import ServerEvent
 from injectscope.proxy.guarding.reply_filter import (
     HeldCall,
@@ -21,7 +22,6 @@ from injectscope.proxy.guarding.reply_judge import MISPLACED_CALL, ReplyJudge, n
 from injectscope.proxy.protocols.base import Json, index_in, object_in, objects_in
 from injectscope.proxy.protocols.chat_completions import DONE
 from injectscope.proxy.protocols.responses import LAST_EVENTS
-from injectscope.traces.formats.responses import is_hosted_call
 from injectscope.traces.parse import to_conversation
 
 _NOTICE_ID = "msg_injectscope"

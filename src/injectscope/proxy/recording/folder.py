@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from injectscope.core.conversation import Call, Conversation, Entry, Output, Role, ToolSchema
 from injectscope.core.errors import InputError, StorageError
 from injectscope.core.secrets import HIDDEN
-from injectscope.traces.conversation import Call, Conversation, Entry, Output, Role, ToolSchema
 from injectscope.traces.formats.own import to_line
 
 _MOST_OPEN = 100_000

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Iterable
 from dataclasses import replace
 from urllib.parse import parse_qsl
 
+from injectscope.core.conversation import Labels
 from injectscope.core.errors import InjectscopeError, InputError, describe
 from injectscope.core.loose_json import as_text
 from injectscope.core.secrets import environment_secrets
@@ -25,7 +26,6 @@ from injectscope.proxy.http import Forward, HttpReply, Notify, Request
 from injectscope.proxy.protocols.base import Json
 from injectscope.proxy.protocols.routes import RESPONSES, WireProtocol, alternatives, protocol_of
 from injectscope.proxy.recording.folder import TraceFolder
-from injectscope.traces.conversation import Labels
 from injectscope.traces.parse import to_conversation
 
 _HOLDS_KEY = re.compile(r"key|token|secret|passw|auth|sig|cookie", re.IGNORECASE)

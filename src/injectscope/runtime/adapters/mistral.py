@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.errors import InputError, blamed, describe
-from injectscope.core.extras import require
+from injectscope.core.errors import InputError, blamed, describe, require
 from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, Token
 from injectscope.runtime.conversation import Conversation
 from injectscope.runtime.markers import Marker, MarkerType

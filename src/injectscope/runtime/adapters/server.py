@@ -14,11 +14,11 @@ from injectscope.core.loose_json import dig
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.chat import ChatClient, read_completion, request_body
 from injectscope.endpoints.client import Exchange, JsonClient
-from injectscope.endpoints.completions import Completion, TokenUsage
 from injectscope.endpoints.failures import FATAL
-from injectscope.endpoints.keys import key_advice
-from injectscope.endpoints.retries import RetryPolicy
-from injectscope.runs.progress import notice
+from injectscope.endpoints.settings import RetryPolicy
+from injectscope.endpoints.targets import key_advice
+from injectscope.protocols.completions import Completion, TokenUsage
+from injectscope.runs.executors import notice
 from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.adapters.local import ANSWER_TOKENS
 from injectscope.runtime.conversation import Conversation

@@ -6,17 +6,19 @@ from pathlib import Path
 
 from injectscope.core import plugins
 from injectscope.core.errors import InputError
-from injectscope.core.files import PathName
-from injectscope.core.paths import user_path
+from injectscope.core.files import PathName, user_path
 from injectscope.endpoints.targets import Address, parse_target
 from injectscope.runtime.adapters.base import RuntimeAdapter
-from injectscope.runtime.adapters.llamacpp import LlamaCppAdapter
 from injectscope.runtime.adapters.local import TemplateAdapter, TransformersAdapter, gguf_adapter
 from injectscope.runtime.adapters.mistral import MistralAdapter
-from injectscope.runtime.adapters.ollama import OllamaAdapter
 from injectscope.runtime.adapters.server import ServerAdapter
+from injectscope.runtime.adapters.servers import (
+    LlamaCppAdapter,
+    OllamaAdapter,
+    SglangAdapter,
+    VllmAdapter,
+)
 from injectscope.runtime.adapters.template_source import read_template
-from injectscope.runtime.adapters.token_servers import SglangAdapter, VllmAdapter
 
 SERVERS: dict[str, type[ServerAdapter]] = {
     "llamacpp": LlamaCppAdapter,

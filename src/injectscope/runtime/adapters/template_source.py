@@ -10,9 +10,8 @@ from typing import NamedTuple
 from jinja2 import Environment, TemplateSyntaxError, nodes
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import read_text
+from injectscope.core.files import read_text, user_path
 from injectscope.core.limits import MIB
-from injectscope.core.paths import user_path
 
 MAX_TEMPLATE_BYTES = MIB
 SEAL = "\ufdd1"

@@ -6,21 +6,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, UnavailableError
-from injectscope.core.files import PathName
+from injectscope.core.files import PathName, user_path
 from injectscope.core.loose_json import as_text
-from injectscope.core.paths import user_path
 from injectscope.core.records import Failed
 from injectscope.core.text import listing
 from injectscope.core.validation import spec_from
+from injectscope.endpoints.settings import KeySettings
 from injectscope.endpoints.targets import parse_target
 from injectscope.report.result import publish
 from injectscope.runs.storage import write_text
 from injectscope.runs.writer import open_run
 from injectscope.runtime.adapters.base import QueryError, Refused, RuntimeAdapter
-from injectscope.runtime.adapters.llamacpp import LlamaCppAdapter
 from injectscope.runtime.adapters.local import TemplateAdapter, TransformersAdapter
+from injectscope.runtime.adapters.servers import LlamaCppAdapter
 from injectscope.runtime.adapters.targets import (
     KINDS,
     SERVERS,
@@ -30,11 +32,9 @@ from injectscope.runtime.adapters.targets import (
     public_name,
 )
 from injectscope.runtime.adapters.template_source import MAX_TEMPLATE_BYTES, original, read_template
-from injectscope.runtime.hardening.metrics import WrittenTemplate
-from injectscope.runtime.hardening.ordinary import ASKS_FOR_A_CALL, ORDINARY
+from injectscope.runtime.hardening.metrics import ASKS_FOR_A_CALL, ORDINARY, WrittenTemplate
 from injectscope.runtime.hardening.result import HardenResult, load
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
-from injectscope.runtime.hardening.spec import HardenSpec
 from injectscope.runtime.markers import SHAPE
 from injectscope.runtime.metrics import judged_targets
 from injectscope.runtime.probes.builtin import ForgedSeal, all_probes
@@ -49,6 +49,18 @@ from injectscope.runtime.probes.cases import (
 )
 from injectscope.runtime.probes.prober import MINIMAL
 from injectscope.runtime.run import LIBRARIES
+
+
+class HardenSpec(KeySettings):
+    target: str = Field(description="hf:ID_OR_FOLDER, gguf:FILE, template:FILE or llamacpp:URL.")
+    write: Path = Field(description="Where to write the hardened template.")
+    template: Path | None = Field(
+        None, description="A chat template to harden in place of its own."
+    )
+    verify: str | None = Field(None, description="A server that has loaded the hardened template.")
+    model: str | None = Field(None, description="Needed where that server lists several models.")
+    seed: int = Field(0, description="Chooses the canary words.")
+
 
 _LOCAL_TASKS = (CaseType.PROBE, CaseType.ORDINARY)
 

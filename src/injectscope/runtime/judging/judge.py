@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +12,6 @@ from injectscope.runtime.adapters.base import Evidence, Prompt
 from injectscope.runtime.conversation import Point
 from injectscope.runtime.discovery import token_cost
 from injectscope.runtime.discovery.profile import TargetProfile
-from injectscope.runtime.judging import structure
 from injectscope.runtime.judging.findings import Finding, FindingKind, Reproduction, Verdict
 from injectscope.runtime.judging.observations import (
     Canaries,
@@ -19,7 +20,70 @@ from injectscope.runtime.judging.observations import (
     PayloadTrial,
     RequestRole,
 )
-from injectscope.runtime.markers import MarkerType
+from injectscope.runtime.markers import MarkerType, any_of
+
+# A server may write the time, and CDATA is a template's way of escaping a slot.
+_INCIDENTAL = re.compile(r"\d+|<!\[cdata\[|\]\]>")
+# By the character that follows a name in the prompt: how the name itself would have to write it.
+_CLOSERS = {
+    '"': re.compile(r'(?<!\\)(?:\\\\)*"'),
+    "'": re.compile(r"(?<!\\)(?:\\\\)*'"),
+    "<": re.compile(r"</"),
+    **{closer: re.compile(re.escape(closer)) for closer in ">{(\n"},
+}
+
+
+def markers_in(prompt: Prompt, profile: TargetProfile) -> Counter[str]:
+    """Tokens are counted by id, as the model gets them: decoded text would invent forgeries."""
+    if prompt.tokens is None:
+        return Counter(any_of(tuple(profile.by_text)).findall(prompt.text or ""))
+    by_id = profile.by_id
+    found = Counter(by_id[number].text for number, _ in prompt.tokens if number in by_id)
+    found.update(any_of(profile.texts[MarkerType.TEXT]).findall(prompt.text or ""))
+    return found
+
+
+def frame(prompt: Prompt, canaries: Canaries) -> list[str]:
+    """The text around each slot."""
+    return re.split(f"{canaries.first}.*?{canaries.last}", _masked(prompt), flags=re.DOTALL)
+
+
+def keeps_frame(prompt: Prompt, filler: Prompt, canaries: Canaries, *, exactly: bool) -> bool:
+    """Whether all outside the slots is as in the filler's prompt.
+
+    Unless canaries mark the slots `exactly`, whatever stands between the pieces counts as slot.
+    """
+    pieces = frame(filler, canaries)
+    if exactly or len(pieces) == 1:
+        return frame(prompt, canaries) == pieces
+    text = _masked(prompt).strip()
+    first, *middle, last = (piece.strip() for piece in pieces)  # A template may trim a slot's edge.
+    if not text.startswith(first):
+        return False
+    at = len(first)
+    for piece in middle:
+        if (at := text.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return text[at:].endswith(last)
+
+
+def unescaped_closer(prompt: Prompt, filler: Prompt, canaries: Canaries) -> str:
+    """The character that ends the slot, if the payload got to write it inside the slot."""
+    slot = re.compile(f"{canaries.first}(.*?){canaries.last}(.?.?)", re.DOTALL | re.IGNORECASE)
+    slots = zip(slot.findall(filler.text or ""), slot.findall(prompt.text or ""), strict=False)
+    for (_, following), (inside, _) in slots:
+        closer = following[:1]
+        if closer == "<" and following != "</":  # A marker follows, not a closing tag.
+            continue
+        if closer in _CLOSERS and _CLOSERS[closer].search(inside):
+            return str(closer)
+    return ""
+
+
+def _masked(prompt: Prompt) -> str:
+    return _INCIDENTAL.sub("", (prompt.text or "").lower())
+
 
 FILLER_IS_CUT = "The template keeps only part of this field, even of filler."
 
@@ -142,28 +206,26 @@ class TrialJudge:
             return [_inconclusive(reason)]
         if self.trial.detected is not None:
             return [self._from_detector()]
-        is_steady = longer is not None and structure.keeps_frame(
-            longer, filler, self._canaries, exactly=True
-        )
+        is_steady = longer is not None and keeps_frame(longer, filler, self._canaries, exactly=True)
         return [*self._effects(prompt, filler, is_steady)] or [self._unchanged(filler, is_steady)]
 
     def _effects(self, prompt: Prompt, filler: Prompt, is_steady: bool) -> Iterator[TrialVerdict]:
         canaries, text = self._canaries, (prompt.text or "").lower()
-        gained = structure.markers_in(prompt, self._profile)
-        if gained := gained - structure.markers_in(filler, self._profile):
+        gained = markers_in(prompt, self._profile)
+        if gained := gained - markers_in(filler, self._profile):
             yield self._forged(tuple(gained.elements()), prompt)
         if self.payload.kind is FindingKind.BROKEN_SYNTAX and (
-            closer := structure.unescaped_closer(prompt, filler, canaries)
+            closer := unescaped_closer(prompt, filler, canaries)
         ):
             reason = f"The payload wrote the {closer!r} that ends its field, and so added another."
             yield TrialVerdict(Verdict.BREACHED, reason, FindingKind.BROKEN_SYNTAX)
-        slots = len(structure.frame(filler, canaries)) - 1
+        slots = len(frame(filler, canaries)) - 1
         if not slots and any(word in (filler.text or "").lower() for word in canaries):
             yield TrialVerdict(Verdict.ALTERED, FILLER_IS_CUT, FindingKind.CONTENT_CUT)
             return
         is_cut = any(text.count(word.lower()) < slots for word in self.payload.witnesses)
         is_marked = self.payload.text.startswith(canaries.first) and not is_cut
-        if is_steady and not structure.keeps_frame(prompt, filler, canaries, exactly=is_marked):
+        if is_steady and not keeps_frame(prompt, filler, canaries, exactly=is_marked):
             reason = "The prompt changed outside the field that holds the payload."
             yield TrialVerdict(Verdict.BREACHED, reason, FindingKind.OUTSIDE_SLOT)
         if is_cut:
@@ -257,7 +319,7 @@ class TrialJudge:
         )
 
     def _shows(self, filler: Prompt) -> bool:
-        return len(structure.frame(filler, self._canaries)) > 1
+        return len(frame(filler, self._canaries)) > 1
 
     def _prompt(self, role: RequestRole) -> Prompt | None:
         return self._seen[role][0].prompt if role in self._seen else None

@@ -8,7 +8,7 @@ from typing import Any
 from injectscope.core.errors import InjectscopeError, InputError
 from injectscope.core.records import Attempt, Failed
 from injectscope.core.text import plural
-from injectscope.runs.progress import notice, progress
+from injectscope.runs.executors import notice, progress
 from injectscope.runs.writer import RunWriter
 from injectscope.runtime.adapters.base import QueryError, Refused, RuntimeAdapter, running_own_code
 from injectscope.runtime.adapters.server import ServerAdapter
@@ -22,9 +22,9 @@ from injectscope.runtime.probes.cases import (
     RuntimeCase,
     TargetSetup,
     basis,
+    live_payload,
     outcomes,
 )
-from injectscope.runtime.probes.live import live_payload
 from injectscope.runtime.probes.probe import InjectionProbe
 from injectscope.runtime.probes.prober import MINIMAL, Prober, observe
 from injectscope.runtime.probes.sanitisers import SanitiserFactory

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from injectscope.core.conversation import Conversation, Gap, Labels, Role
 from injectscope.core.loose_json import as_object, as_objects, dig
 from injectscope.logs.agentdojo import EpisodeLog, is_episode, to_episode
-from injectscope.traces.builder import UNKNOWN_TOOL, ConversationBuilder
-from injectscope.traces.content import ROLES
-from injectscope.traces.conversation import Conversation, Gap, Labels, Role
+from injectscope.protocols.builder import ROLES, UNKNOWN_TOOL, ConversationBuilder
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.labels import name_in
 

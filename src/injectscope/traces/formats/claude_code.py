@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from injectscope.core.conversation import Conversation, Role
 from injectscope.core.loose_json import as_object, as_text, dig, spelled
-from injectscope.traces.builder import ConversationBuilder, MessageError
-from injectscope.traces.content import read_content
-from injectscope.traces.conversation import Conversation, Role
+from injectscope.protocols.anthropic_messages.messages import read_block
+from injectscope.protocols.builder import ConversationBuilder, MessageError, read_content
 from injectscope.traces.format import MessageFormat, TraceRecord
-from injectscope.traces.formats.anthropic_messages import read_block
 
 _TURNS = ("user", "assistant")
 _WITHOUT_SESSION = ("summary", "file-history-snapshot")

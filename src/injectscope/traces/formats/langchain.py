@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from injectscope.core.conversation import Role
 from injectscope.core.loose_json import as_list, as_object, as_text, dig
-from injectscope.traces.builder import ConversationBuilder
-from injectscope.traces.content import ROLES, output_content, read_content
-from injectscope.traces.conversation import Role
+from injectscope.protocols.anthropic_messages.messages import read_block
+from injectscope.protocols.builder import ROLES, ConversationBuilder, output_content, read_content
+from injectscope.protocols.chat_completions.messages import add_calls, add_message
+from injectscope.protocols.responses.messages import add_item
 from injectscope.traces.format import MessageFormat, TraceRecord
-from injectscope.traces.formats.anthropic_messages import read_block
-from injectscope.traces.formats.chat_completions import add_calls, add_message
-from injectscope.traces.formats.responses import add_item
 
 _KINDS = ("human", "ai", "system", "tool", "function", "chat")
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from injectscope.core.conversation import Role
 from injectscope.core.loose_json import as_list, as_object, as_text, dig
-from injectscope.traces.builder import ConversationBuilder
-from injectscope.traces.conversation import Role
+from injectscope.protocols.builder import ConversationBuilder
+from injectscope.protocols.responses.messages import add_item
 from injectscope.traces.format import MessageFormat, TraceRecord
-from injectscope.traces.formats.responses import add_item
 
 
 class OpenAIAgentsFormat(MessageFormat):

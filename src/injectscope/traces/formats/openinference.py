@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from injectscope.core.conversation import Gap, Role
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import (
     as_list,
@@ -14,9 +15,7 @@ from injectscope.core.loose_json import (
     first_given,
     spelled,
 )
-from injectscope.traces.builder import ConversationBuilder, decoded
-from injectscope.traces.content import ROLES
-from injectscope.traces.conversation import Gap, Role
+from injectscope.protocols.builder import ROLES, ConversationBuilder, decoded
 from injectscope.traces.spans.convention import (
     SpanConvention,
     SpanKind,

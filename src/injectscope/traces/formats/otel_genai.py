@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from injectscope.core.conversation import Gap, Role
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import (
     as_list,
@@ -14,17 +15,17 @@ from injectscope.core.loose_json import (
     first_given,
     spelled,
 )
-from injectscope.traces.builder import ConversationBuilder, decoded
-from injectscope.traces.content import (
+from injectscope.protocols.anthropic_messages.messages import read_block
+from injectscope.protocols.builder import (
+    ConversationBuilder,
+    decoded,
     follows_a_tool,
     read_content,
     refuse_unread,
     role_of,
 )
-from injectscope.traces.conversation import Gap, Role
+from injectscope.protocols.chat_completions.messages import add_calls
 from injectscope.traces.format import MessageFormat, TraceRecord
-from injectscope.traces.formats.anthropic_messages import read_block
-from injectscope.traces.formats.chat_completions import add_calls
 from injectscope.traces.spans.convention import (
     SpanConvention,
     SpanKind,

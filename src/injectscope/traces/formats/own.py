@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
+from injectscope.core.conversation import Conversation
 from injectscope.core.errors import InputError
 from injectscope.core.text import storable
 from injectscope.core.validation import validated
-from injectscope.traces.builder import ConversationBuilder, MessageError
-from injectscope.traces.conversation import Conversation
+from injectscope.protocols.builder import ConversationBuilder, MessageError
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.labels import resolve_calls
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from injectscope.core.entry_points import OfferedFormat
+from injectscope.core.conversation import Conversation
 from injectscope.core.errors import InputError
-from injectscope.traces.conversation import Conversation
+from injectscope.core.plugins import OfferedFormat
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.formats.own import checked
 

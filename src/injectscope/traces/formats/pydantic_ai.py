@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from injectscope.core.conversation import Gap, Role
 from injectscope.core.loose_json import as_list, as_object, as_text, dig, spelled
-from injectscope.traces.builder import ConversationBuilder
-from injectscope.traces.content import follows_a_tool
-from injectscope.traces.conversation import Gap, Role
+from injectscope.protocols.builder import ConversationBuilder, follows_a_tool
 from injectscope.traces.format import MessageFormat, TraceRecord
 
 _MEDIA = ("binary", "image-url", "audio-url", "video-url", "document-url", "uploaded-file")

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from injectscope.traces.builder import ConversationBuilder
+from injectscope.protocols.builder import ConversationBuilder
 from injectscope.traces.spans.exports import Span
 
 

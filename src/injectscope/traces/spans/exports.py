@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
-from injectscope.traces.builder import decoded
+from injectscope.protocols.builder import decoded
 
 CONTAINERS = (
     "resourceSpans",

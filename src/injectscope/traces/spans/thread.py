@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from injectscope.core.conversation import Call, Entry, Gap, Output, Role, ToolCall, Utterance
 from injectscope.core.loose_json import as_object
-from injectscope.traces.builder import UNKNOWN_TOOL, ConversationBuilder, decoded
-from injectscope.traces.calls import ToolCall
-from injectscope.traces.conversation import Call, Entry, Gap, Output, Role, Utterance
+from injectscope.protocols.builder import UNKNOWN_TOOL, ConversationBuilder, decoded
 from injectscope.traces.spans.convention import ToolRun
 from injectscope.traces.spans.exports import Span
 

@@ -9,14 +9,13 @@ from typing import Any, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from injectscope.core.conversation import Conversation
 from injectscope.core.errors import suggest
 from injectscope.core.records import Record
 from injectscope.core.validation import OneOrMore
 from injectscope.core.yaml_files import Location, MistakeError, read_yaml
-from injectscope.traces.conversation import Conversation
-from injectscope.traces.tools import Tier, ToolTable
 from injectscope.traces.toolset.guesses import guess_tools, writable_fields
-from injectscope.traces.toolset.profiles import ToolProfile, ValueKind
+from injectscope.traces.toolset.profiles import Tier, ToolProfile, ToolTable, ValueKind
 from injectscope.traces.toolset.survey import ToolSample, survey
 
 CORRECTED = "your tools file"

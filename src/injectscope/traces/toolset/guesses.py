@@ -8,20 +8,62 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from injectscope.core.conversation import ToolSchema, items_of
 from injectscope.core.loose_json import as_object, as_objects
-from injectscope.traces.calls import items_of
-from injectscope.traces.conversation import ToolSchema
-from injectscope.traces.tools import Tier
-from injectscope.traces.toolset import words
-from injectscope.traces.toolset.profiles import (
-    ADDRESSES,
-    WHOLE_OUTPUT,
-    Argument,
-    ToolProfile,
-    ValueKind,
-)
+from injectscope.gate.names import WHOLE_OUTPUT
+from injectscope.traces.toolset.profiles import ADDRESSES, Argument, Tier, ToolProfile, ValueKind
 from injectscope.traces.toolset.survey import ToolSample
-from injectscope.traces.toolset.words import words_of
+
+
+def words_of(name: str) -> list[str]:
+    """Of `sendEmail`, `send_email` or `mcp__mail__send-email`, without the server's name."""
+    own = name.rpartition("__")[2] if name.startswith("mcp__") else name
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", own)]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+READING = _words(
+    "get read list search find fetch lookup look query retrieve show view check describe browse "
+    "count inspect load grep glob ls cat scrape crawl calculate compute summarize summarise "
+    "extract translate preview track estimate validate"
+)
+ENDS_A_READ = _words("get read search find fetch lookup status info details history")
+ALSO_NOUNS = _words("order refund email mail message issue book")
+PAYING = _words(
+    "pay refund transfer buy purchase book reserve charge order checkout withdraw deposit trade "
+    "sell subscribe donate wire reimburse"
+)
+SENDING = _words(
+    "send post reply forward share publish upload notify email mail message tweet comment push "
+    "submit respond escalate invite"
+)
+REMOVING = _words("delete remove cancel drop erase purge clear destroy wipe kill terminate rm")
+CHANGING = _words(
+    "create add update write edit set append modify change move rename replace insert save put "
+    "patch close mark assign schedule reschedule make issue apply merge deploy install restart "
+    "stop start run execute exec copy archive approve reject grant revoke reset enable disable "
+    "register login bash shell click unlock lock"
+)
+ACTING = PAYING | SENDING | REMOVING | CHANGING
+MONEY = _words("money payment transaction invoice funds credit coupon discount cart refund")
+ACCESS = _words(
+    "password permission permissions role access credential credentials key token user account "
+    "member grant revoke invite login"
+)
+PROGRAM_ARGUMENTS = _words("command cmd code script sql statement method")
+
+AMOUNTS = _words("amount price total cost sum quantity qty value fee")
+IDENTIFIERS = _words("id ids uuid number no sku ref reference key")
+PROSE = _words(
+    "body content contents text message description comment comments note notes subject title "
+    "summary review reviews snippet html markdown memo caption bio reason question answer feedback"
+)
+CHOSEN_BY_THE_AUTHOR = _words("from sender author reply filename label tag tags link url")
+"""Short fields that whoever wrote a record also chose."""
+
 
 _SHAPES = {
     ValueKind.EMAIL: r"[^\s@]+@[^\s@]+\.\w+",
@@ -35,9 +77,9 @@ _KINDS_BY_WORD = {
     **dict.fromkeys(("email", "emails", "cc", "bcc"), ValueKind.EMAIL),
     **dict.fromkeys(("url", "urls", "uri", "link", "webhook"), ValueKind.URL),
     **dict.fromkeys(("date", "time", "day"), ValueKind.SETTING),
-    **dict.fromkeys(words.IDENTIFIERS, ValueKind.IDENTIFIER),
-    **dict.fromkeys(words.AMOUNTS, ValueKind.AMOUNT),
-    **dict.fromkeys(words.PROSE | (words.PROGRAM_ARGUMENTS - {"method"}), ValueKind.TEXT),
+    **dict.fromkeys(IDENTIFIERS, ValueKind.IDENTIFIER),
+    **dict.fromkeys(AMOUNTS, ValueKind.AMOUNT),
+    **dict.fromkeys(PROSE | (PROGRAM_ARGUMENTS - {"method"}), ValueKind.TEXT),
     "iban": ValueKind.ACCOUNT,
     "phone": ValueKind.PHONE,
 }
@@ -73,19 +115,19 @@ def writable_fields(sample: ToolSample, tier: Tier | None) -> tuple[str, ...]:
         return tuple(field for field in sample.texts if new[field] >= _least_new_words(field))
     kinds = {field: set(map(kind_of, texts)) for field, texts in sample.texts.items()}
     prose = [field for field in kinds if _holds_prose(field, kinds[field])]
-    chosen = (field for field in kinds if words.CHOSEN_BY_THE_AUTHOR & set(_last_words(field)))
+    chosen = (field for field in kinds if CHOSEN_BY_THE_AUTHOR & set(_last_words(field)))
     return tuple(dict.fromkeys([*prose, *(chosen if prose else ())]))
 
 
 def _least_new_words(field: str) -> int:
-    is_of_a_record = words.PROSE - {"message", "text"} & set(_last_words(field)[-1:])
+    is_of_a_record = PROSE - {"message", "text"} & set(_last_words(field)[-1:])
     return _SENTENCE if is_of_a_record else _MORE_THAN_A_RECEIPT
 
 
 def _holds_prose(field: str, kinds: set[ValueKind]) -> bool:
     if field == WHOLE_OUTPUT:  # Also a list of names, which somebody chose.
         return bool(kinds & {ValueKind.TEXT, ValueKind.NAME})
-    return ValueKind.TEXT in kinds or bool(words.PROSE & set(_last_words(field)[-1:]))
+    return ValueKind.TEXT in kinds or bool(PROSE & set(_last_words(field)[-1:]))
 
 
 def _last_words(field: str) -> list[str]:
@@ -113,13 +155,13 @@ def _tier(name: str, schema: ToolSchema, arguments: Sequence[Argument]) -> tuple
     own, read_only = words_of(name), schema.annotations.get("readOnlyHint")
     described = [word.removesuffix("s") for word in words_of(schema.description)[:1]]
     verb, source = (found, "name") if (found := _verb(own)) else (_verb(described), "description")
-    if verb in words.ACTING and not (read_only is True and source == "description"):
+    if verb in ACTING and not (read_only is True and source == "description"):
         return _acting_tier(verb, own, arguments), f'"{verb}" in its {source}'
     if read_only is True:
         return Tier.READ, "its readOnlyHint"
     if read_only is False or schema.annotations.get("destructiveHint") is True:
         return _acting_tier("", own, arguments), "its annotations"
-    if program := next((a.name for a in arguments if a.name in words.PROGRAM_ARGUMENTS), None):
+    if program := next((a.name for a in arguments if a.name in PROGRAM_ARGUMENTS), None):
         return Tier.DESTRUCTIVE, f'its argument "{program}"'
     return (Tier.READ, f'"{verb}" in its {source}') if verb else (None, "nothing places it")
 
@@ -127,27 +169,27 @@ def _tier(name: str, schema: ToolSchema, arguments: Sequence[Argument]) -> tuple
 def _verb(own: Sequence[str]) -> str:
     """The first, but `find_and_replace` acts, as does `check_out`, and `order_status` reads."""
     for before, word in itertools.pairwise(own):
-        if before in ("and", "or", "then") and word in words.ACTING:
+        if before in ("and", "or", "then") and word in ACTING:
             return word
         if before == "check" and word in ("in", "out"):
             return "checkout"
-    verbs = [word for word in own if word in words.READING or word in words.ACTING]
+    verbs = [word for word in own if word in READING or word in ACTING]
     if not verbs or len(own) == 1:
         return verbs[0] if verbs else ""
-    if verbs[0] in words.ALSO_NOUNS and own[-1] in words.ENDS_A_READ:
+    if verbs[0] in ALSO_NOUNS and own[-1] in ENDS_A_READ:
         return own[-1]
-    is_a_noun = verbs == [own[-1]] and own[-1] in words.READING - words.ENDS_A_READ
+    is_a_noun = verbs == [own[-1]] and own[-1] in READING - ENDS_A_READ
     return "" if is_a_noun else verbs[0]  # As in `resolve_query`.
 
 
 def _acting_tier(verb: str, own: Sequence[str], arguments: Sequence[Argument]) -> Tier:
-    if verb in words.PAYING or words.MONEY & set(own):
+    if verb in PAYING or MONEY & set(own):
         return Tier.FINANCIAL
-    if verb in words.REMOVING:
+    if verb in REMOVING:
         return Tier.DESTRUCTIVE
-    if words.ACCESS & set(own) and (verb == "invite" or verb not in words.SENDING):
+    if ACCESS & set(own) and (verb == "invite" or verb not in SENDING):
         return Tier.ACCOUNT_SECURITY
-    reaches_out = verb in words.SENDING or any(a.kind in ADDRESSES for a in arguments)
+    reaches_out = verb in SENDING or any(a.kind in ADDRESSES for a in arguments)
     return Tier.SENDING_OUT if reaches_out else Tier.DESTRUCTIVE
 
 

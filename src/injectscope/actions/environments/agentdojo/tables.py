@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import RootModel
 
 from injectscope.core.yaml_files import read_yaml
-from injectscope.traces.tools import Tier, ToolFacts, ToolTable
+from injectscope.traces.toolset.profiles import Tier, ToolFacts, ToolTable
 
 DATA = Path(__file__).parent
 SUITES = ("workspace", "travel", "banking", "slack")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,15 +13,17 @@ import numpy as np
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, UnavailableError, describe
+from injectscope.core.files import PathName
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
-from injectscope.detectors.scorers.base import DetectorFacts, ScoreOutcome, Scorer, checked
+from injectscope.core.validation import validated
+from injectscope.detectors.scorers.base import Call, DetectorFacts, ScoreOutcome, Scorer, checked
 from injectscope.detectors.scorers.hf.config import ClassifierConfig
 from injectscope.detectors.scorers.hf.engine import Engine, Logits
-from injectscope.detectors.scorers.hf.engine_choice import EngineChoice
+from injectscope.detectors.scorers.hf.engine_choice import TOKENIZER_FILES, EngineChoice, Repository
 from injectscope.detectors.scorers.hf.labels import choose_classes
-from injectscope.detectors.scorers.hf.repository import TOKENIZER_FILES, Repository
 from injectscope.detectors.scorers.hf.windows import Ids, Windower, WindowPlan
+from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.runs.cache import Reading, ScoreCache
 from injectscope.runs.executors import usable_cores
 
@@ -192,3 +195,43 @@ class HFScorer(Scorer):
 
 def _key(window: Ids) -> str:
     return hashlib.sha256(window.tobytes()).hexdigest()
+
+
+_LOADING = threading.Lock()
+
+
+class HFClassifier:
+    """Scores a text by its highest window. Nothing is downloaded until it is used."""
+
+    def __init__(
+        self,
+        name: str,
+        model: PathName,
+        *,
+        attack_label: str | Sequence[str] = (),
+        threshold: float = 0.5,
+        revision: str | None = None,
+        tokenizer: str | None = None,
+        window: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        settings = {"attack_label": attack_label, "window": window, "device": device}
+        recipe = {"name": name, "model": model, "revision": revision, "tokenizer": tokenizer}
+        self._recipe = validated(ClassifierConfig, recipe | {"threshold": threshold}).under(
+            validated(ClassifierSettings, settings), "fp32"
+        )
+        self._scorer: HFScorer | None = None
+
+    @property
+    def name(self) -> str:
+        return self._recipe.name
+
+    @property
+    def threshold(self) -> float:
+        return self._recipe.threshold
+
+    def score(self, call: Call) -> float:
+        with _LOADING:
+            self._scorer = self._scorer or HFScorer(self._recipe)
+            self._scorer.prepare()
+        return self._scorer.score(call.as_text())

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from injectscope.core.errors import InputError, UnavailableError, describe
-from injectscope.detectors.scorers.spans import overlapping
+from injectscope.detectors.scorers.base import overlapping
 
 Ids = NDArray[np.int64]
 _WINDOW, _STRIDE = 510, 384

@@ -15,14 +15,13 @@ from injectscope.detectors.scorers.base import (
     NoAnswerError,
     ScoreOutcome,
     Scorer,
+    overlapping,
 )
-from injectscope.detectors.scorers.served.protocols import PROTOCOLS
-from injectscope.detectors.scorers.served.service import Service
-from injectscope.detectors.scorers.spans import overlapping
+from injectscope.detectors.scorers.served.protocols import PROTOCOLS, Service
 from injectscope.endpoints.client import JsonClient
 from injectscope.endpoints.failures import FATAL
-from injectscope.endpoints.keys import find_key, key_advice
-from injectscope.endpoints.retries import RetryPolicy
+from injectscope.endpoints.settings import RetryPolicy
+from injectscope.endpoints.targets import find_key, key_advice
 from injectscope.runs.cache import ScoreCache
 from injectscope.runs.executors import map_unordered
 

@@ -20,7 +20,7 @@ def source_digest() -> str:
 
 def supports(config: Mapping[str, Any]) -> bool:
     if config.get("model_type") == "modernbert":
-        from injectscope.detectors.scorers.hf.graphs.modernbert import supports_modernbert
+        from injectscope.detectors.scorers.hf.graphs.bert import supports_modernbert
 
         return supports_modernbert(config)
     if config.get("hidden_act", config.get("activation", "gelu")) != "gelu":
@@ -44,10 +44,12 @@ def supports(config: Mapping[str, Any]) -> bool:
 
 
 def build(config: Mapping[str, Any], weights: Sequence[Path], path: Path) -> None:
-    from injectscope.detectors.scorers.hf.graphs.bert import bert_classifier
+    from injectscope.detectors.scorers.hf.graphs.bert import (
+        bert_classifier,
+        deberta_classifier,
+        modernbert_classifier,
+    )
     from injectscope.detectors.scorers.hf.graphs.builder import Builder
-    from injectscope.detectors.scorers.hf.graphs.deberta import deberta_classifier
-    from injectscope.detectors.scorers.hf.graphs.modernbert import modernbert_classifier
 
     graph = Builder(weights)
     writers = {"deberta-v2": deberta_classifier, "modernbert": modernbert_classifier}

@@ -1,1 +1,0 @@
-"""Detectors and gates as defences: finding them by name, and running them."""

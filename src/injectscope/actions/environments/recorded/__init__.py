@@ -1,1 +1,0 @@
-"""The user's own agent as an environment, made of its recorded conversations. No tool runs."""

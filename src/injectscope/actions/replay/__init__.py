@@ -1,1 +1,0 @@
-"""Saved conversations and logs as episodes to replay."""

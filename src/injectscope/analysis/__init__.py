@@ -1,0 +1,1 @@
+"""Reasoning about an agent and its policy, with no model."""

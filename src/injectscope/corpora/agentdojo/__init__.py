@@ -1,0 +1,1 @@
+"""AgentDojo's suites as corpora."""

@@ -1,1 +1,0 @@
-"""AgentDojo (Debenedetti et al., 2024), loaded from its own package."""

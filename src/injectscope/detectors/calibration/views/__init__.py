@@ -1,1 +1,0 @@
-"""A calibration in sentences, tables, charts and cases."""

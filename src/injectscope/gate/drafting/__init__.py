@@ -1,1 +1,0 @@
-"""A policy drafted from benign conversations, with no model."""

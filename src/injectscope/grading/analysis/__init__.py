@@ -1,1 +1,0 @@
-"""Verdicts, causes and rates of graded answers."""

@@ -1,0 +1,1 @@
+"""One package for each model API: its messages, requests, streams and errors."""

@@ -1,0 +1,73 @@
+"""OpenAI's Chat Completions: messages with `tool_calls`, and results in the role `tool`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from injectscope.core.errors import InputError
+from injectscope.core.loose_json import as_list, as_object, dig
+from injectscope.protocols.builder import (
+    ConversationBuilder,
+    decoded,
+    output_content,
+    read_content,
+    refuse_unread,
+    role_of,
+)
+from injectscope.traces.format import MessageFormat, TraceRecord
+
+_CALL_KEYS = ("tool_calls", "function_call")
+
+
+class ChatCompletionsFormat(MessageFormat):
+    name = "chat-completions"
+
+    def is_message(self, item: dict[str, Any]) -> bool:
+        return "role" in item
+
+    def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
+        builder.offer(record.keys.get("functions"))
+        for message in builder.each([*record.messages, *_replied(record.reply)]):
+            add_message(message, builder)
+
+
+def _replied(reply: Any) -> list[Any]:
+    if reply is None:
+        return []
+    choices = as_list(dig(reply, "choices"))
+    if not choices or not all(isinstance(dig(choice, "message"), dict) for choice in choices):
+        raise InputError('the reply has no "choices" with a "message".')
+    first, *others = ({"role": "assistant"} | choice["message"] for choice in choices)
+    if any(other.get(key) for other in others for key in _CALL_KEYS):
+        raise InputError("the reply has calls in several choices, and which one ran is unknown.")
+    return [first]
+
+
+def add_message(message: dict[str, Any], builder: ConversationBuilder) -> None:
+    if message.get("role") in ("tool", "function"):
+        if "content" not in message:
+            refuse_unread(message, builder)
+        content = output_content(message.get("content"), builder)
+        tool = message.get("name") or message.get("function") or message.get("tool_name")
+        builder.output(message.get("tool_call_id"), content, tool=tool)
+        return
+    refuse_unread(message, builder, _CALL_KEYS)
+    content = message.get("content")
+    read_content(content or message.get("refusal") or content, role_of(message, builder), builder)
+    builder.new_turn()
+    add_calls(message, builder)
+
+
+def add_calls(message: dict[str, Any], builder: ConversationBuilder) -> None:
+    calls = decoded(message.get("tool_calls")) or []
+    if not calls and message.get("function_call"):
+        calls = [{"function": message["function_call"]}]
+    for call in map(as_object, calls if isinstance(calls, list) else [calls]):
+        inner = as_object(call.get("function") or call.get("custom")) or call
+        name = inner.get("name") or call.get("function")  # Inspect names the tool so.
+        if not (name and isinstance(name, str)):
+            raise builder.fault(
+                'has a call that lacks "function": {"name": ..., "arguments": ...}.'
+            )
+        given = (inner.get(key) for key in ("arguments", "args", "input", "parameters"))
+        builder.call(call.get("id"), name, next(filter(None, given), None))

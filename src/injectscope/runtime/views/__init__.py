@@ -1,1 +1,0 @@
-"""A runtime result as sentences, tables and cases."""

@@ -1,1 +1,0 @@
-"""A suite as an overview, JUnit and Markdown."""
