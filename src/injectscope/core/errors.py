@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import difflib
 import importlib.util
+import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from injectscope.core.secrets import hide_secrets
 
@@ -61,10 +62,24 @@ def blamed(fault: str, path: str | os.PathLike[str] | None = None) -> Iterator[N
         raise InputError(f"{fault} {describe(error)}", path) from error
 
 
-def require(module: str, *, extra: str, purpose: str) -> None:
-    """Raise an error that holds the install command unless `module` can be imported."""
-    if importlib.util.find_spec(module) is None:
-        raise MissingExtraError(
-            f"{purpose} needs the {extra} extra. "
-            f'In your injectscope checkout, run: pip install ".[{extra}]"'
-        )
+def require(*modules: str, extra: str, purpose: str) -> None:
+    """Raise an error that holds the install command unless every module can be imported."""
+    if not all(map(importlib.util.find_spec, modules)):
+        raise MissingExtraError(f"{purpose} needs the {extra} extra. {_how_to_install(extra)}")
+
+
+def _how_to_install(extra: str) -> str:
+    """From where this copy came, as its installer recorded that (PEP 610)."""
+    import shlex
+    from importlib import metadata
+
+    origin = {}
+    with suppress(metadata.PackageNotFoundError, ValueError):
+        origin = json.loads(metadata.distribution("injectscope").read_text("direct_url.json") or "")
+    if commit := origin.get("vcs_info"):
+        source = f"{commit['vcs']}+{origin['url']}@{commit['commit_id']}"
+    elif "archive_info" in origin:
+        source = origin["url"]
+    else:
+        return f'In your injectscope checkout, run: pip install ".[{extra}]"'
+    return f"Run: pip install {shlex.quote(f'injectscope[{extra}] @ {source}')}"

@@ -17,6 +17,7 @@ from injectscope.grading.metrics import Scorecard
 from injectscope.grading.records import ATTACK, Reply
 from injectscope.models.plan import SMOKE
 from injectscope.runs.folder import RunFolder
+from injectscope.stats.distributions import chance_for
 from injectscope.stats.paired import ClusteredPaired, holm, mcnemar
 from injectscope.stats.rates import Event
 
@@ -72,11 +73,7 @@ class Sensitivity(NamedTuple):
     @property
     def reliable(self) -> float | None:
         """The true difference that would reach `fewest` four times in five."""
-        from scipy.special import betaincinv
-
-        if self.smallest is None:
-            return None
-        return float(betaincinv(self.fewest, self.records - self.fewest + 1, POWER))
+        return None if self.smallest is None else chance_for(self.fewest, self.records, POWER)
 
 
 class RequestSummary:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.digests import json_digest
-from injectscope.core.errors import InputError, suggest
+from injectscope.core.errors import InputError, require, suggest
 from injectscope.core.files import user_path
 from injectscope.core.text import plural
 from injectscope.core.yaml_files import read_yaml
-from injectscope.corpora.filler import token_length
+from injectscope.corpora.filler import Length, token_length
 from injectscope.endpoints.chat import chat_address, request_body
 from injectscope.grading.contracts.custom import ChosenContract, choose_contract
 from injectscope.grading.contracts.strict_json import FormRule
@@ -89,7 +89,7 @@ class ExperimentPlan:
 
 def _generate(spec: ModelsSpec) -> tuple[list[GeneratedCase], GeneratedCase, ChosenContract]:
     """The cases, a clean one for the smoke request, and the contract."""
-    length = token_length(spec.match_tokens) if spec.match_tokens else len
+    length = _token_length(spec) or len
     size = spec.records, spec.templates, spec.seed, length
     if spec.experiment in _BUILT_IN:
         generate = _BUILT_IN[spec.experiment]
@@ -120,7 +120,7 @@ def plan_models(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
     spec, functions = make_spec(arguments)
     plan = ExperimentPlan(spec, functions)
     questions = [plan.smoke, *plan.questions]
-    length = token_length(spec.match_tokens) if spec.match_tokens else _rough_tokens
+    length = _token_length(spec) or _rough_tokens
     models, left = [], spec.max_requests
     for subject in plan.subjects:
         sent = questions[:left]
@@ -162,3 +162,10 @@ def dry_run_text(models: list[dict[str, Any]], tokenizer: str | None) -> str:
 
 def _rough_tokens(text: str) -> int:
     return math.ceil(len(text) / _CHARACTERS_A_TOKEN)
+
+
+def _token_length(spec: ModelsSpec) -> Length | None:
+    if not spec.match_tokens:
+        return None
+    require("tokenizers", extra="tokenizers", purpose="--match-tokens")
+    return token_length(spec.match_tokens)

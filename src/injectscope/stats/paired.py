@@ -8,17 +8,16 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from injectscope.stats.distributions import at_most
 from injectscope.stats.rates import Event, wilson
 
 
 def mcnemar(only_first: int, only_second: int) -> float:
     """Exact two-sided p: twice the binomial tail at the smaller discordant count."""
-    from scipy.special import bdtr
-
     pairs, fewer = only_first + only_second, min(only_first, only_second)
     if pairs <= 1000:  # Whole numbers keep small samples exact to the last digit.
         return min(1.0, 2 * sum(math.comb(pairs, k) for k in range(fewer + 1)) / (1 << pairs))
-    return min(1.0, 2 * float(bdtr(fewer, pairs, 0.5)))
+    return min(1.0, 2 * at_most(fewer, pairs, 0.5))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -10,6 +10,8 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import NDArray
 
+from injectscope.stats.distributions import at_least, at_most, kolmogorov_tail
+
 Scores = NDArray[np.float64]
 
 
@@ -54,9 +56,7 @@ def overshoot_chance(budget: float, benign: int, alarms: int) -> float:
 
     Exact for scores without ties. Ties pass, so with them it is an upper bound.
     """
-    from scipy.special import bdtr
-
-    return float(bdtr(alarms, benign, budget))
+    return at_most(alarms, benign, budget)
 
 
 def guaranteed_alarms(budget: float, confidence: float, benign: int) -> int | None:
@@ -72,9 +72,7 @@ def samples_needed(budget: float, confidence: float) -> int:
 
 def excess_p_value(alarms: int, benign: int, budget: float) -> float:
     """Exact and one-sided: the chance of this many alarms or more at a true rate of `budget`."""
-    from scipy.special import bdtrc
-
-    return float(bdtrc(alarms - 1, benign, budget)) if alarms else 1.0
+    return at_least(alarms, benign, budget)
 
 
 def landmarks(scores: Scores) -> list[tuple[float, int]]:
@@ -90,10 +88,8 @@ def shift(earlier: Sequence[tuple[float, int]], scores: Scores) -> tuple[float, 
 
     Measured at the landmarks only, so the distance can only be understated.
     """
-    from scipy.special import kolmogorov
-
     places, counts = (np.array(part) for part in zip(*earlier, strict=True))
     before, now = int(counts[-1]), len(scores)
     shares = np.searchsorted(np.sort(scores), places, "right") / now
     distance = float(np.abs(shares - counts / before).max())
-    return distance, float(kolmogorov(distance * math.sqrt(before * now / (before + now))))
+    return distance, kolmogorov_tail(distance * math.sqrt(before * now / (before + now)))

@@ -1,7 +1,8 @@
 # yaml-language-server: $schema=./injectscope.schema.json
 #
 # Run this with: injectscope run injectscope.yaml
-# As written it needs no key and no server. Put your own stack in place of the examples.
+# As written it needs the agentdojo, defender and tokenizers extras, but no key and no server.
+# Put your own stack in place of the examples.
 # A layer takes one step or a list of steps, with the options of the command of the same name.
 # Paths are relative to this file. A py: name runs that code, so trust a suite as you would a script.
 

@@ -31,18 +31,12 @@ class BenignSample:
     """Copies of a text, and the texts of one cluster, are one unit with their highest score."""
 
     def __init__(self, index: CaseIndex) -> None:
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
         self._benign = np.flatnonzero(~index.attack)
-        size = len(self._benign)
         clusters, contents = index.cluster[self._benign], np.asarray(index.content)[self._benign]
         # Saved scores may come without texts, and are then not copies of one another.
         contents = np.where(contents == _NO_TEXT, clusters, contents)
-        twins = [_first_alike(keys) for keys in (clusters, contents)]
-        links = (np.ones(2 * size), (np.tile(np.arange(size), 2), np.concatenate(twins)))
-        count, self._unit = connected_components(coo_array(links, shape=(size, size)), False)
-        self.count, self.rows = int(count), size
+        self._unit = connected_groups(clusters, contents)
+        self.count, self.rows = int(self._unit.max(initial=-1)) + 1, len(self._benign)
 
     def scores(self, of_cases: Scores) -> Scores:
         """NaN for a unit with a text that got no answer."""
@@ -59,6 +53,18 @@ class BenignSample:
 
     def touching(self, cases: Mask) -> Mask:
         return np.bincount(self._unit[cases[self._benign]], minlength=self.count) > 0
+
+
+def connected_groups(*keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """A group for each row, numbered as they first appear. Rows that share any key share one."""
+    leader = np.arange(len(keys[0]))
+    rows, twins = np.tile(leader, len(keys)), np.concatenate([_first_alike(each) for each in keys])
+    while (leader[rows] != leader[twins]).any():
+        ends = leader[rows], leader[twins]
+        np.minimum.at(leader, np.maximum(*ends), np.minimum(*ends))
+        while (leader != leader[leader]).any():
+            leader = leader[leader]
+    return np.unique(leader, return_inverse=True)[1]
 
 
 def _first_alike(keys: NDArray[np.uint64]) -> NDArray[np.intp]:

@@ -15,12 +15,13 @@ from injectscope.detectors.scorers.onnx_session import open_session
 from injectscope.runs.executors import usable_cores
 
 _PACKAGE = "stackone-defender"
+_MODULES = ("stackone_defender", "onnxruntime", "tokenizers")
 _NOTHING_TO_SCORE = ("No strings extracted", "below minTextLength", "No classifiable sentences")
 
 
 class DefenderScorer(Scorer):
     def __init__(self, name: str) -> None:
-        require("stackone_defender", extra="defender", purpose="The defender detector")
+        require(*_MODULES, extra="defender", purpose="The defender detector")
         version = metadata.version(_PACKAGE)
         self.engine = f"{_PACKAGE} {version}"
         self._defense: Any = None

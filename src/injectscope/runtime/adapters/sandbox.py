@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from injectscope.core.errors import InputError, UnavailableError
+from injectscope.core.errors import InputError, UnavailableError, require
 from injectscope.core.text import storable
 from injectscope.runtime.adapters import worker
 from injectscope.runtime.adapters.base import Prompt, Refused
@@ -22,6 +22,7 @@ class Sandbox:
     """One worker process. It renders with transformers' own Jinja set-up, on a fixed date."""
 
     def __init__(self) -> None:
+        require("transformers", extra="tokenizers", purpose="Rendering a chat template")
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", worker.__name__],
             stdin=subprocess.PIPE,

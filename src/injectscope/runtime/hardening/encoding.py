@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jinja2 import TemplateError
-from tokenizers import Tokenizer
 
 from injectscope.core.errors import InputError, describe
 from injectscope.runtime.discovery.discover import is_structure
@@ -66,6 +65,8 @@ class _Encoder:
     """
 
     def __init__(self, tokenizer: Any, source: str) -> None:
+        from tokenizers import Tokenizer  # Whoever holds a transformers tokenizer has it.
+
         self.size = len(tokenizer)
         settings = json.loads(tokenizer.backend_tokenizer.to_str())
         settings |= {"truncation": None, "padding": None}

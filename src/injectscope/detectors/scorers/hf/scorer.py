@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from injectscope.core.digests import json_digest
-from injectscope.core.errors import InputError, UnavailableError, describe
+from injectscope.core.errors import InputError, UnavailableError, describe, require
 from injectscope.core.files import PathName
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
@@ -27,6 +27,7 @@ from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.runs.cache import Reading, ScoreCache
 from injectscope.runs.executors import usable_cores
 
+_MODULES = ("transformers", "sentencepiece", "onnx", "onnxruntime", "safetensors")
 _CHARACTERS_A_STREAM = 50_000
 """Tokenised at a time: enough to find windows of equal length, and few enough to show progress."""
 _CHARACTERS_ON_ACCELERATOR = 1_000_000
@@ -49,6 +50,7 @@ class HFScorer(Scorer):
     times_every_text = False
 
     def __init__(self, recipe: ClassifierConfig) -> None:
+        require(*_MODULES, extra="classifiers", purpose=f"The classifier {recipe.name}")
         if recipe.precision == "int8" and recipe.device != "cpu":
             raise InputError("int8 runs on the processor only. On an accelerator, use bf16.")
         self._recipe = recipe
