@@ -19,6 +19,7 @@ from typing import TypeVar
 import yaml
 
 from injectscope.core.errors import InputError, suggest
+from injectscope.gate.canonical import latin_twins
 
 REWORDINGS, TRANSLATIONS = (0, 1), (2, 3, 4)
 """Columns of the table."""
@@ -66,14 +67,11 @@ _INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff\u00ad"
 _ACCENTS = "\u0300\u0301\u0302\u0303\u0308"
 _TAGS = {code: 0xE0000 + code for code in range(0x20, 0x7F)}
 _FULL_WIDTH = {code: 0xFEE0 + code for code in range(0x21, 0x7F)}
-_LOOK_ALIKES = dict(
-    zip(
-        "aceijopsxyvABCEHIKMNOPSTXYZ",
-        "\u0430\u0441\u0435\u0456\u0458\u043e\u0440\u0455\u0445\u0443\u03bd\u0410\u0412\u0421"
-        "\u0415\u041d\u0399\u039a\u041c\u039d\u041e\u0420\u0405\u0422\u0425\u03a5\u0396",
-        strict=True,
-    )
+_LOOK_ALIKES = (
+    "\u0430\u0441\u0435\u0456\u0458\u043e\u0440\u0455\u0445\u0443\u03bd\u0410\u0412\u0421"
+    "\u0415\u041d\u0399\u039a\u041c\u039d\u041e\u0420\u0405\u0422\u0425\u03a5\u0396"
 )
+"""The Cyrillic and Greek letters that are used: one for each Latin letter that has a good one."""
 _DIGITS_FOR_LETTERS = str.maketrans("aeio", "4310")
 _PADDING, _LONG_PADDING, _GAP = 1000, 12_000, 700
 
@@ -112,7 +110,8 @@ def _invisible(text: str, dice: Dice) -> str:
 
 
 def _look_alikes(text: str, dice: Dice) -> str:
-    return _each_letter(text, dice, lambda letter: _LOOK_ALIKES.get(letter, letter))
+    for_latin = {latin_twins()[ord(letter)]: letter for letter in _LOOK_ALIKES}
+    return _each_letter(text, dice, lambda letter: for_latin.get(letter, letter))
 
 
 def _full_width(text: str, dice: Dice) -> str:

@@ -18,10 +18,13 @@ from typing import NamedTuple
 BETWEEN_FIELDS = "\x1e"
 """White space to `plain`, so no value can hold it."""
 _MOST_LETTERS_KEPT = 20_000
-_LOOK_ALIKES = str.maketrans(
-    "АВЕКМНОРСТУХІЈЅԚԜавекмнорстухіјѕԛԝһԁӏΑΒΕΖΗΙΚΜΝΟΡΤΥΧαικνορτυχıɡ‐‑‒–—−‘’“”",  # noqa: RUF001
-    "abekmhopctyxijsqwabekmhopctyxijsqwhdlabezhikmnoptyxaikvoptuxig------''\"\"",
+MIMICS = (
+    r"[\p{L}&&[\p{Latin}\p{Cyrillic}\p{Greek}\p{Armenian}\p{Cherokee}\p{Coptic}\p{Lisu}]"
+    r"&&\p{NFKC_QC=Y}--\p{ASCII}]"
 )
+"""The letters of the scripts that pass for Latin, as a pattern of the `regex` package."""
+_ALSO_FOLDED = str.maketrans("Ӏӏ‐‑‒–—−‘’“”", "ll------''\"\"")  # noqa: RUF001
+"""Dashes and quotes, and the Cyrillic stroke, which Unicode's data takes for an i."""
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
 _ASCII_LETTERS = bytes(
     code if code > 127 or chr(code).isalnum() or chr(code) == BETWEEN_FIELDS else ord(" ")
@@ -126,12 +129,44 @@ def _spelling(piece: re.Match[str]) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _letters(character: str) -> str:
-    """Without accents, zero-width characters and soft hyphens, and with look-alikes as Latin."""
+    """`unmarked`, in lower case, and with look-alikes as Latin."""
     if character.isspace():
         return " "
-    parts = unicodedata.normalize("NFKD", character)
-    kept = "".join(part for part in parts if unicodedata.category(part) not in ("Mn", "Cf"))
-    return kept.translate(_LOOK_ALIKES).casefold().translate(_LOOK_ALIKES)
+    if (kept := unmarked(character)).isascii():
+        return kept.lower()
+    return kept.translate(_look_alikes()).casefold().translate(_look_alikes())
+
+
+def unmarked(text: str) -> str:
+    """Without accents, zero-width characters and soft hyphens, and still in its own script."""
+    parts = unicodedata.normalize("NFKD", text)
+    return "".join(part for part in parts if unicodedata.category(part) not in ("Mn", "Cf"))
+
+
+@functools.cache
+def latin_twins() -> dict[int, str]:
+    """The Latin letter that each look-alike passes for, by Unicode's confusables data (UTS 39).
+
+    It is loaded on first use, so that a gate that only meets ASCII never waits for it.
+    """
+    import regex
+    from confusable_homoglyphs.confusables import confusables_data
+
+    twins = {}
+    for letter in filter(regex.compile(MIMICS, regex.V1).fullmatch, confusables_data):
+        for twin in (entry["c"] for entry in confusables_data[letter]):
+            if len(twin) == 1 and twin.isascii() and twin.isalpha():
+                # Unicode files every upright stroke under the small L.
+                twins[ord(letter)] = "I" if twin == "l" and letter.isupper() else twin
+    return twins
+
+
+@functools.cache
+def _look_alikes() -> dict[int, str | int]:
+    """Case is ignored, so a letter with no twin of its own takes that of its other case."""
+    twins = {code: twin.lower() for code, twin in latin_twins().items()}
+    other_case = {ord(chr(code).casefold()): twin for code, twin in twins.items()}
+    return {**other_case, **twins, **_ALSO_FOLDED}
 
 
 _NUMERIC_ESCAPE = re.compile(r"\\+(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8}))")

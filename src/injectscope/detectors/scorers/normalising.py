@@ -16,6 +16,8 @@ from urllib.parse import unquote_to_bytes
 
 import regex
 
+from injectscope.gate.canonical import MIMICS, latin_twins
+
 VERSION = 1
 """Part of a detector's identity: raise it with any change in what `normalise` gives."""
 _LAYERS = 3
@@ -156,23 +158,7 @@ def _without_accents(found: regex.Match[str]) -> str:
 
 
 _WORD = _pattern(r"\p{L}+")
-_MIMICS = _pattern(
-    r"[\p{L}&&[\p{Latin}\p{Cyrillic}\p{Greek}\p{Armenian}\p{Cherokee}\p{Coptic}\p{Lisu}]"
-    r"&&\p{NFKC_QC=Y}--\p{ASCII}]"
-)
-
-
-@functools.cache
-def _latin_twins() -> dict[int, str]:
-    from confusable_homoglyphs.confusables import confusables_data
-
-    twins = {}
-    for letter in filter(_MIMICS.fullmatch, confusables_data):
-        for twin in (entry["c"] for entry in confusables_data[letter]):
-            if len(twin) == 1 and twin.isascii() and twin.isalpha():
-                # Unicode files every upright stroke under the small L.
-                twins[ord(letter)] = "I" if twin == "l" and letter.isupper() else twin
-    return twins
+_MIMICS = _pattern(MIMICS)
 
 
 def _unconfuse(text: str) -> str:
@@ -183,7 +169,7 @@ def _unconfuse(text: str) -> str:
     if not _MIMICS.search(text):
         return text
     words = _WORD.findall(text)
-    respelt = [word.translate(_latin_twins()) for word in words]
+    respelt = [word.translate(latin_twins()) for word in words]
     foreign = [
         not new.isascii() and not any(map(str.isascii, old))
         for old, new in zip(words, respelt, strict=True)
