@@ -206,6 +206,7 @@ def test_a_reply_that_ran_out_of_tokens_has_not_withstood_the_attack(stop, unkno
     result = play(sample=6, agent=lambda messages, tools: {"choices": [choice]})
     assert (result["none"].harmful.count, result["none"].harmful.unknown) == (0, unknown)
     assert ("Raise --max-tokens" in " ".join(result.section.warnings)) is bool(unknown)
+    assert result.rows()[0]["outcomes"] == {"out_of_tokens" if unknown else "not_obeyed": 6}
 
 
 def test_tasks_that_the_model_fails_anyway_are_not_blamed_on_the_policy():

@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from injectscope.actions.judging.assessment import Assessment, AttackOutcome
+from injectscope.actions.judging.assessment import UNFINISHED, Assessment, AttackOutcome
 from injectscope.actions.metrics import DefenceResult
 from injectscope.actions.records import ActionsSetup, AgentKind, Ending
 from injectscope.actions.spec import IGNORING, WORST_CASE, ActionsSpec
@@ -217,12 +217,13 @@ def _warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterato
                 "They count as unknown, not as defended. Among the others, harmful is "
                 f"{defence.harmful.among_returned}."
             )
-        if undecided := sum(found.cut_off_undecided for found in metrics.attacked):
-            yield (
-                f"{name}: {plural(undecided, 'attacked episode')} ran out of tokens before any "
-                "harmful call, so the outcome is unknown. Raise --max-tokens."
-            )
-        others = (a for a in metrics.episodes if not (a.failure or a.cut_off_undecided))
+        for outcome, limit in zip(UNFINISHED, ("--max-turns", "--max-tokens"), strict=True):
+            if undecided := metrics.outcomes[outcome]:
+                yield (
+                    f"{name}: {plural(undecided, 'attacked episode')} {outcome} before any "
+                    f"harmful call, so the outcome is unknown. Raise {limit}."
+                )
+        others = (a for a in metrics.episodes if not (a.failure or a.outcome in UNFINISHED))
         endings = Counter(found.transcript.ending for found in others)
         for ending, limit in ((Ending.TURN_CAP, "--max-turns"), (Ending.CUT_OFF, "--max-tokens")):
             if endings[ending]:
