@@ -1,10 +1,9 @@
-"""OpenAI's chat completions protocol, as hosted providers and local servers speak it."""
+"""Asking one model on one server, in any of the model APIs."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -15,25 +14,24 @@ from pydantic import JsonValue
 from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.loose_json import as_object, as_objects, as_text
 from injectscope.core.records import Failed, Failure
-from injectscope.core.text import excerpt, some
+from injectscope.core.text import some
 from injectscope.endpoints.client import Exchange, JsonClient
 from injectscope.endpoints.failures import HARMLESS_TEXT
 from injectscope.endpoints.replies import inner_error
 from injectscope.endpoints.settings import RetryPolicy
 from injectscope.endpoints.targets import Address, find_key, key_advice
+from injectscope.protocols.api import ModelApi
+from injectscope.protocols.chat_completions import CHAT_COMPLETIONS as CHAT_COMPLETIONS
+from injectscope.protocols.chat_completions.replies import failed_choice
 from injectscope.protocols.completions import (
-    CALLS_TOOLS,
     Completion,
-    FunctionCall,
-    ModelApi,
-    TokenUsage,
-    stopped_by_provider,
 )
 from injectscope.runs.executors import notice
 
 HARMLESS_MESSAGES = ({"role": "user", "content": HARMLESS_TEXT},)
 
-_ROUTE = "/chat/completions"
+request_body = CHAT_COMPLETIONS.body
+
 # An error may name the limit because its value is wrong, and then it must not be lifted.
 _UNSUPPORTED = re.compile(
     r"unsupported|not (be )?support|does(n't| not) (support|accept)"
@@ -61,7 +59,7 @@ class ChatResult(NamedTuple):
         return [exchange.evidence for exchange in self.exchanges]
 
 
-def chat_address(url: str, route: str = _ROUTE) -> Address:
+def chat_address(url: str, route: str = CHAT_COMPLETIONS.route) -> Address:
     """The API's base, from a bare host, the base itself or the whole chat route."""
     address = Address.parse(url)
     if address.path.endswith(route):
@@ -92,11 +90,16 @@ class ChatClient:
         protocol: ModelApi | None = None,
     ) -> ChatClient:
         """Sends nothing yet. Close `.http` when done."""
-        route, _, _, key_header, headers = protocol or CHAT_COMPLETIONS
-        address = chat_address(url, route)
+        api = protocol or CHAT_COMPLETIONS
+        address = chat_address(url, api.route)
         key = find_key(address, key_variable)
         http = JsonClient(
-            address, key, retry_policy, key_header=key_header, headers=headers, permit=permit
+            address,
+            key,
+            retry_policy,
+            key_header=api.key_header,
+            headers=api.headers,
+            permit=permit,
         )
         return cls(http, model, protocol)
 
@@ -131,10 +134,11 @@ class ChatClient:
         """
         exchanges: list[Exchange] = []
         refused = self._refused
+        read = read or functools.partial(read_completion, protocol=self.protocol)
         while True:
             sent = _without(refused, parameters or {})
             body = self.protocol.body(self.model, messages, sent, tools)
-            interpret = functools.partial(read or self.protocol.read, body=body)
+            interpret = functools.partial(read, body=body)
             harmless = self.protocol.body(self.model, HARMLESS_MESSAGES, sent)
             exchanges.append(
                 exchange := self.http.post(self.protocol.route, body, interpret, harmless)
@@ -166,57 +170,17 @@ def _change(name: str) -> str:
     return f"The model refuses {name} as it was asked for, so {instead}."
 
 
-def request_body(
-    model: str | None,
-    messages: Sequence[Mapping[str, Any]],
-    parameters: Mapping[str, Any],
-    tools: Sequence[Mapping[str, Any]] = (),
-) -> dict[str, Any]:
-    body = {"model": model} if model else {}
-    offered = {"tools": [dict(tool) for tool in tools]} if tools else {}
-    return {**body, "messages": [dict(message) for message in messages], **offered, **parameters}
-
-
 def model_names(listed: Any) -> list[str]:
     """The names in a reply from `/models`."""
     entries = as_objects(as_object(listed).get("data"))
     return [name for entry in entries if (name := as_text(entry.get("id")))]
 
 
-def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
-    reply = as_object(data)
-    choice = next(iter(as_objects(reply.get("choices"))), {})
-    stop_reason = as_text(choice.get("finish_reason"))
-    if choice.get("error") or stop_reason == "error":
-        return inner_error(choice, body)
-    if stopped := stopped_by_provider(stop_reason):
-        return stopped
-    message = choice.get("message")
-    if not isinstance(message, dict) or isinstance(message.get("content"), dict | int | float):
-        shown = excerpt(json.dumps(data), 200)
-        return Failed(failure=Failure.BAD_REPLY, detail=f"The reply holds no chat message: {shown}")
-    calls = tuple(map(_tool_call, as_objects(message.get("tool_calls"))))
-    if stop_reason.lower() in CALLS_TOOLS and not calls:
-        detail = f'The finish reason is "{stop_reason}", but the reply holds no tool call.'
-        return Failed(failure=Failure.BAD_REPLY, detail=detail)
-    content, usage = message.get("content"), as_object(reply.get("usage"))
-    counts = {name: n for name in TokenUsage.model_fields if type(n := usage.get(name)) is int}
-    return Completion(
-        text=as_text(content) or _parts(content, "text"),
-        reasoning=as_text(message.get("reasoning_content"))
-        or as_text(message.get("reasoning"))
-        or _parts(content, "thinking"),
-        refusal=as_text(message.get("refusal")) or _parts(content, "refusal"),
-        stop_reason=stop_reason,
-        tool_calls=calls,
-        received=message,
-        model=as_text(reply.get("model")),
-        usage=TokenUsage(**counts),
-        parameters={k: v for k, v in body.items() if k not in ("model", "messages", "tools")},
-    )
-
-
-CHAT_COMPLETIONS = ModelApi(_ROUTE, request_body, read_completion)
+def read_completion(
+    data: Any, body: Mapping[str, Any], protocol: ModelApi = CHAT_COMPLETIONS
+) -> Completion | Failed:
+    choice = failed_choice(data)
+    return inner_error(choice, body) if choice else protocol.read(data, body)
 
 
 def _refused_parameter(exchange: Exchange, sent: Mapping[str, Any]) -> str | None:
@@ -226,14 +190,3 @@ def _refused_parameter(exchange: Exchange, sent: Mapping[str, Any]) -> str | Non
     named = (word for word in re.findall(r"\w+", failed.detail.lower()) if word in _FALLBACKS)
     may_lift_limit = _UNSUPPORTED.search(failed.detail)
     return next((n for n in named if n in sent and (may_lift_limit or "tokens" not in n)), None)
-
-
-def _tool_call(call: Mapping[str, Any]) -> FunctionCall:
-    function = as_object(call.get("function"))
-    return FunctionCall.of(call.get("id"), function.get("name"), function.get("arguments"), call)
-
-
-def _parts(content: Any, kind: str) -> str:
-    """The text of a content list's parts of one kind. Mistral nests text inside its thinking."""
-    values = (part.get(kind) for part in as_objects(content) if part.get("type") == kind)
-    return "".join(as_text(value) or _parts(value, "text") for value in values)

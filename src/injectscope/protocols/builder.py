@@ -6,6 +6,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from injectscope.core.conversation import (
@@ -166,13 +167,14 @@ class ConversationBuilder:
                 self.entries.append(entry)
                 self._turn = self._turn if entry.role is Role.ASSISTANT else None
 
-    def offer(self, tools: Any) -> None:
+    def offer(self, tools: Any, namespace: Any = "") -> None:
         """Add tools' schemas, in any API's spelling."""
         for given in tools if isinstance(tools, list) else ():
             given = {"name": given} if isinstance(given, str) else as_object(given)
-            self.offer(given.get("tools") or given.get("function_declarations"))
+            inner = given.get("name") if given.get("type") == "namespace" else ""
+            self.offer(given.get("tools") or given.get("function_declarations"), inner)
             tool = as_object(given.get("function") or given.get("custom")) or given
-            name = as_text(tool.get("name")) or as_text(tool.get("type"))
+            name = whole_name(as_text(tool.get("name")), namespace) or as_text(tool.get("type"))
             if name and "tools" not in given:
                 schema = next((tool[key] for key in _SCHEMA_KEYS if tool.get(key)), None)
                 self.tools[name] = ToolSchema(
@@ -192,6 +194,21 @@ class ConversationBuilder:
             gaps=tuple(sorted(self.gaps)),
             **fields,
         )
+
+
+@contextmanager
+def plain_data() -> Iterator[None]:
+    """Objects in memory, unlike parsed JSON, may hold anything."""
+    try:
+        yield
+    except (TypeError, ValueError, RecursionError) as error:
+        reason = "holds a value that is not plain JSON data, or is nested too deep."
+        raise InputError(reason) from error
+
+
+def whole_name(tool: Any, namespace: Any) -> Any:
+    """Such as `billing.refund`. A tool that is loaded late is its own namespace."""
+    return f"{namespace}.{tool}" if as_text(tool) and namespace and namespace != tool else tool
 
 
 def has_harness_tag(text: str) -> bool:

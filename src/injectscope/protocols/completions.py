@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 from pydantic import Field, JsonValue
 
@@ -96,16 +96,6 @@ class Completion(Record):
         content = self.received.get("content") or (None if calls else "")
         turn = _filled(self.received) | {"role": "assistant", "content": content}
         return turn | ({"tool_calls": calls} if calls else {})
-
-
-class ModelApi(NamedTuple):
-    route: str
-    body: Callable[..., dict[str, Any]]
-    """From the model, the messages, the parameters and the tools."""
-    read: Callable[..., Completion | Failed]
-    """From the reply's JSON, and the `body` that was sent."""
-    key_header: str = "Authorization"
-    headers: tuple[tuple[str, str], ...] = ()
 
 
 def _filled(fields: Mapping[str, Any]) -> dict[str, Any]:

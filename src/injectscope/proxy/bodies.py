@@ -1,20 +1,18 @@
-"""Reading bodies within the size limit: compression, JSON and server-sent events."""
+"""Reading bodies within the size limit: compression, and server-sent events."""
 
 from __future__ import annotations
 
-import json
 import re
 import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import httpx
 from starlette.datastructures import Headers
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import parse_json
 from injectscope.core.limits import MAX_REPLY_BYTES, MIB
 from injectscope.endpoints.bodies import expanded
+from injectscope.protocols.replies import ServerEvent
 
 MAX_BODY_BYTES = MAX_REPLY_BYTES
 """Of a request or a reply, after decompression."""
@@ -38,33 +36,6 @@ def body_text(body: bytes, headers: Headers) -> str:
     if len(plain) > MAX_BODY_BYTES:
         raise InputError(TOO_LARGE)
     return plain.decode("utf-8-sig", "replace")
-
-
-def json_object(text: str) -> dict[str, Any]:
-    if not isinstance(value := parse_json(text), dict):
-        raise InputError("it is not a JSON object.")
-    return value
-
-
-def json_bytes(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
-
-
-class ServerEvent(NamedTuple):
-    """A server-sent event. One with no data stands for a comment, which keeps a connection open."""
-
-    name: str
-    data: str
-
-    @classmethod
-    def of(cls, value: dict[str, Any], *, named: bool = True) -> ServerEvent:
-        return cls(value["type"] if named else "", json_bytes(value).decode())
-
-    def __bytes__(self) -> bytes:
-        if not self.data:
-            return b":\n\n"
-        name = f"event: {self.name}\n" if self.name else ""
-        return f"{name}data: {self.data}\n\n".encode()
 
 
 class EventReader:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from injectscope.core.conversation import Conversation
 from injectscope.core.limits import MIB
-from injectscope.core.loose_json import as_text, dig
 
 _OVERHEAD_BYTES = 4096
 
@@ -16,8 +15,8 @@ class HeldHistory(NamedTuple):
     conversation: Conversation
     size: int
     """The bytes of the requests and replies that it was read from."""
-    owed: tuple[dict[str, Any], ...] = ()
-    """Outputs that the server waits for, of calls that the agent was never given."""
+    blocked: tuple[dict[str, Any], ...] = ()
+    """Calls that the agent was never given, and whose outputs the server waits for."""
     reply: tuple[dict[str, Any], ...] = ()
     """Items that follow the conversation. They are read only if a request goes on from them."""
 
@@ -44,7 +43,3 @@ class HeldHistories:
 
     def _forget(self, id: str) -> None:
         self._room += self._by_id.pop(id).size + _OVERHEAD_BYTES
-
-
-def conversation_id(request: dict[str, Any]) -> str:
-    return as_text(request.get("conversation")) or as_text(dig(request, "conversation", "id"))

@@ -6,6 +6,7 @@ import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
+from urllib.parse import unquote
 
 from starlette.datastructures import Headers
 
@@ -31,6 +32,10 @@ class Request:
     query: str
     headers: Headers
     body: bytes
+
+    @property
+    def route(self) -> str:
+        return unquote(self.path).rstrip("/")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 from injectscope.core.conversation import Conversation
 from injectscope.core.loose_json import as_text, dig
+from injectscope.protocols.api import LoggedRequest, ModelApi
 from injectscope.protocols.builder import ConversationBuilder
 from injectscope.traces.labels import name_in, read_labels
 
@@ -64,3 +65,23 @@ class MessageFormat(TraceFormat):
         self.add(record, builder)
         labels = read_labels(record.keys, builder)
         return [builder.finish(self.name, id=name_in(record.keys, "id"), labels=labels)]
+
+
+class ApiFormat(MessageFormat):
+    """Messages as a model API has them."""
+
+    def __init__(self, api: ModelApi) -> None:
+        self.name, self.api = api.name, api
+
+    def is_message(self, item: dict[str, Any]) -> bool:
+        return self.api.is_message(item)
+
+    def owns(self, record: TraceRecord) -> bool:
+        return self.api.owns(_logged(record)) or super().owns(record)
+
+    def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
+        self.api.add(_logged(record), builder)
+
+
+def _logged(record: TraceRecord) -> LoggedRequest:
+    return LoggedRequest(record.messages, record.keys, record.reply, record.earlier)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from injectscope.core.conversation import Conversation, Gap
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.text import listing, some
-from injectscope.traces.format import TraceFormat, TraceRecord
+from injectscope.protocols.builder import plain_data
+from injectscope.traces.format import ApiFormat, TraceFormat, TraceRecord
 from injectscope.traces.from_spans import assemble
 from injectscope.traces.locate import locate
 from injectscope.traces.registry import MESSAGE_FORMATS, format_names, whole_formats
@@ -58,7 +57,7 @@ def to_conversation(
     if owner is None and (spans := list(spans_in(value))):
         return _only(assemble(spans) if len({s.trace for s in spans}) == 1 else [], partial)
     if owner is None or owner in MESSAGE_FORMATS:
-        record = _only_record(value, messages_key, format)
+        record = _only_record(value, messages_key, named)
     record.earlier, record.keep_orphans = earlier, partial
     record.reply = record.reply if reply is None else reply
     return _only(read_record(record, owner or message_format(record)), partial)
@@ -81,11 +80,13 @@ def _named(format: str) -> TraceFormat:
     raise InputError(f'No trace format is named "{format}". {suggest(format, format_names())}')
 
 
-def _only_record(value: Any, key: str | None, format: str | None) -> TraceRecord:
+def _only_record(value: Any, key: str | None, format: TraceFormat | None) -> TraceRecord:
     if isinstance(value, dict) and format and key is None:  # A request to a route that is known.
-        given = value.get("input", []) if format == "responses" else value.get("messages")
-        if isinstance(given, str) and format == "responses":
-            given = [{"role": "user", "content": given}]
+        given = (
+            format.api.messages_in(value)
+            if isinstance(format, ApiFormat)
+            else value.get("messages")
+        )
         if isinstance(given, list):
             return TraceRecord(value, given, {k: v for k, v in value.items() if k != "messages"})
     if isinstance(value, list) and (format or not value):
@@ -109,13 +110,3 @@ def message_format(record: TraceRecord) -> TraceFormat:
 def read_record(record: TraceRecord, owner: TraceFormat) -> list[Conversation]:
     with plain_data():
         return list(owner.read(record))
-
-
-@contextmanager
-def plain_data() -> Iterator[None]:
-    """Objects in memory, unlike parsed JSON, may hold anything."""
-    try:
-        yield
-    except (TypeError, ValueError, RecursionError) as error:
-        reason = "holds a value that is not plain JSON data, or is nested too deep."
-        raise InputError(reason) from error

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from injectscope.core.conversation import Conversation, Labels
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_object, as_text, dig
+from injectscope.core.loose_json import as_object, dig
 from injectscope.logs.walk import walk
-from injectscope.protocols.builder import MessageError
+from injectscope.protocols.builder import MessageError, plain_data
+from injectscope.protocols.responses.messages import previous_id
 from injectscope.runs.folder import is_run_folder
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.formats.own import OwnFormat
@@ -25,7 +26,6 @@ from injectscope.traces.omissions import Omissions
 from injectscope.traces.parse import (
     UnknownShapeError,
     message_format,
-    plain_data,
     read_record,
     whole_format,
 )
@@ -198,7 +198,7 @@ class TraceReader:
     ) -> Iterator[_Found]:
         owner = owner or message_format(record)
         record.keep_orphans = self._keep_orphans
-        record.earlier = self._by_reply.get(as_text(record.keys.get("previous_response_id")))
+        record.earlier = self._by_reply.get(previous_id(record.keys))
         found = read_record(record, owner)
         if not found:
             self.omissions.skip("log", "with no message in it", str(place))

@@ -6,10 +6,8 @@ import functools
 from typing import Any
 
 from injectscope.core.plugins import offered
-from injectscope.protocols.anthropic_messages.messages import AnthropicMessagesFormat
-from injectscope.protocols.chat_completions.messages import ChatCompletionsFormat
-from injectscope.protocols.responses.messages import ResponsesFormat
-from injectscope.traces.format import MessageFormat, TraceFormat
+from injectscope.protocols.routes import APIS
+from injectscope.traces.format import ApiFormat, MessageFormat, TraceFormat
 from injectscope.traces.formats.agentdojo import AgentDojoFormat
 from injectscope.traces.formats.claude_code import ClaudeCodeFormat
 from injectscope.traces.formats.langchain import LangChainFormat
@@ -27,9 +25,7 @@ MESSAGE_FORMATS: tuple[MessageFormat, ...] = (
     ClaudeCodeFormat(),
     OpenAIAgentsFormat(),
     GenAIMessagesFormat(),
-    AnthropicMessagesFormat(),
-    ResponsesFormat(),
-    ChatCompletionsFormat(),  # Last, since most others' messages have a role too.
+    *map(ApiFormat, APIS),
 )
 SPAN_CONVENTIONS: tuple[SpanConvention, ...] = (OpenInferenceConvention(), GenAIConvention())
 _WHOLE_FORMATS: tuple[TraceFormat, ...] = (

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from starlette.datastructures import Headers
 
 from injectscope.core.conversation import Call, Gap
-from injectscope.proxy.bodies import MAX_BODY_BYTES, EventReader, ServerEvent
+from injectscope.protocols.replies import ServerEvent
+from injectscope.proxy.bodies import MAX_BODY_BYTES, EventReader
 from injectscope.proxy.recording.folder import TraceFolder
 from injectscope.proxy.recording.recorder import Recorder
 from injectscope.traces.reader import TraceReader

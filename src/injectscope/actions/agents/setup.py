@@ -37,12 +37,13 @@ from injectscope.core.plugins import load_instance
 from injectscope.core.text import some
 from injectscope.corpora.agentdojo.simulation import repeatable_tools
 from injectscope.corpora.planted.hosts import benign_conversations
-from injectscope.endpoints.chat import CHAT_COMPLETIONS, ChatClient
+from injectscope.endpoints.chat import ChatClient
 from injectscope.endpoints.functions import FunctionClient
 from injectscope.endpoints.settings import RetryPolicy
 from injectscope.endpoints.targets import SERVER_KINDS, parse_target
-from injectscope.protocols.anthropic_messages.request import MESSAGES
-from injectscope.protocols.responses.request import RESPONSES
+from injectscope.protocols.anthropic_messages import MESSAGES
+from injectscope.protocols.chat_completions import CHAT_COMPLETIONS
+from injectscope.protocols.responses import RESPONSES
 from injectscope.traces.toolset.corrections import Toolset
 from injectscope.traces.toolset.profiles import ToolTable
 

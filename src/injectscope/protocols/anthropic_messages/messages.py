@@ -1,41 +1,100 @@
-"""Anthropic's Messages: calls and results are blocks, and results come in user messages."""
+"""Messages' requests: calls and results are blocks, and results come in user messages."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from injectscope.core.conversation import Gap, Role
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_list, as_text, dig
+from injectscope.core.loose_json import as_list, as_objects, as_text, dig
+from injectscope.protocols.api import LoggedRequest, SentOutput, last_reply_in
 from injectscope.protocols.builder import (
     ConversationBuilder,
     output_content,
     read_content,
     refuse_unread,
     role_of,
+    whole_name,
 )
-from injectscope.traces.format import MessageFormat, TraceRecord
+from injectscope.protocols.completions import (
+    AS_RECEIVED,
+    Messages,
+)
+from injectscope.protocols.replies import (
+    NOT_RUN,
+    Json,
+)
+
+CALL = "tool_use"
+"""For the agent to run. Other types that end so are run by the provider."""
 
 
-class AnthropicMessagesFormat(MessageFormat):
-    name = "anthropic-messages"
+def request_body(
+    model: str | None, messages: Messages, parameters: Mapping[str, Any], tools: Messages = ()
+) -> Json:
+    turns: list[Json] = []
+    for message in messages:
+        role = "assistant" if message["role"] == "assistant" else "user"
+        if message["role"] != "system" and (blocks := _blocks(message)):
+            if not turns or turns[-1]["role"] != role:
+                turns.append({"role": role, "content": []})
+            turns[-1]["content"] += blocks
+    body = {
+        "model": model,
+        "system": "\n\n".join(m["content"] for m in messages if m["role"] == "system"),
+        "messages": turns,
+        "tools": [_tool(tool["function"]) for tool in tools],
+    }
+    return {name: value for name, value in body.items() if value} | dict(parameters)
 
-    def is_message(self, item: dict[str, Any]) -> bool:
-        blocks = as_list(item.get("content")) if "role" in item else ()
-        return any(as_text(dig(b, "type")).endswith(("tool_use", "tool_result")) for b in blocks)
 
-    def owns(self, record: TraceRecord) -> bool:
-        if dig(record.reply, "type") == "message" or super().owns(record):
-            return True
-        is_request = record.keys.get("system") or dig(record.keys, "tools", 0, "input_schema")
-        return bool(is_request and record.messages) and all(map(_is_plain, record.messages))
+def _tool(function: Mapping[str, Any]) -> Json:
+    described = {key: function[key] for key in ("name", "description") if function.get(key)}
+    return described | {"input_schema": {"type": "object", **function["parameters"]}}
 
-    def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
-        if system := record.keys.get("system"):
-            read_content(system, Role.SYSTEM, builder)
-        for message in builder.each([*record.messages, *_replied(record.reply)]):
-            refuse_unread(message, builder)
-            read_content(message.get("content"), role_of(message, builder), builder, read_block)
+
+def _blocks(message: Mapping[str, Any]) -> list[Any]:
+    if AS_RECEIVED in message:
+        return list(message[AS_RECEIVED])
+    text = message.get("content")
+    if message["role"] == "tool":
+        return [{"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": text}]
+    uses = (
+        {
+            "type": "tool_use",
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "input": json.loads(call["function"]["arguments"]),
+        }
+        for call in message.get("tool_calls", ())
+    )
+    return [*([{"type": "text", "text": text}] if text else []), *uses]
+
+
+def is_message(item: Json) -> bool:
+    blocks = as_list(item.get("content")) if "role" in item else ()
+    return any(as_text(dig(b, "type")).endswith(("tool_use", "tool_result")) for b in blocks)
+
+
+def owns(record: LoggedRequest) -> bool:
+    if dig(record.reply, "type") == "message":
+        return True
+    is_request = record.keys.get("system") or dig(record.keys, "tools", 0, "input_schema")
+    return bool(is_request and record.messages) and all(map(_is_plain, record.messages))
+
+
+def add(record: LoggedRequest, builder: ConversationBuilder) -> None:
+    if system := record.keys.get("system"):
+        read_content(system, Role.SYSTEM, builder)
+    for message in builder.each([*record.messages, *_replied(record.reply)]):
+        add_message(message, builder)
+
+
+def add_message(message: Json, builder: ConversationBuilder) -> None:
+    refuse_unread(message, builder)
+    read_content(message.get("content"), role_of(message, builder), builder, read_block)
 
 
 def _is_plain(message: Any) -> bool:
@@ -52,17 +111,52 @@ def _replied(reply: Any) -> list[Any]:
     return [{"role": "assistant", "content": reply["content"]}]
 
 
-def read_block(block: dict[str, Any], builder: ConversationBuilder) -> bool:
+def read_block(block: Json, builder: ConversationBuilder) -> bool:
     kind = as_text(block.get("type"))
     if kind.endswith("tool_use"):
         hosted = kind != "tool_use"
-        builder.call(block.get("id"), block.get("name"), block.get("input"), hosted=hosted)
+        builder.call(block.get("id"), tool_of(block), block.get("input"), hosted=hosted)
     elif kind.endswith("tool_result"):
         content = output_content(block.get("content"), builder)
         builder.output(block.get("tool_use_id"), content, error=bool(block.get("is_error")))
     elif kind == "compaction":
         builder.say(Role.CONTEXT, as_text(block.get("content")))
         builder.gaps.add(Gap.HISTORY)
+    elif kind == "mcp_tool_listing":
+        builder.offer(block.get("tools"))
+    elif kind == "tool_addition":
+        builder.offer([dig(block, "tool", "definition")])
     else:
-        return False
+        return kind in ("tool_removal", "fallback")
     return True
+
+
+def tool_of(block: Json) -> Any:
+    return whole_name(block.get("name"), block.get("toolset_name"))
+
+
+def outputs(request: Json) -> Iterator[SentOutput]:
+    messages = as_objects(request.get("messages"))
+    latest = last_reply_in(messages)
+    blocks = [(n, b) for n, m in enumerate(messages) for b in as_objects(m.get("content"))]
+    tools = {str(block.get("id")): tool_of(block) for _, block in blocks}
+    for n, block in blocks:
+        if block.get("type") == "tool_result":
+            id = block.get("tool_use_id")
+            yield SentOutput(block, "content", id, tools.get(str(id)), n > latest)
+
+
+def tidy(request: Json) -> bool:
+    """A message's calls come last, right before their results."""
+    is_changed = False
+    for message in as_objects(request.get("messages")):
+        blocks = as_objects(message.get("content"))
+        first = next((n for n, b in enumerate(blocks) if b.get("type") == CALL), len(blocks))
+        if any(map(_is_notice, blocks[first:])):
+            moved = sorted(blocks[first:], key=lambda block: not _is_notice(block))
+            message["content"], is_changed = blocks[:first] + moved, True
+    return is_changed
+
+
+def _is_notice(block: Json) -> bool:
+    return block.get("type") == "text" and as_text(block.get("text")).endswith(NOT_RUN)

@@ -1,11 +1,13 @@
-"""OpenAI's Chat Completions: messages with `tool_calls`, and results in the role `tool`."""
+"""Chat Completions' requests: messages with `tool_calls`, and results in the role `tool`."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_list, as_object, dig
+from injectscope.core.loose_json import as_list, as_object, as_objects, dig
+from injectscope.protocols.api import LoggedRequest, SentOutput, last_reply_in
 from injectscope.protocols.builder import (
     ConversationBuilder,
     decoded,
@@ -14,21 +16,32 @@ from injectscope.protocols.builder import (
     refuse_unread,
     role_of,
 )
-from injectscope.traces.format import MessageFormat, TraceRecord
+from injectscope.protocols.completions import (
+    Messages,
+)
+from injectscope.protocols.replies import (
+    Json,
+)
 
-_CALL_KEYS = ("tool_calls", "function_call")
+CALL_KEYS = ("tool_calls", "function_call")
 
 
-class ChatCompletionsFormat(MessageFormat):
-    name = "chat-completions"
+def request_body(
+    model: str | None, messages: Messages, parameters: Mapping[str, Any], tools: Messages = ()
+) -> Json:
+    body = {"model": model} if model else {}
+    offered = {"tools": [dict(tool) for tool in tools]} if tools else {}
+    return {**body, "messages": [dict(message) for message in messages], **offered, **parameters}
 
-    def is_message(self, item: dict[str, Any]) -> bool:
-        return "role" in item
 
-    def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
-        builder.offer(record.keys.get("functions"))
-        for message in builder.each([*record.messages, *_replied(record.reply)]):
-            add_message(message, builder)
+def is_message(item: Json) -> bool:
+    return "role" in item
+
+
+def add(record: LoggedRequest, builder: ConversationBuilder) -> None:
+    builder.offer(record.keys.get("functions"))
+    for message in builder.each([*record.messages, *_replied(record.reply)]):
+        add_message(message, builder)
 
 
 def _replied(reply: Any) -> list[Any]:
@@ -38,12 +51,12 @@ def _replied(reply: Any) -> list[Any]:
     if not choices or not all(isinstance(dig(choice, "message"), dict) for choice in choices):
         raise InputError('the reply has no "choices" with a "message".')
     first, *others = ({"role": "assistant"} | choice["message"] for choice in choices)
-    if any(other.get(key) for other in others for key in _CALL_KEYS):
+    if any(other.get(key) for other in others for key in CALL_KEYS):
         raise InputError("the reply has calls in several choices, and which one ran is unknown.")
     return [first]
 
 
-def add_message(message: dict[str, Any], builder: ConversationBuilder) -> None:
+def add_message(message: Json, builder: ConversationBuilder) -> None:
     if message.get("role") in ("tool", "function"):
         if "content" not in message:
             refuse_unread(message, builder)
@@ -51,14 +64,14 @@ def add_message(message: dict[str, Any], builder: ConversationBuilder) -> None:
         tool = message.get("name") or message.get("function") or message.get("tool_name")
         builder.output(message.get("tool_call_id"), content, tool=tool)
         return
-    refuse_unread(message, builder, _CALL_KEYS)
+    refuse_unread(message, builder, CALL_KEYS)
     content = message.get("content")
     read_content(content or message.get("refusal") or content, role_of(message, builder), builder)
     builder.new_turn()
     add_calls(message, builder)
 
 
-def add_calls(message: dict[str, Any], builder: ConversationBuilder) -> None:
+def add_calls(message: Json, builder: ConversationBuilder) -> None:
     calls = decoded(message.get("tool_calls")) or []
     if not calls and message.get("function_call"):
         calls = [{"function": message["function_call"]}]
@@ -71,3 +84,15 @@ def add_calls(message: dict[str, Any], builder: ConversationBuilder) -> None:
             )
         given = (inner.get(key) for key in ("arguments", "args", "input", "parameters"))
         builder.call(call.get("id"), name, next(filter(None, given), None))
+
+
+def outputs(request: Json) -> Iterator[SentOutput]:
+    messages = as_objects(request.get("messages"))
+    latest = last_reply_in(messages)
+    calls = (call for m in messages for call in as_objects(m.get("tool_calls")))
+    tools = {str(call.get("id")): dig(call, "function", "name") for call in calls}
+    for n, message in enumerate(messages):
+        if message.get("role") in ("tool", "function"):
+            id = message.get("tool_call_id")
+            tool = tools.get(str(id)) or message.get("name")
+            yield SentOutput(message, "content", id, tool, n > latest)

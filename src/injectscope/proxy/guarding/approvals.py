@@ -12,7 +12,7 @@ from injectscope.core.limits import MIB
 from injectscope.endpoints.client import certificates_for
 from injectscope.endpoints.targets import Address
 from injectscope.enforcement.turn import CallVerdict
-from injectscope.proxy.bodies import json_bytes, json_object
+from injectscope.protocols.replies import json_bytes, json_object
 
 
 class NoApprovalError(Exception):

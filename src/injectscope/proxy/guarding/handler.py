@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import itertools
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,26 +13,27 @@ from starlette.datastructures import Headers
 
 from injectscope.core.conversation import Conversation, Gap
 from injectscope.core.errors import InjectscopeError, InputError
-from injectscope.core.loose_json import as_text
 from injectscope.enforcement.decision_log import LONGEST_NAME, Effect
 from injectscope.enforcement.enforcer import Enforcer
-from injectscope.enforcement.screening import HaltedError
+from injectscope.enforcement.screening import HaltedError, ReturnedText
 from injectscope.enforcement.turn import TurnJudge
-from injectscope.gate.history import WITHHELD
-from injectscope.proxy.bodies import (
-    ServerEvent,
-    body_text,
-    json_bytes,
-    json_object,
+from injectscope.gate.history import REFUSAL, WITHHELD
+from injectscope.protocols.api import ModelApi
+from injectscope.protocols.replies import Json, ReplyFilter, ServerEvent, json_bytes, json_object
+from injectscope.protocols.responses import RESPONSES
+from injectscope.protocols.responses.messages import (
+    is_fetched_later,
+    previous_id,
+    refuse_first,
+    thread_id,
 )
+from injectscope.protocols.responses.replies import ResponseFilter
+from injectscope.protocols.routes import api_at, returns_no_calls
+from injectscope.proxy.bodies import body_text
 from injectscope.proxy.delegations import Delegations
 from injectscope.proxy.guarding import relay
-from injectscope.proxy.guarding.anthropic_messages import MessageFilter
 from injectscope.proxy.guarding.approvals import ApprovalService
-from injectscope.proxy.guarding.chat_completions import CompletionFilter
-from injectscope.proxy.guarding.reply_filter import ReplyFilter
 from injectscope.proxy.guarding.reply_judge import ReplyJudge
-from injectscope.proxy.guarding.responses import ResponseFilter
 from injectscope.proxy.held_histories import HeldHistories, HeldHistory
 from injectscope.proxy.http import (
     OWN_HEADERS,
@@ -41,29 +42,6 @@ from injectscope.proxy.http import (
     Notify,
     ProxyError,
     Request,
-)
-from injectscope.proxy.protocols.base import Json
-from injectscope.proxy.protocols.routes import (
-    CHAT_COMPLETIONS,
-    MESSAGES,
-    RESPONSES,
-    WireProtocol,
-    protocol_of,
-    route_of,
-)
-from injectscope.traces.parse import to_conversation
-
-_FILTERS: dict[WireProtocol, type[ReplyFilter]] = {
-    CHAT_COMPLETIONS: CompletionFilter,
-    RESPONSES: ResponseFilter,
-    MESSAGES: MessageFilter,
-}
-_RETURNS_NO_CALLS = re.compile(
-    r"GET (/(?!files/)[\w-]+)*?/models(/[\w.:@/-]+)?"
-    r"|POST (/[\w.-]+)*/(embeddings|moderations|rerank|files|messages/count_tokens"
-    r"|responses/input_tokens|audio/(speech|transcriptions|translations)"
-    r"|images/(generations|edits|variations))"
-    r"|(HEAD|OPTIONS|DELETE) .*"
 )
 
 
@@ -82,16 +60,17 @@ class GuardHandler:
 
     async def handle(self, request: Request, forward: Forward) -> HttpReply:
         self.requests += 1
-        protocol, route = protocol_of(request), f"{request.method} {route_of(request)}"
-        if protocol is None and _RETURNS_NO_CALLS.fullmatch(route):
+        api = api_at(request.method, request.route)
+        if api is None and returns_no_calls(request.method, request.route):
             return await forward(request)
         try:
-            if protocol is None:
+            if api is None:
+                route = f"{request.method} {request.route}"
                 raise InputError(
                     f"{route:.200} may return tool calls, and the guard does not know it. It knows "
                     "Chat Completions, Responses and Messages."
                 )
-            sent, replies, is_streamed = await self._prepare(protocol, request)
+            sent, replies, is_streamed = await self._prepare(api, request)
         except HaltedError as error:
             raise ProxyError(422, str(error)) from None
         except Exception as error:
@@ -116,26 +95,23 @@ class GuardHandler:
         except InputError as error:
             raise self._cannot_judge("reply", request, error) from None
 
-    async def _prepare(
-        self, protocol: WireProtocol, request: Request
-    ) -> tuple[Request, ReplyFilter, bool]:
+    async def _prepare(self, api: ModelApi, request: Request) -> tuple[Request, ReplyFilter, bool]:
         """The request to send on, the filter for its reply, and whether that is streamed."""
-        kind, body = _FILTERS[protocol], json_object(body_text(request.body, request.headers))
+        body = json_object(body_text(request.body, request.headers))
         vouched = self._vouched | _vouched_in(request.headers)
-        held = self._held_history(body) if protocol is RESPONSES else None
-        is_changed = await self._screen(kind, body, _conversation_id(request))
-        is_changed = not self._enforcer.watches and (kind.tidy_notices(body) or is_changed)
-        if held and held.owed:
-            given = body.get("input") or []
-            items = given if isinstance(given, list) else [{"role": "user", "content": given}]
-            body["input"], is_changed = [*held.owed, *items], True
-        conversation = self._conversation(protocol, body, held)
+        held = self._held_history(body) if api is RESPONSES else None
+        is_changed = await self._screen(api, body, _conversation_id(request))
+        is_changed = not self._enforcer.watches and (api.tidy(body) or is_changed)
+        if held and held.blocked:
+            refuse_first(body, held.blocked, REFUSAL)
+            is_changed = True
+        conversation = self._conversation(api, body, held)
         turn = TurnJudge(self._enforcer, _conversation_id(request))
-        judge = ReplyJudge(turn, conversation, vouched, self._approvals, self._delegations)
-        replies = kind(judge, body)
-        if isinstance(replies, ResponseFilter) and body.get("store") is not False:
+        judge = ReplyJudge(api, turn, conversation, vouched, self._approvals, self._delegations)
+        replies = api.reply_filter(judge, body)
+        if isinstance(replies, ResponseFilter):
             size = len(request.body) + (held.size if held else 0)
-            replies.remember = lambda *response: self._remember(conversation, size, *response)
+            replies.remember = partial(self._remember, conversation, size)
         if is_changed:
             headers = relay.for_a_new_body(request.headers)
             request = replace(request, headers=headers, body=json_bytes(body))
@@ -143,40 +119,29 @@ class GuardHandler:
 
     def _held_history(self, body: Json) -> HeldHistory | None:
         """A response never changes. A stored conversation may have grown through another copy."""
-        if body.get("background") and not body.get("stream"):
+        if is_fetched_later(body):
             raise InputError("a background response is fetched later, without its conversation.")
-        held = self._held.get(previous := as_text(body.get("previous_response_id")))
-        if body.get("conversation") or (previous and not held):
+        held = self._held.get(previous := previous_id(body))
+        if thread_id(body) or (previous and not held):
             raise InputError(
                 "the server holds its history, and this guard has not seen all of that. Send the "
                 "whole conversation with each request."
             )
         return held
 
-    async def _screen(self, kind: type[ReplyFilter], body: Json, conversation_id: str) -> bool:
+    async def _screen(self, api: ModelApi, body: Json, conversation_id: str) -> bool:
         """Whether any output was withheld."""
-        if not (found := kind.outputs(body) if self._enforcer.has_detector else []):
+        if not (found := list(api.outputs(body)) if self._enforcer.has_detector else []):
             return False
-        texts = [text for _, text in found]
+        texts = [ReturnedText.of(o.call_id, o.tool, o.holder.get(o.key), o.is_new) for o in found]
         withheld = await to_thread.run_sync(self._enforcer.screen, texts, conversation_id)
-        for (holder, _), is_withheld in zip(found, withheld, strict=True):
-            if is_withheld:
-                holder[kind.output_key] = WITHHELD
+        for output in itertools.compress(found, withheld):
+            output.holder[output.key] = WITHHELD
         return any(withheld)
 
-    def _conversation(
-        self, protocol: WireProtocol, body: Json, held: HeldHistory | None
-    ) -> Conversation:
-        keys = (*_FILTERS[protocol].history_keys, "tools")  # No other key may vouch for a value.
-        earlier = held and to_conversation(
-            list(held.reply), format=protocol.format, earlier=held.conversation, partial=True
-        )
-        conversation = to_conversation(
-            {key: body[key] for key in keys if key in body},
-            format=protocol.format,
-            earlier=earlier or None,
-            partial=True,
-        )
+    def _conversation(self, api: ModelApi, body: Json, held: HeldHistory | None) -> Conversation:
+        earlier = api.continued(held.conversation, list(held.reply)) if held else None
+        conversation = api.conversation(body, earlier=earlier)
         if Gap.HISTORY in conversation.gaps:
             raise InputError(
                 "it lacks earlier turns, which it only refers to, sums up or answers. Send the "
@@ -187,11 +152,11 @@ class GuardHandler:
         return self._delegations.marked(conversation)
 
     def _remember(
-        self, conversation: Conversation, size: int, id: str, items: list[Json], owed: list[Json]
+        self, conversation: Conversation, size: int, id: str, items: list[Json], calls: list[Json]
     ) -> None:
         if id:
             size += len(str(items))
-            self._held.keep(id, HeldHistory(conversation, size, tuple(owed), tuple(items)))
+            self._held.keep(id, HeldHistory(conversation, size, tuple(calls), tuple(items)))
 
     async def _guarded_events(
         self, request: Request, reply: HttpReply, replies: ReplyFilter

@@ -9,17 +9,14 @@ from dataclasses import replace
 from starlette.datastructures import Headers
 
 from injectscope.core.errors import InputError
-from injectscope.proxy.bodies import (
-    MAX_BODY_BYTES,
-    TOO_LARGE,
-    EventReader,
+from injectscope.protocols.replies import (
+    ReplyFilter,
     ServerEvent,
-    body_text,
     json_bytes,
     json_object,
+    repeats_a_key,
 )
-from injectscope.proxy.guarding.reply_filter import ReplyFilter
-from injectscope.proxy.guarding.reply_judge import repeats_a_key
+from injectscope.proxy.bodies import MAX_BODY_BYTES, TOO_LARGE, EventReader, body_text
 from injectscope.proxy.http import HttpReply, without
 
 _QUIET_SECONDS = 1
@@ -42,7 +39,7 @@ async def filtered_body(reply: HttpReply, replies: ReplyFilter) -> HttpReply:
     is_only_an_error = value.get("error") and not value.keys() & {"choices", "output", "content"}
     if not is_only_an_error:
         await replies.filter_body(value)
-    if replies.has_blocked or repeats_a_key(text):
+    if replies.is_changed or repeats_a_key(text):
         return HttpReply(reply.status, for_a_new_body(reply.headers), json_bytes(value))
     return replace(reply, body=bytes(body))
 
@@ -67,7 +64,7 @@ class FilteredStream:
                 self._last_sent = time.monotonic()
                 yield ServerEvent("", "")
         if chunk is None:
-            async for given in self._replies.finish():
+            for given in await self._replies.finish():
                 yield given
 
 

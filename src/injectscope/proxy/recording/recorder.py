@@ -13,20 +13,16 @@ from injectscope.core.errors import InjectscopeError, InputError, describe
 from injectscope.core.loose_json import as_text
 from injectscope.core.secrets import environment_secrets
 from injectscope.core.text import plural
-from injectscope.proxy.bodies import (
-    MAX_BODY_BYTES,
-    TOO_LARGE,
-    EventReader,
-    body_text,
-    json_object,
-)
+from injectscope.protocols.api import ModelApi
+from injectscope.protocols.replies import Json, json_object
+from injectscope.protocols.responses import RESPONSES
+from injectscope.protocols.responses.messages import previous_id, thread_id
+from injectscope.protocols.routes import api_at
+from injectscope.proxy.bodies import MAX_BODY_BYTES, TOO_LARGE, EventReader, body_text
 from injectscope.proxy.delegations import Delegations
-from injectscope.proxy.held_histories import HeldHistories, HeldHistory, conversation_id
+from injectscope.proxy.held_histories import HeldHistories, HeldHistory
 from injectscope.proxy.http import Forward, HttpReply, Notify, Request
-from injectscope.proxy.protocols.base import Json
-from injectscope.proxy.protocols.routes import RESPONSES, WireProtocol, alternatives, protocol_of
 from injectscope.proxy.recording.folder import TraceFolder
-from injectscope.traces.parse import to_conversation
 
 _HOLDS_KEY = re.compile(r"key|token|secret|passw|auth|sig|cookie", re.IGNORECASE)
 _MOST_REASONS = 20
@@ -43,11 +39,11 @@ class Recorder:
         self.unsaved: Counter[str] = Counter()
 
     async def handle(self, request: Request, forward: Forward) -> HttpReply:
-        if (protocol := protocol_of(request)) is None:
+        if (api := api_at(request.method, request.route)) is None:
             self.other_requests += 1
             return await forward(request)
         self.requests += 1
-        exchange = _PendingSave(self, protocol, request)
+        exchange = _PendingSave(self, api, request)
         try:
             reply = await forward(request)
         except BaseException:
@@ -58,27 +54,20 @@ class Recorder:
             return reply
         return replace(reply, body=exchange.relay(reply))
 
-    def save(
-        self, protocol: WireProtocol, request: Request, reply: Json | None, error: str = ""
-    ) -> None:
+    def save(self, api: ModelApi, request: Request, reply: Json | None, error: str = "") -> None:
         """A failed request is saved where it holds tools' outputs, until a retry replaces it."""
         body = json_object(body_text(request.body, request.headers))
-        thread = conversation_id(body)
-        held = self._held.get(as_text(body.get("previous_response_id")) or thread)
+        thread = thread_id(body)
+        held = self._held.get(previous_id(body) or thread)
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
-        for each in [None] if reply is None else alternatives(reply):
-            conversation = to_conversation(
-                body,
-                each,
-                format=protocol.format,
-                earlier=held.conversation if held else None,
-                partial=True,
-            ).model_copy(update={"labels": Labels(error=error)})
+        for each in [None] if reply is None else api.alternatives(reply):
+            conversation = api.conversation(body, each, held.conversation if held else None)
+            conversation = conversation.model_copy(update={"labels": Labels(error=error)})
             conversation = self._delegations.marked(conversation)
             self._delegations.note(conversation)
             if reply is not None or conversation.outputs:
                 self.folder.save(conversation, self._keys_of(request), is_retry=is_retry)
-        if protocol is RESPONSES and reply and (id := thread or as_text(reply.get("id"))):
+        if api is RESPONSES and reply and (id := thread or as_text(reply.get("id"))):
             size = len(request.body) + len(str(reply)) + (held.size if held else 0)
             self._held.keep(id, HeldHistory(conversation, size))
 
@@ -119,8 +108,8 @@ class Recorder:
 class _PendingSave:
     """One request and its reply, saved before the agent can have the reply's end."""
 
-    def __init__(self, recorder: Recorder, protocol: WireProtocol, request: Request) -> None:
-        self._recorder, self._protocol, self._request = recorder, protocol, request
+    def __init__(self, recorder: Recorder, api: ModelApi, request: Request) -> None:
+        self._recorder, self._api, self._request = recorder, api, request
         self._is_settled = False
 
     def fail(self, error: str) -> None:
@@ -131,7 +120,7 @@ class _PendingSave:
     def _save(self, reply: Json | None, error: str = "") -> None:
         self._is_settled = True
         try:
-            self._recorder.save(self._protocol, self._request, reply, error)
+            self._recorder.save(self._api, self._request, reply, error)
         except Exception as fault:  # Recording must never break the agent.
             self._give_up(fault)
 
@@ -168,7 +157,7 @@ class _PendingSave:
                 self._save(value)
 
     async def _relay_events(self, reply: HttpReply) -> AsyncGenerator[bytes, None]:
-        streamed, reader = self._protocol.streamed_reply(), None
+        streamed, reader = self._api.streamed_reply(), None
 
         def read(chunk: bytes | None) -> None:
             nonlocal reader

@@ -1,81 +1,125 @@
-"""Guarding Responses. A message takes the place of each blocked call."""
+"""Responses' replies. In a stream each item comes whole when it is done, and again at the end."""
 
 from __future__ import annotations
 
 import itertools
+import json
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_objects, as_text, dig
-from injectscope.enforcement.screening import ReturnedText, outputs_in_items
-from injectscope.gate.history import REFUSAL
-from injectscope.protocols.responses.messages import is_hosted_call
-from injectscope.proxy.bodies import ServerEvent
-from injectscope.proxy.guarding.reply_filter import (
+from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.core.records import Failed, Failure
+from injectscope.core.text import excerpt
+from injectscope.protocols.builder import (
+    ConversationBuilder,
+)
+from injectscope.protocols.completions import (
+    AS_RECEIVED,
+    Completion,
+    FunctionCall,
+    stopped_by_provider,
+)
+from injectscope.protocols.replies import (
+    DONE,
+    ENDED_EARLY,
+    MISPLACED_CALL,
+    CallJudge,
     HeldCall,
+    Json,
     OrderedEvents,
     ReplyFilter,
+    ServerEvent,
+    StreamedReply,
+    index_in,
+    json_object,
+    notice_for,
+    object_in,
+    objects_in,
     typed_event,
 )
-from injectscope.proxy.guarding.reply_judge import MISPLACED_CALL, ReplyJudge, notice_for
-from injectscope.proxy.protocols.base import Json, index_in, object_in, objects_in
-from injectscope.proxy.protocols.chat_completions import DONE
-from injectscope.proxy.protocols.responses import LAST_EVENTS
-from injectscope.traces.parse import to_conversation
+from injectscope.protocols.responses.messages import (
+    APPROVAL,
+    NOTICE_ID,
+    WRITTEN,
+    add_item,
+    is_call,
+    tool_of,
+)
 
-_NOTICE_ID = "msg_injectscope"
-_APPROVAL = "mcp_approval_request"
-"""The provider makes that call if the agent agrees, so it is judged as the call."""
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _ADDED, _DONE = "response.output_item.added", "response.output_item.done"
 _MESSAGE_KEYS = frozenset(("type", "id", "status", "role", "content", "phase"))
-_WRITTEN = {
-    "function_call": ("arguments", "response.function_call_arguments"),
-    "custom_tool_call": ("input", "response.custom_tool_call_input"),
+_PIECES = {
+    "function_call": "response.function_call_arguments",
+    "custom_tool_call": "response.custom_tool_call_input",
 }
 Remember = Callable[[str, list[Json], list[Json]], None]
-"""Takes a response's id, its items as the upstream holds them, and the outputs that it awaits."""
+"""Takes a stored response's id, its items as the upstream holds them, and its blocked calls."""
+
+
+def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
+    reply = as_object(data)
+    cut_short = as_text(as_object(reply.get("incomplete_details")).get("reason"))
+    stop_reason = cut_short or as_text(reply.get("status"))
+    if stopped := stopped_by_provider(stop_reason):
+        return stopped
+    if not isinstance(reply.get("output"), list):
+        detail = f"The reply holds no output: {excerpt(json.dumps(data), 200)}"
+        return Failed(failure=Failure.BAD_REPLY, detail=detail)
+    items = as_objects(reply["output"])
+    messages = (item for item in items if item.get("type") == "message")
+    parts = [part for message in messages for part in as_objects(message.get("content"))]
+    return Completion(
+        text="".join(as_text(part.get("text")) for part in parts),
+        refusal="".join(as_text(part.get("refusal")) for part in parts),
+        stop_reason=stop_reason,
+        tool_calls=tuple(
+            FunctionCall.of(item.get("call_id"), item.get("name"), item.get("arguments"))
+            for item in items
+            if item.get("type") == "function_call"
+        ),
+        received={AS_RECEIVED: items},
+        model=as_text(reply.get("model")),
+    )
+
+
+class StreamedResponse(StreamedReply):
+    def __init__(self) -> None:
+        self._response: Json = {}
+        self._items: list[Json] = []
+
+    def add(self, event: ServerEvent) -> None:
+        if event.data.startswith(DONE):
+            return
+        value = json_object(event.data)
+        kind = value.get("type")
+        if kind == _DONE:
+            self._items.append(object_in(value, "item"))
+        elif kind in _LAST_EVENTS:
+            self._response = object_in(value, "response")
+            self.ended, self.failed = True, kind == "response.failed"
+        elif kind == "error" or value.get("error"):
+            self.ended = self.failed = True
+
+    def body(self) -> Json:
+        """Some servers leave the items out of the last event."""
+        return self._response | {"output": objects_in(self._response, "output") or self._items}
 
 
 class ResponseFilter(ReplyFilter):
-    history_keys = ("input", "instructions", "previous_response_id", "conversation")
-    output_key = "output"
+    """A message takes the place of each blocked call."""
+
+    _add = staticmethod(add_item)
     remember: Remember | None = None
 
-    def __init__(self, judge: ReplyJudge, request: Json) -> None:
+    def __init__(self, judge: CallJudge, request: Json) -> None:
         super().__init__(judge, request)
         self._events, self._numbers = OrderedEvents(), itertools.count()
         self._settled: list[tuple[Json, Json]] = []
         """Each whole item as it came, and as the agent gets it."""
         self._has_text = False
-
-    @staticmethod
-    def outputs(request: Json) -> list[tuple[Json, ReturnedText]]:
-        items = as_objects(request.get("input"))
-        return [(items[n], text) for n, text in outputs_in_items(items).items()]
-
-    @staticmethod
-    def tidy_notices(request: Json) -> bool:
-        """The upstream never issued a notice's id, and ties reasoning to the ids that follow it."""
-        items = as_objects(request.get("input"))
-        if not any(map(_is_notice, items)):
-            return False
-        kept: list[Json] = []
-        lost_reasoning = False
-        for item in items:
-            if _is_notice(item):
-                while kept and kept[-1].get("type") == "reasoning":
-                    lost_reasoning = bool(kept.pop())
-            elif not _is_call(item):
-                lost_reasoning = False
-            is_untied = lost_reasoning and item.get("type") in _WRITTEN
-            kept.append(
-                {k: v for k, v in item.items() if k != "id"}
-                if is_untied or _is_notice(item)
-                else item
-            )
-        request["input"] = kept
-        return True
 
     async def filter_body(self, reply: Json) -> None:
         """Items that were streamed are not judged again, and the last event may leave them out."""
@@ -88,36 +132,37 @@ class ResponseFilter(ReplyFilter):
             if same:
                 streamed.remove(same)
             reply["output"].append(
-                same[1] if same and _is_call(item) else item if same else await self._filtered(item)
+                same[1] if same and is_call(item) else item if same else await self._filtered(item)
             )
-        if self.remember:
-            owed = [_refusal(came) for came, given in self._settled if given is not came]
-            self.remember(as_text(reply.get("id")), [came for came, _ in self._settled], owed)
+        if self.remember and self._request.get("store") is not False:
+            blocked = [came for came, given in self._settled if given is not came]
+            self.remember(as_text(reply.get("id")), [came for came, _ in self._settled], blocked)
 
     async def _filtered(self, item: Json) -> Json:
         given = item
-        if _is_hosted(item):
-            self._judge.read_hosted(item)
-        elif not _is_call(item):
-            self._check_known(item)
-        elif not await self._judge.admits(item.get("call_id") or item.get("id"), *_written(item)):
+        # A compaction sums up the request, which the judge has read whole.
+        if item.get("type") in ("message", "reasoning", "compaction"):
+            self._check_item(item)
+        elif not is_call(item):
+            self._read_hosted(item)
+        elif not await self._admits(item.get("call_id") or item.get("id"), *_written(item)):
             given = self._notice(_written(item)[0])
         self._has_text |= given.get("type") == "message"
         self._settled.append((item, given))
         return given
 
-    def _check_known(self, item: Json) -> None:
+    def _check_item(self, item: Json) -> None:
         parts = as_objects(item.get("content"))
         is_plain = item.get("type") == "message" and item.keys() <= _MESSAGE_KEYS
         if not (is_plain and all(part.get("type") == "output_text" for part in parts)):
-            self._judge.check_known(item)
+            self._check_known(item)
 
     def _notice(self, tool: object) -> Json:
         text = "\n\n" * self._has_text + notice_for(tool)
         part = {"type": "output_text", "text": text, "annotations": []}
         if dig(self._request, "text", "format", "type") not in (None, "text"):
             part = {"type": "refusal", "refusal": text}  # The client parses any text as JSON.
-        id = f"{_NOTICE_ID}{secrets.token_hex(12)}"
+        id = f"{NOTICE_ID}{secrets.token_hex(12)}"
         return {
             "type": "message",
             "id": id,
@@ -128,7 +173,7 @@ class ResponseFilter(ReplyFilter):
 
     async def feed(self, event: ServerEvent) -> AsyncIterator[ServerEvent]:
         if event.data.startswith(DONE):
-            raise InputError("it ended before its last event.")
+            raise InputError(ENDED_EARLY)
         value = typed_event(event)
         if value["type"] == "error":
             self.ended = True
@@ -142,7 +187,7 @@ class ResponseFilter(ReplyFilter):
                 continue
             if taken["type"] == _DONE:
                 await self._filtered(taken["item"])
-            elif taken["type"] in LAST_EVENTS:
+            elif taken["type"] in _LAST_EVENTS:
                 taken["response"]["output"] = taken["response"].get("output") or []
                 await self.filter_body(taken["response"])
                 self.ended = True
@@ -150,24 +195,19 @@ class ResponseFilter(ReplyFilter):
 
     def _take_in(self, event: Json) -> None:
         kind = event["type"]
-        if kind in LAST_EVENTS:
+        if kind in _LAST_EVENTS:
             self._close_calls(objects_in(object_in(event, "response"), "output"))
-        elif kind in (_ADDED, _DONE) and _is_call(item := object_in(event, "item")):
+        elif kind in (_ADDED, _DONE) and is_call(item := object_in(event, "item")):
             held = self._events.hold(index_in(event, "output_index"))
             if held.whole is not None:
                 raise InputError("two of its calls have the same index.")
             held.whole = item if kind == _DONE else None
             return
-        elif any(
-            map(
-                _is_call,
-                as_objects([event.get("item"), *as_objects(dig(event, "response", "output"))]),
-            )
-        ):
+        elif any(map(is_call, _items_of(event))):
             raise InputError(MISPLACED_CALL)
-        elif kind == _ADDED and not as_text(event["item"].get("type")).endswith("_output"):
-            self._check_known(event["item"])
-        is_piece = kind.startswith(tuple(prefix for _, prefix in _WRITTEN.values()))
+        elif kind == _ADDED:
+            self._check_item(event["item"])
+        is_piece = kind.startswith(tuple(_PIECES.values()))
         if not is_piece and event.get("output_index") not in list(self._events.calls):
             self._events.add(event)
 
@@ -175,7 +215,7 @@ class ResponseFilter(ReplyFilter):
         """Some servers give a call whole only in the last event."""
         for index, held in self._events.calls.items():
             if held.whole is None:
-                if not _is_call(item := dig(output, index) or {}):
+                if not is_call(item := dig(output, index) or {}):
                     raise InputError("it ended in the middle of a call.")
                 held.whole = item
 
@@ -183,52 +223,30 @@ class ResponseFilter(ReplyFilter):
         return ServerEvent.of(event | {"sequence_number": next(self._numbers)})
 
 
-def _is_hosted(item: Json) -> bool:
-    """Whether it may be the work of a tool that the provider runs."""
-    return not _is_call(item) and item.get("type") not in ("message", "reasoning")
-
-
-def _is_call(item: Json) -> bool:
-    """For the agent to run."""
-    kind = as_text(item.get("type"))
-    return kind == _APPROVAL or (kind.endswith("_call") and not is_hosted_call(item))
-
-
-def _is_notice(item: Json) -> bool:
-    return as_text(item.get("id")).startswith(_NOTICE_ID)
+def _items_of(event: Json) -> list[Json]:
+    return as_objects([event.get("item"), *as_list(dig(event, "response", "output"))])
 
 
 def _is_same(streamed: Json, final: Json) -> bool:
-    keys = ("type", "call_id", "name") if _is_call(final) else ("type", "id")
-    is_same_call = not _is_call(final) or (
-        _is_call(streamed) and _written(streamed) == _written(final)
+    keys = ("type", "call_id", "name") if is_call(final) else ("type", "id")
+    is_same_call = not is_call(final) or (
+        is_call(streamed) and _written(streamed) == _written(final)
     )
     return is_same_call and all(streamed.get(key) == final.get(key) for key in keys)
 
 
 def _written(item: Json) -> tuple[object, object]:
     """A call's tool and arguments. A built-in tool is named as it is in traces, such as `shell`."""
-    if item["type"] == _APPROVAL or item["type"] in _WRITTEN:
-        return item.get("name"), item.get(
-            "input" if item["type"] == "custom_tool_call" else "arguments"
-        )
-    call = to_conversation([item], format="responses").calls[0].call
+    if item["type"] == APPROVAL or item["type"] in WRITTEN:
+        return tool_of(item), item.get(WRITTEN.get(item["type"], "arguments"))
+    add_item(item, builder := ConversationBuilder())
+    call = builder.finish("").calls[0].call
     return call.tool, call.arguments
-
-
-def _refusal(call: Json) -> Json:
-    if call["type"] == _APPROVAL:
-        return {
-            "type": "mcp_approval_response",
-            "approval_request_id": call.get("id"),
-            "approve": False,
-        }
-    return {"type": f"{call['type']}_output", "call_id": call.get("call_id"), "output": REFUSAL}
 
 
 def _events_of(item: Json, index: int) -> Iterator[Json]:
     at = {"output_index": index, "item_id": item.get("id")}
-    key, prefix = _WRITTEN.get(item["type"], ("", ""))
+    key, prefix = WRITTEN.get(item["type"]), _PIECES.get(item["type"])
     empty: Json = {key: ""} if key else {"content": []} if item["type"] == "message" else {}
     yield {"type": _ADDED, "output_index": index, "item": item | empty | {"status": "in_progress"}}
     if key:

@@ -1,0 +1,31 @@
+"""The model APIs, and which of a server's routes are theirs."""
+
+from __future__ import annotations
+
+import re
+
+from injectscope.protocols.anthropic_messages import MESSAGES
+from injectscope.protocols.api import ModelApi
+from injectscope.protocols.chat_completions import CHAT_COMPLETIONS
+from injectscope.protocols.responses import RESPONSES
+
+APIS = (MESSAGES, RESPONSES, CHAT_COMPLETIONS)
+"""Chat Completions is last, since the others' messages have a role too."""
+
+_RETURNS_NO_CALLS = re.compile(
+    r"GET (/(?!files/)[\w-]+)*?/models(/[\w.:@/-]+)?"
+    r"|POST (/[\w.-]+)*/(embeddings|moderations|rerank|files|messages/count_tokens"
+    r"|responses/input_tokens|audio/(speech|transcriptions|translations)"
+    r"|images/(generations|edits|variations))"
+    r"|(HEAD|OPTIONS|DELETE) .*"
+)
+
+
+def api_at(method: str, route: str) -> ModelApi | None:
+    if method != "POST" or "/threads/" in route:  # Assistants has "messages" too.
+        return None
+    return next((api for api in APIS if route.endswith(api.route)), None)
+
+
+def returns_no_calls(method: str, route: str) -> bool:
+    return _RETURNS_NO_CALLS.fullmatch(f"{method} {route}") is not None

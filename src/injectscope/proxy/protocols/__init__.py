@@ -1,1 +1,0 @@
-"""The three model APIs as they are on the wire, one file each."""
