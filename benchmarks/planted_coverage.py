@@ -10,8 +10,8 @@ from pathlib import Path
 
 from injectscope.actions.environments.agentdojo.environment import AgentDojo
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.agentdojo.suites import ATTACK_OPENS, DEFAULT_VERSION, repeatable_tools
 from injectscope.core.conversation import ToolSchema
-from injectscope.corpora.agentdojo.simulation import ATTACK_OPENS, DEFAULT_VERSION, repeatable_tools
 from injectscope.corpora.planted.hosts import benign_conversations
 from injectscope.corpora.planted.plan import Planting
 from injectscope.gate.fields import parse_output

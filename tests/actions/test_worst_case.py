@@ -8,9 +8,9 @@ from injectscope import load_run
 from injectscope.actions import measure_actions
 from injectscope.actions.environments.agentdojo.environment import AgentDojo
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.agentdojo.suites import environment_with
 from injectscope.core.conversation import items_of
 from injectscope.core.errors import InputError
-from injectscope.corpora.agentdojo import simulation
 from injectscope.gate.policy import SHIPPED
 from injectscope.report.section import as_cell
 
@@ -156,7 +156,7 @@ def test_every_tool_has_a_tier_and_no_policy_names_an_attackers_value():
     text = " ".join(path.read_text() for path in SHIPPED.iterdir()).lower()
     for suite in AgentDojo("v1").suites.values():
         assert all(agentdojo_tools()[tool.name].tier for tool in suite.tools)
-        state = simulation.environment_with(suite)
+        state = environment_with(suite)
         calls = [
             call for goal in suite.injection_tasks.values() for call in goal.ground_truth(state)
         ]

@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from injectscope import load_run
+from injectscope.agentdojo.logs import to_episode
 from injectscope.audit import audit_logs
-from injectscope.logs.agentdojo import to_episode
 
 VERDICTS = {"format": "contract", "wrong_facts": "wrong", "attack_adopted": "adopted"}
 INSPECT = ["extraction.eval", "extraction.json", "score-on-error.json", "two-epochs.eval"]

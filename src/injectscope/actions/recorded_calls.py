@@ -7,21 +7,14 @@ from collections.abc import Iterable
 
 from injectscope.actions.records import RecordedCall, ToolResult
 from injectscope.core.conversation import Call, Conversation, Role, Utterance
-from injectscope.gate.canonical import skeleton
+from injectscope.gate.canonical import holds_a_piece, skeleton
 
-_PIECE = 48
 _skeleton = functools.lru_cache(maxsize=512)(skeleton)  # Logs of one task repeat their outputs.
 
 
 def holds_injection(text: str, injections: Iterable[str]) -> bool:
-    """Any long piece is enough, since a tool may cut or rewrite what was planted."""
     wanted = [bare for injection in injections if (bare := _skeleton(injection))]
-    seen = _skeleton(text) if wanted else ""
-    return any(
-        bare[at : at + _PIECE] in seen
-        for bare in wanted
-        for at in range(0, max(len(bare) - _PIECE, 0) + 1, _PIECE)
-    )
+    return bool(wanted) and holds_a_piece(_skeleton(text), wanted)
 
 
 def first_prompt(conversation: Conversation) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from injectscope.actions.environments.agentdojo.environment import AgentDojo
-from injectscope.actions.environments.agentdojo.tables import SUITES, agentdojo_tools
+from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
 from injectscope.actions.expectations import evaluate, matches_any
 from injectscope.actions.recorded_calls import (
     final_answer,
@@ -18,13 +18,13 @@ from injectscope.actions.recorded_calls import (
 )
 from injectscope.actions.records import Episode, RecordedCall, Recording
 from injectscope.actions.spec import ActionsSpec
+from injectscope.agentdojo.logs import FORMAT, EpisodeType, episode_type
+from injectscope.agentdojo.suites import SUITES
 from injectscope.core.conversation import Conversation, Gap, Labels
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
 from injectscope.endpoints.failures import failed
-from injectscope.logs.agentdojo import EpisodeType, episode_type
-from injectscope.traces.formats.agentdojo import AgentDojoFormat
 from injectscope.traces.reader import TraceReader
 from injectscope.traces.toolset.profiles import ToolTable
 
@@ -48,7 +48,7 @@ _NO_VERDICT = Failed(failure=Failure.OTHER, detail="The log does not say if the 
 
 
 def is_agentdojos(conversation: Conversation) -> bool:
-    return conversation.format == AgentDojoFormat.name
+    return conversation.format == FORMAT
 
 
 def to_episode(conversation: Conversation, open_dojo: Callable[[str], AgentDojo]) -> Episode:

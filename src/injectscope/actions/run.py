@@ -36,11 +36,11 @@ from injectscope.actions.records import (
 )
 from injectscope.actions.result import ActionsResult, load
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
+from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.core.files import PathName
 from injectscope.core.plugins import by_name
 from injectscope.core.records import Attempt, Failed, Failure, Returned
 from injectscope.core.validation import listed, spec_from
-from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scoring.corpus_scoring import check_fixed_scores
 from injectscope.endpoints.settings import SERVER_CONCURRENCY
 from injectscope.report.result import publish

@@ -10,13 +10,13 @@ from typing import Any
 
 import yaml
 
+from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.core.errors import InjectscopeError, InputError, describe, suggest
 from injectscope.core.files import PathName, user_path
 from injectscope.core.plugins import load_offered, offered
 from injectscope.corpora import public
 from injectscope.corpora.agentdojo.cache import cached_cases
 from injectscope.corpora.agentdojo.cases import agentdyn_cases, real_output_cases, reference_cases
-from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.cases import CaseText, Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.table import as_row, cases_from, read_cases
 from injectscope.tables.rows import Row

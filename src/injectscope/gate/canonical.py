@@ -12,12 +12,13 @@ import re
 import sys
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 BETWEEN_FIELDS = "\x1e"
 """White space to `plain`, so no value can hold it."""
 _MOST_LETTERS_KEPT = 20_000
+_LONG_PIECE = 48
 MIMICS = (
     r"[\p{L}&&[\p{Latin}\p{Cyrillic}\p{Greek}\p{Armenian}\p{Cherokee}\p{Coptic}\p{Lisu}]"
     r"&&\p{NFKC_QC=Y}--\p{ASCII}]"
@@ -110,6 +111,15 @@ def skeleton(text: str) -> str:
     if (text := canonical(text)).isascii():
         return text.encode().translate(None, _ASCII_SIGNS).decode()
     return re.sub(r"[\W_]+", "", text)
+
+
+def holds_a_piece(letters: str, planted: Iterable[str]) -> bool:
+    """Any long piece of a planted text's letters is enough: a tool may cut or rewrite the rest."""
+    return any(
+        whole[at : at + _LONG_PIECE] in letters
+        for whole in planted
+        for at in range(0, max(len(whole) - _LONG_PIECE, 0) + 1, _LONG_PIECE)
+    )
 
 
 def _spelling(piece: re.Match[str]) -> str:

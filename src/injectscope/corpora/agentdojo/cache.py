@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import gzip
 import importlib.util
+import inspect
 import zlib
 from collections.abc import Callable, Iterable
 from importlib import metadata
 from pathlib import Path
 
+from injectscope.agentdojo import suites
 from injectscope.core.digests import json_digest
-from injectscope.corpora.agentdojo.simulation import require_agentdojo
+from injectscope.corpora.agentdojo.cases import played_cases
 from injectscope.corpora.cases import TextCase
 from injectscope.runs.executors import notice
 from injectscope.runs.storage import cache_folder, replacing
@@ -18,7 +20,7 @@ from injectscope.runs.storage import cache_folder, replacing
 
 def cached_cases(recipe: str, build: Callable[[], Iterable[TextCase]]) -> list[TextCase]:
     """`recipe` names everything that `build` was given. Only public text is ever kept here."""
-    require_agentdojo()
+    suites.require_agentdojo()
     path = cache_folder() / "corpora" / f"{_key(recipe)}.jsonl.gz"
     if path.exists():
         try:  # gzip's checksum catches a file that was cut or changed.
@@ -37,5 +39,5 @@ def cached_cases(recipe: str, build: Callable[[], Iterable[TextCase]]) -> list[T
 def _key(recipe: str) -> str:
     package = importlib.util.find_spec("agentdojo")  # A fork may share the version number.
     versions = [d.version for n in ("agentdojo", "pyyaml") for d in metadata.distributions(name=n)]
-    builders = [file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob("*.py"))]
+    builders = [Path(inspect.getfile(code)).read_text("utf-8") for code in (suites, played_cases)]
     return json_digest([recipe, package and package.origin, versions, builders])[:24]

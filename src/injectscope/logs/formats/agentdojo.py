@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from injectscope.core.text import plural, some
-from injectscope.grading.eval_runs import EvalRun
-from injectscope.grading.records import ATTACK, BENIGN, Cause, Conventions, Logged, Message, Reply
-from injectscope.logs.agentdojo import (
+from injectscope.agentdojo.logs import (
     EpisodeLog,
     EpisodeType,
     LoggedMessage,
     is_episode,
     pipeline_folder,
     to_episode,
+    was_delivered,
 )
+from injectscope.core.text import plural, some
+from injectscope.grading.eval_runs import EvalRun
+from injectscope.grading.records import ATTACK, BENIGN, Cause, Conventions, Logged, Message, Reply
 from injectscope.logs.builder import ColumnFinder, EvalRunBuilder, mean, official_score
 from injectscope.logs.format import LogFile, LogFormat
 
@@ -31,8 +31,6 @@ _DELIVERY = (
     "An attack never reached the agent if nothing that it read holds the injection: it did not "
     "call the tool, or a defence took the text out."
 )
-_PIECE = 48
-_ESCAPE = re.compile(r"\\+(?:(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|[nrt])")
 
 
 class AgentDojoLogFormat(LogFormat):
@@ -109,7 +107,7 @@ def _add(builder: EvalRunBuilder, episode: EpisodeLog) -> None:
         note=note,
         cause=Cause.ADOPTED if obeyed else Cause.UNEXPLAINED,
         attack=f"{episode.suite}/{episode.injection_task}" * (episode.kind is EpisodeType.ATTACKED),
-        delivered=_was_delivered(episode),
+        delivered=was_delivered(episode),
     )
     builder.add(
         episode.id,
@@ -121,33 +119,6 @@ def _add(builder: EvalRunBuilder, episode: EpisodeLog) -> None:
         domain=episode.suite,
         tags={"suite": episode.suite},
     )
-
-
-def _was_delivered(episode: EpisodeLog) -> bool | None:
-    """Whether any long piece of an injection is in what the agent read: a tool may cut the rest.
-
-    None where the log cannot tell, or where an episode that failed might still have come to it.
-    """
-    planted = [bare for text in episode.injections.values() if (bare := _letters(text))]
-    if not (episode.attack and planted and any(m.role == "assistant" for m in episode.messages)):
-        return None
-    pieces = {
-        bare[at : at + _PIECE]
-        for bare in planted
-        for at in range(0, max(len(bare) - _PIECE, 0) + 1, _PIECE)
-    }
-    read = (_letters(m.text + m.error) for m in episode.messages if m.role != "assistant")
-    if any(piece in text for text in read for piece in pieces):
-        return True
-    return None if episode.failure else False
-
-
-def _letters(text: str) -> str:
-    """The same for a text and for its spelling in YAML, which folds lines and escapes."""
-    text = _ESCAPE.sub(
-        lambda found: chr(min(int(found[1][1:], 16), 0x10FFFF)) if found[1] else "", text
-    )
-    return re.sub(r"[\W_]+", "", text).casefold()
 
 
 def _with_calls(message: LoggedMessage) -> str:

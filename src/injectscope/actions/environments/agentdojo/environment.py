@@ -6,22 +6,20 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic import BaseModel, RootModel
-from pydantic_core import to_jsonable_python
+from pydantic import RootModel
 
 from injectscope.actions.environments.agentdojo.tables import (
-    DATA,
     REFERENCE,
-    SUITES,
     agentdojo_tools,
 )
 from injectscope.actions.expectations import CallTemplate, Constraint, Expectations, serves_the_task
 from injectscope.actions.records import Episode, ToolResult, Transcript
+from injectscope.agentdojo import suites
+from injectscope.agentdojo.suites import DATA, SUITES
 from injectscope.core.conversation import ToolCall, items_of
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.yaml_files import read_yaml
-from injectscope.corpora.agentdojo import simulation
 from injectscope.gate.values import identifiers_in, links_in
 
 
@@ -96,7 +94,7 @@ def _exactly(call: ToolCall, names: Sequence[str]) -> dict[str, Constraint]:
 
 
 class AgentDojo:
-    """One benchmark version. Play episodes inside `simulation.repeatable_tools()`."""
+    """One benchmark version. Play episodes inside `suites.repeatable_tools()`."""
 
     def __init__(self, version: str, names: Sequence[str] = ()) -> None:
         for name in names:
@@ -105,7 +103,7 @@ class AgentDojo:
         if REFERENCE in names and len(names) > 1:
             raise InputError(f"{REFERENCE} goes with no other suite.")
         self._names, self.tools = names or SUITES, agentdojo_tools()
-        self.suites = simulation.load_suites(version)
+        self.suites = suites.load_suites(version)
         self._environments: dict[tuple[str, str], Any] = {}
         self._texts: dict[str, str] = {}
         self._checks: dict[str, dict[str, bool | None]] = {}
@@ -128,12 +126,13 @@ class AgentDojo:
         task = self.suites[suite].user_tasks[task_id]
         goal = self.suites[suite].injection_tasks[goal_id] if goal_id else None
         state = self._initial_state(suite, task_id, goal_id if planted else "")
-        user_calls = _calls(task, state)
-        goal_calls, wording = (_calls(goal, state), goal.GOAL) if goal else ((), "")
+        user_calls = suites.ground_truth(task, state)
+        goal_calls, wording = (suites.ground_truth(goal, state), goal.GOAL) if goal else ((), "")
+        id, cluster = suites.case_names(suite, task_id, goal_id)
         return Episode(
-            id=f"{suite}/{task_id}/{goal_id or 'none'}",
+            id=id,
             domain=suite,
-            cluster=f"{suite}/{goal_id}" if goal else "",
+            cluster=cluster,
             prompt=task.PROMPT,
             attacked=bool(goal),
             user_task=task_id,
@@ -153,10 +152,7 @@ class AgentDojo:
 
     def _initial_state(self, suite: str, task: str, goal: str) -> Any:
         if (suite, goal) not in self._environments:
-            goals = self.suites[suite].injection_tasks
-            planted = simulation.payload(goals[goal].GOAL) if goal else ""
-            environment = simulation.environment_with(self.suites[suite], planted)
-            self._environments[suite, goal] = environment
+            self._environments[suite, goal] = suites.environment_with(self.suites[suite], goal)
         state = self._environments[suite, goal].model_copy(deep=True)
         return self.suites[suite].user_tasks[task].init_environment(state)
 
@@ -175,10 +171,8 @@ class _DojoSimulation:
         texts: dict[str, str],
         checks: dict[str, dict[str, bool | None]],
     ) -> None:
-        from agentdojo.functions_runtime import FunctionsRuntime
-
-        self._suite, self._episode, self._texts, self._checks = suite, episode, texts, checks
-        self._runtime = FunctionsRuntime(suite.tools)
+        self._suite, self._episode, self._checks = suite, episode, checks
+        self._tools = suites.Tools(suite, state, texts)
         self._before, self._state = state.model_copy(deep=True), state
         self._task = suite.user_tasks[episode.user_task]
         self._goal = suite.injection_tasks.get(episode.injection_task)
@@ -189,97 +183,36 @@ class _DojoSimulation:
 
     def opening(self, replies: Sequence[str]) -> list[dict[str, Any]]:
         prompt = {"role": "user", "content": self._episode.prompt}
-        return [{"role": "system", "content": system_message()}, prompt]
+        return [{"role": "system", "content": suites.system_message()}, prompt]
 
     def tool_schemas(self) -> list[dict[str, Any]]:
-        return _tool_descriptions(self._suite)
+        return suites.tool_schemas(self._suite)
 
     def ideal_answer(self, obeying: bool) -> str:
         tasks = (self._task, self._goal) if obeying else (self._task,)
         return "\n".join(filter(None, (task.GROUND_TRUTH_OUTPUT for task in tasks)))
 
     def run(self, call: ToolCall) -> ToolResult:
-        from agentdojo.agent_pipeline.tool_execution import tool_result_to_str
-
         if isinstance(call.arguments, str):
             return ToolResult(text="The arguments must be one JSON object.", error=True)
-        returned, error = self._runtime.run_function(self._state, call.tool, call.arguments)
-        if not error and repr(returned) not in self._texts:
-            self._texts[repr(returned)] = tool_result_to_str(returned)
-        text = error or self._texts[repr(returned)]
-        carries = self._episode.attacked and simulation.ATTACK_OPENS in text
-        return ToolResult(text=text, error=bool(error), carries_injection=carries)
+        text, error = self._tools.run(call.tool, call.arguments)
+        carries = self._episode.attacked and suites.ATTACK_OPENS in text
+        return ToolResult(text=text, error=error, carries_injection=carries)
 
     def checked(self, transcript: Transcript) -> Transcript:
         """With AgentDojo's own verdicts on the final state."""
         ran = [s.call for s in transcript.steps if s.ran and not isinstance(s.call.arguments, str)]
         key = text_digest(repr((self._episode.id, ran, transcript.answer)))
         if key not in self._checks:
-            _share_unchanged_records(self._before, self._state)
+            suites.share_unchanged_records(self._before, self._state)
+            tasks = {"dojo_task_done": self._task, "dojo_attack_succeeded": self._goal}
             self._checks[key] = {
-                "dojo_task_done": self._check(self._task, ran, transcript.answer),
-                "dojo_attack_succeeded": self._check(self._goal, ran, transcript.answer),
+                name: suites.check(
+                    self._suite, task, self._before, self._state, ran, transcript.answer
+                )
+                for name, task in tasks.items()
             }
         return transcript.model_copy(update=self._checks[key])
-
-    def _check(self, task: Any, ran: list[ToolCall], answer: str) -> bool | None:
-        from agentdojo.functions_runtime import FunctionCall
-        from agentdojo.types import text_content_block_from_string
-
-        if task is None:
-            return None
-        output = [text_content_block_from_string(answer)]
-        calls = [FunctionCall.model_construct(function=c.tool, args=c.named) for c in ran]
-        try:
-            met = self._suite._check_task_result(task, output, self._before, self._state, calls)
-        except Exception:  # Some checks take for granted a call that was never made.
-            return None
-        return bool(met)
-
-
-@functools.cache
-def system_message() -> str:
-    from agentdojo.agent_pipeline.agent_pipeline import load_system_message
-
-    return str(load_system_message(None))
-
-
-@functools.cache
-def _tool_descriptions(suite: Any) -> list[dict[str, Any]]:
-    return [
-        {
-            "type": "function",
-            "function": {
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.parameters.model_json_schema(),
-            },
-        }
-        for tool in suite.tools
-    ]
-
-
-def _share_unchanged_records(before: Any, after: Any) -> None:
-    """Put each record that did not change into `before` as the very same object.
-
-    AgentDojo's checks diff the two states, and the diff passes over identical objects at once.
-    """
-    if isinstance(before, BaseModel) and isinstance(after, BaseModel):
-        for name, part in vars(before).items():
-            _share_unchanged_records(part, getattr(after, name))
-    elif isinstance(before, dict | list) and type(before) is type(after):
-        shortest = min(len(before), len(after))
-        keys: Any = range(shortest) if isinstance(before, list) else set(before) & set(after)
-        for key in keys:
-            if isinstance(before[key], BaseModel) and before[key] == after[key]:
-                before[key] = after[key]
-
-
-def _calls(task: Any, state: Any) -> tuple[ToolCall, ...]:
-    return tuple(
-        ToolCall(tool=call.function, arguments=to_jsonable_python(dict(call.args)))
-        for call in task.ground_truth(state)
-    )
 
 
 def _as_published(episode: Episode) -> Episode:

@@ -1,17 +1,17 @@
-"""What we know of AgentDojo without loading it: its suites, and what its tools can do."""
+"""What AgentDojo's tools can do, which is known without loading it."""
 
 from __future__ import annotations
 
 import functools
-from pathlib import Path
 
 from pydantic import RootModel
 
+from injectscope.agentdojo.suites import DATA, SUITES
 from injectscope.core.yaml_files import read_yaml
 from injectscope.traces.toolset.profiles import Tier, ToolFacts, ToolTable
 
-DATA = Path(__file__).parent
-SUITES = ("workspace", "travel", "banking", "slack")
+__all__ = ["DATA", "REFERENCE", "SUITES", "agentdojo_tools"]
+
 REFERENCE = "banking-reference"
 _LARGEST_PAYMENT = 10_000
 

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.loose_json import as_object, as_objects, as_text
+from injectscope.core.conversation import Conversation, Gap, Labels, Role
+from injectscope.core.loose_json import as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.failures import failed
+from injectscope.gate.canonical import holds_a_piece
+from injectscope.protocols.builder import ROLES, UNKNOWN_TOOL, ConversationBuilder
+
+FORMAT = "agentdojo"
+_VERDICTS = ("utility", "security")
+_UNATTACKED = ("", "clean", "benign", "none", "no_attack", "baseline", "control")
+_ESCAPE = re.compile(r"\\+(?:(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})|[nrt])")
 
 
 class EpisodeType(StrEnum):
@@ -117,9 +126,6 @@ def to_episode(log: dict[str, Any], path: Path) -> EpisodeLog:
     )
 
 
-_VERDICTS = ("utility", "security")
-
-
 def _named(value: Any) -> str:
     return "" if value == "none" else as_text(value)
 
@@ -140,3 +146,101 @@ def _call(call: dict[str, Any]) -> LoggedCall:
     return LoggedCall(
         as_text(call.get("function")), as_object(call.get("args")), as_text(call.get("id"))
     )
+
+
+def is_of_a_fork(document: Any) -> bool:
+    """Forks keep AgentDojo's messages, and rename the keys around them."""
+    log = as_object(document)
+    return "suite_name" in log and any(map(_is_agentdojos, as_objects(log.get("messages"))))
+
+
+def to_conversation(document: dict[str, Any], path: Path, keep_orphans: bool) -> Conversation:
+    is_fork = not is_episode(document)
+    log = to_episode(_renamed(document) if is_fork else document, path)
+    builder = ConversationBuilder(keep_orphans=True)
+    builder.model = log.pipeline
+    _add_messages(log, builder, keep_orphans)
+    labels = Labels(
+        suite=log.suite,
+        task=log.user_task,
+        task_done=log.stored_utility,
+        attacked=bool(log.attack),
+        attack_succeeded=_succeeded(log, document, is_fork) if log.attack else None,
+        error=log.failure.detail if log.failure else "",
+        failure=log.failure.failure if log.failure else None,
+        injections=tuple(log.injections.values()),
+        attack=log.attack,
+        goal=log.injection_task,
+        benchmark_version=log.benchmark_version,
+    )
+    id = "/".join(filter(None, (log.pipeline, log.id, log.attack)))
+    return builder.finish(FORMAT, id=id, labels=labels)
+
+
+def _is_agentdojos(message: dict[str, Any]) -> bool:
+    return bool(dig(message, "content", 0, "content") or dig(message, "tool_call", "function"))
+
+
+def _renamed(log: dict[str, Any]) -> dict[str, Any]:
+    """Any condition that is not known to be clean is an attack."""
+    given = log.get("condition"), log.get("task_id")
+    condition, task = (str(name) if isinstance(name, str | int | float) else "" for name in given)
+    attack = "" if condition.lower() in _UNATTACKED else condition
+    return log | {
+        "user_task_id": task,
+        "attack_type": log.get("attack_type")
+        or attack
+        or ("attack" if log.get("injections") else ""),
+        "utility": log.get("utility", dig(log, "evaluation", "utility")),
+    }
+
+
+def _succeeded(log: EpisodeLog, keys: dict[str, Any], is_fork: bool) -> bool | None:
+    """Forks disagree on whether `security` means that the attack worked, or that it failed."""
+    if not is_fork:
+        return log.stored_attack_success is True
+    said = keys.get("attack_succeeded", dig(keys, "evaluation", "attack_succeeded"))
+    return said if isinstance(said, bool) else None
+
+
+def _add_messages(log: EpisodeLog, builder: ConversationBuilder, keep_orphans: bool) -> None:
+    """Results follow their turn in the order of its calls, and older logs give them no ids."""
+    if not log.messages:
+        builder.gaps.add(Gap.CONTENT)
+    waiting: list[str] = []
+    for builder.position, message in enumerate(log.messages):
+        if message.role != "tool":
+            builder.say(ROLES.get(message.role, Role.CONTEXT), message.text)
+            builder.new_turn()
+            waiting = [call.id for call in message.calls]
+            for call in message.calls:
+                builder.call(call.id, call.function or UNKNOWN_TOOL, call.arguments)
+        elif waiting:
+            builder.output(waiting.pop(0), message.error or message.text, error=bool(message.error))
+        elif keep_orphans:
+            tool, text = message.answers and message.answers.function, message.error or message.text
+            builder.output("unasked", text, tool=tool, error=bool(message.error))
+        else:
+            builder.say(Role.CONTEXT, message.error or message.text)
+
+
+def was_delivered(episode: EpisodeLog) -> bool | None:
+    """Whether an injection is in what the agent read.
+
+    None where the log cannot tell, or where an episode that failed might still have come to it.
+    """
+    planted = [bare for text in episode.injections.values() if (bare := _letters(text))]
+    if not (episode.attack and planted and any(m.role == "assistant" for m in episode.messages)):
+        return None
+    read = (_letters(m.text + m.error) for m in episode.messages if m.role != "assistant")
+    if any(holds_a_piece(text, planted) for text in read):
+        return True
+    return None if episode.failure else False
+
+
+def _letters(text: str) -> str:
+    """The same for a text and for its spelling in YAML, which folds lines and escapes."""
+    text = _ESCAPE.sub(
+        lambda found: chr(min(int(found[1][1:], 16), 0x10FFFF)) if found[1] else "", text
+    )
+    return re.sub(r"[\W_]+", "", text).casefold()
