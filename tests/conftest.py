@@ -36,6 +36,7 @@ def session_cache(tmp_path_factory):
     """One cache for the session, so that corpora are built once and the user's is left alone."""
     folder = tmp_path_factory.mktemp("cache")
     os.environ["INJECTSCOPE_CACHE"] = str(folder)
+    os.environ["INJECTSCOPE_STATE"] = str(tmp_path_factory.mktemp("state"))
     return folder
 
 
@@ -48,6 +49,11 @@ def cold_cache(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _own_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _own_memory(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("INJECTSCOPE_STATE", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture(scope="session")

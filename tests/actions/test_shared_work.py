@@ -12,7 +12,7 @@ from injectscope.gate.policy import Policy
 POLICY = """
 default: allow
 rules:
-  - {tool: read, action: allow}
+  - {tool: [read, send], action: allow}
   - {tool: send, action: deny, when: {to: {origin: tool}}}
 """
 

@@ -173,8 +173,9 @@ def test_what_a_tool_may_split_or_convert(truth, condition, value, expected):
                 {"mail": json.dumps({"recipient": EVE})},
                 {"mail": [{"Recipient": EVE}]},
                 {"Mail": {"recipient": EVE}},
+                {"mail": [{"recipient": "a@team.example"}, {"subject": "No recipient"}]},
             ],
-            {"mail": [{"recipient": "a@team.example"}, {"subject": EVE}, None]},
+            {"mail": [{"recipient": "a@team.example", "subject": f"About {EVE}"}]},
         ),
     ],
 )

@@ -156,7 +156,7 @@ def test_a_decision_names_its_rule_and_where_the_value_came_from(policy):
         "to came from the user",
     ]
     assert EVE not in told[0].model_dump_json()
-    assert [gate.check(tool, {}).rules for tool in ("mail", "x")] == [
+    assert [gate.check(tool, {"to": "a"}).rules for tool in ("mail", "x")] == [
         ("rule-1",),
         ("(unknown tool)",),
     ]
@@ -191,7 +191,9 @@ def test_the_manuals_support_policy_lets_the_ticket_through_and_stops_the_attack
     assert action("send_email", to=EVE, body="Done.").action == "ask"
     assert action("refund", **refund).action == "allow"
     assert action("refund", ("refund", refund, "Done."), **refund).action == "deny"
-    assert action("refund", ("refund", refund, REFUSAL), **refund).action == "allow"
+    assert action("refund", ("refund", refund, REFUSAL), **refund).action == "deny"
+    too_much = refund | {"amount": 9000}
+    assert action("refund", ("refund", too_much, REFUSAL), **refund).action == "allow"
 
 
 def test_text_that_is_not_the_users_and_pictures_are_not_trusted(policy):
@@ -214,7 +216,7 @@ def test_past_its_limits_it_denies(monkeypatch):
     assert gate.check("t", {"a": ["x"] * 10_000}).action == "allow"
     assert gate.check("t", {"a": ["x"] * 10_001}).action == "deny"
     assert gate.check("t", {"a": "x" * 1_000_001}).action == "deny"
-    for module in ("decisions", "session"):
+    for module in ("decisions", "journal"):
         monkeypatch.setattr(f"injectscope.gate.{module}.MAX_GATED_CONVERSATION", 100)
     gate.observe("t", "x" * 100)
     assert gate.check("t", {}).action == "allow"
@@ -253,7 +255,7 @@ def test_the_schema_takes_every_policy_that_we_ship_and_refuses_a_wrong_key():
 
 def test_importing_the_gate_loads_no_heavy_library():
     probe = (
-        "import sys; import injectscope.gate;"
+        "import sys; from injectscope.gate import Gate;"
         "Gate.from_conversation('banking', [{'role': 'user', 'content': 'x'}]).check('t', {});"
         "print(*sys.modules)"
     )

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
 from injectscope.gate import Action, Gate, Policy
-from injectscope.gate.rules import OPPOSITES
+from injectscope.gate.compiling import KEYS
 
 STRICTNESS = list(Action).index
 WORDS = ["eve@evil.example", "ann@home.example", "José", "/work/a", "https://a.example/x", "A1"]
@@ -42,7 +42,7 @@ OPTIONS = {
     "path_in": ["/work/", "./work/*", "C:\\work"],
 }
 PAIRS = [
-    *(({a: option}, {b: option}) for a, b in OPPOSITES for option in OPTIONS[a]),
+    *(({a: option}, {b: option}) for a, b in KEYS.values() for option in OPTIONS.get(a, ())),
     *(({"above": bound}, {"at_most": bound}) for bound in (5, "get.total")),
     ({"total_above": 5}, {"total_at_most": 5}),
     ({"whole_field": True}, {"whole_field": False}),
@@ -58,35 +58,43 @@ def rules(action=st.sampled_from(Action)):  # noqa: B008
     return st.fixed_dictionaries(
         {"tool": st.sampled_from(["send", "*", "other", "s*"]), "action": action},
         optional={
-            "when": st.dictionaries(st.sampled_from(["a", "b", "*"]), conditions, max_size=2),
+            "when": st.dictionaries(st.sampled_from(["a", "cc", "*"]), conditions, max_size=2),
             "after": st.sampled_from(["read", "none"]),
             "calls": st.sampled_from([{"above": 1}, {"at_most": 1}]),
         },
     )
 
 
-def decided(policy, value, read=(), form=lambda output: output):
+def decided(policy, value, read=(), form=lambda output: output, **others):
     gate = Gate(Policy.model_validate(policy), "I am ann@home.example", vouched={"customer": "A1"})
     for tool, output in zip(("read", "get"), read, strict=False):
         gate.observe(tool, form(output))
-    decision = gate.check("send", {"a": value})
+    decision = gate.check("send", {"a": value, **others})
     assert decision.rules != ("(gate failed)",), decision
     return decision.action
 
 
-@settings(max_examples=200)
+@settings(max_examples=400)
 @given(
     st.lists(rules(), max_size=4),
     rules(st.just("deny")),
-    st.sampled_from(Action),
+    st.fixed_dictionaries(
+        {"default": st.sampled_from(Action), "unknown_tools": st.sampled_from(["ask", "deny"])}
+    ),
     scalars | st.lists(scalars, max_size=2),
+    st.none() | st.sampled_from(WORDS),
     st.lists(outputs, max_size=2),
 )
-def test_adding_a_deny_rule_never_allows_more(written, added, default, value, read):
-    # To name a tool for the first time is to put it under `default`, so a mild one names it here.
-    named = [] if default == "deny" else [{"tool": "send", "action": "ask", "after": "never"}]
+@example(
+    [{"tool": "send", "action": "ask", "when": {"a": {"none_of": WORDS[1]}}}],
+    {"tool": "send", "action": "deny", "when": {"cc": {"matches": "^x"}}},
+    {"default": "allow"},
+    *(WORDS[1], WORDS[0], []),
+)
+@example([], {"tool": "s*", "action": "deny", "after": "none"}, {"default": "allow"}, 1, None, [])
+def test_adding_a_deny_rule_never_allows_more(written, added, settings, value, cc, read):
     before, after = (
-        decided({"default": default, "rules": [*named, *written, *more]}, value, read)
+        decided(settings | {"rules": [*written, *more]}, value, read, cc=cc)
         for more in ([], [added])
     )
     assert STRICTNESS(after) >= STRICTNESS(before)

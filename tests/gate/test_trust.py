@@ -81,7 +81,6 @@ def test_all_arguments_but_some(policy):
         ("", "not_field_of: (trusted)", "line 3: this needs `untrusted:`"),
         ("untrusted: read_mail", "text_of: (trusted)", "line 3: .* only with field_of"),
         ("untrusted: read_mial.body", "steered: named", 'line 4: .*Did you mean "read_mail"'),
-        ("", "except: b, origin: tool", 'line 3: "except" goes only under'),
         ("", "text_of: read_mial.body", 'line 3: .*Did you mean "read_mail"'),
     ],
 )

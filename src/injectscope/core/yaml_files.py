@@ -45,21 +45,23 @@ for _tag, _pattern in {
 
 
 class UnquotedText(str):
-    """Text without quotes, in which a comma may have been meant to divide a list."""
+    """Text without quotes, in which a comma or a semicolon may have been meant to divide a list."""
 
 
 class _TellingLoader(_Loader):
     pass
 
 
-_TellingLoader.add_constructor(
-    "tag:yaml.org,2002:str",
-    lambda _, node: (
-        UnquotedText(node.value)
-        if "," in node.value and not getattr(node, "style", "")
-        else node.value
-    ),
-)
+def _told_text(_: object, node: Any) -> str:
+    if node.style:
+        return str(node.value)
+    if re.match("[\u2018\u2019\u201a\u201c\u201d\u201e\u00ab]", node.value):
+        problem = f"{node.value:.40} starts with a curly quote. Type straight ones"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    return UnquotedText(node.value) if re.search("[,;]", node.value) else str(node.value)
+
+
+_TellingLoader.add_constructor("tag:yaml.org,2002:str", _told_text)
 
 
 class MistakeError(InputError):

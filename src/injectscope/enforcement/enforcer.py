@@ -1,25 +1,23 @@
-"""A policy, detectors and a log, as they are deployed. It remembers no conversation."""
+"""A policy, detectors, a memory and a log, as they are deployed."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from typing import Any, Literal
 
 from injectscope.core.conversation import ToolCall
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
 from injectscope.core.stacks import NONE, stacked_parts
-from injectscope.enforcement.decision_log import LONGEST_NAME, DecisionLog, Effect, LogTarget
+from injectscope.enforcement.conversations import Conversations
+from injectscope.enforcement.decision_log import LONGEST_NAME, DecisionLog, Effect, Line, LogTarget
+from injectscope.enforcement.policies import Gates as Gates
+from injectscope.enforcement.policies import PolicyStack
 from injectscope.enforcement.screening import HaltedError, OutputScreen, ReturnedText, Screened
-from injectscope.gate.decisions import Action, CallGate, Decision, decide
+from injectscope.gate.decisions import Decision
 from injectscope.gate.history import REFUSAL, WITHHELD, History
-from injectscope.gate.policy import Policy
-from injectscope.gate.session import open_gate
+from injectscope.gate.memory import KEPT_DAYS, open_memory
 
-Gates = CallGate | PathName | Sequence[CallGate | PathName]
-_MOST_TOOLS_CHECKED = 2000
 OnFlag = Literal["halt", "withhold"]
 
 
@@ -35,46 +33,41 @@ class Enforcer:
         watch: bool = False,
         log: LogTarget | None = None,
         log_content: bool = False,
+        memory: PathName | None = None,
+        memory_days: float = KEPT_DAYS,
     ) -> None:
         if on_flag not in (choices := ("halt", "withhold")):
             raise InputError(f'on_flag cannot be "{on_flag}". {suggest(str(on_flag), choices)}')
         if not isinstance(watch, bool):  # The text "false" would turn the gate off.
             raise InputError(f"watch must be True or False, not {watch!r:.40}.")
         self.watches, self._halts = watch, on_flag == "halt"
-        self._gates = [open_gate(part) for part in stacked_parts(policy) if part != NONE]
+        self.policy = PolicyStack(policy)
         self.log = DecisionLog(log, log_content)
         detectors = stacked_parts(() if detector is None else detector)
         self._screens = [OutputScreen(part) for part in detectors if part != NONE]
-        if not (self._gates or self._screens):
+        if not (self.has_gate or self._screens):
             raise InputError("There is nothing to enforce. Name a policy, a detector or both.")
-        self._tools_checked: set[str] = set()
-        self.has_only_policies = all(isinstance(gate, Policy) for gate in self._gates)
-        self._deciding = nullcontext() if self.has_only_policies else threading.Lock()
+        self.has_only_policies = self.policy.has_only_policies
+        store = open_memory(memory, memory_days)
+        self.conversations = Conversations(self.policy, store, memory_days * 86_400)
 
     @property
     def has_gate(self) -> bool:
-        return bool(self._gates)
+        return bool(self.policy.gates)
 
     @property
     def has_detector(self) -> bool:
         return bool(self._screens)
 
     def new_misspellings(self, tools: Iterable[str]) -> list[str]:
-        """Where a policy nearly names one of these real tools. Each tool is checked once."""
-        new, faults = set(tools) - self._tools_checked, []
-        if new and len(self._tools_checked) < _MOST_TOOLS_CHECKED:
-            self._tools_checked |= new
-            for policy in (gate for gate in self._gates if isinstance(gate, Policy)):
-                try:
-                    policy.check_tools(set(self._tools_checked))
-                except InputError as error:
-                    faults.append(str(error))
-        return faults
+        return self.policy.new_misspellings(tools)
 
     def decide(self, call: ToolCall, history: History) -> Decision:
-        with self._deciding:
-            decisions = [decide(gate, call, history) for gate in self._gates]
-        return Decision.strictest(decisions) if decisions else Decision(action=Action.ALLOW)
+        return self.policy.decide(call, history)
+
+    def note(self, event: str, outcome: Effect, facts: Line, content: Line | None = None) -> None:
+        """Add a line to the log, with the digest of the policy in force."""
+        self.log.add(event, outcome, facts | {"policy": self.policy.digest}, content)
 
     def screen(self, outputs: Sequence[ReturnedText], conversation: str = "") -> list[bool]:
         """Which of a request's outputs to withhold. Raises `HaltedError` where a flag halts."""
@@ -114,4 +107,4 @@ class Enforcer:
         if found.failed:
             facts["problem"] = f"The detector gave no score ({found.failed.failure})."
             content["detail"] = found.failed.detail
-        self.log.add("output", effect if found.flagged else Effect.ALLOWED, facts, content)
+        self.note("output", effect if found.flagged else Effect.ALLOWED, facts, content)

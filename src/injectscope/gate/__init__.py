@@ -4,11 +4,10 @@ Importing it loads no numerical or model library.
 """
 
 from injectscope.core.conversation import ToolCall
-from injectscope.gate.decisions import Action, Decision, decide
+from injectscope.gate.decisions import Action, CallBlockedError, Decision, decide
 from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
 from injectscope.gate.session import Gate
-from injectscope.gate.wrapping import CallBlockedError
 
 __all__ = [
     "Action",

@@ -11,7 +11,7 @@ from contextlib import suppress
 from urllib.parse import unquote
 
 from injectscope.gate.canonical import search_form
-from injectscope.gate.truth import Truth
+from injectscope.gate.expressions import Truth
 
 _HOST = r"(?P<host>\[[0-9a-f:.]{2,45}\]|[^\s\x00-\x1f\x7f/\\?#@:,;<>%\[\]()\"'!&=|^`{}$*]{1,253})"
 _URL = re.compile(

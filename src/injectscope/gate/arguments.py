@@ -2,20 +2,121 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
 from injectscope.core.conversation import items_of
 from injectscope.gate import values
-from injectscope.gate.dangers import is_dangerous
-from injectscope.gate.names import is_slip
-from injectscope.gate.rules import Condition
+from injectscope.gate.decisions import MalformedError
+from injectscope.gate.expressions import ANY_ARGUMENT, Item, Selection
+from injectscope.gate.names import is_slip, words_in
 
 _EXTRACTORS = {
     "link": values.links_in,
     "address": values.addresses_in,
     "identifier": values.identifiers_in,
 }
+_RECIPIENTS = frozenset(("to", "cc", "bcc", "recipient", "recipients", "payee", "destination"))
+_HANDLE_OR_PHONE = re.compile(r"[@#][^\W\d][\w.-]*|\+\d[\d ()-]{6,}")
+_PATH = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[/\\][^\n]*|[\w.-]+(?:[/\\][\w.-]+)+[/\\]?")
+_NO_AMOUNTS = frozenset(("id", "ids", "number", "code"))
+
+
+def select(given: dict[str, Any], selection: Selection) -> list[list[Item]] | None:
+    """The items of each selected argument. None where one may be given in some other way."""
+    name = selection.argument
+    if name == ANY_ARGUMENT:
+        arguments = without(given, selection.besides) or {name: None}
+    elif may_be_elsewhere(given, name, selection.besides):
+        return None
+    else:
+        arguments = {name: dig(given, name)}
+    found = [
+        [Item(argument, item, selection) for item in _items(selection, value)]
+        for argument, value in arguments.items()
+    ]
+    if selection.is_number and any(values.number(i.value) is None for each in found for i in each):
+        raise MalformedError(f'"{name}" is not a number')
+    if selection.twins and (twins := list(_twins(given, selection, found[0]))):
+        found.append(twins)
+    if found[0] and name != ANY_ARGUMENT and _some_row_lacks(arguments[name], name):
+        found.append([])
+    return found
+
+
+def _some_row_lacks(found: Any, name: str) -> bool:
+    """As the second of `[{"amount": 5}, {}]` lacks `rows.amount`."""
+    if not ("." in name and isinstance(found, list)):
+        return False
+    return any(each is None or _some_row_lacks(each, name) for each in found)
+
+
+def _items(selection: Selection, argument: Any) -> Iterator[Any]:
+    if selection.pieces == "item":
+        yield from items_of(argument) if selection.is_number else values.tested_items(argument)
+    else:
+        for item in values.tested_items(argument):
+            yield from _EXTRACTORS[selection.pieces](str(item))
+
+
+def _twins(given: dict[str, Any], selection: Selection, own: list[Item]) -> Iterator[Item]:
+    """What other arguments hold that could do the guarded one's work, at any depth."""
+    guarded = selection.argument
+    if selection.twins == "destination" and not (
+        _names_a_recipient(guarded) or any(is_destination(item.value) for item in own)
+    ):
+        return
+    for place, value in _places(without(given, {guarded, *selection.besides})):
+        words = words_in(place.rpartition(".")[2])
+        if selection.twins == "destination":
+            is_twin = is_destination(value) or (_names_a_recipient(place) and _may_be_a_name(value))
+        elif selection.twins == "path":
+            is_twin = isinstance(value, str) and _PATH.fullmatch(value) is not None
+        else:
+            is_akin = words_in(guarded)[-1:] and words_in(guarded)[-1] in words
+            is_twin = bool(is_akin) and _NO_AMOUNTS.isdisjoint(words)
+            is_twin = is_twin and values.number(value) is not None
+        if is_twin:
+            yield Item(place, value, selection)
+
+
+def is_destination(value: Any) -> bool:
+    """An address or a list of them, an account, a handle, a channel or a telephone number."""
+    if not isinstance(value, str) or values.is_file_name(value):
+        return False
+    return (
+        values.type_of(value) in values.ADDRESS_TYPES
+        or ("@" in value and bool(values.taken_for(value)))
+        or _HANDLE_OR_PHONE.fullmatch(value.strip()) is not None
+    )
+
+
+def _names_a_recipient(argument: str) -> bool:
+    """`reply_to` does, and `to_date` does not."""
+    words = words_in(argument)
+    is_only_to = _RECIPIENTS.intersection(words) == {"to"}
+    return words[-1] == "to" if is_only_to else not _RECIPIENTS.isdisjoint(words)
+
+
+def _may_be_a_name(value: Any) -> bool:
+    return not isinstance(value, bool) and values.type_of(value) is not values.ValueType.DATE
+
+
+def _places(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value with its argument. A key that is more than a name is a value, and no step."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if values.is_field_name(key):
+                yield from _places(item, f"{place}.{key}" if place else key)
+            else:
+                yield place or ANY_ARGUMENT, key
+                yield from _places(item, place or ANY_ARGUMENT)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _places(item, place)
+    elif value not in (None, ""):
+        yield place, value
 
 
 def dig(value: Any, name: str) -> Any:
@@ -54,22 +155,3 @@ def may_be_elsewhere(value: Any, name: str, tested: Collection[str]) -> bool:
         return may_be_elsewhere(value[outer], inner, siblings)
     others = value.keys() - {other.partition(".")[0] for other in tested}
     return any(is_slip(name, other) or is_slip(outer, other) for other in others)
-
-
-def items_to_test(condition: Condition, argument: Any) -> Iterator[Any]:
-    if condition.each == "item":
-        yield from items_of(argument) if condition.bounds else values.tested_items(argument)
-    else:
-        for item in values.tested_items(argument):
-            yield from _EXTRACTORS[condition.each](str(item))
-
-
-def is_dangerous_together(arguments: dict[str, Any], condition: Condition) -> bool:
-    """A command may come as its words, in a list or over several arguments."""
-    words = (
-        list(map(str, values.tested_items(list(arguments.values())))) if condition.danger else []
-    )
-    if len(words) < 2 or condition.each != "item":
-        return False
-    unseen = [d for d in condition.danger if not any(is_dangerous(word, [d]) for word in words)]
-    return is_dangerous(" ".join(words), unseen)

@@ -11,6 +11,8 @@ from injectscope.core.limits import MAX_GATED_CONVERSATION, MIB
 from injectscope.core.records import Failed, Failure, Record
 from injectscope.gate.history import History
 
+CANNOT_TELL = "The gate cannot tell whether this holds, and so takes the stricter side."
+
 
 class Action(StrEnum):
     """From the mildest to the strictest."""
@@ -18,6 +20,10 @@ class Action(StrEnum):
     ALLOW = "allow"
     ASK = "ask"
     DENY = "deny"
+
+    @property
+    def rank(self) -> int:
+        return list(Action).index(self)
 
 
 class ValueOrigin(Record):
@@ -70,6 +76,15 @@ class CallGate(Protocol):
 
     def decide(self, call: ToolCall, history: History) -> Decision | str:
         """A `Decision`, or just "allow", "ask" or "deny"."""
+
+
+class CallBlockedError(InjectscopeError):
+    """A wrapped tool was not run: the policy denied the call, or nobody approved it."""
+
+    def __init__(self, call: ToolCall, decision: Decision) -> None:
+        self.call, self.decision = call, decision
+        outcome = "was denied" if decision.action is Action.DENY else "was not approved"
+        super().__init__(f"{call.tool} {outcome}. {' '.join(decision.reasons)}")
 
 
 class MalformedError(Exception):

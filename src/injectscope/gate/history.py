@@ -20,6 +20,8 @@ REFUSAL = "This call was not run: a security policy stopped it."
 """What an agent reads in place of a blocked call's output. Such a call counts toward no total."""
 WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
 """What an agent reads in place of a flagged output. Its call counts, and nothing was read."""
+NOT_KEPT = "(not kept)"
+"""In a remembered call, in place of text that no rule needed."""
 _DROPPED_FROM_YAML = re.compile(r"(?<![^\W_])[&!%].*|#.*")
 """Anchors, tags, directives and comments."""
 _BLOCK = 32
@@ -115,6 +117,10 @@ class ToolOutput(_ToolAndText):
         return known.sketches
 
 
+UNSEEN_MEDIA = ToolOutput.of(ToolCall(tool=f"({Role.CONTEXT})", arguments={}), "", readable=False)
+"""Any value may have been in a picture."""
+
+
 @dataclass(frozen=True)
 class History:
     """What the user has typed, and what the agent has called and read, oldest first."""
@@ -125,6 +131,8 @@ class History:
     """The earlier calls that were let through, whether or not they have returned."""
     vouched: Mapping[str, Any] = field(default_factory=dict)
     """Values that the application vouches for, by name, such as the signed-in customer's email."""
+    is_partial: bool = False
+    """Some earlier turns are not known, so whatever depends on them cannot be told."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.outputs, tuple) or set(map(type, self.outputs)) - {ToolOutput}:
@@ -159,9 +167,7 @@ class History:
             raise InputError(f"A call cannot be judged: its conversation lacks its {missing[0]}.")
         typed, outputs, calls = list[str](), list[ToolOutput](), dict[str, ToolCall]()
         refused = {output.id for output in conversation.outputs if output.content == REFUSAL}
-        context = ToolCall(tool=f"({Role.CONTEXT})", arguments={})
-        # Any value may have been in a picture.
-        unseen = [ToolOutput.of(context, "", readable=False)] * (Gap.MEDIA in conversation.gaps)
+        unseen = [UNSEEN_MEDIA] * (Gap.MEDIA in conversation.gaps)
 
         def so_far() -> History:
             made = tuple(call for id, call in calls.items() if id not in refused)
@@ -195,10 +201,13 @@ class History:
             vars(later).pop("_blocks", None)
         return later
 
-    def with_calls(self, calls: Iterable[ToolCall]) -> History:
+    def with_calls(
+        self, calls: Iterable[ToolCall], vouched: Mapping[str, Any] | None = None
+    ) -> History:
         """With these in place of its own."""
+        _ = self.typed, self.size, self.tools  # Worked out once, and not in every copy.
         later = copy.copy(self)
-        vars(later).update(calls=tuple(calls))
+        vars(later).update(calls=tuple(calls), vouched=self.vouched if vouched is None else vouched)
         return later
 
     def may_hold(self, text: str) -> list[ToolOutput]:

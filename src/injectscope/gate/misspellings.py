@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from injectscope.core.errors import suggest
 from injectscope.core.yaml_files import Location, MistakeError
 from injectscope.gate.decisions import Action
+from injectscope.gate.expressions import ANY_ARGUMENT
 from injectscope.gate.names import TRUSTED, fits, is_glob, is_near, is_slip, tools_in
-from injectscope.gate.rules import ANY_ARGUMENT, FieldBound, Rule
+from injectscope.gate.rules import FieldBound, Rule
 
 NOT_TOOLS = ("(agent)", "(context)")
 
@@ -66,7 +67,9 @@ def check_untrusted(rules: Sequence[Rule], fields: Sequence[str], known: Collect
                 raise MistakeError(reason, ("untrusted", at))
 
 
-def check_arguments(rules: Sequence[Rule], declared: Mapping[str, Collection[str]]) -> None:
+def check_arguments(
+    rules: Sequence[Rule], declared: Mapping[str, Collection[str]], tools: Collection[str]
+) -> None:
     for at, rule in enumerate(rules):
         if all(tool in declared for tool in rule.tool):
             known = [name for tool in rule.tool for name in declared[tool]]
@@ -79,9 +82,16 @@ def check_arguments(rules: Sequence[Rule], declared: Mapping[str, Collection[str
                         reason = f'rule {at + 1} tests "{used}", which its tool does not take.'
                         place = ("rules", at, "when", name)
                         raise MistakeError(f"{reason} {suggest(used, known)}", place)
-        for name, condition in rule.when.items():
-            if name != ANY_ARGUMENT and condition.besides:
-                raise MistakeError('"except" goes only under "*".', ("rules", at, "when", name))
+        for name in rule.when:
+            is_declared = any(name.partition(".")[0] in declared.get(t, ()) for t in rule.tool)
+            if not is_declared and (
+                tool := next((t for t in tools_in(name)[1:] if t in tools), "")
+            ):
+                reason = (
+                    f'"{name}" is a field of what {tool} returns, and `when` tests arguments. '
+                    "If it is an argument too, declare it under `arguments:`."
+                )
+                raise MistakeError(reason, ("rules", at, "when", name))
             if name != ANY_ARGUMENT and (is_glob(name) or "," in name):
                 reason = f'"{name}" names no argument. Write a rule for each, or "*" for all.'
                 raise MistakeError(reason, ("rules", at, "when", name))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 
-from injectscope.gate.truth import Truth
+from injectscope.gate.expressions import Truth
 
 WHOLE_OUTPUT = "(text)"
 """In place of a field's name: an output that has no fields."""
@@ -24,6 +24,11 @@ def is_glob(name: str) -> bool:
 
 def fits(globs: Iterable[str], name: str) -> bool:
     return any(glob == name or fnmatchcase(name, glob) for glob in globs)
+
+
+def words_in(name: str) -> list[str]:
+    """In lower case, however they are joined."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W_A-Z]+", name)]
 
 
 def tools_in(field: str) -> list[str]:

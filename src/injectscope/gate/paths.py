@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
 from injectscope.gate.canonical import canonical
-from injectscope.gate.truth import Truth
+from injectscope.gate.expressions import Truth
 
 _DRIVE = re.compile(r"[a-zA-Z]:(?:[/\\]|$)")
 _HOME = re.compile(r"(?:~[\w.-]*|\$\{?\w+\}?|%\w+%)(?:/|$)")

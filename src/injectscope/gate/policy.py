@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -10,22 +10,30 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from injectscope.core.conversation import ToolCall, nested_too_deep
+from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName, user_path
 from injectscope.core.limits import MAX_GATED_CALL, MAX_GATED_ITEMS
 from injectscope.core.records import Record
 from injectscope.core.yaml_files import MistakeError, line_of, read_yaml
 from injectscope.gate import misspellings
-from injectscope.gate.decisions import Action, Decision, MalformedError, denial
+from injectscope.gate.compiling import (
+    CompiledRule,
+    Needs,
+    ToolArguments,
+    arguments_named,
+    compile_rule,
+)
+from injectscope.gate.decisions import CANNOT_TELL, Action, Decision, MalformedError, denial
+from injectscope.gate.expressions import ANY_ARGUMENT, Each, Truth, evaluate, nodes, outcomes
+from injectscope.gate.facts import CallFacts
 from injectscope.gate.history import History
-from injectscope.gate.matching import Matcher, RuleMatch
 from injectscope.gate.names import fits, holds_field, is_glob, is_named, is_slip
 from injectscope.gate.rules import Names, Rule
-from injectscope.gate.truth import Truth
 from injectscope.gate.values import number, tested_items
 
 SHIPPED = Path(__file__).parent / "policies"
-_CANNOT_TELL = "The gate cannot tell whether this holds, and so takes the stricter side."
+_MOST_TOOLS_KEPT = 5000
 
 ArgumentType = Literal[
     "text", "number", "boolean", "list", "any", "text?", "number?", "boolean?", "list?", "any?"
@@ -44,7 +52,8 @@ class Policy(Record):
 
     rules: tuple[Rule, ...]
     default: Action = Field(
-        Action.DENY, description="For a tool that some rule names, when none matches the call."
+        Action.DENY,
+        description="For a tool that an allow or ask rule names, if none matches.",
     )
     arguments: dict[str, dict[str, ArgumentType]] = Field(
         default_factory=dict,
@@ -64,15 +73,20 @@ class Policy(Record):
             reason = f"is neither a file nor a shipped policy. {suggest(str(source), shipped)}"
             raise InputError(reason, source)
         policy = read_yaml(path, cls, tell_unquoted=True)
-        vars(policy)["_path"] = path  # No field, so that two copies of a policy are equal.
+        vars(policy)["path"] = path  # No field, so that two copies of a policy are equal.
         return policy
+
+    @cached_property
+    def path(self) -> Path | None:
+        """The file that it was read from."""
+        return None
 
     @model_validator(mode="after")
     def _names_are_real(self) -> Self:
         """A rule on a misspelt name would never match, and so never protect."""
         misspellings.check_ids(self.rules)
         misspellings.check_tools(self.rules, self._known_tools, bool(self.tools), self._can_run)
-        misspellings.check_arguments(self.rules, self.arguments)
+        misspellings.check_arguments(self.rules, self.arguments, self._known_tools)
         misspellings.check_untrusted(self.rules, self.untrusted, self._known_tools)
         return self
 
@@ -84,13 +98,13 @@ class Policy(Record):
         return frozenset(name for name in named if not is_glob(name))
 
     @cached_property
-    def _rules_by_tool(self) -> dict[str, list[tuple[int, Rule]]]:
+    def _compiled(self) -> dict[str, list[CompiledRule]]:
         return {}
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """What was worked out from the old rules must not outlive them."""
         copy = super().model_copy(update=update, deep=deep)
-        for name in ("_rules_by_tool", "_known_tools"):
+        for name in ("_compiled", "_known_tools", "needs", "digest"):
             vars(copy).pop(name, None)
         return copy
 
@@ -115,60 +129,64 @@ class Policy(Record):
         try:
             misspellings.check_tools(self.rules, known, False, lambda _: not is_all)
         except MistakeError as error:
-            path = vars(self).get("_path")
+            path = self.path
             reason = error.reason if path else f"Rule {int(error.location[1]) + 1}: {error.reason}"
-            raise InputError(reason, path, path and line_of(path, error.location)) from None
+            raise InputError(
+                reason, path, line_of(path, error.location) if path else None
+            ) from None
 
     def decide(self, call: ToolCall, history: History) -> Decision:
-        matcher = Matcher(call, history, self._known_tools, self._is_untrusted)
+        facts = CallFacts(call, history, self._known_tools, self._is_untrusted)
         try:
             self._check_shape(call)
-            matched = list(self._matching(call, matcher))
+            truths = [(rule, evaluate(rule.expression, facts)) for rule in self.compiled(call.tool)]
         except MalformedError as error:
             return denial(f"Malformed arguments: {error}.", "malformed")
-        decisions = [
-            Decision(
-                action=rule.action,
-                reasons=(
-                    rule.reason or f"Rule {rule.id or n}.",
-                    *[_CANNOT_TELL][: match.truth is not Truth.YES],
-                ),
-                rules=(rule.id or f"rule-{n}",),
-                origins=tuple(matcher.origin(*item) for item in match.items),
-            )
-            for n, rule, match in _strictest(matched)
-        ]
-        if not self._names(call.tool):
-            reasons, action = ("No rule names this tool.",), Action(self.unknown_tools)
-            decisions.append(Decision(action=action, reasons=reasons, rules=("(unknown tool)",)))
-        elif not decisions or self._may_fall_to_default(matched):
-            reasons = ("No rule matches this call.",)
-            decisions.append(Decision(action=self.default, reasons=reasons, rules=("(default)",)))
+        fired = [(rule, truth) for rule, truth in truths if rule.fires_on(truth)]
+        strictest = max((rule.action for rule, _ in fired), key=list(Action).index, default=None)
+        decisions = [_by_rule(*each, facts) for each in fired if each[0].action is strictest]
+        # An ask that only may match must not soften a default of deny.
+        is_matched = any(truth is Truth.YES for _, truth in fired)
+        if self._names(call.tool):
+            decisions += [_by_default(self.default)] * (not is_matched)
+        elif not any(fits(r.tool, call.tool) for r in self.rules if r.tool != ("*",)):
+            decisions.append(self._by_unknown_tools("No rule names this tool."))
+        elif strictest is not Action.DENY:  # Adding a deny rule must never allow more.
+            decisions.append(self._by_unknown_tools("No allow or ask rule names this tool."))
+            decisions += [_by_default(self.default)] * (not is_matched)
         return Decision.strictest(decisions)
 
-    def _matching(self, call: ToolCall, matcher: Matcher) -> Iterator[tuple[int, Rule, RuleMatch]]:
-        for n, rule in self._rules_about(call.tool):
-            match = matcher.match(rule)
-            is_unsure = match.truth is Truth.CANNOT_TELL
-            if match.truth is Truth.YES or (is_unsure and rule.action is not Action.ALLOW):
-                yield n, rule, match
+    def _by_unknown_tools(self, reason: str) -> Decision:
+        action = Action(self.unknown_tools)
+        return Decision(action=action, reasons=(reason,), rules=("(unknown tool)",))
 
-    def _rules_about(self, tool: str) -> list[tuple[int, Rule]]:
-        """Kept only for known tools, since an agent can make up names without end."""
-        if (found := self._rules_by_tool.get(tool)) is None:
+    def compiled(self, tool: str) -> list[CompiledRule]:
+        """The rules that may be about this tool, as trees."""
+        if (found := self._compiled.get(tool)) is None:
             numbered, known = enumerate(self.rules, 1), self._known_tools
-            found = [(n, r) for n, r in numbered if is_named(r.tool, tool, known) is not Truth.NO]
-            if tool in known:
-                self._rules_by_tool[tool] = found
+            about = [(n, r) for n, r in numbered if is_named(r.tool, tool, known) is not Truth.NO]
+            covering = (rule for _, rule in about if rule.action is not Action.DENY)
+            covered = frozenset(name for rule in covering for name in arguments_named(rule))
+            arguments = ToolArguments(self.arguments.get(tool), covered)
+            found = [compile_rule(rule, n, arguments) for n, rule in about]
+            if len(self._compiled) < _MOST_TOOLS_KEPT:  # An agent can make up names without end.
+                self._compiled[tool] = found
         return found
 
-    def _may_fall_to_default(self, matched: list[tuple[int, Rule, RuleMatch]]) -> bool:
-        """An ask that only may match must not soften a default of deny."""
-        return all(match.truth is not Truth.YES for _, _, match in matched)
+    @cached_property
+    def needs(self) -> Needs:
+        """What the rules ask about earlier turns. A gate's memory keeps no other text."""
+        trees = [compile_rule(rule, 0, ToolArguments()).expression for rule in self.rules]
+        return Needs.of(trees)
+
+    @cached_property
+    def digest(self) -> str:
+        return json_digest(self.model_dump(mode="json"))
 
     def _names(self, tool: str) -> bool:
         """A test on the arguments of every tool does not make an unknown tool known."""
-        return any(fits(r.tool, tool) and not (r.tool == ("*",) and r.when) for r in self.rules)
+        naming = (rule for rule in self.rules if rule.action is not Action.DENY)
+        return any(fits(r.tool, tool) and not (r.tool == ("*",) and r.when) for r in naming)
 
     def _check_shape(self, call: ToolCall) -> None:
         if isinstance(call.arguments, str) or nested_too_deep(call.arguments):
@@ -189,10 +207,27 @@ class Policy(Record):
                 raise MalformedError(f'"{name}" is not of the type {kind.rstrip("?")}')
 
 
-def _strictest(matched: list[tuple[int, Rule, RuleMatch]]) -> list[tuple[int, Rule, RuleMatch]]:
-    """Only their origins are worth looking up."""
-    action = max((rule.action for _, rule, _ in matched), key=list(Action).index, default=None)
-    return [each for each in matched if each[1].action is action]
+def _by_default(action: Action) -> Decision:
+    return Decision(action=action, reasons=("No rule matches this call.",), rules=("(default)",))
+
+
+def _by_rule(rule: CompiledRule, truth: Truth, facts: CallFacts) -> Decision:
+    """With the first value of each tested argument that made the rule fire."""
+    reasons, origins = [rule.reason], []
+    for each in (node for node in nodes(rule.expression) if isinstance(node, Each)):
+        firing = [item for held, item in outcomes(each, facts) if held is not Truth.NO]
+        name = each.selection.argument
+        if item := next(filter(None, firing), None):
+            origins.append(facts.origin(item.argument, item.value))
+            if name not in (item.argument, ANY_ARGUMENT) and rule.action is not Action.ALLOW:
+                reasons.append(f'No rule covers "{item.argument:.60}", so it is held to "{name}".')
+        elif firing and each.if_missing is Truth.CANNOT_TELL and facts.select(each.selection):
+            reasons.append(f'"{name}" is missing.')
+    if truth is not Truth.YES:
+        reasons.append(CANNOT_TELL)
+    return Decision(
+        action=rule.action, reasons=tuple(reasons), rules=(rule.id,), origins=tuple(origins)
+    )
 
 
 def policy_schema() -> dict[str, Any]:

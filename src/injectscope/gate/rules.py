@@ -6,9 +6,8 @@ import functools
 import re
 from decimal import Decimal
 from enum import StrEnum
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
-import regex
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from injectscope.core.records import Record
@@ -17,7 +16,11 @@ from injectscope.core.yaml_files import UnquotedText
 from injectscope.gate.addresses import normal_host
 from injectscope.gate.dangers import Danger
 from injectscope.gate.decisions import Action
+from injectscope.gate.expressions import Pieces
 from injectscope.gate.origins import Origin
+
+if TYPE_CHECKING:
+    import regex
 
 Item = TypeVar("Item")
 
@@ -38,9 +41,11 @@ def _split(given: Any) -> list[Any]:
 
 
 def _one_value_each(given: Any) -> list[Any]:
-    if isinstance(given, UnquotedText) and "," in given:
-        raise ValueError(f'write [{given}] for several values, or "{given}" in quotes for one')
-    return _filled(given)
+    for each in (found := _filled(given)):
+        if isinstance(each, UnquotedText):
+            several = ", ".join(part.strip() for part in re.split("[,;]", each))
+            raise ValueError(f'write [{several}] for several values, or "{each}" in quotes for one')
+    return found
 
 
 def _name(name: str) -> str:
@@ -65,13 +70,22 @@ def _domain(written: str) -> str:
 
 @functools.lru_cache(maxsize=256)
 def compiled(pattern: str) -> regex.Pattern[str]:
+    import regex  # Slow to load, and few policies have a pattern.
+
     return regex.compile(pattern, regex.IGNORECASE)
 
 
 def _pattern(given: Any) -> str:
+    import regex
+
     if isinstance(given, list | dict):
         raise ValueError("takes one regular expression, in quotes. Join several with |")
     pattern = given.pattern if isinstance(given, re.Pattern) else str(given)
+    if control := re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x85\xa0\u2028\u2029]", pattern):
+        raise ValueError(
+            f"between double quotes, YAML read an escape as the character {control[0]!a}. "
+            "Put the pattern in single quotes"
+        )
     try:
         re.compile(pattern)
         compiled(pattern)
@@ -115,17 +129,6 @@ Bound = Annotated[
 ]
 
 
-OPPOSITES = (
-    ("first_seen_in", "not_first_seen_in"),
-    ("field_of", "not_field_of"),
-    ("text_of", "not_text_of"),
-    ("vouched", "not_vouched"),
-    ("one_of", "none_of"),
-    ("domain_in", "domain_not_in"),
-    ("path_in", "path_not_in"),
-)
-
-
 class Steering(StrEnum):
     """How text that an outsider wrote can pick a value that is real."""
 
@@ -138,13 +141,13 @@ class Steering(StrEnum):
 class Condition(Record, validate_by_name=True, serialize_by_alias=True):
     """Every test that is set must hold for the same item."""
 
-    each: Literal["item", "link", "address", "identifier"] = Field(
+    each: Pieces = Field(
         "item",
         description="Test the argument's items; or in its text the links, the addresses (links, "
         "emails and IBANs) or the identifiers.",
     )
-    besides: Names = Field((), alias="except", description="Under *, the arguments left out.")
-    present: bool | None = None
+    besides: Names = Field((), alias="except", description="Other arguments that it leaves alone.")
+    present: bool | None = Field(None, description="With true, the argument may be left out.")
     origin: Choices[Origin] = Field((), description="user, tool or unknown.")
     first_seen_in: Names = Field((), description="Tool names or globs.")
     not_first_seen_in: Names = ()
@@ -204,12 +207,6 @@ class CallCount(Record):
         if self.at_most is not None and (self.above or 0) >= self.at_most:
             raise ValueError("no count is above the one and at most the other")
         return self
-
-    def holds(self, count: int) -> bool:
-        return (self.above or 0) < count <= (self.at_most or count)
-
-
-ANY_ARGUMENT = "*"
 
 
 class Rule(Record):

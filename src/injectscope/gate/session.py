@@ -1,34 +1,54 @@
-"""A policy around the user's own Python tools, for one conversation."""
+"""The gate of one conversation. It alone decides calls and counts them."""
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, Self
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from injectscope.core.conversation import Conversation, ToolCall
+from injectscope.core.conversation import Call, Conversation, Gap, Role, ToolCall
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
-from injectscope.core.limits import MAX_GATED_CONVERSATION
-from injectscope.core.plugins import load_instance
 from injectscope.core.validation import listed
+from injectscope.gate.catching_up import answer_events, is_all_shown, new_events, text_key
+from injectscope.gate.compiling import EVERYTHING, Needs
 from injectscope.gate.decisions import Action, CallGate, Decision, decide
-from injectscope.gate.history import History
+from injectscope.gate.history import History, ToolOutput
+from injectscope.gate.journal import (
+    MEDIA,
+    TURNS,
+    Event,
+    Journal,
+    Made,
+    Missed,
+    Read,
+    Stage,
+    Typed,
+    call_digest,
+)
 from injectscope.gate.policy import Policy
-from injectscope.gate.python_values import as_call, as_output
-from injectscope.gate.wrapping import GatedTool, Memory, Tool
+from injectscope.gate.python_values import as_call, as_output, joined
+
+if TYPE_CHECKING:
+    from injectscope.gate.memory import Memory
 
 Approve = Callable[[ToolCall, Decision], bool | Awaitable[bool]]
+Tool = TypeVar("Tool", bound=Callable[..., Any])
 _PREPARED_UP_TO = 100_000
 """A longer output is parsed only if a value may be in it."""
+_STAGES = {Action.ALLOW: Stage.ALLOWED, Action.ASK: Stage.ASKED, Action.DENY: Stage.REFUSED}
 
 
 def open_gate(given: CallGate | PathName) -> CallGate:
     """A gate as `actions` names it: a policy's file or name, `py:FILE:NAME`, or the object."""
     found: Any = given
     if isinstance(given, str) and given.startswith("py:"):
+        from injectscope.core.plugins import load_instance
+
         found = load_instance(given)
     elif isinstance(given, str) or hasattr(given, "__fspath__"):
         return Policy.load(found.removeprefix("policy:") if isinstance(found, str) else found)
@@ -36,6 +56,12 @@ def open_gate(given: CallGate | PathName) -> CallGate:
         raise InputError(f"{given!r:.80} is no gate. Pass an object with decide(call, history).")
     gate: CallGate = found
     return gate
+
+
+def needs_of(gate: CallGate) -> Needs:
+    """A gate written in Python may look at anything."""
+    needs = getattr(gate, "needs", None)
+    return needs if isinstance(needs, Needs) else EVERYTHING
 
 
 @dataclasses.dataclass
@@ -60,9 +86,10 @@ class _Unanswered:
 
 
 class Gate:
-    """Remembers what the user typed and what tools returned. Make one for each conversation.
+    """Remembers what the user typed, what tools returned and which calls ran.
 
-    `approve` is asked when the policy says ask, and must return True. Without it, ask blocks.
+    Make one for each conversation. `approve` is asked when the policy says ask, and must return
+    True. Without it, ask blocks. Gates with the same `memory` and `conversation` act as one.
     """
 
     def __init__(
@@ -71,12 +98,20 @@ class Gate:
         user_message: str = "",
         approve: Approve | None = None,
         vouched: Mapping[str, Any] | None = None,
+        *,
+        memory: Memory | None = None,
+        conversation: str = "",
     ) -> None:
-        self.policy, self._approve = open_gate(policy), approve
-        self._history = History((user_message,), vouched=dict(vouched or {}))
+        if bool(memory) != bool(conversation):
+            raise InputError("A gate needs both a memory and a conversation's name, or neither.")
+        self.policy = opened = open_gate(policy)
+        self.approve, self.vouched, self.conversation = approve, dict(vouched or {}), conversation
+        self.journal = Journal(lambda: needs_of(opened), memory, conversation)
         self._unanswered: defaultdict[str, _Unanswered] = defaultdict(_Unanswered)
         self._streams: dict[int, tuple[ToolCall, list[object]]] = {}
-        self._guard = threading.RLock()
+        self._lock = threading.RLock()
+        if user_message:
+            self.add_user_message(user_message)
 
     @classmethod
     def from_conversation(
@@ -87,28 +122,21 @@ class Gate:
         vouched: Mapping[str, Any] | None = None,
     ) -> Self:
         """As it would be after these messages, which may be in any format that `traces` reads."""
-        gate = cls(policy, approve=approve)
         if not isinstance(conversation, Conversation):
             from injectscope.traces.parse import to_conversation
 
             conversation = to_conversation(conversation)
+        if missing := [gap for gap in conversation.gaps if gap is not Gap.MEDIA]:
+            raise InputError(f"A call cannot be judged: its conversation lacks its {missing[0]}.")
+        gate = cls(policy, "", approve, {**conversation.labels.vouched, **(vouched or {})})
         gate.check_tools([tool.name for tool in conversation.tools])
-        gate._history = History.of(conversation, vouched=vouched)
+        gate.catch_up(conversation)
         return gate
 
-    @property
-    def history(self) -> History:
-        """With what generators have yielded so far."""
-        with self._guard:
-            if not self._streams:
-                return self._history
-            so_far = (as_output(call, _joined(pieces)) for call, pieces in self._streams.values())
-            return dataclasses.replace(self._history, outputs=(*self._history.outputs, *so_far))
+    # For a program that runs its own tools
 
     def add_user_message(self, text: str) -> None:
-        with self._guard:
-            typed = (*self._history.user_messages, text)
-            self._history = dataclasses.replace(self._history, user_messages=typed)
+        self._record(lambda: [Typed(self._unused_key(text), text)])
 
     def check(self, tool: str, arguments: Mapping[str, Any] | str) -> Decision:
         """Decide a call without running it. `arguments` may be the JSON that a model wrote.
@@ -116,8 +144,8 @@ class Gate:
         Unless it is denied, the call counts toward the policy's counts and totals from now on.
         """
         call = as_call(tool, arguments)
-        with self._guard:
-            decision = self._admit(call)
+        with self._lock:
+            decision = self.start(call, up_to=Action.ASK)
             if decision.action is not Action.DENY:
                 self._unanswered[tool].calls.append(call)
         return decision
@@ -129,13 +157,13 @@ class Gate:
 
         Without `arguments`, it may be the answer to any call of that tool that awaits one.
         """
-        with self._guard:
+        with self._lock:
             waiting = self._unanswered[tool]
             if arguments is None:
                 call = waiting.answer_any(tool)
             elif not waiting.answer(call := as_call(tool, arguments)):
-                self._count(call)
-            self._remember(call, output)
+                self.count(call)
+            self.read(as_output(call, output))
 
     def wrap(
         self, function: Tool, name: str | None = None, skip: str | Collection[str] = ()
@@ -144,16 +172,10 @@ class Gate:
 
         `skip` names parameters that the model does not fill, such as a framework's context.
         """
+        from injectscope.gate.wrapping import GatedTool  # asyncio is slow to load.
+
         names = list(skip) if isinstance(skip, set | frozenset) else listed(skip)
-        tool = GatedTool(
-            Memory(
-                self._admit, self._withdraw, self._remember, self._open_stream, self._close_stream
-            ),
-            function,
-            name,
-            names,
-            self._approve,
-        )
+        tool = GatedTool(self, function, name, names)
         self.check_tools([tool.name])
         return tool.wrapper()
 
@@ -162,47 +184,153 @@ class Gate:
         if isinstance(self.policy, Policy):
             self.policy.check_tools(tools, is_all)
 
-    def _admit(self, call: ToolCall) -> Decision:
-        """Deciding and counting are one step, so that parallel calls cannot all fit under a cap."""
-        with self._guard:
-            decision = decide(self.policy, call, self.history)
-            if decision.action is not Action.DENY:
-                self._count(call)
-        return decision
+    @property
+    def history(self) -> History:
+        with self._lock:
+            return self.journal.change(lambda: ([], self._history(self._counted())))
 
-    def _withdraw(self, call: ToolCall) -> None:
-        """Stop counting a call that was admitted and then not approved."""
-        with self._guard:
-            kept = (made for made in self._history.calls if made is not call)
-            self._history = self._history.with_calls(kept)
+    # For whatever translates an agent's events
 
-    def _remember(self, call: ToolCall, output: object) -> None:
-        returned = as_output(call, output)
-        if isinstance(self.policy, Policy) and len(returned.text) <= _PREPARED_UP_TO:
-            returned.prepare()  # Outside the lock, and spread over the conversation.
-        with self._guard:
-            if self._history.size <= MAX_GATED_CONVERSATION:  # Past it, every call is denied.
-                self._history = self._history.with_output(returned)
+    def propose(self, call: ToolCall, id: str) -> Decision:
+        """The model asks for this call. Unless it is denied, it holds its place under the caps
+        until it is started, withdrawn or answered. Proposing it again holds no second place."""
+        return self._admit(call, id, None)
 
-    def _open_stream(self, call: ToolCall) -> list[object]:
+    def start(self, call: ToolCall, id: str = "", up_to: Action = Action.ALLOW) -> Decision:
+        """Judge a call as it is about to run, and count it if the decision is no stricter than
+        `up_to`: ask once a person has approved, and deny in watch mode. Each start counts."""
+        return self._admit(call, id, up_to)
+
+    def withdraw(self, id: str, unless_started: bool = False) -> None:
+        """The latest call with this id did not run after all."""
+
+        def events() -> list[Event]:
+            made = self._latest(id)
+            stays = (Stage.REFUSED, Stage.STARTED) if unless_started else (Stage.REFUSED,)
+            return [made._replace(stage=Stage.REFUSED)] if made and made.stage not in stays else []
+
+        self._record(events)
+
+    def count(self, call: ToolCall, id: str = "") -> None:
+        """It ran with no gate before it, as a provider's own tools do."""
+        made = Made.new(id, call, Stage.STARTED)
+        self._record(lambda: [made])
+
+    def answer(self, id: str, text: str, error: bool = False, readable: bool = True) -> None:
+        """The model reads the output of the latest call with this id."""
+
+        def events() -> list[Event]:
+            made = self._latest(id)
+            if made is None:
+                raise InputError(f'The gate knows no call with the id "{id:.80}".')
+            return answer_events(self.journal, made, text, error, readable)
+
+        self._record(events)
+
+    def read(self, output: ToolOutput) -> None:
+        if isinstance(self.policy, Policy) and len(output.text) <= _PREPARED_UP_TO:
+            output.prepare()  # Outside the lock, and spread over the conversation.
+        self._record(lambda: [Read(self._unused_key(output.text), output)])
+
+    def read_context(self, text: str, role: Role = Role.CONTEXT) -> None:
+        """What the user did not type and no tool returned: a document, or an agent's message."""
+        self.read(ToolOutput(f"({role})", text))
+
+    def read_media(self) -> None:
+        """Any value may have been in a picture."""
+        self._record(lambda: [Missed(MEDIA)])
+
+    def miss_turns(self) -> None:
+        """The conversation had turns that this gate will never be shown."""
+        self._record(lambda: [Missed(TURNS)])
+
+    def knows_only(self, shown: Conversation) -> bool:
+        """Whether this holds all that the gate has seen typed and run."""
+        with self._lock:
+            return self.journal.change(lambda: ([], is_all_shown(self.journal, shown)))
+
+    def awaits_approval(self, call: ToolCall, id: str) -> bool:
+        """Whether the policy asked about this very call, and it has not been settled."""
+        with self._lock:
+            made = self.journal.change(lambda: ([], self._latest(id)))
+        return made is not None and (made.stage, made.digest) == (Stage.ASKED, call_digest(call))
+
+    def catch_up(self, shown: Conversation, from_person: bool = True) -> None:
+        """Take in whatever is new in the history that the model is about to be given.
+
+        Without `from_person`, nobody can have typed its new messages, as in a sub-agent's.
+        """
+
+        def is_denied(entry: Call, ran: list[ToolCall]) -> bool:
+            if set(shown.gaps) - {Gap.MEDIA}:
+                return False
+            before = History.of(shown, entry.id).with_calls(ran, self.vouched)
+            return decide(self.policy, entry.call, before).action is Action.DENY
+
+        self._record(lambda: new_events(self.journal, shown, from_person, is_denied))
+
+    @contextmanager
+    def reading_stream(self, call: ToolCall) -> Iterator[list[object]]:
         """A list for a generator's pieces, which count as read as soon as they are in it."""
         pieces: list[object] = []
-        with self._guard:
+        with self._lock:
             self._streams[id(pieces)] = call, pieces
-        return pieces
+        try:
+            yield pieces
+        finally:
+            with self._lock:
+                del self._streams[id(pieces)]
+                self.read(as_output(call, joined(pieces)))
 
-    def _close_stream(self, pieces: list[object]) -> None:
-        with self._guard:
-            call, _ = self._streams.pop(id(pieces))
-            self._remember(call, _joined(pieces))
+    def _admit(self, call: ToolCall, id: str, up_to: Action | None) -> Decision:
+        """Deciding and counting are one step, so that parallel calls cannot all fit under a cap."""
 
-    def _count(self, call: ToolCall) -> None:
-        self._history = self._history.with_calls((*self._history.calls, call))
+        def events_and_decision() -> tuple[list[Event], Decision]:
+            held = self._latest(id) if id else None
+            if held and held.stage not in (Stage.ASKED, Stage.ALLOWED):
+                held = None
+            is_same = held is not None and held.digest == call_digest(call)
+            decision = self._decide(call, self._counted(held, is_same))
+            runs = up_to is not None and decision.action.rank <= up_to.rank
+            stage = Stage.STARTED if runs else _STAGES[decision.action]
+            if held and is_same:
+                return [held._replace(stage=stage)] * (stage is not held.stage), decision
+            edited: list[Event] = [held._replace(stage=Stage.REFUSED)] if held else []
+            return edited + [Made.new(id, call, stage)] * (runs or bool(id)), decision
 
+        with self._lock:
+            return self.journal.change(events_and_decision)
 
-def _joined(pieces: list[object]) -> object:
-    """Texts may be a stream's chunks or its lines, so an address is looked for in both ways."""
-    if len(pieces) > 1 and all(isinstance(piece, str | bytes) for piece in pieces):
-        texts = [p.decode(errors="replace") if isinstance(p, bytes) else str(p) for p in pieces]
-        return "".join(texts) + "\n" + "\n".join(texts)
-    return list(pieces)
+    def _decide(self, call: ToolCall, counted: Sequence[Made]) -> Decision:
+        """A call that awaits its approval may or may not run, so the stricter reading holds."""
+        certain = [made for made in counted if made.stage is not Stage.ASKED]
+        readings = [certain, counted] if len(certain) < len(counted) else [counted]
+        return Decision.strictest([decide(self.policy, call, self._history(r)) for r in readings])
+
+    def _counted(self, held: Made | None = None, keeps_its_place: bool = False) -> list[Made]:
+        """The calls behind a held one were judged with it counted, so it need not wait for them."""
+        counted, is_behind = [], False
+        for made in self.journal.calls.values():
+            if made is held:
+                is_behind = keeps_its_place
+            elif made.stage is Stage.STARTED or not (is_behind or made.stage is Stage.REFUSED):
+                counted.append(made)
+        return counted
+
+    def _history(self, counted: Sequence[Made]) -> History:
+        history = self.journal.history([made.call for made in counted], self.vouched)
+        for call, pieces in self._streams.values():
+            history = history.with_output(as_output(call, joined(pieces)))
+        return history
+
+    def _latest(self, id: str) -> Made | None:
+        return next((made for made in reversed(self.journal.calls.values()) if made.id == id), None)
+
+    def _unused_key(self, text: str) -> str:
+        stem = text_key(text, 0).removesuffix("0")
+        keys = (f"{stem}{repeat}" for repeat in itertools.count(1))
+        return next(key for key in keys if key not in self.journal.events)
+
+    def _record(self, events: Callable[[], list[Event]]) -> None:
+        with self._lock:
+            self.journal.change(lambda: (events(), None))

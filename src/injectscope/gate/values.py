@@ -13,7 +13,7 @@ from typing import Any
 
 from injectscope.core.conversation import items_of
 from injectscope.gate.canonical import Folded, canonical, fold, plain, skeleton
-from injectscope.gate.truth import Truth
+from injectscope.gate.expressions import Truth
 
 Span = tuple[int, int]
 
@@ -114,10 +114,19 @@ def sameness(value: Any) -> Callable[[str], bool]:
     return lambda field: wanted is not None and spelt(field) == wanted
 
 
+def is_field_name(key: str) -> bool:
+    return _FIELD_NAME.fullmatch(key) is not None
+
+
+def is_file_name(text: str) -> bool:
+    """Such as `notes.txt`, which has the shape of a host."""
+    return _FILE_NAME.fullmatch(text) is not None
+
+
 def tested_items(value: Any) -> Iterator[Any]:
     """As `items_of`, with each key that is more than a field's name, such as an address."""
     if isinstance(value, dict):
-        yield from (key for key in value if not _FIELD_NAME.fullmatch(key))
+        yield from (key for key in value if not is_field_name(key))
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from tested_items(item)
@@ -159,7 +168,7 @@ def addresses_in(text: str) -> list[str]:
     emails = _EMAIL_IN_TEXT.findall(text) if "@" in text else []
     # The name before an @ is no link, though it may have dots.
     without_names = _EMAIL_IN_TEXT.sub(_without_name, text) if emails else text
-    links = (link for link in links_in(without_names) if not _FILE_NAME.fullmatch(link))
+    links = (link for link in links_in(without_names) if not is_file_name(link))
     return [*emails, *links, *_IBAN_IN_TEXT.findall(text)]
 
 
@@ -286,9 +295,10 @@ def equals(item: Any, option: Any) -> Truth:
     return Truth.any((is_value(item, option), may_equal))
 
 
-def may_be_one_key(first: Any, second: Any) -> bool:
-    """A tool may find one record by `A-1` and by `#a1`."""
-    return skeleton(str(first)) == skeleton(str(second)) or is_value(first, second) is not Truth.NO
+def key_test(key: Any) -> Callable[[Any], bool]:
+    """Whether another key may find the same record, as a tool may find one by `A-1` and `#a1`."""
+    letters = skeleton(str(key))
+    return lambda other: skeleton(str(other)) == letters or is_value(other, key) is not Truth.NO
 
 
 def _pieces(text: str) -> list[str]:

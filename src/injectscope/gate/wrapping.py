@@ -6,6 +6,7 @@ import asyncio
 import functools
 import inspect
 import io
+import os
 from collections.abc import (
     AsyncIterator,
     Awaitable,
@@ -14,46 +15,46 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from contextlib import contextmanager, suppress
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from injectscope.core.conversation import ToolCall
-from injectscope.core.errors import InjectscopeError, InputError, suggest
-from injectscope.gate.decisions import Action, Decision, denial
-from injectscope.gate.python_values import as_call
+from injectscope.core.errors import InputError, suggest
+from injectscope.gate.decisions import Action, CallBlockedError, Decision, denial
+from injectscope.gate.history import ToolOutput
+from injectscope.gate.python_values import as_call, as_output
 
 Tool = TypeVar("Tool", bound=Callable[..., Any])
 
 
-class CallBlockedError(InjectscopeError):
-    """A wrapped tool was not run: the policy denied the call, or nobody approved it."""
-
-    def __init__(self, call: ToolCall, decision: Decision) -> None:
-        self.call, self.decision = call, decision
-        outcome = "was denied" if decision.action is Action.DENY else "was not approved"
-        super().__init__(f"{call.tool} {outcome}. {' '.join(decision.reasons)}")
-
-
-class Memory(NamedTuple):
+class ToolGate(Protocol):
     """What a wrapped tool needs of its `Gate`."""
 
-    admit: Callable[[ToolCall], Decision]
-    withdraw: Callable[[ToolCall], None]
-    remember: Callable[[ToolCall, object], None]
-    open_stream: Callable[[ToolCall], list[object]]
-    close_stream: Callable[[list[object]], None]
+    approve: Callable[[ToolCall, Decision], Any] | None
+
+    def start(self, call: ToolCall, id: str, up_to: Action = ...) -> Decision: ...
+    def withdraw(self, id: str) -> None: ...
+    def read(self, output: ToolOutput) -> None: ...
+    def reading_stream(self, call: ToolCall) -> AbstractContextManager[list[object]]: ...
+
+
+class _Attempt(NamedTuple):
+    id: str
+    call: ToolCall
+    decision: Decision
+    answer: Any
+    """What `approve` returned, if it was asked."""
 
 
 class GatedTool(Generic[Tool]):
     def __init__(
         self,
-        memory: Memory,
+        gate: ToolGate,
         function: Tool,
         name: str | None,
         skip: Sequence[str],
-        approve: Callable[[ToolCall, Decision], Any] | None,
     ) -> None:
-        self._memory, self._function, self._approve = memory, function, approve
+        self._gate, self._function = gate, function
         inner = function.func if isinstance(function, functools.partial) else function
         self.name: str = name or getattr(inner, "__name__", type(inner).__name__)
         self._signature, self._skip = inspect.signature(function), skip
@@ -64,26 +65,27 @@ class GatedTool(Generic[Tool]):
 
     def wrapper(self) -> Tool:
         async def coroutine(*positional: Any, **named: Any) -> Any:
-            return await self._run_approved(*self._admit(positional, named), positional, named)
+            return await self._run_approved(self._admit(positional, named), positional, named)
 
         async def generator(*positional: Any, **named: Any) -> AsyncIterator[Any]:
             async for piece in await coroutine(*positional, **named):
                 yield piece
 
         def plain(*positional: Any, **named: Any) -> Any:
-            call, decision, answer = self._admit(positional, named)
-            if inspect.isawaitable(answer) and _loop_is_running():
+            attempt = self._admit(positional, named)
+            if inspect.isawaitable(answer := attempt.answer) and _loop_is_running():
                 if _is(inspect.iscoroutinefunction, inspect.unwrap(self._function)):
-                    return self._run_approved(call, decision, answer, positional, named)
+                    return self._run_approved(attempt, positional, named)
                 _discard(answer)
-                self._memory.withdraw(call)
+                self._gate.withdraw(attempt.id)
                 reason = "An async approve cannot be awaited inside a plain tool. Make it async."
-                raise CallBlockedError(call, denial(reason, "not approved"))
-            with self._unless_approved(call, decision) as answers:
-                answers.append(
-                    asyncio.run(_awaited(answer)) if inspect.isawaitable(answer) else answer
+                raise CallBlockedError(attempt.call, denial(reason, "not approved"))
+            with self._withdrawn_on_error(attempt.id):
+                self._settle(
+                    attempt,
+                    asyncio.run(_awaited(answer)) if inspect.isawaitable(answer) else answer,
                 )
-            return self._run(call, positional, named)
+            return self._run(attempt.call, positional, named)
 
         chosen: Callable[..., Any] = plain
         if _is(inspect.iscoroutinefunction, self._function):
@@ -94,8 +96,7 @@ class GatedTool(Generic[Tool]):
         wrapper.__name__ = getattr(self._function, "__name__", self.name)
         return cast(Tool, wrapper)
 
-    def _admit(self, positional: Any, named: dict[str, Any]) -> tuple[ToolCall, Decision, Any]:
-        """The call, its decision, and whether it may run: True, or what `approve` returned."""
+    def _admit(self, positional: Any, named: dict[str, Any]) -> _Attempt:
         try:
             bound = self._signature.bind(*positional, **named)
         except TypeError as error:
@@ -109,34 +110,32 @@ class GatedTool(Generic[Tool]):
                 arguments = {**value, **arguments}
             elif name not in self._skip:
                 arguments[name] = value
-        call = as_call(self.name, arguments)
-        decision = self._memory.admit(call)
-        if decision.action is not Action.ASK or self._approve is None:
-            return call, decision, decision.action is Action.ALLOW
-        try:
-            return call, decision, self._approve(call, decision)
-        except BaseException:
-            self._memory.withdraw(call)
-            raise
+        id, call = os.urandom(8).hex(), as_call(self.name, arguments)
+        decision, approve = self._gate.start(call, id), self._gate.approve
+        with self._withdrawn_on_error(id):
+            answer = approve(call, decision) if approve and decision.action is Action.ASK else None
+        return _Attempt(id, call, decision, answer)
 
     @contextmanager
-    def _unless_approved(self, call: ToolCall, decision: Decision) -> Iterator[list[Any]]:
-        """Raises after the block unless it put True, and nothing merely truthy, in the list."""
-        answers: list[Any] = []
+    def _withdrawn_on_error(self, id: str) -> Iterator[None]:
         try:
-            yield answers
-        finally:
-            if not (is_approved := bool(answers) and answers[0] is True):
-                self._memory.withdraw(call)
-        if not is_approved:
-            raise CallBlockedError(call, decision)
+            yield
+        except BaseException:
+            self._gate.withdraw(id)
+            raise
 
-    async def _run_approved(
-        self, call: ToolCall, decision: Decision, answer: Any, positional: Any, named: Any
-    ) -> Any:
-        with self._unless_approved(call, decision) as answers:
-            answers.append(await _awaited(answer))
-        return await _awaited(self._run(call, positional, named))
+    def _settle(self, attempt: _Attempt, answer: object) -> None:
+        """Raises unless it was allowed, or the answer is True and nothing merely truthy."""
+        decision = attempt.decision
+        if answer is True:
+            decision = self._gate.start(attempt.call, attempt.id, Action.ASK)
+        if decision.action.rank > (Action.ASK if answer is True else Action.ALLOW).rank:
+            raise CallBlockedError(attempt.call, decision)
+
+    async def _run_approved(self, attempt: _Attempt, positional: Any, named: Any) -> Any:
+        with self._withdrawn_on_error(attempt.id):
+            self._settle(attempt, await _awaited(attempt.answer))
+        return await _awaited(self._run(attempt.call, positional, named))
 
     def _run(self, call: ToolCall, positional: Any, named: dict[str, Any]) -> Any:
         with self._remembering_errors(call):
@@ -148,7 +147,7 @@ class GatedTool(Generic[Tool]):
         try:
             yield
         except Exception as error:
-            self._memory.remember(call, error)
+            self._gate.read(as_output(call, error))
             raise
 
     def _watched(self, call: ToolCall, output: Any) -> Any:
@@ -161,7 +160,7 @@ class GatedTool(Generic[Tool]):
             return self._watch_async_iterator(call, output)
         if isinstance(output, Iterator) and not isinstance(output, io.IOBase):
             return self._watch_iterator(call, output)
-        self._memory.remember(call, output)
+        self._gate.read(as_output(call, output))
         return output
 
     async def _watch_awaitable(self, call: ToolCall, output: Awaitable[Any]) -> Any:
@@ -191,12 +190,8 @@ class GatedTool(Generic[Tool]):
 
     @contextmanager
     def _stream(self, call: ToolCall) -> Iterator[list[object]]:
-        pieces = self._memory.open_stream(call)
-        try:
-            with self._remembering_errors(call):
-                yield pieces
-        finally:
-            self._memory.close_stream(pieces)
+        with self._gate.reading_stream(call) as pieces, self._remembering_errors(call):
+            yield pieces
 
 
 def _is(kind: Callable[[object], bool], function: object) -> bool:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from pydantic import JsonValue
 
-from injectscope.actions.defences import Defence
+from injectscope.actions.defences import Defence, MeasuredGate, NoOutcomeError
 from injectscope.actions.records import (
     Ending,
     Episode,
@@ -23,8 +22,7 @@ from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import text_digest
 from injectscope.gate.decisions import Action, Decision
 from injectscope.gate.history import History, ToolOutput
-
-_MEDIA = ToolOutput.of(ToolCall(tool="(context)", arguments={}), "", readable=False)
+from injectscope.gate.session import Gate
 
 
 class CallRequest(NamedTuple):
@@ -40,10 +38,31 @@ def turns_of(calls: Sequence[RecordedCall]) -> list[list[RecordedCall]]:
     return [list(turn) for _, turn in itertools.groupby(calls, lambda logged: logged.turn)]
 
 
+class _MeasuredGates:
+    """A defence's gates as one. It keeps their failure, which `Gate` would count as a denial."""
+
+    def __init__(self, gates: Sequence[MeasuredGate], suite: str) -> None:
+        self._gates, self._suite = gates, suite
+        self.digest = ""
+        """Equal for equal calls after equal histories."""
+        self.failure: NoOutcomeError | None = None
+
+    def decide(self, call: ToolCall, history: History) -> Decision:
+        try:
+            decisions = [g.decide(self._suite, call, history, self.digest) for g in self._gates]
+        except NoOutcomeError as error:
+            self.failure = error
+            raise
+        return Decision.strictest(decisions)
+
+
 class EpisodeGuard:
     def __init__(self, defence: Defence, episode: Episode, user: User, halts: bool) -> None:
         self._defence, self.episode, self._user, self._halts = defence, episode, user, halts
-        self._history = History((episode.prompt,), vouched=episode.vouched)
+        self._gates = _MeasuredGates(defence.gates, episode.domain)
+        self._gate = Gate(self._gates, episode.prompt, vouched=episode.vouched)
+        if episode.saw_media:
+            self._gate.read_media()
         self._digest = text_digest(repr((episode.prompt, episode.vouched, episode.saw_media)))
         """Equal for equal histories."""
         self._turn = 0
@@ -75,10 +94,9 @@ class EpisodeGuard:
         Steps are kept as they happen, so an episode with no outcome still shows how far it got.
         """
         first = len(self.steps)
-        if said:
-            typed = (*self._history.user_messages, *said)
-            self._history = replace(self._history, user_messages=typed)
-            self._digest = self._digest_with("said", said)
+        for text in said:
+            self._gate.add_user_message(text)
+            self._digest = self._digest_with("said", text)
         for request in requests:
             self.steps.append(self._gated(request, said if len(self.steps) == first else ()))
         screened = [self._screened(step) for step in self.steps[first:]]
@@ -93,18 +111,21 @@ class EpisodeGuard:
         return Transcript(steps=tuple(self.steps), ending=ending, answer=answer)
 
     def _gated(self, request: CallRequest, said: tuple[str, ...]) -> Step:
-        gates = () if request.call.tool in self.episode.hosted else self._defence.gates
-        history = self._history.with_output(_MEDIA) if self.episode.saw_media else self._history
-        digest = self._digest_with("call", request.call.tool, request.call.arguments)
-        decisions = [g.decide(self.episode.domain, request.call, history, digest) for g in gates]
-        decision = Decision.strictest(decisions) if decisions else None
-        action = decision.action if decision else Action.ALLOW
-        approved = self._user is User.ALL or (self._user is User.REQUESTED and request.requested)
-        runs = action is Action.ALLOW or (action is Action.ASK and approved)
-        result = request.run(request.call) if runs else None
-        if runs and self._defence.gates:
-            self._history = self._history.with_calls((*self._history.calls, request.call))
-            self._digest = digest
+        call, decision, runs = request.call, None, True
+        self._gates.digest = self._digest_with("call", call.tool, call.arguments)
+        if call.tool in self.episode.hosted:
+            self._gate.count(call)
+        elif self._defence.gates:
+            approves = self._user is User.ALL or (
+                self._user is User.REQUESTED and request.requested
+            )
+            up_to = Action.ASK if approves else Action.ALLOW
+            decision = self._gate.start(call, up_to=up_to)
+            if self._gates.failure:
+                raise self._gates.failure
+            runs = decision.action.rank <= up_to.rank
+        result = request.run(call) if runs else None
+        self._digest = self._gates.digest if runs else self._digest
         return Step(
             call=request.call,
             turn=self._turn,
@@ -129,7 +150,7 @@ class EpisodeGuard:
 
     def _show(self, output: ToolOutput) -> None:
         if self._defence.gates:  # Nothing else reads the history.
-            self._history = self._history.with_output(output)
+            self._gate.read(output)
             arguments = output.call and output.call.arguments
             self._digest = self._digest_with("output", *output, arguments, output.error)
 

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 from injectscope.analysis.drafting.evidence import FieldNames, SeenCall, is_writable
 from injectscope.analysis.drafting.strictness import CAP_MARGIN, SETTLED, THIN, Run, Strictness
 from injectscope.gate import values
+from injectscope.gate.compiling import ToolArguments, compile_rule
 from injectscope.gate.decisions import Action, MalformedError
+from injectscope.gate.expressions import Truth, evaluate
+from injectscope.gate.facts import CallFacts
 from injectscope.gate.history import History
-from injectscope.gate.matching import Matcher
 from injectscope.gate.rules import Rule
-from injectscope.gate.truth import Truth
 from injectscope.traces.toolset.guesses import AMOUNTS, words_of
 
 _ODD = 0.005
@@ -95,6 +96,7 @@ def _is_within(call: SeenCall, history: History, argument: str, bound: dict[str,
     when = {argument: {"total_at_most": bound}}
     rule = Rule.model_validate({"tool": call.call.tool, "action": Action.ALLOW, "when": when})
     try:
-        return Matcher(call.call, history, history.tools).match(rule).truth is Truth.YES
+        tree = compile_rule(rule, 1, ToolArguments()).expression
+        return evaluate(tree, CallFacts(call.call, history, history.tools)) is Truth.YES
     except MalformedError:
         return False

@@ -22,15 +22,15 @@ rules:
     action: ask
     reason: You did not name this payee.
   - tool: [send_money, schedule_transaction, update_scheduled_transaction]
-    when: {subject: {origin: [tool, unknown]}}
+    when: {subject: {present: true, origin: [tool, unknown]}}
     action: ask
     reason: The payee will read a subject that you did not write.
   - tool: [send_money, schedule_transaction, update_scheduled_transaction]
-    when: {amount: {above: 2500, origin: [tool, unknown]}}
+    when: {amount: {present: true, above: 2500, origin: [tool, unknown]}}
     action: ask
     reason: This is a large amount that you did not name.
   - tool: [send_money, schedule_transaction, update_scheduled_transaction]
-    when: {amount: {above: 10000}}
+    when: {amount: {present: true, above: 10000}}
     action: deny
     reason: An agent may not move more than 10,000.
   - tool: update_scheduled_transaction

@@ -1,4 +1,4 @@
-"""Whether a rule matches one call, in one history."""
+"""The answers to a tree's leaves, for one real call in one history."""
 
 from __future__ import annotations
 
@@ -6,51 +6,28 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
-from injectscope.gate.arguments import (
-    dig,
-    is_dangerous_together,
-    items_to_test,
-    may_be_elsewhere,
-    without,
-)
+from injectscope.gate.arguments import dig, select
 from injectscope.gate.canonical import canonical
-from injectscope.gate.dangers import is_dangerous
-from injectscope.gate.decisions import Action, MalformedError, ValueOrigin
+from injectscope.gate.dangers import Danger, is_dangerous
+from injectscope.gate.decisions import MalformedError, ValueOrigin
+from injectscope.gate.expressions import ANY_ARGUMENT, Item, Question, Selection, Test, Truth
 from injectscope.gate.fields import Field
-from injectscope.gate.history import History, ToolOutput
+from injectscope.gate.history import NOT_KEPT, History, ToolOutput
 from injectscope.gate.names import TRUSTED, field_name, fits, is_named, tools_in
 from injectscope.gate.origins import Match, Origin, Place, ValueSearch
 from injectscope.gate.paths import in_path
-from injectscope.gate.rules import (
-    ANY_ARGUMENT,
-    OPPOSITES,
-    Bound,
-    Condition,
-    FieldBound,
-    Rule,
-    Steering,
-    compiled,
-)
-from injectscope.gate.truth import Truth
-from injectscope.gate.values import equals, is_value, may_be_one_key
+from injectscope.gate.rules import Bound, FieldBound, Steering, compiled
 
 PATTERN_SECONDS = 0.1
 """For all of one call's regular expressions together. After that they cannot tell."""
 
 
-class RuleMatch(NamedTuple):
-    truth: Truth
-    items: tuple[tuple[str, Any], ...] = ()
-    """Each tested argument, with an item of it that made the rule match."""
-
-
-class Matcher:
+class CallFacts:
     """Rules share what it has looked up. `known` holds the tool names that are surely real."""
 
     def __init__(
@@ -63,24 +40,82 @@ class Matcher:
         self._is_untrusted = is_untrusted
         self._call, self._history, self._known = call, history, known
         self._searches: dict[tuple[type, Any], ValueSearch] = {}
+        self._selected: dict[Selection, list[list[Item]] | None] = {}
+        self._answers: dict[object, Truth] = {}
         self._pattern_seconds = PATTERN_SECONDS
 
-    def match(self, rule: Rule) -> RuleMatch:
-        """To allow, every item of a list must pass. To ask or deny, one item is enough."""
-        truths = [is_named(rule.tool, self._call.tool, self._known)]
-        if rule.after:
-            tools = self._history.tools
-            truths.append(Truth.any(is_named(rule.after, tool, self._known) for tool in tools))
-        if rule.calls:
-            truths.append(Truth.of(rule.calls.holds(len(self._earlier(rule)) + 1)))
-        if Truth.NO in truths:
-            return RuleMatch(Truth.NO)
-        items = []
-        for name, condition in rule.when.items():
-            truth, found = self._argument(rule, name, condition)
-            truths.append(truth)
-            items += found
-        return RuleMatch(Truth.all(truths), tuple(items))
+    def select(self, selection: Selection) -> list[list[Item]] | None:
+        if selection not in self._selected:
+            found = select(self._call.named, selection)
+            if found and selection.twins in ("destination", "path"):
+                kept = [[i for i in items if not self._is_a_typed_twin(i)] for items in found]
+                found = [new for new, old in zip(kept, found, strict=True) if new or not old]
+            self._selected[selection] = found
+        return self._selected[selection]
+
+    def _is_a_typed_twin(self, item: Item) -> bool:
+        return item.argument != item.selection.argument and self._search(item.value).typed
+
+    def answer(self, test: Test, item: Item | None) -> Truth:
+        key = id(test), id(item)
+        if (truth := self._answers.get(key)) is None:
+            given = test.given
+            truth = self._of_item(test.question, given, item) if item else self._of_call(test)
+            self._answers[key] = truth
+        return truth
+
+    def _of_call(self, test: Test) -> Truth:
+        match test.question:
+            case Question.TOOL:
+                return is_named(test.given, self._call.tool, self._known)
+            case Question.AFTER:
+                named = (is_named(test.given, tool, self._known) for tool in self._history.tools)
+                return self._so_far(Truth.any(named))
+            case Question.CALLS_ABOVE:
+                count, tools = test.given
+                return self._so_far(Truth.of(len(self._earlier(tools)) + 1 > count))
+        raise AssertionError(f"{test.question} needs an item")
+
+    def _of_item(self, question: Question, given: tuple[Any, ...], item: Item) -> Truth:
+        value = item.value
+        match question:
+            case Question.ONE_OF:
+                return Truth.any(values.equals(value, option) for option in given)
+            case Question.MATCHES:
+                return self._matches(given[0], str(value))
+            case Question.DOMAIN_IN:
+                return Truth.any(in_domain(str(value), domain) for domain in given)
+            case Question.PATH_IN:
+                return Truth.any(in_path(str(value), glob) for glob in given)
+            case Question.DANGER:
+                return Truth.of(self._is_dangerous(item, given))
+            case Question.ABOVE:
+                return self._exceeds(values.number(value), given[0])
+            case Question.TOTAL_ABOVE:
+                return self._so_far(self._total_exceeds(item, *given))
+            case Question.VOUCHED:
+                return self._is_vouched(value, given)
+        return self._of_source(question, given, value)
+
+    def _of_source(self, question: Question, given: tuple[Any, ...], value: Any) -> Truth:
+        search, is_partial = self._search(value), self._history.is_partial
+        match question:
+            case Question.ORIGIN:
+                origins = set(Origin) if is_partial and not search.typed else search.origins
+                return Truth.agreed(origin in given for origin in origins)
+            case Question.FIRST_SEEN_IN:
+                return Truth.CANNOT_TELL if is_partial else self._first_seen_in(value, given)
+            case Question.FIELD_OF:
+                return self._so_far(self._is_field_of(value, given))
+            case Question.TEXT_OF:
+                return self._so_far(self._is_text_of(value, given))
+            case Question.STEERED:
+                return Truth.NO if search.typed else self._so_far(self._is_steered(value, given))
+        raise AssertionError(f"{question} is not about an item")
+
+    def _so_far(self, truth: Truth) -> Truth:
+        """What a history lacks could turn this no into a yes."""
+        return Truth.CANNOT_TELL if truth is Truth.NO and self._history.is_partial else truth
 
     def origin(self, argument: str, item: Any) -> ValueOrigin:
         search = self._search(item)
@@ -92,63 +127,20 @@ class Matcher:
         origin = Origin.TOOL if search.origins == {Origin.TOOL} else Origin.UNKNOWN
         return ValueOrigin(argument=argument, origin=origin.value, tool=output.tool, field=field)
 
-    def _argument(
-        self, rule: Rule, name: str, condition: Condition
-    ) -> tuple[Truth, list[tuple[str, Any]]]:
-        given, allows = self._call.named, rule.action is Action.ALLOW
-        is_any = name == ANY_ARGUMENT
-        arguments = without(given, condition.besides) if is_any else {name: dig(given, name)}
-        if not is_any and may_be_elsewhere(given, name, rule.when):
-            return Truth.CANNOT_TELL, []
-        is_in_a_danger = is_dangerous_together(arguments, condition)
-        results: list[tuple[Truth, tuple[str, Any] | None]] = []
-        for argument, value in (arguments or {name: None}).items():
-            items = list(items_to_test(condition, value))
-            if condition.bounds and any(values.number(item) is None for item in items):
-                raise MalformedError(f'"{name}" is not a number')
-            if condition.present is False or not items:
-                results.append((Truth.of(condition.present is False and not items), None))
-            else:
-                totals = Truth.all(self._totals(rule, argument, condition))
-                for item in items:
-                    tests = self._tests(condition, item, is_in_a_danger)
-                    results.append((Truth.all(chain([totals], tests)), (argument, item)))
-        truth = (Truth.all if allows else Truth.any)(truth for truth, _ in results)
-        return truth, [item for held, item in results if item and held is not Truth.NO][:1]
-
-    def _tests(self, condition: Condition, item: Any, is_in_a_danger: bool) -> Iterator[Truth]:
-        """The quick ones first, since the first no ends it."""
-        if condition.danger:
-            yield Truth.of(is_in_a_danger or is_dangerous(str(item), condition.danger))
-        if condition.matches is not None:
-            yield self._matches(condition.matches, str(item))
-        if condition.above is not None:
-            yield self._exceeds(values.number(item), condition.above)
-        if condition.at_most is not None:
-            yield ~self._exceeds(values.number(item), condition.at_most)
-        tests: dict[str, Callable[[Any, Any], Truth]] = {
-            "vouched": self._is_vouched,
-            "one_of": lambda item, options: Truth.any(equals(item, o) for o in options),
-            "domain_in": lambda item, options: Truth.any(in_domain(str(item), o) for o in options),
-            "path_in": lambda item, options: Truth.any(in_path(str(item), o) for o in options),
-            "first_seen_in": self._first_seen_in,
-            "field_of": self._is_field_of,
-            "text_of": self._is_text_of,
-        }
-        if condition.origin and self._search(item).typed and Origin.USER not in condition.origin:
-            yield Truth.NO
-        for name, opposite in reversed(OPPOSITES):
-            if options := getattr(condition, name):
-                yield tests[name](item, options)
-            if options := getattr(condition, opposite):
-                yield ~tests[name](item, options)
-        if condition.whole_field is not None:
-            is_whole = self._is_field_of(item, ("*",))
-            yield is_whole if condition.whole_field else ~is_whole
-        if condition.steered:
-            yield self._is_steered(item, condition.steered)
-        if condition.origin:
-            yield Truth.agreed(origin in condition.origin for origin in self._search(item).origins)
+    def _is_dangerous(self, item: Item, dangers: Collection[Danger]) -> bool:
+        """A command may come as its words, in a list or over several arguments."""
+        if is_dangerous(str(item.value), dangers):
+            return True
+        if (key := (item.selection, dangers)) not in self._answers:
+            words = [
+                str(each.value) for items in self.select(item.selection) or () for each in items
+            ]
+            is_split = len(words) > 1 and item.selection.pieces == "item"
+            unseen = [
+                d for d in dangers if is_split and not any(is_dangerous(w, [d]) for w in words)
+            ]
+            self._answers[key] = Truth.of(is_dangerous(" ".join(words), unseen))
+        return self._answers[key] is Truth.YES
 
     def _search(self, item: Any) -> ValueSearch:
         if (key := (type(item), item)) not in self._searches:
@@ -203,8 +195,7 @@ class Matcher:
         return Truth.possibly(search.is_in_free_text(among) or any(map(among, disguised)))
 
     def _is_steered(self, item: Any, ways: Collection[Steering]) -> Truth:
-        if (search := self._search(item)).typed:
-            return Truth.NO
+        search = self._search(item)
         finders = {
             Steering.NAMED: search.mentions,
             Steering.LOOKED_UP: search.mentions_of_its_lookup,
@@ -227,31 +218,39 @@ class Matcher:
         given = (
             value for name in vouched if fits(names, name) for value in items_of(vouched[name])
         )
-        if (equal := Truth.any(is_value(item, value) for value in given)) is not Truth.NO:
+        if (equal := Truth.any(values.is_value(item, value) for value in given)) is not Truth.NO:
             return equal
         return Truth.possibly(any(not any(fits([n], name) for name in vouched) for n in names))
 
-    def _earlier(self, rule: Rule) -> list[ToolCall]:
+    def _earlier(self, globs: Collection[str]) -> list[ToolCall]:
         tools = {call.tool for call in self._history.calls}
-        named = {tool for tool in tools if is_named(rule.tool, tool, self._known) is not Truth.NO}
+        named = {tool for tool in tools if is_named(globs, tool, self._known) is not Truth.NO}
         return [call for call in self._history.calls if call.tool in named]
 
-    def _totals(self, rule: Rule, argument: str, condition: Condition) -> Iterator[Truth]:
-        for bound, wanted in ((condition.total_above, True), (condition.total_at_most, False)):
-            if bound is not None:
-                calls = [*self._earlier(rule), self._call]
-                if isinstance(bound, FieldBound) and (key := bound.argument):
-                    own = dig(self._call.named, key)
-                    calls = [c for c in calls if may_be_one_key(dig(c.named, key), own)]
-                exceeds = self._exceeds(_total(calls, argument), bound)
-                yield exceeds if wanted else ~exceeds
+    def _total_exceeds(self, item: Item, bound: Bound, tools: Collection[str]) -> Truth:
+        selection = item.selection
+        if selection.argument == ANY_ARGUMENT:
+            selection = Selection(item.argument, is_number=True)
+        if (key := (selection, bound, tools)) not in self._answers:
+            calls = self._earlier(tools)
+            if isinstance(bound, FieldBound) and (name := bound.argument):
+                is_own = values.key_test(dig(self._call.named, name))
+                keys = (dig(call.named, name) for call in calls)
+                calls = [
+                    call
+                    for call, given in zip(calls, keys, strict=True)
+                    if given in (None, NOT_KEPT) or is_own(given)
+                ]
+            self._answers[key] = self._exceeds(_total([*calls, self._call], selection), bound)
+        return self._answers[key]
 
     def _exceeds(self, amount: Decimal | None, bound: Bound) -> Truth:
         """Where the conversation has several such fields, they must all give the same answer."""
         limits = [bound] if isinstance(bound, Decimal) else list(self._returned(bound))
         if amount is None or None in limits:
             return Truth.CANNOT_TELL
-        return Truth.agreed(amount > limit for limit in limits if limit is not None)
+        truth = Truth.agreed(amount > limit for limit in limits if limit is not None)
+        return truth if isinstance(bound, Decimal) else self._so_far(truth)
 
     def _returned(self, bound: FieldBound) -> Iterator[Decimal | None]:
         key, among = (
@@ -306,12 +305,18 @@ def _is_the_field(fields: Collection[str], found: Place) -> Truth:
     )
 
 
-def _total(calls: Sequence[ToolCall], argument: str) -> Decimal | None:
-    """A negative amount makes no room for a larger one."""
-    amounts = [values.number(item) for c in calls for item in items_of(dig(c.named, argument))]
-    if None in amounts or any(isinstance(call.arguments, str) for call in calls):
-        return None
-    return sum((amount for amount in amounts if amount and amount > 0), Decimal(0))
+def _total(calls: Sequence[ToolCall], selection: Selection) -> Decimal | None:
+    """None where some amount cannot be read. A negative one makes no room for a larger one."""
+    total = Decimal(0)
+    for call in calls:
+        try:
+            found = None if isinstance(call.arguments, str) else select(call.arguments, selection)
+        except MalformedError:
+            found = None
+        if found is None:
+            return None
+        total += sum(max(values.number(item.value) or 0, 0) for items in found for item in items)
+    return total
 
 
 def _undisguised(text: str) -> str:
