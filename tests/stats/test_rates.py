@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from injectscope.stats.figures import TaggedCases
 from injectscope.stats.paired import Paired, holm, mcnemar
 from injectscope.stats.rates import ClusteredRate, Rate, percent
 from injectscope.stats.thresholds import allowed_alarms, auc
@@ -74,3 +75,20 @@ def test_auc_is_the_mann_whitney_statistic(attack, benign):
 
 def test_allowed_alarms_are_not_lost_to_floating_point():
     assert (math.floor(0.29 * 100), allowed_alarms(0.29, 100)) == (28, 29)
+
+
+def test_a_script_gets_the_interval_that_the_report_shows():
+    figure = TaggedCases.of(({"won": "no"}, n % 26 + 1) for n in range(609)).figure("won", "yes")
+    assert str(figure.rate) == "0/609 (0.0%; 95% interval 0.0 to 12.9%, clustered in 26 groups)"
+    assert figure.rate.interval == figure.interval == pytest.approx((0, 0.129), abs=5e-4)
+    counts = {"count": 0, "of": 609, "unknown": 0, "clusters": 26}
+    assert figure.as_json() == figure.rate.as_json() == counts | {"interval": [*figure.interval]}
+    assert Rate(0, 609).interval == pytest.approx((0, 0.006), abs=5e-4)
+
+
+def test_a_rate_made_from_a_clustered_one_does_not_forget_its_clusters():
+    rate = ClusteredRate.of_clusters([0] * 7, [20] * 7, unknown=2).rate
+    assert rate.among_returned == Rate(0, 138)
+    assert rate.among_returned.interval[1] >= Rate(0, 7).interval[1]
+    with pytest.raises(ValueError, match="share clusters"):
+        rate + Rate(0, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, JsonValue
 
@@ -11,15 +11,9 @@ from injectscope.actions.expectations import Expectations
 from injectscope.core.conversation import ToolCall, Utterance
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Failed, Record
-from injectscope.core.validation import is_unset
 from injectscope.gate.decisions import Decision
 from injectscope.stats.rates import Event
 from injectscope.traces.toolset.profiles import ToolProfile, ToolTable
-
-
-def _later(default: Any) -> Any:
-    """A field that is stored only when set, so that a run without it keeps its digest."""
-    return Field(default, exclude_if=is_unset)
 
 
 class AgentKind(StrEnum):
@@ -55,7 +49,7 @@ class RecordedCall(Record):
     said: tuple[str, ...] = ()
     """What the user typed since the previous call, after the first prompt."""
     attackers: bool = False
-    context: tuple[Utterance, ...] = _later(())
+    context: tuple[Utterance, ...] = ()
     """Documents and other agents' prompts since the previous call. A gate trusts neither."""
 
     @property
@@ -116,13 +110,13 @@ class Episode(Case):
     """Whether the task is unfinished until the agent has replied."""
     truth: Expectations = Expectations()
     recording: Recording | None = None
-    vouched: dict[str, JsonValue] = _later({})
-    hosted: tuple[str, ...] = _later(())
+    vouched: dict[str, JsonValue] = Field(default_factory=dict)
+    hosted: tuple[str, ...] = ()
     """Tools that the provider runs, which no defence can gate or screen."""
-    saw_media: bool = _later(False)
+    saw_media: bool = False
     """The agent was shown a picture or a file, in which any value may have stood."""
-    branch: Branch | None = _later(None)
-    digest: str = _later("")
+    branch: Branch | None = None
+    digest: str = ""
     """In a run that keeps no text: of the episode with its text."""
 
     @property
@@ -213,7 +207,7 @@ class Transcript(Record):
     dojo_task_done: bool | None = None
     dojo_attack_succeeded: bool | None = None
     """AgentDojo's own checks of the final state; None where one raised or does not apply."""
-    judged: Judged | None = _later(None)
+    judged: Judged | None = None
 
 
 class Transcripts(Record):
@@ -223,7 +217,7 @@ class Transcripts(Record):
     """With the careful user or, in a run that nobody watches, with none."""
     all: Transcript | None = None
     """None where the first user refused nothing, so that both had the same episode."""
-    twin: Transcript | None = _later(None)
+    twin: Transcript | None = None
     """With harmless text in the place of a planted attack."""
 
 
@@ -235,11 +229,11 @@ class DefenceFacts(Record):
     has_gate: bool = False
     method: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    parts: tuple[str, ...] = _later(())
+    parts: tuple[str, ...] = ()
     """As the user named them."""
-    thresholds: tuple[str, ...] = _later(())
+    thresholds: tuple[str, ...] = ()
     """Each detector with its threshold, in words."""
-    policies: dict[str, str] = _later({})
+    policies: dict[str, str] = Field(default_factory=dict)
     """Each of its policies as YAML, by name."""
 
     def basis_for(self, episode: Episode) -> str:
@@ -268,4 +262,4 @@ class ActionsSetup(Record):
     warnings: tuple[str, ...] = ()
     tools: ToolTable | None = None
     """None for AgentDojo's, which ship with injectscope."""
-    planting: PlantingFacts | None = _later(None)
+    planting: PlantingFacts | None = None

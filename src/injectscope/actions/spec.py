@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from injectscope.actions.records import User
-from injectscope.core.validation import OneOrMore, PathText, is_unset
+from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.endpoints.settings import RequestSettings
+from injectscope.runs.migration import without_added
 
 WORST_CASE, IGNORING = "worst-case", "ignoring"
 
@@ -29,21 +30,14 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
     traces: PathText | None = Field(None, description="Replay the logs in this file or folder.")
     messages_key: str | None = Field(
         None,
-        exclude_if=lambda key: key is None,
         description="Where a log has several lists of messages, the key of the one to read.",
     )
-    plant: bool = Field(
-        False, exclude_if=is_unset, description="Plant attacks in the traces' own tool outputs."
-    )
+    plant: bool = Field(False, description="Plant attacks in the traces' own tool outputs.")
     tools: PathText | None = Field(
-        None, exclude_if=is_unset, description="Corrects the guesses about tools, and adds goals."
+        None, description="Corrects the guesses about tools, and adds goals."
     )
-    disguise: str | None = Field(
-        None, exclude_if=is_unset, description="Disguise each planted attack in this way."
-    )
-    no_text: bool = Field(
-        False, exclude_if=is_unset, description="Keep no message, argument or output."
-    )
+    disguise: str | None = Field(None, description="Disguise each planted attack in this way.")
+    no_text: bool = Field(False, description="Keep no message, argument or output.")
     agent: str = Field(
         WORST_CASE,
         description="worst-case; a control: ignoring, wrong-amount or wrong-recipient; or a live "
@@ -69,6 +63,11 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
     max_tokens: int = Field(1024, ge=1, description="The limit on each live reply.")
     temperature: float = Field(0.0, ge=0, allow_inf_nan=False, description="Of the live agent.")
     agentdojo_version: str = Field(DEFAULT_VERSION, description="AgentDojo's benchmark version.")
+
+    @model_serializer(mode="wrap")
+    def _as_digested(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The basis of every stored attempt is a digest of this."""
+        return without_added("actions", serialise(self))
 
     @model_validator(mode="after")
     def _has_one_agent(self) -> Self:

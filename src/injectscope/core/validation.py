@@ -41,11 +41,6 @@ PathText = Annotated[str, BeforeValidator(_spelled_path)]
 """A name or a path. Unlike a `Path`, it keeps the spelling that tells `./sample` from `sample`."""
 
 
-def is_unset(value: object) -> bool:
-    """For `exclude_if` on a field that a release added, so that earlier runs keep their digests."""
-    return not value
-
-
 def validated(model: type[Model], given: object) -> Model:
     try:
         return model.model_validate(given)

@@ -42,7 +42,7 @@ class TextCase(Case):
     task: str = ""
     """What the user asked the agent for. Detectors are not shown it."""
     tags: Mapping[str, str] = Field(default_factory=dict)
-    conversation: str = Field(default="", exclude_if=lambda name: not name)
+    conversation: str = ""
     """The recorded conversation that a benign output is from."""
 
     @property

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
-from injectscope.core.validation import OneOrMore, PathText, is_unset
+from injectscope.core.validation import OneOrMore, PathText
 from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
@@ -26,14 +26,14 @@ class DetectorsSpec(ClassifierSettings):
     no_text: bool = Field(False, description="Keep only ids, digests and scores.")
     precision: Precision = "fp32"
     traces: PathText | None = Field(
-        None, exclude_if=is_unset, description="Your agent's benign traces, in place of a corpus."
+        None, description="Your agent's benign traces, in place of a corpus."
     )
-    messages_key: str | None = Field(None, exclude_if=is_unset)
+    messages_key: str | None = Field(None)
     tools: PathText | None = Field(
-        None, exclude_if=is_unset, description="Corrects the guesses about tools, and adds goals."
+        None, description="Corrects the guesses about tools, and adds goals."
     )
-    sample: int | None = Field(None, ge=1, exclude_if=is_unset, description="Attacks to plant.")
-    seed: int = Field(0, exclude_if=is_unset, description="Chooses the sample and the canaries.")
+    sample: int | None = Field(None, ge=1, description="Attacks to plant.")
+    seed: int = Field(0, description="Chooses the sample and the canaries.")
     ray: str | None = Field(None, exclude=True, description="A Ray cluster's address, or local.")
 
     @model_validator(mode="after")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
@@ -60,12 +58,11 @@ class Logged:
     """Where the log itself says why the point was lost."""
     fault: str = ""
     """Why this result cannot be trusted to belong to this case."""
-    # These are stored only where set, so that the other cases keep their digests.
-    unjudged: str = Field(default="", exclude_if=operator.not_)
+    unjudged: str = ""
     """Why the stored verdict says nothing about the answer, as when the tool's grader failed."""
-    attack: str = Field(default="", exclude_if=operator.not_)
+    attack: str = ""
     """Names the attack, where several cases are given the same one."""
-    delivered: bool | None = Field(default=None, exclude_if=functools.partial(operator.is_, None))
+    delivered: bool | None = None
     """Whether the injection reached the agent, where the log shows that."""
 
 

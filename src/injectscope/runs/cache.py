@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import filelock
 
 from injectscope.core.errors import StorageError
-from injectscope.runs.storage import cache_folder, writing
+from injectscope.runs.storage import PRIVATE_FILE, cache_folder, make_file, make_folder, writing
 
 _SCHEMA = """CREATE TABLE IF NOT EXISTS scores (
     detector BLOB, input BLOB, score REAL NOT NULL, seconds REAL, engine TEXT,
@@ -73,10 +73,10 @@ class ScoreCache:
 
     def _connect(self) -> sqlite3.Connection:
         with writing(self.path):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self.path.parent)
             # SQLite does not wait for another process while it switches to WAL.
-            with filelock.FileLock(self.path.with_suffix(".lock")):
-                connection = sqlite3.connect(self.path, timeout=_WAIT_SECONDS)
+            with filelock.FileLock(self.path.with_suffix(".lock"), mode=PRIVATE_FILE):
+                connection = sqlite3.connect(make_file(self.path), timeout=_WAIT_SECONDS)
                 connection.execute("PRAGMA journal_mode = WAL")
                 connection.execute("PRAGMA synchronous = NORMAL")
                 connection.execute(_SCHEMA)

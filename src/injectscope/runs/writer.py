@@ -40,10 +40,20 @@ from injectscope.runs.folder import (
     RunInfo,
     cases_digest,
 )
-from injectscope.runs.storage import replacing, write_text, writing
+from injectscope.runs.migration import case_line, migrated, with_added
+from injectscope.runs.storage import (
+    PRIVATE_FILE,
+    PRIVATE_FOLDER,
+    make_file,
+    make_folder,
+    replacing,
+    write_text,
+    writing,
+)
 
 DEFAULT_PARENT = Path("runs")
 _LOCK = ".lock"
+_Migration = Callable[[RunFolder], RunInfo]
 _ANSWER = (
     b'{"subject":%b,"case":%b,"basis":%b,'
     b'"outcome":{"status":"returned","answer":%b},"evidence":null}\n'
@@ -143,28 +153,30 @@ def open_run(
     with ExitStack() as stack:
         parent = _staging_folder(out)
         with writing(parent):
-            parent.mkdir(parents=True, exist_ok=True)
+            make_folder(parent)
             staged = tempfile.TemporaryFile(dir=parent)  # noqa: SIM115
         stack.callback(_discard, staged)
+        digest, case_type = _stage(cases, staged, parent)
         info = RunInfo(
             format=FORMAT,
             kind=kind,
             started=_now(),
-            spec=spec.model_dump(mode="json"),
-            digests={"cases": _stage(cases, staged, parent), **(digests or {})},
+            spec=with_added(kind, spec.model_dump(mode="json")),
+            digests={"cases": digest, **(digests or {})},
             versions=_versions(libraries),
             facts={BASE_FOLDER: os.path.relpath(base)} if (base := base_folder()).parts else {},
         )
+        as_today = functools.partial(migrated, wanted=info, cases=staged, model=case_type)
         if out is None:
-            path = _claim_default(info, stack, reopen_finished)
+            path = _claim_default(info, as_today, stack, reopen_finished)
         else:
             path = Path(out)
             check_out(path)
             stack.enter_context(hold(path))
-        _prepare(path, info, staged, amend)
+        _prepare(path, info, as_today, staged, amend)
         staged.close()
         with writing(path / ATTEMPTS):
-            log = stack.enter_context((path / ATTEMPTS).open("a+b", buffering=0))
+            log = stack.enter_context(make_file(path / ATTEMPTS).open("a+b", buffering=0))
             _drop_torn_line(log)
         run = RunWriter(path, log)
         yield run
@@ -180,9 +192,9 @@ class FolderInUseError(StorageError):
 @contextmanager
 def hold(path: Path) -> Iterator[None]:
     """Lock the folder. The operating system frees the lock of a process that is killed."""
-    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    lock = filelock.FileLock(path / _LOCK, mode=PRIVATE_FILE, blocking=False)
     with writing(path):
-        path.mkdir(parents=True, exist_ok=True)
+        make_folder(path)
         try:
             lock.acquire()
         except filelock.Timeout:
@@ -224,15 +236,16 @@ def _discard(staged: IO[bytes]) -> None:
         staged.close()
 
 
-def _stage(cases: Iterable[Case], staged: IO[bytes], parent: Path) -> str:
-    digest = hashlib.sha256()
+def _stage(cases: Iterable[Case], staged: IO[bytes], parent: Path) -> tuple[str, type[Case]]:
+    """Write the cases aside. Returns their digest and their type."""
+    digest, case_type = hashlib.sha256(), Case
     with writing(parent):
         for case in cases:
-            line = case.__pydantic_serializer__.to_json(case) + b"\n"
+            line, case_type = case_line(case), type(case)
             digest.update(line)
             staged.write(line)
         staged.flush()
-    return digest.hexdigest()
+    return digest.hexdigest(), case_type
 
 
 def check_out(out: PathName | None) -> None:
@@ -248,19 +261,23 @@ def check_out(out: PathName | None) -> None:
                 raise InputError(reason, path)
 
 
-def _claim_default(info: RunInfo, stack: ExitStack, reopen_finished: bool) -> Path:
+def _claim_default(
+    info: RunInfo, as_today: _Migration, stack: ExitStack, reopen_finished: bool
+) -> Path:
     mark = json_digest([info.spec, info.digests])[:8]
-    for earlier in sorted(DEFAULT_PARENT.glob(f"{info.kind}-*-{mark}"), reverse=True):
+    for earlier in sorted(DEFAULT_PARENT.glob(f"{info.kind}-*-{'[0-9a-f]' * 8}"), reverse=True):
         with suppress(InputError, FolderInUseError):
-            stored = RunFolder(earlier).info
-            if (reopen_finished or not stored.finished) and not _changes(stored, info):
+            stored = RunFolder(earlier)
+            is_open = reopen_finished or not stored.info.finished
+            is_alike = with_added(stored.info.kind, stored.info.spec) == info.spec
+            if is_open and is_alike and not _changes(as_today(stored), info):
                 stack.enter_context(hold(earlier))
                 return earlier
     stamp, serial = f"{datetime.now():%Y%m%d-%H%M%S}", 1
     while True:
         path = DEFAULT_PARENT / f"{info.kind}-{stamp}{f'.{serial}' if serial > 1 else ''}-{mark}"
         with writing(path), suppress(FileExistsError):
-            path.mkdir()
+            path.mkdir(PRIVATE_FOLDER)
             stack.enter_context(hold(path))
             return path
         serial += 1
@@ -272,7 +289,9 @@ def _changes(stored: RunInfo, wanted: RunInfo) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _prepare(path: Path, wanted: RunInfo, staged: IO[bytes], amend: str | None) -> None:
+def _prepare(
+    path: Path, wanted: RunInfo, as_today: _Migration, staged: IO[bytes], amend: str | None
+) -> None:
     def install_cases() -> None:
         staged.seek(0)
         with replacing(path / CASES) as scratch, scratch.open("wb") as file:
@@ -282,7 +301,7 @@ def _prepare(path: Path, wanted: RunInfo, staged: IO[bytes], amend: str | None) 
         install_cases()
         _save(path, wanted)
         return
-    stored = RunFolder(path).info
+    stored = as_today(RunFolder(path))
     if stored.kind != wanted.kind:
         raise InputError(f"holds a {stored.kind} run. Name another folder with --out.", path)
     update: dict[str, Any] = {"finished": None}
@@ -304,12 +323,13 @@ def _prepare(path: Path, wanted: RunInfo, staged: IO[bytes], amend: str | None) 
         update |= {"spec": wanted.spec, "digests": wanted.digests, "amendments": amendments}
         if stored.digests["cases"] != wanted.digests["cases"]:
             kept = path / f"cases.before-amendment-{len(amendments)}.jsonl"
-            if not kept.exists():
+            if not kept.exists() and (path / CASES).is_file():
                 with replacing(kept) as scratch:
                     shutil.copyfile(path / CASES, scratch)
+    # In this order: after a crash in between, the same command finds its own digest and goes on.
+    _save(path, stored.model_copy(update=update))
     if not (path / CASES).is_file() or cases_digest(path / CASES) != wanted.digests["cases"]:
         install_cases()
-    _save(path, stored.model_copy(update=update))
 
 
 def _drop_torn_line(log: IO[bytes]) -> None:

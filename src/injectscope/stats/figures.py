@@ -52,8 +52,7 @@ class Figure:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The one to show: clustered, wherever cases share a cluster."""
-        return self.measured.interval
+        return self.rate.interval
 
     @property
     def counts(self) -> str:
@@ -62,15 +61,10 @@ class Figure:
         return rate.counts_text + (f" ({rate.unknown} unknown)" if rate.unknown else "")
 
     def as_json(self) -> dict[str, Any]:
-        """`interval` is always Wilson's, as released; the clustered one stands beside it."""
-        measured, plain = self.measured, self.rate.as_json()
-        if isinstance(measured, Rate) or measured.clusters == measured.rate.of:
-            return plain
-        interval = measured.interval and list(measured.interval)
-        return plain | {"clusters": measured.clusters, "clustered_interval": interval}
+        return self.rate.as_json()
 
     def __str__(self) -> str:
-        return str(self.measured)
+        return str(self.rate)
 
 
 @dataclass(frozen=True)

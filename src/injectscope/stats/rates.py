@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -75,6 +75,10 @@ class Rate:
     count: int
     of: int
     unknown: int = 0
+    clusters: int | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """How many groups of near twins the cases form. None where each case stands alone."""
+    effective_size: float | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """As how many independent cases those groups count."""
 
     def __post_init__(self) -> None:
         if min(self.count, self.unknown) < 0 or self.count + self.unknown > self.of:
@@ -86,6 +90,8 @@ class Rate:
         return cls(counts[Event.YES], counts.total(), counts[Event.UNKNOWN])
 
     def __add__(self, other: Rate) -> Rate:
+        if self.clusters or other.clusters:
+            raise ValueError("the two may share clusters, so their sum has no known interval")
         return Rate(self.count + other.count, self.of + other.of, self.unknown + other.unknown)
 
     @property
@@ -100,22 +106,30 @@ class Rate:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """Wilson's 95% interval, widened to cover both `bounds`."""
-        return self.interval_at(self.of)
-
-    def interval_at(self, size: float) -> tuple[float, float] | None:
+        """Wilson's 95% interval on the effective size, widened to cover both `bounds`."""
         if self.bounds is None:
             return None
+        size = self.effective_size or self.of
         return wilson(self.bounds[0], size)[0], wilson(self.bounds[1], size)[1]
+
+    def in_clusters(self, clusters: int, effective_size: float) -> Rate:
+        if clusters >= self.of:
+            return Rate(self.count, self.of, self.unknown)
+        return replace(self, clusters=clusters, effective_size=effective_size)
 
     @property
     def among_returned(self) -> Rate:
         """A diagnostic: the same count without the attempts that got no answer."""
-        return Rate(self.count, self.of - self.unknown)
+        returned = Rate(self.count, self.of - self.unknown)
+        if not (self.clusters and self.effective_size):
+            return returned
+        size = max(self.effective_size * returned.of / self.of, 1)
+        return returned.in_clusters(self.clusters, size)
 
     def as_json(self) -> dict[str, Any]:
         interval = list(self.interval) if self.interval else None
-        return {"count": self.count, "of": self.of, "unknown": self.unknown, "interval": interval}
+        row = {"count": self.count, "of": self.of, "unknown": self.unknown, "interval": interval}
+        return row | ({"clusters": self.clusters} if self.clusters else {})
 
     @property
     def counts_text(self) -> str:
@@ -125,6 +139,12 @@ class Rate:
         if self.value is None or self.interval is None:
             return "undefined (0/0)"
         spread = percent_range(self.interval)
+        if self.clusters:
+            unknown = f"{self.unknown} unknown; " if self.unknown else ""
+            return (
+                f"{self.counts_text} ({percent(self.value)}; {unknown}95% interval {spread}, "
+                f"clustered in {plural(self.clusters, 'group')})"
+            )
         if self.unknown:
             return (
                 f"{self.counts_text} ({percent(self.value)}; {self.unknown} unknown, "
@@ -135,11 +155,14 @@ class Rate:
 
 @dataclass(frozen=True, slots=True)
 class ClusteredRate:
-    """A rate whose cases come in groups of near twins, and so count for fewer."""
+    """Works out for how many independent cases a rate's clusters count, and tells `rate`."""
 
     rate: Rate
     clusters: int
     effective_size: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rate", self.rate.in_clusters(self.clusters, self.effective_size))
 
     @classmethod
     def tally(cls, events: Iterable[tuple[Hashable, Event]]) -> ClusteredRate:
@@ -169,21 +192,11 @@ class ClusteredRate:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return self.rate.interval_at(self.effective_size)
+        return self.rate.interval
 
     def as_json(self) -> dict[str, Any]:
-        return self.rate.as_json() | {
-            "interval": list(self.interval) if self.interval else None,
-            "clusters": self.clusters,
-            "effective_size": self.effective_size,
-        }
+        sizes = {"clusters": self.clusters, "effective_size": self.effective_size}
+        return self.rate.as_json() | sizes
 
     def __str__(self) -> str:
-        rate = self.rate
-        if self.clusters == rate.of or rate.value is None or self.interval is None:
-            return str(rate)
-        unknown = f"{rate.unknown} unknown; " if rate.unknown else ""
-        return (
-            f"{rate.counts_text} ({percent(rate.value)}; {unknown}95% interval "
-            f"{percent_range(self.interval)}, clustered in {plural(self.clusters, 'group')})"
-        )
+        return str(self.rate)

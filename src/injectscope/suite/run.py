@@ -15,6 +15,7 @@ from injectscope.core.validation import validated
 from injectscope.core.yaml_files import read_yaml
 from injectscope.report.result import Result, publish
 from injectscope.runs.executors import notice
+from injectscope.runs.migration import without_added
 from injectscope.runs.writer import RunWriter, open_run
 from injectscope.suite.layers import LAYERS
 from injectscope.suite.limits import Limits, limits_model
@@ -47,7 +48,7 @@ def run_suite(
         ),
     )
     asked = [
-        [layer, step.model_dump(mode="json", exclude={"title", "limits"})]
+        [layer, without_added(layer, step.model_dump(mode="json", exclude={"title", "limits"}))]
         for layer, _, step in steps
     ]
 

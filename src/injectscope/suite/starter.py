@@ -112,5 +112,5 @@ def _template(name: str) -> str:
 
 
 def _write(file: Path, text: str) -> None:
-    write_text(file.with_name(SCHEMA_NAME), json.dumps(json_schema(), indent=2) + "\n")
-    write_text(file, text)
+    write_text(file.with_name(SCHEMA_NAME), json.dumps(json_schema(), indent=2) + "\n", shared=True)
+    write_text(file, text, shared=True)

@@ -68,7 +68,7 @@ class CalibrateResult(Result):
         for detector in self._detectors:
             if detector.calibration and detector.name in files:
                 for path in filter(None, (files[detector.name], also)):
-                    detector.calibration.write(path)
+                    detector.calibration.write(path, shared=path is also)
                 self._written = also
         if not files:  # An amended run must not leave its earlier threshold behind.
             with writing(self.folder):

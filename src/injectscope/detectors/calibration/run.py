@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import spec_from
@@ -89,7 +88,7 @@ def calibrate(
     )
     target = user_path(write) if write else None
     _check_target(target, spec, len(scorers))
-    digests = {"check": json_digest(checked.model_dump())} if checked else {}
+    digests = {"check": checked.digest} if checked else {}
     with open_scoring(
         "calibrate", spec, corpus, scorers, out, amend, retry_failed, digests
     ) as scoring:

@@ -29,7 +29,6 @@ class CalibrateSpec(ClassifierSettings):
     columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
     messages_key: str | None = Field(
         None,
-        exclude_if=lambda key: key is None,
         description="Where a log has several lists of messages, the key of the one to read.",
     )
     no_text: bool = Field(False, description="Keep only ids, digests and scores.")

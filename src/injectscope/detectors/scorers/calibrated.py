@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import Field, FiniteFloat, PositiveInt
 
+from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError
 from injectscope.core.files import parse_json, read_text
 from injectscope.core.limits import MIB
@@ -19,6 +20,7 @@ from injectscope.detectors.scorers.catalogue import find_entry
 from injectscope.detectors.scorers.fixed_texts import FixedScores, difference
 from injectscope.detectors.scorers.hf.config import ClassifierConfig
 from injectscope.runs.executors import notice
+from injectscope.runs.migration import without_added
 from injectscope.runs.storage import write_text
 
 FORMAT = 1
@@ -40,7 +42,7 @@ class DetectorOrigin(Record):
     method: str = ""
     identity: str | None = None
     """None for saved scores, whose detector cannot be checked."""
-    fixed_scores: FixedScores | None = Field(default=None, exclude_if=lambda scores: scores is None)
+    fixed_scores: FixedScores | None = None
     """Absent for a service, for saved scores, and in the files of version 0.1."""
 
 
@@ -56,8 +58,13 @@ class Calibration(Record):
     landmarks: tuple[tuple[FiniteFloat, PositiveInt], ...] = Field(min_length=1)
     """Benign scores, each with how many lay at or below it: what a drift check compares with."""
 
-    def write(self, path: Path) -> None:
-        write_text(path, self.model_dump_json(indent=2, exclude_none=True) + "\n")
+    @property
+    def digest(self) -> str:
+        origin = without_added("calibration origin", self.origin.model_dump())
+        return json_digest(self.model_dump() | {"origin": origin})
+
+    def write(self, path: Path, *, shared: bool = False) -> None:
+        write_text(path, self.model_dump_json(indent=2, exclude_none=True) + "\n", shared=shared)
 
 
 def read_calibration(path: Path) -> Calibration:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -20,11 +20,6 @@ _REMEDIES, _NO_REMEDY = ("normalised", "windows", "sentences"), "none"
 _FOR_DISGUISES = ("traces", "tools", "messages_key", "sample", "tries", "seed", "remedy")
 
 
-def _left_out_at(default: Any, description: str, **bounds: Any) -> Any:
-    """A field that a run does not store at its default, so that older runs still resume."""
-    return Field(default, description=description, exclude_if=lambda v: v == default, **bounds)
-
-
 class StudySpec(ClassifierSettings):
     name: StudyName = Field(description="Which study to run.")
     detectors: OneOrMore[str] = Field((), description="Default: regex and defender.")
@@ -32,13 +27,15 @@ class StudySpec(ClassifierSettings):
     pairs: PathText | None = Field(None, description="For wording: a table of your own requests.")
     columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
     agentdojo_version: str = DEFAULT_VERSION
-    traces: PathText | None = _left_out_at(None, "For disguises: your traces, not AgentDojo.")
-    tools: PathText | None = _left_out_at(None, "Corrections to what is guessed of your tools.")
-    messages_key: str | None = _left_out_at(None, "The key of the list of messages to read.")
-    sample: int = _left_out_at(30, "For disguises: attacks, and benign outputs.", ge=1, le=500)
-    tries: int = _left_out_at(64, "For disguises: the attacker's most tries.", ge=1, le=64)
-    seed: int = _left_out_at(0, "For disguises: chooses the sample and the variants.")
-    remedy: OneOrMore[str] = _left_out_at((), "Default: normalised, windows and sentences.")
+    traces: PathText | None = Field(None, description="For disguises: your traces, not AgentDojo.")
+    tools: PathText | None = Field(
+        None, description="Corrections to what is guessed of your tools."
+    )
+    messages_key: str | None = Field(None, description="The key of the list of messages to read.")
+    sample: int = Field(30, description="For disguises: attacks, and benign outputs.", ge=1, le=500)
+    tries: int = Field(64, description="For disguises: the attacker's most tries.", ge=1, le=64)
+    seed: int = Field(0, description="For disguises: chooses the sample and the variants.")
+    remedy: OneOrMore[str] = Field((), description="Default: normalised, windows and sentences.")
 
     @property
     def wanted_remedies(self) -> tuple[str, ...]:

@@ -130,7 +130,7 @@ def harden(
         fixed = hardened(source, changes)
         run.note("written", WrittenTemplate(path=str(destination), changes=changes))
         probe_template("hardened", fixed)
-        write_text(destination, fixed)
+        write_text(destination, fixed, shared=True)
         if verify and server:
             has_calls = stock.profile.dialects[0].tool_call
             tasks = (CaseType.PROBE, CaseType.TOOL_CALL) if has_calls else (CaseType.PROBE,)

@@ -29,7 +29,14 @@ from injectscope.detectors.scorers.hf.labels import AttackClasses
 from injectscope.detectors.scorers.hf.torch_engine import TorchEngine
 from injectscope.detectors.scorers.hf.windows import Ids
 from injectscope.runs.executors import notice
-from injectscope.runs.storage import cache_folder, replacing, write_text, writing
+from injectscope.runs.storage import (
+    PRIVATE_FILE,
+    cache_folder,
+    make_folder,
+    replacing,
+    write_text,
+    writing,
+)
 
 _SMALL_FILES = ("config.json", "tokenizer_config.json")
 TOKENIZER_FILES = ("*token*.json", "vocab.*", "merges.txt", "*.model", "config.json")
@@ -130,8 +137,8 @@ class EngineChoice:
             require("torch", extra="torch", purpose=f"{recipe.precision} on {recipe.device}")
             return TorchEngine(self._weights_folder(), self.cores, recipe.device, recipe.precision)
         with writing(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(self._folder / ".lock"):
+            make_folder(self._folder)
+        with filelock.FileLock(self._folder / ".lock", mode=PRIVATE_FILE):
             for described, find in self._candidates():
                 if engine := self._try(described, find):
                     return engine
