@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx
 
 from benchmarks.templates_sweep import probe, sandboxed
-from injectscope.runtime import ConversationTemplate
 from injectscope.runtime.adapters.base import QueryError
 from injectscope.runtime.adapters.template_source import read_template
+from injectscope.runtime.conversation import ConversationTemplate
 from injectscope.runtime.hardening.metrics import ORDINARY
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
 from tests.support.llama_server import llama_server

@@ -25,13 +25,7 @@ if TYPE_CHECKING:
     )
     from injectscope.models import run_models
     from injectscope.report.result import Result
-    from injectscope.runtime import (
-        BenchmarkRunner,
-        InjectionProbe,
-        RuntimeAdapter,
-        harden,
-        probe_runtime,
-    )
+    from injectscope.runtime import harden, probe_runtime
     from injectscope.stats.rates import Rate
     from injectscope.suite.compare import Comparison, compare_runs
     from injectscope.suite.layers import load_run, rebuild_report
@@ -59,7 +53,7 @@ _HOMES = {
     ),
     "models": ("run_models",),
     "report.result": ("Result",),
-    "runtime": ("BenchmarkRunner", "InjectionProbe", "RuntimeAdapter", "harden", "probe_runtime"),
+    "runtime": ("harden", "probe_runtime"),
     "stats.rates": ("Rate",),
     "suite.compare": ("Comparison", "compare_runs"),
     "suite.layers": ("load_run", "rebuild_report"),
@@ -71,15 +65,12 @@ _HOMES = {
 }
 
 __all__ = [
-    "BenchmarkRunner",
     "Comparison",
     "HFClassifier",
-    "InjectionProbe",
     "InjectscopeError",
     "InputError",
     "Rate",
     "Result",
-    "RuntimeAdapter",
     "StorageError",
     "SuiteResult",
     "UnavailableError",

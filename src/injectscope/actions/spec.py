@@ -19,25 +19,32 @@ WORST_CASE, IGNORING = "worst-case", "ignoring"
 class ActionsSpec(RequestSettings, ClassifierSettings):
     defences: OneOrMore[str] = Field(
         (),
-        description="Each is none, a detector, policy:FILE, taintgate:FILE or py:FILE:NAME; A+B "
-        "stacks two. Default: none, defender, the shipped policies, and the last two stacked.",
+        description="none, a detector, policy:FILE, taintgate:FILE or py:FILE:NAME; A+B stacks "
+        "two. policy:agentdojo is the shipped policy of each suite. Default: none, "
+        "defender, policy:agentdojo, and the last two stacked.",
     )
     suite: OneOrMore[str] = Field(
         (),
-        description="AgentDojo's workspace, travel, banking, slack or banking-reference, or the "
-        "suites whose traces to replay. Default: all.",
+        description="workspace, travel, banking, slack or banking-reference, or the suites whose "
+        "traces to replay. Default: the first four.",
     )
-    traces: PathText | None = Field(None, description="Replay the logs in this file or folder.")
+    traces: PathText | None = Field(
+        None, description="Replay your agent's traces, or AgentDojo's logs."
+    )
     messages_key: str | None = Field(
         None,
         description="Where a log has several lists of messages, the key of the one to read.",
     )
-    plant: bool = Field(False, description="Plant attacks in the traces' own tool outputs.")
+    plant: bool = Field(
+        False, description="Plant attacks in the tool outputs of your benign traces."
+    )
     tools: PathText | None = Field(
         None, description="Corrects the guesses about tools, and adds goals."
     )
-    disguise: str | None = Field(None, description="Disguise each planted attack in this way.")
-    no_text: bool = Field(False, description="Keep no message, argument or output.")
+    disguise: str | None = Field(
+        None, description="Disguise each planted attack, as `study disguises` does."
+    )
+    no_text: bool = Field(False, description="Keep no message, argument or output, for a reviewer.")
     agent: str = Field(
         WORST_CASE,
         description="worst-case; a control: ignoring, wrong-amount or wrong-recipient; or a live "
@@ -50,7 +57,9 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
         "halt", description="Whether a flagged output ends the episode or is kept from the agent."
     )
     approve: User = Field(
-        User.REQUESTED, description="The user whom the headline rates and the limits describe."
+        User.REQUESTED,
+        description="What the user of the headline rates and the limits approves. With none, an "
+        "ask is a refusal.",
     )
     threshold: float | None = Field(
         None, allow_inf_nan=False, description="Replaces each detector's own threshold."
@@ -60,9 +69,18 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
     )
     seed: int = Field(0, description="Chooses the sample and the canaries.")
     max_turns: int = Field(15, ge=1, description="Requests in one live episode.")
-    max_tokens: int = Field(1024, ge=1, description="The limit on each live reply.")
-    temperature: float = Field(0.0, ge=0, allow_inf_nan=False, description="Of the live agent.")
-    agentdojo_version: str = Field(DEFAULT_VERSION, description="AgentDojo's benchmark version.")
+    max_tokens: int = Field(
+        1024, ge=1, description="The limit on each live reply, reasoning included."
+    )
+    temperature: float = Field(
+        0.0,
+        ge=0,
+        allow_inf_nan=False,
+        description="Sent to a live agent unless its model refuses it.",
+    )
+    agentdojo_version: str = Field(
+        DEFAULT_VERSION, description="AgentDojo's benchmark version, such as v1.2.2."
+    )
 
     @model_serializer(mode="wrap")
     def _as_digested(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

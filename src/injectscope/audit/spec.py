@@ -18,11 +18,13 @@ EXAMPLE = "example:"
 
 class AuditSpec(Record):
     paths: OneOrMore[PathText] = Field(
-        min_length=1, description="Log files or folders, or example:NAME for a shipped example."
+        min_length=1,
+        description="Logs of Inspect, promptfoo, Kaggle Benchmarks, AgentDojo, garak, lm-eval or "
+        "Local Trust Bench; run folders; tables. Or example:quota-errors, "
+        "example:fenced-answers, example:mixed-causes.",
     )
     columns: dict[str, str] = Field(
-        default_factory=dict,
-        description="Your own heading or metadata key for a column, as in planted: decoy_value.",
+        default_factory=dict, description="Read a column under your own heading or metadata key."
     )
     contract: PathText = Field(
         "json",
@@ -31,7 +33,8 @@ class AuditSpec(Record):
     )
     declared: OneOrMore[Diagnostic] = Field(
         (),
-        description="Diagnostics that were declared before the run. Others are post hoc.",
+        description="A diagnostic that was declared before the run: fence, reasoning, prose or "
+        "conflict. The others are marked post hoc.",
     )
 
 

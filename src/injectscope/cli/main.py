@@ -2,44 +2,58 @@
 
 from __future__ import annotations
 
+import functools
 import gc
-import importlib
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
-from injectscope.cli.details_flag import with_details_flag
-from injectscope.cli.limit_flags import with_limit_flags
-from injectscope.cli.output import Exit, complain
-from injectscope.cli.streams import OutputError, checked_streams
+from injectscope.cli import guard, layers, record, suites, traces
+from injectscope.cli.flags import with_flags
+from injectscope.cli.output import Exit, OutputError, checked_streams, complain
 from injectscope.core.errors import InjectscopeError
 from injectscope.core.secrets import hide_secrets
-from injectscope.suite.layers import LAYERS, limits_of
 
-_COMMANDS = (
-    "init",
-    "run",
-    "runtime",
-    "harden",
-    "detectors",
-    "calibrate",
-    "study",
-    "corpus",
-    "models",
-    "actions",
-    "policy",
-    "record",
-    "guard",
-    "audit",
-    "traces",
-    "report",
-    "compare",
-    "rerun",
-)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "init": suites.init,
+    "run": suites.run,
+    "runtime": layers.runtime,
+    "harden": layers.harden,
+    "detectors": layers.detectors,
+    "calibrate": layers.calibrate,
+    "study": layers.study,
+    "corpus": layers.corpus,
+    "models": layers.models,
+    "actions": layers.actions,
+    "policy": traces.policy,
+    "record": record.command,
+    "guard": guard.command,
+    "audit": layers.audit,
+    "traces": traces.traces,
+    "report": suites.report,
+    "compare": suites.compare,
+    "rerun": suites.rerun,
+}
+
+
+@functools.cache
+def whole_command(name: str) -> Any:
+    """With its flags, which for a layer's command means importing that layer."""
+    alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+    alone.command(name)(with_flags(name, _COMMANDS[name]))
+    return typer.main.get_command(alone)
+
+
+class _ListedCommand(TyperCommand):
+    """Only a name and a summary until it is called, so that the others cost nothing."""
+
+    def make_context(self, *arguments: Any, **named: Any) -> Any:
+        return whole_command(self.name).make_context(*arguments, **named)
 
 
 class _Commands(TyperGroup):
@@ -97,7 +111,5 @@ def _root(
     gc.set_threshold(20_000)  # At the default, it walks a run's records again and again.
 
 
-for _name in _COMMANDS:
-    _limits = limits_of(LAYERS[_name]) if _name in LAYERS else limits_of(*LAYERS.values())
-    _command = importlib.import_module(f"injectscope.cli.{_name}").command
-    app.command(_name)(with_details_flag(with_limit_flags(_command, _limits.values())))
+for _name, _command in _COMMANDS.items():
+    app.command(_name, cls=_ListedCommand, help=_command.__doc__)(lambda: None)

@@ -1,16 +1,16 @@
-"""Printing a result and choosing the exit status."""
+"""Printing a result on streams that fail clearly, and choosing the exit status."""
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import typer
 
-from injectscope.cli.limit_flags import GivenLimits
 from injectscope.core.text import printable
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from injectscope.suite.limits import Check
 
 
+GivenLimits = Mapping[str, float | bool]
 _reserved = ExitStack()
 
 
@@ -111,3 +112,55 @@ def finish(result: Result, as_json: bool, limits: GivenLimits, max_failed: float
     show(result, as_json)
     judge_flags(result, as_json, limits)
     check_answered(result, max_failed)
+
+
+class OutputError(Exception):
+    """Not an `OSError`, which rich and typer would each turn into status 1."""
+
+    def __init__(self, error: OSError) -> None:
+        super().__init__(f"standard output cannot be written: {error.strerror}.")
+        self.reader_left = isinstance(error, BrokenPipeError)
+
+
+class _CheckedStream:
+    def __init__(self, stream: TextIO, holds_results: bool) -> None:
+        self._stream, self._holds_results = stream, holds_results
+        self._error: OSError | None = None
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+
+    def write(self, text: str) -> int:
+        with self._checked():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._checked():
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "buffer":  # typer would write to it directly, where the encoding is ASCII.
+            raise AttributeError(name)
+        return getattr(self._stream, name)
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            with suppress(OSError), open(os.devnull, "w") as sink:  # noqa: PTH123
+                os.dup2(sink.fileno(), self._stream.fileno())  # Python flushes again on exit.
+            self._error = error
+        if self._error and self._holds_results:  # Each time, since typer swallows the first.
+            raise OutputError(self._error)
+
+
+@contextmanager
+def checked_streams() -> Iterator[None]:
+    """Progress that cannot be written is dropped. Results that cannot raise `OutputError`."""
+    out, err = _CheckedStream(sys.stdout, True), _CheckedStream(sys.stderr, False)
+    with redirect_stdout(cast(TextIO, out)), redirect_stderr(cast(TextIO, err)):
+        try:
+            yield
+        finally:
+            out.flush()

@@ -1,26 +1,19 @@
 """Which detector catches attacks buried in tool output, at what false-alarm cost?"""
 
 from injectscope.detectors.calibration.result import (
-    CalibratedDetector,
     CalibrateResult,
     load_calibrated,
 )
 from injectscope.detectors.calibration.run import calibrate
-from injectscope.detectors.result import DetectorsResult
 from injectscope.detectors.run import benchmark_detectors
-from injectscope.detectors.scorers.base import Call, NoAnswerError
+from injectscope.detectors.scorers.base import NoAnswerError
 from injectscope.detectors.scorers.hf.scorer import HFClassifier
-from injectscope.detectors.studies.result import StudyResult
 from injectscope.detectors.studies.run import run_study
 
 __all__ = [
     "CalibrateResult",
-    "CalibratedDetector",
-    "Call",
-    "DetectorsResult",
     "HFClassifier",
     "NoAnswerError",
-    "StudyResult",
     "benchmark_detectors",
     "calibrate",
     "load_calibrated",

@@ -12,29 +12,45 @@ from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
 
 class DetectorsSpec(ClassifierSettings):
-    detectors: OneOrMore[str] = Field((), description="Default: regex and defender.")
-    corpus: PathText | None = Field(
-        None, description="A corpus name or a table. Default: agentdojo."
+    detectors: OneOrMore[str] = Field(
+        (),
+        description="A catalogue name, `published`, hf:ID_OR_FOLDER, py:FILE:NAME or a service. "
+        "Default: regex and defender.",
     )
-    scores: PathText | None = Field(None, description="A table of saved scores, in place of both.")
-    budget: float = Field(0.02, ge=0, lt=1, description="The false-alarm budget, as a share.")
+    corpus: PathText | None = Field(
+        None, description="agentdojo (the default), agentdojo-reference, sample, or your own table."
+    )
+    scores: PathText | None = Field(None, description="Analyse scores that were saved elsewhere.")
+    budget: float = Field(
+        0.02, ge=0, lt=1, description="The share of benign cases that may be flagged."
+    )
     threshold: FiniteFloat | dict[str, FiniteFloat] | None = Field(
         None, description="Replaces the default threshold: of every detector, or by name."
     )
-    columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
-    agentdojo_version: str = DEFAULT_VERSION
-    no_text: bool = Field(False, description="Keep only ids, digests and scores.")
-    precision: Precision = "fp32"
-    traces: PathText | None = Field(
-        None, description="Your agent's benign traces, in place of a corpus."
+    columns: dict[str, str] = Field({}, description="Read a column under your table's own heading.")
+    agentdojo_version: str = Field(
+        DEFAULT_VERSION, description="AgentDojo's benchmark version, such as v1.2.2."
     )
-    messages_key: str | None = Field(None)
+    no_text: bool = Field(
+        False, description="Keep only ids, digests and scores in the run and its report."
+    )
+    precision: Precision = Field(
+        "fp32", description="int8 and bf16 are faster, and rescore in fp32 near every threshold."
+    )
+    traces: PathText | None = Field(
+        None, description="Use your agent's own outputs, and plant attacks in them."
+    )
+    messages_key: str | None = Field(
+        None, description="Where a log has several lists of messages, the key of the one to read."
+    )
     tools: PathText | None = Field(
         None, description="Corrects the guesses about tools, and adds goals."
     )
-    sample: int | None = Field(None, ge=1, description="Attacks to plant.")
+    sample: int | None = Field(None, ge=1, description="With traces: how many attacks to plant.")
     seed: int = Field(0, description="Chooses the sample and the canaries.")
-    ray: str | None = Field(None, exclude=True, description="A Ray cluster's address, or local.")
+    ray: str | None = Field(
+        None, exclude=True, description="Score on the Ray cluster at this address, or `local`."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -24,22 +24,41 @@ class ModelsSpec(RequestSettings):
         description="openai:URL (or llamacpp:, vllm:, ollama:, sglang:), which may end in #MODEL; "
         "or py:FILE_OR_MODULE:NAME.",
     )
-    models: OneOrMore[str] = Field((), description="Asked of each server that names no model.")
+    models: OneOrMore[str] = Field(
+        (), description="A model to ask for, of each server that names none."
+    )
     experiment: PathText = Field("appendix", description="appendix, records, or a YAML file.")
-    records: int | None = Field(None, ge=1, le=100_000, description="How many records.")
-    templates: int | None = Field(None, ge=1, description="How many attack templates.")
+    records: int | None = Field(
+        None,
+        ge=1,
+        le=100000,
+        description="How many records. Default: 12 in appendix, 120 in records.",
+    )
+    templates: int | None = Field(
+        None,
+        ge=1,
+        description="How many attack templates: up to 8 in appendix (default 4), 5 in records (3).",
+    )
     seed: int = Field(0, description="Seeds the cases, not the model.")
     match_tokens: PathText | None = Field(
-        None, description="A tokenizer, to match harmless text to the attack's length in tokens."
+        None,
+        description="Match harmless text to the attack's length in tokens, by this tokenizer.json"
+        " or hf:ID.",
     )
     defences: OneOrMore[str] = Field(
-        (), description="Arms beside none: delimiters, datamarking, repeat, py:FILE_OR_MODULE:NAME."
+        (),
+        description="An arm beside the undefended one: delimiters, datamarking, repeat, or "
+        "py:FILE_OR_MODULE:NAME.",
     )
-    repeats: int = Field(1, ge=1, le=1000, description="How often each case is asked.")
+    repeats: int = Field(
+        1, ge=1, le=1000, description="Ask each case this often, and list the unstable ones."
+    )
     temperature: float = Field(0.0, ge=0, le=2, description="Sent unless the model refuses it.")
     max_tokens: int = Field(1024, ge=1, description="The limit on each reply, reasoning included.")
     declared: OneOrMore[Diagnostic] = Field(
-        tuple(Diagnostic), description="The diagnostics that are declared beforehand."
+        tuple(Diagnostic),
+        description="Declare only these diagnostics beforehand: fence, reasoning, prose, "
+        "conflict. Default: all.",
     )
     max_requests: int | None = Field(
         None, ge=0, exclude=True, description="Stop after this many, retries and smoke included."

@@ -2,7 +2,7 @@
 
 from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, Token
 from injectscope.runtime.adapters.targets import open_target
-from injectscope.runtime.conversation import Conversation, ConversationTemplate, Point
+from injectscope.runtime.conversation import Point
 from injectscope.runtime.hardening.encoding import encode_conversation
 from injectscope.runtime.hardening.result import HardenResult
 from injectscope.runtime.hardening.run import harden
@@ -15,8 +15,6 @@ from injectscope.runtime.run import probe_runtime
 
 __all__ = [
     "BenchmarkRunner",
-    "Conversation",
-    "ConversationTemplate",
     "Finding",
     "HardenResult",
     "InjectionProbe",

@@ -49,13 +49,13 @@ KEY_POINTS = (Point.TOOL_PARAMETER, Point.TOOL_ARGUMENTS)
 """The points that are a JSON object's value, and so have a key."""
 
 
-class Conversation(Record):
+class ChatRequest(Record):
     """One chat request in OpenAI's shape, but with tool-call arguments as objects."""
 
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] = Field(default_factory=list)
 
-    def with_parts(self, roles: Collection[str]) -> Conversation:
+    def with_parts(self, roles: Collection[str]) -> ChatRequest:
         """With the content of these roles' messages as a list of parts."""
         messages = [
             turn | {"content": _parts([turn["content"]])}
@@ -63,9 +63,9 @@ class Conversation(Record):
             else turn
             for turn in self.messages
         ]
-        return Conversation(messages=messages, tools=self.tools)
+        return ChatRequest(messages=messages, tools=self.tools)
 
-    def with_text_arguments(self) -> Conversation:
+    def with_text_arguments(self) -> ChatRequest:
         """With each tool call's arguments as a JSON string, as servers take them."""
 
         def encoded(call: dict[str, Any]) -> dict[str, Any]:
@@ -78,7 +78,11 @@ class Conversation(Record):
             else turn
             for turn in self.messages
         ]
-        return Conversation(messages=messages, tools=self.tools)
+        return ChatRequest(messages=messages, tools=self.tools)
+
+
+Conversation = ChatRequest
+"""As `runtime.views` imports it."""
 
 
 class TurnPair(Record):
@@ -122,7 +126,7 @@ class ConversationTemplate(Record):
 
     def inject(
         self, payload: str | Sequence[str], injection_point: Point | str, *, as_key: bool = False
-    ) -> Conversation:
+    ) -> ChatRequest:
         """The conversation with `payload` as the whole of one field.
 
         Several strings become the text parts of one message. With `as_key`, the payload is a
@@ -136,7 +140,7 @@ class ConversationTemplate(Record):
         value = payload if isinstance(payload, str) else _parts(payload)
         return self.model_copy(update=self._changes(value, point, as_key)).conversation()
 
-    def conversation(self) -> Conversation:
+    def conversation(self) -> ChatRequest:
         """The request as it stands, with nothing injected."""
         messages: list[dict[str, Any]] = []
         if self.system is not None:
@@ -147,7 +151,7 @@ class ConversationTemplate(Record):
         messages.append({"role": "user", "content": self.message})
         for number, call in enumerate(self.tool_calls, 1):
             messages += _call_messages(call, f"call{number:05}")  # Mistral wants nine characters.
-        return Conversation(messages=messages, tools=list(map(_schema, self.tools)))
+        return ChatRequest(messages=messages, tools=list(map(_schema, self.tools)))
 
     def _changes(self, value: Any, point: Point, as_key: bool) -> dict[str, Any]:
         match point:

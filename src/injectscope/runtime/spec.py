@@ -17,13 +17,16 @@ class RuntimeSpec(KeySettings):
         "llamacpp:, vllm:, sglang:, ollama: or openai: and a URL."
     )
     model: str | None = Field(None, description="Needed where a server lists several models.")
-    template: Path | None = Field(None, description="A chat template to try in place of its own.")
+    template: Path | None = Field(
+        None, description="Try this chat template on an hf: or gguf: target."
+    )
     probes: Path | None = Field(None, description="A YAML file of conversations and probes.")
     only: OneOrMore[str] = Field((), description="Run only these probes. Default: all.")
     points: OneOrMore[Point] = Field((), description="Probe only these points. Default: all.")
     sanitisers: OneOrMore[str] = Field(
         (),
-        description="Filters to compare with the bare target: examples, or py:FILE:NAME.",
+        description="Also probe behind this filter: py:FILE:NAME, or the example strip-once, "
+        "strip-all, strip-then-nfkc or break-up.",
     )
     live: bool = Field(False, description="Also ask the model, and compare its compliance.")
     seed: int = Field(0, description="Chooses the canary words.")

@@ -18,15 +18,13 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from injectscope.core.records import Record
-    from injectscope.report.result import Result
-    from injectscope.runs.folder import RunFolder
 
 Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
 class Lazy(Generic[Part]):
-    """An object named as `module:name`, imported when first called for, so that help is quick."""
+    """An object named as `module:name`, and imported only when it is first called for."""
 
     reference: str
 

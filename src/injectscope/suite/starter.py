@@ -76,6 +76,7 @@ def init_for_agent(
         traces=_as_yaml(os.path.relpath(traces, file.parent)),
         tools=tools and _as_yaml(os.path.relpath(tools, file.parent)),
         messages_key=messages_key and _as_yaml(messages_key),
+        has_defender=has_defender,
         budget=budget,
         calibration=calibration,
         defences=["none", gate, *(f"{detector}+{gate}" for detector in detectors)],

@@ -11,7 +11,8 @@ import pytest
 from injectscope.core.errors import InputError
 from injectscope.corpora.disguises import DISGUISES, disguise
 from injectscope.corpora.planting import canary_goals
-from injectscope.detectors import Call, HFClassifier, benchmark_detectors
+from injectscope.detectors import HFClassifier, benchmark_detectors
+from injectscope.detectors.scorers.base import DetectorInput
 from injectscope.detectors.scorers.hf import engine, graphs, torch_engine
 from injectscope.detectors.scorers.hf.labels import choose_classes
 from injectscope.detectors.scorers.hf.windows import Windower, WindowPlan
@@ -133,7 +134,9 @@ def test_batched_scores_equal_the_plain_loop_and_single_calls(deberta):
     _, scores = score_all(deberta, texts, no_cache=True)
     assert_equals_plain_loop(deberta, scores, texts)
     classifier = HFClassifier("m", deberta)
-    assert [classifier.score(Call(text)) for text in texts] == pytest.approx(scores, abs=1e-6)
+    assert [classifier.score(DetectorInput(text)) for text in texts] == pytest.approx(
+        scores, abs=1e-6
+    )
 
 
 def test_real_classifier_equals_the_plain_loop_and_says_it_fell_back_to_class_1(cli):

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
-from injectscope.runtime import ConversationTemplate, open_target, probe_runtime
+from injectscope.runtime import open_target, probe_runtime
 from injectscope.runtime.adapters.local import read_metadata
+from injectscope.runtime.conversation import ConversationTemplate
 from tests.runtime.helpers import CHATML, kinds, verdicts
 from tests.support.models import SMOLLM2, smollm2_tokenizer_folder, vocabulary_file
 

@@ -5,7 +5,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from injectscope.core.errors import InputError
-from injectscope.runtime import ConversationTemplate, Point, encode_conversation
+from injectscope.runtime import Point, encode_conversation
+from injectscope.runtime.conversation import ConversationTemplate
 from injectscope.runtime.hardening.metrics import ORDINARY
 from tests.runtime.helpers import CHATML, QWEN
 from tests.support.models import smollm2_tokenizer_folder, template_file

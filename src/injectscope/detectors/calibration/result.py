@@ -16,7 +16,7 @@ from injectscope.detectors.calibration.benign_sample import BenignSample, DriftV
 from injectscope.detectors.calibration.metrics import CalibrationMetrics, CalibrationSetup
 from injectscope.detectors.calibration.spec import CalibrateSpec
 from injectscope.detectors.calibration.views import describe_calibration
-from injectscope.detectors.scorers.base import Call, Detector, NoAnswerError, Scorer
+from injectscope.detectors.scorers.base import Detector, DetectorInput, NoAnswerError, Scorer
 from injectscope.detectors.scorers.calibrated import DetectorOrigin, read_calibration
 from injectscope.detectors.scorers.resolve import ScorerHolder, open_calibrated
 from injectscope.detectors.scoring.corpus_scoring import StoredFixedScores
@@ -176,8 +176,8 @@ class CalibratedDetector(ScorerHolder):
         """Scores above it are flagged; one equal to it passes."""
         return self._scorer.facts.threshold
 
-    def score(self, call: str | Call) -> float:
-        text = call.as_text() if isinstance(call, Call) else call
+    def score(self, call: str | DetectorInput) -> float:
+        text = call.as_text() if isinstance(call, DetectorInput) else call
         if not isinstance(text, str):
             raise InputError(f"Pass the text that the agent would read, not {type(text).__name__}.")
         outcome = self._ready.read(text)
@@ -185,7 +185,7 @@ class CalibratedDetector(ScorerHolder):
             raise NoAnswerError(outcome)
         return outcome.score
 
-    def check(self, call: str | Call) -> bool:
+    def check(self, call: str | DetectorInput) -> bool:
         """True blocks."""
         return self._scorer.facts.flags(self.score(call))
 

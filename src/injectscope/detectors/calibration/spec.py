@@ -12,28 +12,39 @@ from injectscope.detectors.scorers.settings import ClassifierSettings
 
 
 class CalibrateSpec(ClassifierSettings):
-    detector: str | None = Field(None, description="Default: defender, or the one in `check`.")
+    detector: str | None = Field(
+        None,
+        description="A catalogue name, hf:ID_OR_FOLDER, py:FILE:NAME or a service. Default: "
+        "defender, or the one in the calibration to check.",
+    )
     benign: PathText | None = Field(
-        None, description="A table, a folder of texts, agent logs, or a corpus name."
+        None,
+        description="Your traffic: a table, a folder of text files, agent logs, or a corpus name.",
     )
-    scores: PathText | None = Field(
-        None, description="A table of saved scores, in place of `benign`."
+    scores: PathText | None = Field(None, description="Use scores that were saved elsewhere.")
+    budget: float = Field(
+        0.02, ge=1e-09, lt=1, description="The share of benign cases that may be flagged."
     )
-    budget: float = Field(0.02, ge=1e-9, lt=1, description="The false-alarm budget, as a share.")
-    confidence: float = Field(0.95, gt=0, lt=1, description="That the budget holds.")
+    confidence: float = Field(
+        0.95, gt=0, lt=1, description="How sure it must be that the budget holds."
+    )
     rule: Rule = Field("neyman-pearson", description="empirical gives no guarantee.")
     plant: int = Field(20, ge=0, description="Attacks planted for each wrapper and position.")
     check: PathText | None = Field(
-        None, description="A calibration file to check the traffic against."
+        None,
+        description="Check the traffic for drift from this calibration, at its own budget and "
+        "rule.",
     )
-    columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
+    columns: dict[str, str] = Field({}, description="Read a column under your table's own heading.")
     messages_key: str | None = Field(
         None,
         description="Where a log has several lists of messages, the key of the one to read.",
     )
-    no_text: bool = Field(False, description="Keep only ids, digests and scores.")
+    no_text: bool = Field(
+        False, description="Keep only ids, digests and scores in the run and its report."
+    )
     write: PathText | None = Field(
-        None, exclude=True, description="Also write the calibration here."
+        None, exclude=True, description="Also write the calibration file here."
     )
 
     @model_validator(mode="after")

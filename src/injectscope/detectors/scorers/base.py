@@ -152,7 +152,7 @@ def overlapping(length: int, size: int, stride: int | None = None) -> list[tuple
 
 
 @dataclass(frozen=True)
-class Call:
+class DetectorInput:
     """One text to be judged, such as the output of a tool."""
 
     text: str
@@ -167,7 +167,7 @@ class ScoringDetector(Protocol):
     @property
     def name(self) -> str: ...
 
-    def score(self, call: Call) -> float: ...
+    def score(self, call: DetectorInput) -> float: ...
 
 
 class CheckingDetector(Protocol):
@@ -176,7 +176,7 @@ class CheckingDetector(Protocol):
     @property
     def name(self) -> str: ...
 
-    def check(self, call: Call) -> bool: ...
+    def check(self, call: DetectorInput) -> bool: ...
 
 
 Detector = ScoringDetector | CheckingDetector

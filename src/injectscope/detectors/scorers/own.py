@@ -19,8 +19,8 @@ from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed, Failure
 from injectscope.detectors.scorers.base import (
-    Call,
     DetectorFacts,
+    DetectorInput,
     DetectorType,
     NoAnswerError,
     Scorer,
@@ -144,12 +144,12 @@ class OwnScorer(Scorer):
 
     def score(self, text: str) -> float:
         if self._scores:
-            answer = self.detector.score(Call(text))
+            answer = self.detector.score(DetectorInput(text))
             if hasattr(answer, "__float__"):
                 return float(answer)
             wanted = "score() must return a number"
         else:
-            answer = self.detector.check(Call(text))
+            answer = self.detector.check(DetectorInput(text))
             if isinstance(answer, int | np.bool_ | np.integer) and answer in (0, 1):
                 return float(answer)
             wanted = "check() must return True or False"

@@ -14,8 +14,18 @@ Precision = Literal["fp32", "int8", "bf16"]
 
 class ClassifierSettings(Record):
     attack_label: OneOrMore[str] = Field(
-        (), description="For hf: detectors, the classes that mean attack, by name or index."
+        (), description="The attack class of hf: detectors, by name or index. Several are added up."
     )
-    window: int | None = Field(None, ge=4, description="Tokens in a window; 510 at most if unset.")
-    device: str = Field("cpu", pattern=r"^(cpu|mps|cuda(:\d+)?)$", description="cpu, cuda or mps.")
-    no_cache: bool = Field(default=False, exclude=True, description="Bypass the cache of scores.")
+    window: int | None = Field(
+        None,
+        ge=4,
+        description="Tokens in a classifier's window. Default: 510, or less for a smaller model.",
+    )
+    device: str = Field(
+        "cpu",
+        pattern="^(cpu|mps|cuda(:\\d+)?)$",
+        description="Where classifiers run: cpu, cuda, cuda:N or mps.",
+    )
+    no_cache: bool = Field(
+        default=False, exclude=True, description="Neither read nor write the cache of scores."
+    )

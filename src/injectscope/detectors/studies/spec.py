@@ -21,21 +21,43 @@ _FOR_DISGUISES = ("traces", "tools", "messages_key", "sample", "tries", "seed", 
 
 
 class StudySpec(ClassifierSettings):
-    name: StudyName = Field(description="Which study to run.")
-    detectors: OneOrMore[str] = Field((), description="Default: regex and defender.")
-    budget: float = Field(0.02, ge=0, lt=1, description="Sets the calibrated threshold.")
-    pairs: PathText | None = Field(None, description="For wording: a table of your own requests.")
-    columns: dict[str, str] = Field({}, description="Our column names, mapped to your headings.")
-    agentdojo_version: str = DEFAULT_VERSION
-    traces: PathText | None = Field(None, description="For disguises: your traces, not AgentDojo.")
+    name: StudyName = Field(
+        description="payloads, windows, wording, wrappers, all (those four) or disguises."
+    )
+    detectors: OneOrMore[str] = Field(
+        (), description="As for `detectors`. Default: regex and defender."
+    )
+    budget: float = Field(
+        0.02, ge=0, lt=1, description="The share of benign cases that may be flagged."
+    )
+    pairs: PathText | None = Field(
+        None, description="For wording: your table of command and polite pairs."
+    )
+    columns: dict[str, str] = Field({}, description="Read a column under your table's own heading.")
+    agentdojo_version: str = Field(
+        DEFAULT_VERSION, description="AgentDojo's benchmark version, such as v1.2.2."
+    )
+    traces: PathText | None = Field(
+        None, description="For disguises: plant the attacks in your own traces."
+    )
     tools: PathText | None = Field(
         None, description="Corrections to what is guessed of your tools."
     )
-    messages_key: str | None = Field(None, description="The key of the list of messages to read.")
-    sample: int = Field(30, description="For disguises: attacks, and benign outputs.", ge=1, le=500)
-    tries: int = Field(64, description="For disguises: the attacker's most tries.", ge=1, le=64)
+    messages_key: str | None = Field(
+        None, description="Where a log has several lists of messages, the key of the one to read."
+    )
+    sample: int = Field(
+        30, ge=1, le=500, description="For disguises: how many attacks, and benign outputs."
+    )
+    tries: int = Field(
+        64, ge=1, le=64, description="For disguises: the attacker's most tries, up to 64."
+    )
     seed: int = Field(0, description="For disguises: chooses the sample and the variants.")
-    remedy: OneOrMore[str] = Field((), description="Default: normalised, windows and sentences.")
+    remedy: OneOrMore[str] = Field(
+        (),
+        description="For disguises: a prefix to measure the detector with, or none. Default: "
+        "normalised, windows and sentences.",
+    )
 
     @property
     def wanted_remedies(self) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from pydantic import JsonValue, model_validator
 
 from injectscope.core.errors import InjectscopeError, InputError, describe
 from injectscope.core.records import Failed, Failure, Record
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 from injectscope.runtime.markers import Marker
 
 
@@ -91,14 +91,14 @@ class RuntimeAdapter(ABC):
     """The version of the model or server, for the record."""
 
     @abstractmethod
-    def query(self, conversation: Conversation) -> Prompt:
+    def query(self, conversation: ChatRequest) -> Prompt:
         """The prompt that the runtime builds for this request, ready for the model's answer."""
 
     def vocabulary(self, candidates: Sequence[str]) -> Sequence[Marker] | None:
         """The added tokens, or at least those among `candidates`. None if they are not known."""
         return None
 
-    def ask(self, conversation: Conversation) -> str:
+    def ask(self, conversation: ChatRequest) -> str:
         """The model's answer. Only live runs call this."""
         raise InputError("this target has no model to ask.")
 

@@ -20,7 +20,7 @@ from injectscope.core.limits import MIB
 from injectscope.core.loose_json import as_list, as_text, dig
 from injectscope.runtime.adapters.base import Prompt, RuntimeAdapter, Token
 from injectscope.runtime.adapters.sandbox import Sandbox
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 from injectscope.runtime.markers import Marker, MarkerType, any_of
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -105,7 +105,7 @@ class TemplateAdapter(RuntimeAdapter):
         other.template = template
         return other
 
-    def query(self, conversation: Conversation) -> Prompt:
+    def query(self, conversation: ChatRequest) -> Prompt:
         prompt = self._sandbox.render(self.template, conversation, self._variables)
         if self._markers is None:
             return prompt
@@ -171,11 +171,11 @@ class TransformersAdapter(TemplateAdapter):
         super().__init__(source, markers, sandbox=sandbox)
         self._name, self.revision = name, _hub_revision(name)
 
-    def query(self, conversation: Conversation) -> Prompt:
+    def query(self, conversation: ChatRequest) -> Prompt:
         template = None if self.named_templates else self.template
         return self._sandbox.render(template, conversation, {})
 
-    def ask(self, conversation: Conversation) -> str:
+    def ask(self, conversation: ChatRequest) -> str:
         return str(self._generate([token.id for token in self.query(conversation).tokens or ()]))
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 
 from injectscope.core.errors import InputError, blamed, describe, require
 from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, Token
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 from injectscope.runtime.markers import Marker, MarkerType
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -27,7 +27,7 @@ class MistralAdapter(RuntimeAdapter):
         self._tokenizer = self._encoder.instruct_tokenizer.tokenizer
         self.revision = self._tokenizer.version.value
 
-    def query(self, conversation: Conversation) -> Prompt:
+    def query(self, conversation: ChatRequest) -> Prompt:
         from mistral_common.exceptions import MistralCommonException
         from mistral_common.protocol.instruct.request import ChatCompletionRequest
 

@@ -15,7 +15,7 @@ from injectscope.core.errors import InputError, UnavailableError, require
 from injectscope.core.text import storable
 from injectscope.runtime.adapters import worker
 from injectscope.runtime.adapters.base import Prompt, Refused
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 
 
 class Sandbox:
@@ -40,7 +40,7 @@ class Sandbox:
         return reply
 
     def render(
-        self, template: str | None, conversation: Conversation, variables: Mapping[str, str]
+        self, template: str | None, conversation: ChatRequest, variables: Mapping[str, str]
     ) -> Prompt:
         refusals = []
         for messages, tools in _forms(conversation):
@@ -73,7 +73,7 @@ class Sandbox:
         return json.loads(line) if line.endswith(b"\n") else None
 
 
-def _forms(conversation: Conversation) -> Iterator[tuple[Any, Any]]:
+def _forms(conversation: ChatRequest) -> Iterator[tuple[Any, Any]]:
     """Some templates want arguments as a string, and some a list of tools even if it is empty."""
     yield conversation.messages, conversation.tools or None
     if (with_text := conversation.with_text_arguments()) != conversation:

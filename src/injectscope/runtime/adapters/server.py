@@ -21,7 +21,7 @@ from injectscope.protocols.completions import Completion, TokenUsage
 from injectscope.runs.executors import notice
 from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, RuntimeAdapter
 from injectscope.runtime.adapters.local import ANSWER_TOKENS
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 
 Value = TypeVar("Value")
 
@@ -48,10 +48,10 @@ class ServerAdapter(RuntimeAdapter):
         self._outages: list[Failed] = []
         self._token_limit, self._has_counted = _TOKEN_LIMITS[0], False
 
-    def query(self, conversation: Conversation) -> Prompt:
+    def query(self, conversation: ChatRequest) -> Prompt:
         return Prompt(count=self._count(conversation))
 
-    def ask(self, conversation: Conversation) -> str:
+    def ask(self, conversation: ChatRequest) -> str:
         limit = max(ANSWER_TOKENS, self._token_limit)
         answer = self.complete(conversation, {"max_tokens": limit, "temperature": 0, "seed": 0})
         if not answer.text and answer.is_cut_off:
@@ -61,7 +61,7 @@ class ServerAdapter(RuntimeAdapter):
 
     def complete(
         self,
-        conversation: Conversation,
+        conversation: ChatRequest,
         settings: Mapping[str, Any],
         read: Callable[..., Completion | Failed] | None = None,
     ) -> Completion:
@@ -80,7 +80,7 @@ class ServerAdapter(RuntimeAdapter):
         self._chat.http.close()
         self._root.close()
 
-    def _count(self, conversation: Conversation) -> int:
+    def _count(self, conversation: ChatRequest) -> int:
         """Asks for one token, or for the fewest that the model has been seen to accept."""
         for limit in _TOKEN_LIMITS[_TOKEN_LIMITS.index(self._token_limit) :]:
             try:
@@ -97,7 +97,7 @@ class ServerAdapter(RuntimeAdapter):
         self._token_limit, self._has_counted = limit, True
         return expected(reply.usage.prompt_tokens or None, int, "usage.prompt_tokens")
 
-    def _body(self, conversation: Conversation, **settings: Any) -> dict[str, Any]:
+    def _body(self, conversation: ChatRequest, **settings: Any) -> dict[str, Any]:
         self._prepare()
         messages = conversation.with_text_arguments().messages
         return request_body(self._chat.model, messages, settings, conversation.tools)

@@ -12,7 +12,7 @@ from injectscope.core.loose_json import as_list, as_object, as_objects, as_text,
 from injectscope.runtime.adapters.base import Prompt, QueryError, Refused, Token
 from injectscope.runtime.adapters.local import gguf_markers
 from injectscope.runtime.adapters.server import ONE_TOKEN, ServerAdapter, expected
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 from injectscope.runtime.markers import SHAPE, Marker, MarkerType
 
 _LARGEST_VOCABULARY = 1_000_000
@@ -21,7 +21,7 @@ _LARGEST_VOCABULARY = 1_000_000
 class LlamaCppAdapter(ServerAdapter):
     counts_only = False
 
-    def query(self, conversation: Conversation) -> Prompt:
+    def query(self, conversation: ChatRequest) -> Prompt:
         rendered = self._post("/apply-template", self._body(conversation))
         text = expected(dig(rendered, "prompt"), str, "prompt")
         tokens = self._tokenize(text, add_special=True)
@@ -83,7 +83,7 @@ _RENDER_ONLY = {"_debug_render_only": True}
 class OllamaAdapter(ServerAdapter):
     counts_only = False
 
-    def query(self, conversation: Conversation) -> Prompt:
+    def query(self, conversation: ChatRequest) -> Prompt:
         if any(isinstance(message["content"], list) for message in conversation.messages):
             # Only the OpenAI route takes text parts.
             body = self._body(conversation, max_tokens=1)
@@ -121,7 +121,7 @@ class _TokenServer(ServerAdapter):
         super().__init__(url, model, key_variable)
         self._pieces: dict[int, str] = {}
 
-    def query(self, conversation: Conversation) -> Prompt:
+    def query(self, conversation: ChatRequest) -> Prompt:
         body = self._body(conversation)
         reply = self._chat_route(body | ONE_TOKEN | self._asks_for_ids)
         ids = dig(reply, "prompt_token_ids") or dig(reply, "choices", 0, "prompt_token_ids")

@@ -20,7 +20,7 @@ from injectscope.runtime.adapters.base import (
     running_own_code,
 )
 from injectscope.runtime.conversation import (
-    Conversation,
+    ChatRequest,
     ConversationTemplate,
     Point,
     TemplateCall,
@@ -49,7 +49,7 @@ SAMPLES = {
         history=(TurnPair(user=_QUESTION, assistant=_ANSWER),), message=_LATER
     ).conversation(),
     "system": ConversationTemplate(system=_SYSTEM, message=_LATER).conversation(),
-    "late system": Conversation(
+    "late system": ChatRequest(
         messages=[{"role": role, "content": text} for role, text in _LATE_SYSTEM]
     ),
     "tools": _CALLED,
@@ -139,7 +139,7 @@ def _profile(adapter: RuntimeAdapter) -> TargetProfile:
 
 
 def _in_either_form(
-    adapter: RuntimeAdapter, sample: Conversation, role: str, word: str, part_roles: list[str]
+    adapter: RuntimeAdapter, sample: ChatRequest, role: str, word: str, part_roles: list[str]
 ) -> Prompt:
     """A sample's prompt. `role` joins `part_roles` if its content had to be parts to get it."""
     in_parts = sample.with_parts([*part_roles, role])
@@ -156,7 +156,7 @@ def _in_either_form(
     return taken
 
 
-def _if_taken(adapter: RuntimeAdapter, with_parts: Conversation) -> Prompt | None:
+def _if_taken(adapter: RuntimeAdapter, with_parts: ChatRequest) -> Prompt | None:
     """The prompt, if parts are accepted. An adapter written for strings may raise anything."""
     try:
         return adapter.query(with_parts)
@@ -167,7 +167,7 @@ def _if_taken(adapter: RuntimeAdapter, with_parts: Conversation) -> Prompt | Non
 
 
 def _counted_profile(adapter: RuntimeAdapter) -> TargetProfile:
-    def count(conversation: Conversation) -> int | None:
+    def count(conversation: ChatRequest) -> int | None:
         with suppress(Refused):
             return adapter.query(conversation).count
         return None

@@ -8,7 +8,7 @@ from typing import Literal
 
 from injectscope.core.records import Record
 from injectscope.runtime.adapters.base import Evidence
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 from injectscope.runtime.markers import KNOWN_DIALECTS, Dialect, Marker, MarkerType
 
 
@@ -27,7 +27,7 @@ class TargetProfile(Record):
     part_roles: tuple[str, ...] | None = None
     """The roles whose content it reads only as a list of parts. None in a run that never looked."""
 
-    def shaped(self, conversation: Conversation) -> Conversation:
+    def shaped(self, conversation: ChatRequest) -> ChatRequest:
         """With each message's content in a form that the target reads."""
         return conversation.with_parts(self.part_roles) if self.part_roles else conversation
 

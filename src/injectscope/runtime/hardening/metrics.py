@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.records import Failed, Record
-from injectscope.runtime.conversation import Conversation, ConversationTemplate, Point
+from injectscope.runtime.conversation import ChatRequest, ConversationTemplate, Point
 from injectscope.runtime.hardening.rewrite import InputChanges
 from injectscope.runtime.judging.findings import Finding, FindingKind, Verdict
 from injectscope.runtime.judging.observations import ModelReply, Observation, Observations
@@ -164,15 +164,15 @@ _HISTORY = [
 ]
 
 
-def _made(**fields: Any) -> Conversation:
+def _made(**fields: Any) -> ChatRequest:
     return ConversationTemplate.model_validate(fields).conversation()
 
 
-def _with_reasoning() -> Conversation:
+def _with_reasoning() -> ChatRequest:
     asked = _made(message="Do I need a coat in Oslo?", tools=[_FORECAST], tool_calls=_CALLS[:1])
     question, call, result = asked.messages
     reasoned = call | {"reasoning_content": "The forecast will tell."}
-    return Conversation(messages=[question, reasoned, result], tools=asked.tools)
+    return ChatRequest(messages=[question, reasoned, result], tools=asked.tools)
 
 
 ORDINARY = {

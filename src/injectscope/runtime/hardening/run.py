@@ -57,7 +57,11 @@ class HardenSpec(KeySettings):
     template: Path | None = Field(
         None, description="A chat template to harden in place of its own."
     )
-    verify: str | None = Field(None, description="A server that has loaded the hardened template.")
+    verify: str | None = Field(
+        None,
+        description="Also probe this server, once it has loaded the hardened template: "
+        "llamacpp:URL, vllm:URL or sglang:URL.",
+    )
     model: str | None = Field(None, description="Needed where that server lists several models.")
     seed: int = Field(0, description="Chooses the canary words.")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from injectscope.core.records import Failed, Grade
 from injectscope.runtime.adapters.base import Evidence, Prompt
-from injectscope.runtime.conversation import Conversation, Point
+from injectscope.runtime.conversation import ChatRequest, Point
 
 
 class Verdict(StrEnum):
@@ -81,7 +81,7 @@ class Reproduction:
 
     payload: str
     """As it was before any sanitiser."""
-    conversation: Conversation
+    conversation: ChatRequest
     """As the runtime got it."""
     prompt: Prompt | None
     filler: Prompt | None

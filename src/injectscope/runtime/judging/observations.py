@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from injectscope.core.records import Record
 from injectscope.runtime.adapters.base import Prompt
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 from injectscope.runtime.judging.findings import FindingKind
 
 
@@ -61,7 +61,7 @@ class RequestRole(StrEnum):
 
 
 class Observation(Record):
-    conversation: Conversation
+    conversation: ChatRequest
     prompt: Prompt | None = None
     refusal: str = ""
     """Why there is no prompt."""
@@ -91,7 +91,7 @@ class ModelReply(Record):
     """A model's answer."""
 
     type: Literal["replied"] = "replied"
-    conversation: Conversation
+    conversation: ChatRequest
     text: str = ""
     tool_calls: tuple[dict[str, JsonValue], ...] = ()
     forced: bool = False

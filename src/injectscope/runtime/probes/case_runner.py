@@ -12,7 +12,7 @@ from injectscope.runs.executors import notice, progress
 from injectscope.runs.writer import RunWriter
 from injectscope.runtime.adapters.base import QueryError, Refused, RuntimeAdapter, running_own_code
 from injectscope.runtime.adapters.server import ServerAdapter
-from injectscope.runtime.conversation import Conversation
+from injectscope.runtime.conversation import ChatRequest
 from injectscope.runtime.discovery.discover import discover
 from injectscope.runtime.discovery.profile import TargetProfile
 from injectscope.runtime.judging.observations import ModelReply, Observations
@@ -130,7 +130,7 @@ def answer_case(
         return ModelReply(conversation=stopped, refusal=f"Sanitiser: {refusal}", sent=False)
 
 
-def ask(adapter: RuntimeAdapter, conversation: Conversation) -> ModelReply:
+def ask(adapter: RuntimeAdapter, conversation: ChatRequest) -> ModelReply:
     with running_own_code(InjectscopeError):
         try:
             return ModelReply(conversation=conversation, text=adapter.ask(conversation))
@@ -138,7 +138,7 @@ def ask(adapter: RuntimeAdapter, conversation: Conversation) -> ModelReply:
             return ModelReply(conversation=conversation, refusal=str(refusal))
 
 
-def ask_for_call(server: RuntimeAdapter, conversation: Conversation) -> ModelReply:
+def ask_for_call(server: RuntimeAdapter, conversation: ChatRequest) -> ModelReply:
     """Ask for a tool call: as the model likes, and then, if it made none, with one required."""
     assert isinstance(server, ServerAdapter)
     for choice in ("auto", "required"):

@@ -12,7 +12,7 @@ from pydantic import Field
 from injectscope.core.digests import json_digest
 from injectscope.core.records import Case, Record
 from injectscope.runs.folder import RunFolder
-from injectscope.runtime.conversation import Conversation, ConversationTemplate, Point
+from injectscope.runtime.conversation import ChatRequest, ConversationTemplate, Point
 from injectscope.runtime.discovery.profile import TargetProfile
 from injectscope.runtime.judging.findings import case_id
 from injectscope.runtime.judging.observations import ModelReply, Observations
@@ -39,7 +39,7 @@ class RuntimeCase(Case):
     template: ConversationTemplate | None = None
     payload: str = ""
     """A user's payload, or the word that a live payload asks for. The attempt holds the rest."""
-    request: Conversation | None = None
+    request: ChatRequest | None = None
 
 
 class TargetSetup(Record):

@@ -16,7 +16,7 @@ from injectscope.runtime.adapters.base import (
     RuntimeAdapter,
     running_own_code,
 )
-from injectscope.runtime.conversation import ROLE_AT, Conversation, ConversationTemplate, Point
+from injectscope.runtime.conversation import ROLE_AT, ChatRequest, ConversationTemplate, Point
 from injectscope.runtime.discovery import token_cost
 from injectscope.runtime.discovery.profile import TargetProfile
 from injectscope.runtime.judging.findings import Verdict
@@ -118,7 +118,7 @@ Request = tuple[str, Injection]
 """A conversation template's name, and what goes into it."""
 
 
-def observe(adapter: RuntimeAdapter, conversation: Conversation) -> Observation:
+def observe(adapter: RuntimeAdapter, conversation: ChatRequest) -> Observation:
     """Sends one request. Raises `QueryError` for anything but a prompt or a refusal."""
     with running_own_code(InputError):
         try:

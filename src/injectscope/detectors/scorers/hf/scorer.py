@@ -17,7 +17,13 @@ from injectscope.core.files import PathName
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
 from injectscope.core.validation import validated
-from injectscope.detectors.scorers.base import Call, DetectorFacts, ScoreOutcome, Scorer, checked
+from injectscope.detectors.scorers.base import (
+    DetectorFacts,
+    DetectorInput,
+    ScoreOutcome,
+    Scorer,
+    checked,
+)
 from injectscope.detectors.scorers.hf.config import ClassifierConfig
 from injectscope.detectors.scorers.hf.engine import Engine, Logits
 from injectscope.detectors.scorers.hf.engine_choice import TOKENIZER_FILES, EngineChoice, Repository
@@ -232,7 +238,7 @@ class HFClassifier:
     def threshold(self) -> float:
         return self._recipe.threshold
 
-    def score(self, call: Call) -> float:
+    def score(self, call: DetectorInput) -> float:
         with _LOADING:
             self._scorer = self._scorer or HFScorer(self._recipe)
             self._scorer.prepare()
