@@ -1,4 +1,4 @@
-"""The command line: one file a command, which parses, calls and prints.
+"""The command line. A command parses, calls and prints.
 
-Commands import their layer when they run, so that `--help` stays quick.
+Its layer is imported only when it is called, so that the others start quickly.
 """
