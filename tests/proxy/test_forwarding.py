@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from injectscope.core.errors import InputError
-from injectscope.proxy.bodies import MAX_BODY_BYTES
+from injectscope.proxy.http import MAX_BODY_BYTES
 from injectscope.proxy.upstreams import Upstreams
 from tests.support.model_apis import event_stream
 from tests.support.programs import free_port

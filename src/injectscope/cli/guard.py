@@ -24,6 +24,7 @@ def command(
     anthropic_upstream: proxy_options.AnthropicUpstream = None,
     host: proxy_options.Host = "127.0.0.1",
     port: proxy_options.Port = 0,
+    allow_host: proxy_options.AllowHost = None,
     detector: Annotated[
         list[str] | None,
         typer.Option(
@@ -64,7 +65,7 @@ def command(
     from injectscope.proxy.guarding.handler import GuardHandler
     from injectscope.proxy.upstreams import Upstreams
 
-    upstreams = Upstreams.choose(upstream, anthropic_upstream, os.environ)
+    upstreams = Upstreams.choose(upstream, anthropic_upstream, os.environ, port)
     approvals = None if approval_url is None else ApprovalService(approval_url, approval_timeout)
     vouched = _vouched(vouch or [])
     options: dict[str, Any] = {"detector": detector, "on_flag": on_flag, "watch": watch}
@@ -72,7 +73,9 @@ def command(
     handler = GuardHandler(enforcer, notify, approvals, vouched)
     if watch:
         notify("Watch mode: decisions are logged, and nothing is blocked.")
-    status = proxy_options.serve(handler, upstreams, agent, host, port, all_clients=True)
+    status = proxy_options.serve(
+        handler, upstreams, agent, host, port, allow_host, all_clients=True
+    )
     if handler.requests:
         notify(enforcer.log.summary() + (f" Each decision is in {log}." if log else ""))
     else:

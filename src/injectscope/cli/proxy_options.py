@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from injectscope.cli.output import complain
 from injectscope.core.errors import require
 from injectscope.core.secrets import hide_secrets
+from injectscope.core.text import printable
 
 if TYPE_CHECKING:
     from injectscope.proxy.http import Handler
@@ -34,6 +35,12 @@ AnthropicUpstream = Annotated[
     typer.Option(metavar="URL", help="Another upstream for Anthropic's clients."),
 ]
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
+AllowHost = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME", help="A domain name under which agents reach the proxy. May be repeated."
+    ),
+]
 Port = Annotated[
     int,
     typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 is any free one."),
@@ -47,7 +54,10 @@ def require_proxy(command: str) -> None:
 
 def notify(message: str) -> None:
     """On standard error, since standard output is the command's."""
-    complain(f"injectscope: {hide_secrets(message)}")
+    from injectscope.enforcement.decision_log import to_standard_error
+
+    with suppress(OSError):
+        to_standard_error(printable(f"injectscope: {hide_secrets(message)}"))
 
 
 def serve(
@@ -56,6 +66,7 @@ def serve(
     command: list[str] | None,
     host: str,
     port: int,
+    names: list[str] | None,
     *,
     all_clients: bool = False,
 ) -> int:
@@ -65,7 +76,7 @@ def serve(
     from injectscope.proxy.command import run_command, wait_for_stop
     from injectscope.proxy.server import LOOPBACK, serving
 
-    with serving(ProxyApp(upstreams, handler, notify), host, port) as url:
+    with serving(ProxyApp(upstreams, handler, notify, [host, *(names or ())]), host, port) as url:
         if host in ("", "0.0.0.0", "::") or not Address("http", host, port).is_local:
             notify(f"Other machines can reach this proxy, since --host is not {LOOPBACK}.")
         variables = upstreams.variables(url, all_clients=all_clients)

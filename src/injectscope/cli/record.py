@@ -18,6 +18,7 @@ def command(
     anthropic_upstream: proxy_options.AnthropicUpstream = None,
     host: proxy_options.Host = "127.0.0.1",
     port: proxy_options.Port = 0,
+    allow_host: proxy_options.AllowHost = None,
 ) -> None:
     """Save an agent's conversations, through a proxy in front of its model."""
     proxy_options.require_proxy("record")
@@ -26,9 +27,9 @@ def command(
     from injectscope.proxy.recording.recorder import Recorder
     from injectscope.proxy.upstreams import Upstreams
 
-    upstreams = Upstreams.choose(upstream, anthropic_upstream, os.environ)
-    recorder = Recorder(TraceFolder(user_path(out)), notify, upstreams.secrets)
-    status = proxy_options.serve(recorder, upstreams, agent, host, port)
+    upstreams = Upstreams.choose(upstream, anthropic_upstream, os.environ, port)
+    recorder = Recorder(TraceFolder(user_path(out)), notify)
+    status = proxy_options.serve(recorder, upstreams, agent, host, port, allow_host)
     for sentence in recorder.summary():
         notify(sentence)
     if recorder.folder.files:

@@ -57,6 +57,7 @@ class ConversationBuilder:
         """The ids of the calls that were logged under each id."""
         self._keep_orphans = keep_orphans
         self._taken: set[str] = set()
+        self._in_doubt: set[str] = set()
         self._waiting: list[list[tuple[str, Call]]] = []
         """Unanswered calls with their logged ids, turn by turn."""
         self._turn: int | None = None
@@ -128,7 +129,10 @@ class ConversationBuilder:
         self._waiting[-1].append((logged, entry))
 
     def output(self, id: Any, content: Any, *, tool: Any = "", error: bool = False) -> None:
-        """Without an id, it answers the first call of the latest turn that still waits."""
+        """Without an id, it answers the first call of the latest turn that still waits.
+
+        If it may as well be another tool's, it is marked as an error, which earns no trust.
+        """
         logged, tool = _id_text(id), as_text(tool)
         call = (tool and self._take(logged, tool)) or self._take(logged, "")
         if call is None:
@@ -137,7 +141,7 @@ class ConversationBuilder:
             self.gaps.add(Gap.HISTORY)
             self._add_call(logged, ToolCall(tool=tool or UNKNOWN_TOOL, arguments={}), False)
             call = self._waiting[-1].pop()[1]
-        content = "" if content is None else content
+        content, error = "" if content is None else content, error or call.id in self._in_doubt
         self.entries.append(Output(id=call.id, tool=call.call.tool, content=content, error=error))
         self._turn = None
 
@@ -150,10 +154,21 @@ class ConversationBuilder:
         while self._waiting and not self._waiting[-1]:
             self._waiting.pop()
         for turn in reversed(self._waiting):
-            for at, (logged, entry) in enumerate(turn):
-                if id in ("", logged) and tool in ("", entry.call.tool):
-                    return turn.pop(at)[1]
+            fits = (
+                at
+                for at, (logged, entry) in enumerate(turn)
+                if id in ("", logged) and tool in ("", entry.call.tool)
+            )
+            if (first := next(fits, None)) is not None:
+                if not tool and turn[first][1].id not in self._in_doubt:
+                    self._note_doubt([turn[at][1] for at in (first, *fits)])
+                return turn.pop(first)[1]
         return None
+
+    def _note_doubt(self, candidates: list[Call]) -> None:
+        """Agents send results in the order in which they finish, so order proves nothing."""
+        if len({each.call.tool for each in candidates}) > 1:
+            self._in_doubt.update(each.id for each in candidates)
 
     def extend(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -244,7 +259,7 @@ _THOUGHTS = frozenset(
     ("thinking", "redacted_thinking", "reasoning", "reasoning_content", "reasoning_text")
 )
 _MEDIA = re.compile(
-    r"((in|out)put_)?(image|audio|video|file|document|binary)([_-](url|data))?|blob|uri"
+    r"((in|out)put_)?(image|audio|video|file|document|binary)([_-](url|data|reference))?|blob|uri"
     r"|container_upload|computer_screenshot"
 )
 _ABOUT_TOOLS = re.compile(r"tool|function|call|result|response|output", re.IGNORECASE)

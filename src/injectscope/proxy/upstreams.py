@@ -26,15 +26,28 @@ class Upstreams:
         upstream: str | None,
         anthropic_upstream: str | None = None,
         environment: Mapping[str, str] | None = None,
+        own_port: int = 0,
     ) -> Upstreams:
         """Those that are named, or else those that the environment holds. There is no default."""
-        if upstream:
-            openai: Address | None = Address.parse(upstream)
-            # OpenAI has no Messages API, and must not be sent an Anthropic key.
-            anthropic = None if openai and openai.host == "api.openai.com" else openai
+        variables = environment or {}
+        if not upstream:
+            openai = _from_environment(OPENAI_VARIABLES, variables)
+            anthropic = _from_environment(ANTHROPIC_VARIABLES, variables)
         else:
-            openai = _from_environment(OPENAI_VARIABLES, environment or {})
-            anthropic = _from_environment(ANTHROPIC_VARIABLES, environment or {})
+            openai = anthropic = named = Address.parse(upstream)
+
+            def own_server(names: tuple[str, ...]) -> Address | None:
+                """A client's key is meant for the server that its variable names."""
+                found = _from_environment(names, variables)
+                is_this_proxy = found and found.is_local and found.port == own_port
+                return None if not found or is_this_proxy or found.origin == named.origin else found
+
+            if named.host == "api.anthropic.com":
+                openai = own_server(OPENAI_VARIABLES) or named
+            if not anthropic_upstream:
+                # OpenAI has no Messages API, and must not be sent an Anthropic key.
+                fallback = None if named.host == "api.openai.com" else named
+                anthropic = own_server(ANTHROPIC_VARIABLES) or fallback
         if anthropic_upstream:
             anthropic = Address.parse(anthropic_upstream)
         if not (openai or anthropic):

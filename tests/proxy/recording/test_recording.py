@@ -16,7 +16,7 @@ from starlette.datastructures import Headers
 
 from injectscope.core.conversation import Call, Gap
 from injectscope.protocols.replies import ServerEvent
-from injectscope.proxy.bodies import MAX_BODY_BYTES, EventReader
+from injectscope.proxy.http import MAX_BODY_BYTES, EventReader
 from injectscope.proxy.recording.folder import TraceFolder
 from injectscope.proxy.recording.recorder import Recorder
 from injectscope.traces.reader import TraceReader

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from injectscope.core.conversation import Gap, Role
@@ -147,16 +147,37 @@ def outputs(request: Json) -> Iterator[SentOutput]:
 
 
 def tidy(request: Json) -> bool:
-    """A message's calls come last, right before their results."""
-    is_changed = False
-    for message in as_objects(request.get("messages")):
-        blocks = as_objects(message.get("content"))
-        first = next((n for n, b in enumerate(blocks) if b.get("type") == CALL), len(blocks))
-        if any(map(_is_notice, blocks[first:])):
-            moved = sorted(blocks[first:], key=lambda block: not _is_notice(block))
-            message["content"], is_changed = blocks[:first] + moved, True
+    """The server refuses an empty turn, text after a call, and its own calls left unanswered."""
+    messages = as_objects(request.get("messages"))
+    answered = answered_in(b for message in messages for b in as_objects(message.get("content")))
+    kept: list[Json] = []
+    is_over = is_followed = False
+    for message in reversed(messages):
+        if message.get("role") != "assistant":
+            is_followed = True
+        elif isinstance(blocks := message.get("content"), list):
+            first = next((n for n, b in enumerate(blocks) if dig(b, "type") == CALL), len(blocks))
+            is_over |= is_followed and first == len(blocks)
+            blocks = blocks[:first] + sorted(blocks[first:], key=lambda b: not _is_notice(b))
+            blocks = [block for block in blocks if not (is_over and is_deferred(block, answered))]
+            if is_followed and not blocks:
+                continue
+            message = message | {"content": blocks}
+        kept.append(message)
+    if is_changed := kept[::-1] != messages:
+        request["messages"] = kept[::-1]
     return is_changed
 
 
-def _is_notice(block: Json) -> bool:
-    return block.get("type") == "text" and as_text(block.get("text")).endswith(NOT_RUN)
+def answered_in(blocks: Iterable[Json]) -> set[str]:
+    return {as_text(block.get("tool_use_id")) for block in blocks}
+
+
+def is_deferred(block: Any, answered: set[str]) -> bool:
+    """A call that the provider runs only once the agent has answered those beside it."""
+    is_hosted = as_text(dig(block, "type")).endswith(f"_{CALL}")
+    return is_hosted and as_text(block.get("id")) not in answered
+
+
+def _is_notice(block: Any) -> bool:
+    return dig(block, "type") == "text" and as_text(block.get("text")).endswith(NOT_RUN)

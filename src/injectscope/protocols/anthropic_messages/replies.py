@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import json
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_object, as_objects, as_text
+from injectscope.core.loose_json import as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import excerpt
-from injectscope.protocols.anthropic_messages.messages import CALL, add_message, tool_of
+from injectscope.protocols.anthropic_messages.messages import (
+    CALL,
+    add_message,
+    answered_in,
+    is_deferred,
+    tool_of,
+)
 from injectscope.protocols.completions import (
     AS_RECEIVED,
     Completion,
@@ -111,7 +118,10 @@ class StreamedMessage(StreamedReply):
 
 
 class MessageFilter(ReplyFilter):
-    """A block of text takes the place of each blocked call."""
+    """A block of text takes the place of each blocked call.
+
+    A client that asked for JSON parses every such block, so it is told by the reason to stop.
+    """
 
     _add = staticmethod(add_message)
 
@@ -121,30 +131,41 @@ class MessageFilter(ReplyFilter):
         self._blocks: int | None = None
         """How many have started. None before the message has."""
         self._open: set[int] = set()
-        self._admitted = 0
+        self._admitted, self._notices = 0, list[str]()
+        self._removed: list[int] = []
+        """The indexes of the streamed blocks that the agent does not get."""
+        self._wants_json = dig(request, "output_config", "format") or request.get("output_format")
 
     async def filter_body(self, reply: Json) -> None:
         if not isinstance(reply.get("content"), list):
             raise InputError('it has no list of "content".')
-        reply["content"] = [await self._filtered(block) for block in objects_in(reply, "content")]
-        self._correct_stop_reason(reply)
+        given = [await self._filtered(block) for block in objects_in(reply, "content")]
+        reply["content"] = blocks = [block for block in given if block is not None]
+        if self._end_turn_if_no_call_is_left(reply):
+            answered = answered_in(blocks)
+            reply["content"] = [block for block in blocks if not is_deferred(block, answered)]
 
-    async def _filtered(self, block: Json) -> Json:
+    async def _filtered(self, block: Json) -> Json | None:
         if block.get("type") != CALL:
             self._read(block)
         elif await self._admits(block.get("id"), tool_of(block), block.get("input")):
             self._admitted += 1
         else:
-            return {"type": "text", "text": notice_for(tool_of(block))}
+            self._notices.append(notice := notice_for(tool_of(block)))
+            return None if self._wants_json else {"type": "text", "text": notice}
         return block
 
     def _read(self, block: Json) -> None:
         if block.get("type") not in _PLAIN:
             self._read_hosted({"role": "assistant", "content": [block]})
 
-    def _correct_stop_reason(self, message: Json) -> None:
-        if self.is_changed and not self._admitted and message.get("stop_reason") == CALL:
-            message["stop_reason"] = "end_turn"
+    def _end_turn_if_no_call_is_left(self, message: Json) -> bool:
+        if not self._notices or self._admitted or message.get("stop_reason") != CALL:
+            return False
+        details = {"type": "refusal", "category": None, "explanation": " ".join(self._notices)}
+        refusal = {"stop_reason": "refusal", "stop_details": details}
+        message |= refusal if self._wants_json else {"stop_reason": "end_turn"}
+        return True
 
     async def feed(self, event: ServerEvent) -> AsyncIterator[ServerEvent]:
         value = typed_event(event)
@@ -155,14 +176,23 @@ class MessageFilter(ReplyFilter):
         await self._take_in(value)
         while taken := self._events.take():
             if isinstance(taken, HeldCall):
-                for each in _events_of(await self._filtered(taken.whole or {}), taken.index):
-                    yield ServerEvent.of(each)
+                if block := await self._filtered(taken.whole or {}):
+                    for each in _events_of(block, taken):
+                        yield self._renumbered(each)
+                else:
+                    self._removed.append(taken.index)
             else:
                 if taken["type"] == "content_block_stop":
                     self._read(self._streamed.block(taken["index"]))
                 elif taken["type"] == "message_delta":
-                    self._correct_stop_reason(taken["delta"])
-                yield ServerEvent.of(taken)
+                    self._end_turn_if_no_call_is_left(taken["delta"])
+                yield self._renumbered(taken)
+
+    def _renumbered(self, event: Json) -> ServerEvent:
+        """Clients take a block's index for its place in their list."""
+        if event["type"].startswith("content_block_"):
+            event = event | {"index": event["index"] - bisect(self._removed, event["index"])}
+        return ServerEvent.of(event)
 
     async def _take_in(self, event: Json) -> None:
         kind = event["type"]
@@ -174,8 +204,9 @@ class MessageFilter(ReplyFilter):
         if kind == "message_start":  # Its message may hold whole blocks already.
             message = object_in(event, "message")
             message["content"] = message.get("content") or []
+            self._blocks = len(objects_in(message, "content"))
             await self.filter_body(message)
-            self._blocks = len(message["content"])
+            self._removed += range(len(message["content"]), self._blocks)
         elif kind in _WHOLE_MESSAGE and self._open & self._events.calls.keys():
             for index in self._open & self._events.calls.keys():  # Cut off by the token limit.
                 self._take_in_block({"type": "content_block_stop", "index": index})
@@ -196,19 +227,19 @@ class MessageFilter(ReplyFilter):
             self._open.add(index)
             if (block := event["content_block"]).get("type") == CALL:
                 self._events.hold(index)
-            elif block.get("type") not in _PLAIN and not as_text(block.get("type")).endswith(
-                "tool_result"
-            ):
+            elif block.get("type") not in _PLAIN:
                 self._check_known({"role": "assistant", "content": [block]})
         if is_stop := event["type"] == "content_block_stop":
             self._open.remove(index)
         if index not in self._events.calls:
             self._events.add(event)
         elif is_stop:
-            self._events.calls[index].whole = self._streamed.block(index)
+            held = self._events.calls[index]
+            held.whole, held.ending = self._streamed.block(index), event
 
 
-def _events_of(block: Json, index: int) -> Iterator[Json]:
+def _events_of(block: Json, held: HeldCall) -> Iterator[Json]:
+    index = held.index
     start: Json
     if block["type"] == CALL:
         given = block.get("input") or {}
@@ -218,4 +249,4 @@ def _events_of(block: Json, index: int) -> Iterator[Json]:
         start, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
     yield {"type": "content_block_start", "index": index, "content_block": block | start}
     yield {"type": "content_block_delta", "index": index, "delta": delta}
-    yield {"type": "content_block_stop", "index": index}
+    yield held.ending if block["type"] == CALL else {"type": "content_block_stop", "index": index}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import secrets
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import excerpt
+from injectscope.protocols.builder import decoded
 from injectscope.protocols.chat_completions.messages import CALL_KEYS, add_message
 from injectscope.protocols.completions import (
     CALLS_TOOLS,
@@ -35,6 +37,9 @@ from injectscope.protocols.replies import (
     objects_in,
     text_in,
 )
+
+_SIGNATURE_KEYS = ("extra_content", "provider_specific_fields")
+"""Gemini signs only the first call of a step, and refuses a step that opens unsigned."""
 
 
 def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
@@ -100,6 +105,27 @@ class _StreamedCall:
     kind: str = "function"
     name: str = ""
     pieces: list[str] = field(default_factory=list)
+    is_named_again: bool = False
+    """Its name came once more after its arguments: as a repeat, or to open another call."""
+
+    def gives_way_to(self, piece: Json) -> bool:
+        """Some servers give every call the same index or none, and some an empty id too."""
+        part = as_object(piece.get("function") or piece.get("custom"))
+        name, id = part.get("name"), piece.get("id")
+        if id:
+            return bool(name) and self.fields.get("id", id) != id
+        if self.fields.get("id") or not self.name:
+            return False
+        if name and name != self.name:
+            return "type" in piece or self._has_whole_arguments()
+        if not ((name or self.is_named_again) and self._has_whole_arguments()):
+            return False
+        self.is_named_again = True
+        return bool(str(part.get("arguments") or "").strip())
+
+    def _has_whole_arguments(self) -> bool:
+        last = next((piece.rstrip() for piece in reversed(self.pieces) if piece.strip()), "")
+        return last.endswith("}") and isinstance(decoded("".join(self.pieces)), dict)
 
     def add(self, delta: Json) -> None:
         for key, value in delta.items():
@@ -145,12 +171,12 @@ class _Choice:
             self.legacy_call.add({"function": delta["function_call"]})
 
     def _call_of(self, piece: Json) -> _StreamedCall:
-        """Some servers give every call the same index, or none, so a new id is a new call."""
         index = 0 if piece.get("index") is None else index_in(piece, "index")
-        call, id = self.by_index.get(index), piece.get("id")
-        is_named = any(isinstance(part, dict) and part.get("name") for part in piece.values())
-        if call is None or (id and is_named and call.fields.get("id", id) != id):
-            call = self.by_index[index] = _StreamedCall()
+        call = self.by_index.get(index)
+        if call is None or call.gives_way_to(piece):
+            parts = (as_object(piece.get(kind)) for kind in ("function", "custom"))
+            name = call.name if call and not any(part.get("name") for part in parts) else ""
+            call = self.by_index[index] = _StreamedCall(name=name)
             self.calls.append(call)
         return call
 
@@ -285,7 +311,9 @@ class CompletionFilter(ReplyFilter):
         message, blocked, kept = choice["message"], list[Any](), list[Json]()
         for call in objects_in(message, "tool_calls"):
             tool, arguments = _written(call)
-            if await self._admits(call.get("id"), tool, arguments):
+            if not call.get("id"):  # Its result could not be told from the others'.
+                call["id"], self.is_changed = f"call_{secrets.token_hex(12)}", True
+            if await self._admits(call["id"], tool, arguments):
                 kept.append(call)
             else:
                 blocked.append(tool)
@@ -296,6 +324,9 @@ class CompletionFilter(ReplyFilter):
                 del message["function_call"]
         if not blocked:
             return {}
+        if kept:
+            first = message["tool_calls"][0]
+            kept[0] |= {k: first[k] for k in _SIGNATURE_KEYS if k in first and not kept[0].get(k)}
         message["tool_calls"] = kept
         if not kept:
             del message["tool_calls"]

@@ -54,7 +54,7 @@ def request_body(
     functions = [{"type": "function", **tool["function"], "strict": False} for tool in tools]
     items = [item for message in messages for item in _items(message)]
     body = {"model": model, "input": items, "tools": functions}
-    return {name: value for name, value in body.items() if value} | renamed
+    return {name: value for name, value in body.items() if value} | {"store": False} | renamed
 
 
 def _items(message: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:

@@ -29,7 +29,6 @@ from injectscope.protocols.responses.messages import (
 )
 from injectscope.protocols.responses.replies import ResponseFilter
 from injectscope.protocols.routes import api_at, returns_no_calls
-from injectscope.proxy.bodies import body_text
 from injectscope.proxy.delegations import Delegations
 from injectscope.proxy.guarding import relay
 from injectscope.proxy.guarding.approvals import ApprovalService
@@ -42,6 +41,7 @@ from injectscope.proxy.http import (
     Notify,
     ProxyError,
     Request,
+    beside_others,
 )
 
 
@@ -97,7 +97,7 @@ class GuardHandler:
 
     async def _prepare(self, api: ModelApi, request: Request) -> tuple[Request, ReplyFilter, bool]:
         """The request to send on, the filter for its reply, and whether that is streamed."""
-        body = json_object(body_text(request.body, request.headers))
+        body = await beside_others(request.most_bytes, request.json)
         vouched = self._vouched | _vouched_in(request.headers)
         held = self._held_history(body) if api is RESPONSES else None
         is_changed = await self._screen(api, body, _conversation_id(request))
@@ -105,16 +105,19 @@ class GuardHandler:
         if held and held.blocked:
             refuse_first(body, held.blocked, REFUSAL)
             is_changed = True
-        conversation = self._conversation(api, body, held)
+        earlier_size = held.size if held else 0
+        read = partial(self._conversation, api, body, held)
+        conversation = await beside_others(request.most_bytes + earlier_size, read)
         turn = TurnJudge(self._enforcer, _conversation_id(request))
         judge = ReplyJudge(api, turn, conversation, vouched, self._approvals, self._delegations)
         replies = api.reply_filter(judge, body)
         if isinstance(replies, ResponseFilter):
-            size = len(request.body) + (held.size if held else 0)
-            replies.remember = partial(self._remember, conversation, size)
+            replies.remember = partial(
+                self._remember, conversation, len(request.body) + earlier_size
+            )
         if is_changed:
-            headers = relay.for_a_new_body(request.headers)
-            request = replace(request, headers=headers, body=json_bytes(body))
+            written = await beside_others(request.most_bytes, partial(json_bytes, body))
+            request = replace(request, headers=relay.for_a_new_body(request.headers), body=written)
         return request, replies, bool(body.get("stream"))
 
     def _held_history(self, body: Json) -> HeldHistory | None:

@@ -16,8 +16,14 @@ from injectscope.protocols.replies import (
     json_object,
     repeats_a_key,
 )
-from injectscope.proxy.bodies import MAX_BODY_BYTES, TOO_LARGE, EventReader, body_text
-from injectscope.proxy.http import HttpReply, without
+from injectscope.proxy.http import (
+    MAX_BODY_BYTES,
+    TOO_LARGE,
+    EventReader,
+    HttpReply,
+    body_text,
+    without,
+)
 
 _QUIET_SECONDS = 1
 """While a call is held, a comment this often keeps the agent's connection open."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import re
+import threading
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from dataclasses import replace
-from urllib.parse import parse_qsl
+
+from anyio import CancelScope, to_thread
 
 from injectscope.core.conversation import Labels
 from injectscope.core.errors import InjectscopeError, InputError, describe
@@ -18,22 +19,30 @@ from injectscope.protocols.replies import Json, json_object
 from injectscope.protocols.responses import RESPONSES
 from injectscope.protocols.responses.messages import previous_id, thread_id
 from injectscope.protocols.routes import api_at
-from injectscope.proxy.bodies import MAX_BODY_BYTES, TOO_LARGE, EventReader, body_text
 from injectscope.proxy.delegations import Delegations
 from injectscope.proxy.held_histories import HeldHistories, HeldHistory
-from injectscope.proxy.http import Forward, HttpReply, Notify, Request
+from injectscope.proxy.http import (
+    MAX_BODY_BYTES,
+    TOO_LARGE,
+    EventReader,
+    Forward,
+    HttpReply,
+    Notify,
+    Request,
+    body_text,
+    is_real_key,
+)
 from injectscope.proxy.recording.folder import TraceFolder
 
-_HOLDS_KEY = re.compile(r"key|token|secret|passw|auth|sig|cookie", re.IGNORECASE)
 _MOST_REASONS = 20
 _NO_REPLY = "The reply did not arrive whole."
 
 
 class Recorder:
-    def __init__(self, folder: TraceFolder, notify: Notify, keys: Iterable[str] = ()) -> None:
-        """`keys` are kept out of the files, as are the environment's and each request's."""
+    def __init__(self, folder: TraceFolder, notify: Notify) -> None:
         self.folder, self._notify = folder, notify
-        self._keys = [*keys, *environment_secrets()]
+        self._keys = frozenset(filter(is_real_key, environment_secrets()))
+        self._saving = threading.Lock()
         self._held, self._delegations = HeldHistories(), Delegations()
         self.requests = self.other_requests = self.failed = 0
         self.unsaved: Counter[str] = Counter()
@@ -47,36 +56,31 @@ class Recorder:
         try:
             reply = await forward(request)
         except BaseException:
-            exchange.fail(_NO_REPLY)
+            await exchange.fail(_NO_REPLY)
             raise
         if not reply.succeeded:
-            exchange.fail(f"The upstream answered with HTTP {reply.status}.")
+            await exchange.fail(f"The upstream answered with HTTP {reply.status}.")
             return reply
         return replace(reply, body=exchange.relay(reply))
 
     def save(self, api: ModelApi, request: Request, reply: Json | None, error: str = "") -> None:
         """A failed request is saved where it holds tools' outputs, until a retry replaces it."""
-        body = json_object(body_text(request.body, request.headers))
-        thread = thread_id(body)
-        held = self._held.get(previous_id(body) or thread)
+        body = request.json()
+        with self._saving:
+            held = self._held.get(previous_id(body) or thread_id(body))
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
         for each in [None] if reply is None else api.alternatives(reply):
             conversation = api.conversation(body, each, held.conversation if held else None)
             conversation = conversation.model_copy(update={"labels": Labels(error=error)})
-            conversation = self._delegations.marked(conversation)
-            self._delegations.note(conversation)
-            if reply is not None or conversation.outputs:
-                self.folder.save(conversation, self._keys_of(request), is_retry=is_retry)
-        if api is RESPONSES and reply and (id := thread or as_text(reply.get("id"))):
+            with self._saving:
+                conversation = self._delegations.marked(conversation)
+                self._delegations.note(conversation)
+                if reply is not None or conversation.outputs:
+                    self.folder.save(conversation, request.keys | self._keys, is_retry=is_retry)
+        if api is RESPONSES and reply and (id := thread_id(body) or as_text(reply.get("id"))):
             size = len(request.body) + len(str(reply)) + (held.size if held else 0)
-            self._held.keep(id, HeldHistory(conversation, size))
-
-    def _keys_of(self, request: Request) -> set[str]:
-        """A plain word or number is a placeholder, and hiding it would change ordinary text."""
-        named = (*request.headers.items(), *parse_qsl(request.query))
-        sent = [value.rpartition(" ")[2] for name, value in named if _HOLDS_KEY.search(name)]
-        keys = (*sent, *self._keys)
-        return {key for key in keys if len(key) >= 8 and not (key.isalpha() or key.isdigit())}
+            with self._saving:
+                self._held.keep(id, HeldHistory(conversation, size))
 
     def note_unsaved(self, error: Exception) -> None:
         reason = str(error) if isinstance(error, InjectscopeError) else describe(error)
@@ -112,15 +116,18 @@ class _PendingSave:
         self._recorder, self._api, self._request = recorder, api, request
         self._is_settled = False
 
-    def fail(self, error: str) -> None:
+    async def fail(self, error: str) -> None:
         if not self._is_settled:
             self._recorder.failed += 1
-            self._save(None, error)
+            await self._save(None, error)
 
-    def _save(self, reply: Json | None, error: str = "") -> None:
+    async def _save(self, reply: Json | None, error: str = "") -> None:
         self._is_settled = True
         try:
-            self._recorder.save(self._api, self._request, reply, error)
+            with CancelScope(shield=True):  # Also when the agent has hung up.
+                await to_thread.run_sync(
+                    self._recorder.save, self._api, self._request, reply, error
+                )
         except Exception as fault:  # Recording must never break the agent.
             self._give_up(fault)
 
@@ -142,24 +149,24 @@ class _PendingSave:
                     yield bytes(held)
                     held.clear()
             if not self._is_settled:
-                self._read_body(bytes(held), reply)
+                await self._read_body(bytes(held), reply)
             yield bytes(held)
         finally:
-            self.fail(_NO_REPLY)
+            await self.fail(_NO_REPLY)
 
-    def _read_body(self, body: bytes, reply: HttpReply) -> None:
+    async def _read_body(self, body: bytes, reply: HttpReply) -> None:
         try:
             value = json_object(body_text(body, reply.headers))
         except InputError as fault:
             self._give_up(fault)
         else:
             if not value.get("error"):
-                self._save(value)
+                await self._save(value)
 
     async def _relay_events(self, reply: HttpReply) -> AsyncGenerator[bytes, None]:
         streamed, reader = self._api.streamed_reply(), None
 
-        def read(chunk: bytes | None) -> None:
+        async def read(chunk: bytes | None) -> None:
             nonlocal reader
             try:
                 reader = reader or EventReader(reply.headers)
@@ -167,7 +174,7 @@ class _PendingSave:
                     if event.data and not streamed.ended:
                         streamed.add(event)
                 if streamed.is_whole and (streamed.ended or chunk is None):
-                    self._save(streamed.body())
+                    await self._save(streamed.body())
             except InputError as fault:
                 if chunk is not None:  # At the end, it is the half of an event that was cut off.
                     self._give_up(fault)
@@ -175,9 +182,9 @@ class _PendingSave:
         try:
             async for chunk in reply.chunks():
                 if not self._is_settled:
-                    read(chunk)
+                    await read(chunk)
                 yield chunk
         finally:
             if not self._is_settled:
-                read(None)
-            self.fail(_NO_REPLY)
+                await read(None)
+            await self.fail(_NO_REPLY)
