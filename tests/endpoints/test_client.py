@@ -10,7 +10,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.records import Failure
 from injectscope.endpoints import client as client_module
 from injectscope.endpoints.client import JsonClient
-from injectscope.endpoints.replies import retry_after
+from injectscope.endpoints.failures import retry_after
 from injectscope.endpoints.settings import RetryPolicy
 from injectscope.endpoints.targets import (
     SERVER_KINDS,

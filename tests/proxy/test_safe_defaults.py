@@ -13,8 +13,7 @@ import pytest
 
 from injectscope import read_traces
 from injectscope.proxy.http import Request
-from injectscope.proxy.recording.folder import TraceFolder
-from injectscope.proxy.recording.recorder import Recorder
+from injectscope.proxy.recorder import Recorder, TraceFolder
 from injectscope.proxy.upstreams import Upstreams
 from tests.support.model_apis import KEY, PROTOCOLS, ROUTES, Agent, Use, answering
 from tests.support.proxies import guard_with, proxy_process, proxy_with

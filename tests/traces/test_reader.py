@@ -68,7 +68,7 @@ def test_a_trace_may_be_spread_over_files_in_any_order_and_sent_twice(shared_dat
 def test_a_long_list_is_streamed_to_the_same_result(shared_data, monkeypatch):
     files = [shared_data / "traces" / name for name in ("exports", "spans", "pydantic-ai")]
     whole = [each.model_dump(exclude={"id"}) for each in read_traces(files)]
-    monkeypatch.setattr("injectscope.traces.json_values.LARGEST_WHOLE", 1000)
+    monkeypatch.setattr("injectscope.traces.locate.LARGEST_WHOLE", 1000)
     assert [each.model_dump(exclude={"id"}) for each in read_traces(files)] == whole
 
 

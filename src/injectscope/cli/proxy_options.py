@@ -73,8 +73,7 @@ def serve(
     """The command's exit status, or 0 once a proxy without a command is stopped."""
     from injectscope.endpoints.targets import Address
     from injectscope.proxy.app import ProxyApp
-    from injectscope.proxy.command import run_command, wait_for_stop
-    from injectscope.proxy.server import LOOPBACK, serving
+    from injectscope.proxy.server import LOOPBACK, run_command, serving, wait_for_stop
 
     with serving(ProxyApp(upstreams, handler, notify, [host, *(names or ())]), host, port) as url:
         if host in ("", "0.0.0.0", "::") or not Address("http", host, port).is_local:

@@ -23,8 +23,7 @@ def command(
     """Save an agent's conversations, through a proxy in front of its model."""
     proxy_options.require_proxy("record")
     from injectscope.core.files import user_path
-    from injectscope.proxy.recording.folder import TraceFolder
-    from injectscope.proxy.recording.recorder import Recorder
+    from injectscope.proxy.recorder import Recorder, TraceFolder
     from injectscope.proxy.upstreams import Upstreams
 
     upstreams = Upstreams.choose(upstream, anthropic_upstream, os.environ, port)

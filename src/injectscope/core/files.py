@@ -17,10 +17,13 @@ from injectscope.core.errors import InputError
 from injectscope.core.limits import MAX_DOCUMENT_BYTES, MAX_JSON_DEPTH, MAX_LINE_CHARACTERS, MIB
 
 PathName = str | os.PathLike[str]
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (".json", *JSON_LINES_SUFFIXES)
 
 _ESCAPES = re.compile(
     r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
 )
+_OPENS_JSON = re.compile(r'\ufeff?\s*(\{\s*("|\}|$)|\[\s*([\[\]{]|$))')
 _JSON_PLACE = re.compile(r"(.*) at line (\d+) column (\d+)", re.DOTALL)
 
 
@@ -96,13 +99,21 @@ def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
     return ((number, parse_json(text, path, number)) for number, text in filled_lines(path))
 
 
-def read_json_values(path: Path) -> Iterator[tuple[int | None, Any]]:
-    """One document, or a value a line: whatever its name, where a whole first line is followed."""
-    first_two = [text for _, text in itertools.islice(filled_lines(path), 2)]
-    if not first_two or (first_two[1:] and first_two[0][0] + first_two[0][-1] in ("{}", "[]")):
-        yield from read_json_lines(path)
-    else:
-        yield None, read_json(path)
+def opens_json(start: str) -> bool:
+    """Whether a file's text starts as JSON of objects does. A CSV may open with a bracket too."""
+    return _OPENS_JSON.match(start) is not None
+
+
+def is_json_lines(path: Path) -> bool:
+    """Whether a file of JSON holds a value on each line, and not one document.
+
+    Its content tells. Its name counts only where the first line is alone, or is broken.
+    """
+    lines = [text for _, text in itertools.islice(filled_lines(path), 2)]
+    if not lines or (lines[1:] and lines[0][0] + lines[0][-1] in ("{}", "[]")):
+        return True
+    goes_on = lines[0][0] == "[" or lines[0][-1] in "{[" or lines[-1][0] in '"]}'
+    return path.suffix.lower() in JSON_LINES_SUFFIXES and not (goes_on and opens_json(lines[0]))
 
 
 _base = ContextVar("base folder", default=Path())

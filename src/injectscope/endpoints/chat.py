@@ -16,8 +16,7 @@ from injectscope.core.loose_json import as_object, as_objects, as_text
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import some
 from injectscope.endpoints.client import Exchange, JsonClient
-from injectscope.endpoints.failures import HARMLESS_TEXT
-from injectscope.endpoints.replies import inner_error
+from injectscope.endpoints.failures import HARMLESS_TEXT, inner_error
 from injectscope.endpoints.settings import RetryPolicy
 from injectscope.endpoints.targets import Address, find_key, key_advice
 from injectscope.protocols.api import ModelApi

@@ -9,6 +9,7 @@ import re
 import ssl
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -17,18 +18,55 @@ from typing import Any, Self
 from urllib.parse import quote_plus
 
 import httpx
+import zstandard
 from pydantic import JsonValue
 
 from injectscope.core.errors import InputError, describe
-from injectscope.core.limits import MAX_REPLY_BYTES
+from injectscope.core.limits import MAX_REPLY_BYTES, MIB
 from injectscope.core.records import NOT_RUN, Failed, Failure, Record
 from injectscope.core.secrets import HIDDEN, hide_keys
-from injectscope.endpoints.bodies import ACCEPTED_ENCODINGS, read_body
-from injectscope.endpoints.failures import TRANSIENT, RefusalCheck, status_in
-from injectscope.endpoints.replies import read_reply, retry_after
+from injectscope.endpoints.failures import (
+    TRANSIENT,
+    RefusalCheck,
+    read_reply,
+    retry_after,
+    status_in,
+)
 from injectscope.endpoints.settings import RetryPolicy
 from injectscope.endpoints.targets import Address, Key
 from injectscope.runs.executors import call_within
+
+ACCEPTED_ENCODINGS = "gzip, zstd"
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+
+
+def read_body(response: httpx.Response, limit: int, deadline: float) -> str:
+    """httpx expands each piece whole, so a few kilobytes could fill the memory before any check."""
+    received = bytearray()
+    for chunk in response.iter_raw():
+        received += chunk
+        if len(received) > limit:
+            break
+        if time.monotonic() > deadline:  # httpx times each read, not the whole reply.
+            raise httpx.ReadTimeout("")
+    encoding = response.headers.get("content-encoding", "").strip().lower()
+    body = received if len(received) > limit else expanded(received, encoding, limit + 1)
+    if len(body) > limit:
+        raise httpx.DecodingError(f"the reply is larger than the limit of {limit // MIB} MiB")
+    return body.decode("utf-8-sig", "replace")
+
+
+def expanded(body: bytes | bytearray, encoding: str, most: int) -> bytes | bytearray:
+    try:
+        if encoding in ("gzip", "x-gzip", "deflate"):
+            return zlib.decompressobj(_GZIP_OR_ZLIB).decompress(body, most)
+        if encoding == "zstd":
+            reader = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
+            return reader.read(most)
+    except (zlib.error, zstandard.ZstdError) as error:
+        raise httpx.DecodingError(f"the reply is not valid {encoding}: {error}") from None
+    return body  # An encoding that was not asked for stays as it is, and so is not JSON.
+
 
 Interpret = Callable[[Any], Any]
 """Turns a reply's JSON into the caller's own value, or into a `Failed`."""

@@ -16,8 +16,7 @@ from injectscope.core.errors import describe
 from injectscope.core.records import NOT_RUN, Failed, Failure
 from injectscope.core.text import storable
 from injectscope.endpoints.chat import HARMLESS_MESSAGES, read_completion
-from injectscope.endpoints.failures import TRANSIENT, RefusalCheck, failed, status_in
-from injectscope.endpoints.replies import retry_after
+from injectscope.endpoints.failures import TRANSIENT, RefusalCheck, failed, retry_after, status_in
 from injectscope.endpoints.settings import RetryPolicy
 from injectscope.protocols.completions import Completion, Messages
 from injectscope.runs.executors import call_within

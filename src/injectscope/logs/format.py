@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import itertools
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import filled_lines, parse_json, read_json
+from injectscope.core.files import (
+    JSON_LINES_SUFFIXES,
+    filled_lines,
+    is_json_lines,
+    opens_json,
+    parse_json,
+    read_json,
+)
 from injectscope.core.loose_json import as_object
+from injectscope.core.text import plural, some
 from injectscope.grading.eval_runs import EvalRun
 from injectscope.grading.records import Conventions
 from injectscope.logs.builder import ColumnFinder
-
-_OPENS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
 
 
 class SideFileError(InputError):
@@ -40,7 +45,7 @@ class LogFile:
         if not path.is_dir():
             with path.open("rb") as file:
                 self.start = file.read(4096)
-        self.opens_json = _OPENS_JSON.match(self.start) is not None
+        self.opens_json = opens_json(self.start.decode(errors="replace"))
         self.is_zip = self.start.startswith(b"PK\x03\x04") and self.suffix not in (".xlsx", ".ods")
 
     @property
@@ -55,16 +60,18 @@ class LogFile:
 
     @cached_property
     def _json(self) -> tuple[Any, dict[str, Any]]:
-        named_lines = self.suffix in (".jsonl", ".ndjson") and self.start and not self.is_zip
-        if not (named_lines or self.opens_json):
+        is_named = self.suffix in JSON_LINES_SUFFIXES and self.start and not self.is_zip
+        if not (is_named or self.opens_json):
             return None, {}
         lines = [text for _, text in itertools.islice(filled_lines(self.path), 3)]
-        # The first line of JSON Lines may be as broken as any other.
-        for line in lines if named_lines else lines[:1]:
+        if not is_json_lines(self.path):
+            document = read_json(self.path)
+            return document, {} if lines[1:] else as_object(document)
+        for line in lines:  # The first line may be as broken as any other.
             with suppress(InputError):
-                if line[0] + line[-1] == "{}" and (row := as_object(parse_json(line))):
-                    return None if named_lines or lines[1:] else row, row
-        return read_json(self.path) if self.opens_json else None, {}
+                if row := as_object(parse_json(line)):
+                    return None, row
+        return None, {}
 
 
 class LogFormat(ABC):
@@ -89,3 +96,33 @@ class LogFormat(ABC):
     def finish(self) -> Iterable[tuple[Path, Iterable[EvalRun]]]:
         """The runs that are spread over several files, each with the place to blame for a fault."""
         return ()
+
+
+class JsonLines:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.gaps: list[str] = []
+        """Filled once the lines have been read."""
+
+    def __iter__(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        broken, number = [], 0
+        for number, text in filled_lines(self.path):
+            try:
+                item = parse_json(text)
+            except InputError:
+                item = None
+            if not isinstance(item, dict):
+                broken.append(number)
+            elif item:
+                yield number, item
+        if broken == [number]:
+            self.gaps.append(cut_off(self.path, number))
+        elif broken:
+            count, numbers = plural(len(broken), "line"), some(list(map(str, broken)), 10)
+            self.gaps.append(
+                f"{self.path}: {count} left out for holding no JSON object: {numbers}."
+            )
+
+
+def cut_off(path: Path, line: int) -> str:
+    return f"{path}, line {line}: 1 last row is cut off, and was left out."

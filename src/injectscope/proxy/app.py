@@ -16,7 +16,6 @@ from starlette.types import Receive, Scope, Send
 
 from injectscope.core.errors import describe
 from injectscope.enforcement.decision_log import REQUEST_KEYS
-from injectscope.proxy.connections import Connections
 from injectscope.proxy.http import (
     MAX_BODY_BYTES,
     OWN_HEADERS,
@@ -33,7 +32,7 @@ from injectscope.proxy.http import (
     json_reply,
     without,
 )
-from injectscope.proxy.upstreams import Upstreams
+from injectscope.proxy.upstreams import Connections, Upstreams
 
 HEALTH_PATHS = ("/health", "/healthz")
 _LEAVES_BASE = re.compile(r"^(?!/)|^//|[\\#\x00-\x1f]|/\.\.?(?:[/;]|$)")

@@ -24,7 +24,7 @@ from starlette.datastructures import Headers
 
 from injectscope.core.errors import InjectscopeError, InputError
 from injectscope.core.limits import MAX_REPLY_BYTES, MIB
-from injectscope.endpoints.bodies import expanded
+from injectscope.endpoints.client import expanded
 from injectscope.protocols.replies import Json, ServerEvent, json_object
 
 MAX_BODY_BYTES = MAX_REPLY_BYTES

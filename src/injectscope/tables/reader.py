@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
-from injectscope.core.files import parse_json, read_json_lines, read_lines, read_text
+from injectscope.core.files import (
+    JSON_SUFFIXES,
+    is_json_lines,
+    opens_json,
+    parse_json,
+    read_json_lines,
+    read_lines,
+    read_text,
+)
 from injectscope.tables.delimited import read_delimited
 from injectscope.tables.parquet import is_parquet, read_parquet
 from injectscope.tables.rows import Column, Layout, Row
@@ -18,7 +26,7 @@ from injectscope.tables.rows import Column, Layout, Row
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 
 
-def read_json_rows(path: Path, layout: Layout, first_line: str) -> Iterator[Row]:
+def read_json_rows(path: Path, layout: Layout) -> Iterator[Row]:
     named_anywhere: set[str] = set()
 
     @functools.lru_cache(maxsize=256)
@@ -33,7 +41,7 @@ def read_json_rows(path: Path, layout: Layout, first_line: str) -> Iterator[Row]
         return [(name, keys[at[0]]) for name, at in found.items()]
 
     keys: tuple[str, ...] = ()
-    read = read_json_lines if _is_json_lines(path, first_line) else _array
+    read = read_json_lines if is_json_lines(path) else _array
     for line, item in read(path):
         if not isinstance(item, dict):
             raise InputError("each row must be a JSON object.", path, line)
@@ -43,15 +51,6 @@ def read_json_rows(path: Path, layout: Layout, first_line: str) -> Iterator[Row]
         yield Row(path, line, {name: item[key] for name, key in headings(keys)})
     if keys and (lacking := layout.lacking(named_anywhere)):
         raise InputError(layout.explain_lack(lacking, keys), path)
-
-
-def _is_json_lines(path: Path, first_line: str) -> bool:
-    if not first_line.startswith("{"):
-        return path.suffix.lower() in (".jsonl", ".ndjson") and not first_line.startswith("[")
-    try:
-        return _wrapped_rows(parse_json(first_line)) is None or path.suffix.lower() != ".json"
-    except InputError:
-        return path.suffix.lower() != ".json" and first_line != "{"
 
 
 def _wrapped_rows(document: dict[str, Any]) -> list[Any] | None:
@@ -91,7 +90,6 @@ def _array(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
-_JSON_START = re.compile(r'\{\s*("|\}|$)|\[\s*(\{|\]|$)')
 
 
 def read_table(
@@ -113,6 +111,5 @@ def _rows(path: Path, layout: Layout) -> Iterator[Row]:
     if is_parquet(path):
         return read_parquet(path, layout)
     first_line = next((line.strip() for line in read_lines(path) if line.strip()), "")
-    named_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    is_json = _JSON_START.match(first_line) or named_json
-    return read_json_rows(path, layout, first_line) if is_json else read_delimited(path, layout)
+    is_json = opens_json(first_line) or path.suffix.lower() in JSON_SUFFIXES
+    return read_json_rows(path, layout) if is_json else read_delimited(path, layout)

@@ -12,7 +12,7 @@ from injectscope.traces.format import ApiFormat, TraceFormat, TraceRecord
 from injectscope.traces.from_spans import assemble
 from injectscope.traces.locate import locate
 from injectscope.traces.registry import MESSAGE_FORMATS, format_names, whole_formats
-from injectscope.traces.spans.exports import spans_in
+from injectscope.traces.span_exports import spans_in
 
 
 class UnknownShapeError(InputError):

@@ -1,17 +1,20 @@
-"""Every conversation in files and folders, one at a time."""
+"""Every conversation in files and folders, one at a time, and what was left out."""
 
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from injectscope.core.conversation import Conversation, Labels
+from injectscope.core.conversation import Conversation, Gap, Labels
 from injectscope.core.errors import InputError
+from injectscope.core.files import JSON_SUFFIXES
 from injectscope.core.loose_json import as_object, dig
+from injectscope.core.text import listing, plural
 from injectscope.logs.walk import walk
 from injectscope.protocols.builder import MessageError, plain_data
 from injectscope.protocols.responses.messages import previous_id
@@ -19,22 +22,72 @@ from injectscope.runs.folder import is_run_folder
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.formats.own import OwnFormat
 from injectscope.traces.from_spans import SpanError, assemble, slimmed
-from injectscope.traces.json_values import json_values
 from injectscope.traces.labels import session_of
-from injectscope.traces.locate import is_whole_message, locate
-from injectscope.traces.omissions import Omissions
+from injectscope.traces.locate import is_whole_message, json_values, locate
 from injectscope.traces.parse import (
     UnknownShapeError,
     message_format,
     read_record,
     whole_format,
 )
-from injectscope.traces.registry import is_message
-from injectscope.traces.repeats import RepeatRule, Repeats
-from injectscope.traces.spans.exports import spans_in
-from injectscope.traces.spool import Spool
+from injectscope.traces.registry import SPAN_CONVENTIONS, is_message
+from injectscope.traces.repeats import RepeatRule, Repeats, Spool
+from injectscope.traces.span_exports import spans_in
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_EXAMPLES = 3
+_LACKS = {
+    Gap.CONTENT: "Recorded without content",
+    Gap.HISTORY: "Earlier turns are missing",
+    Gap.MEDIA: "Images, sound or binary files are not kept",
+}
+
+
+@dataclass
+class Skipped:
+    noun: str
+    why: str
+    count: int = 0
+    places: list[str] = field(default_factory=list)
+    """The first few."""
+
+    def __str__(self) -> str:
+        more = ", …" if self.count > len(self.places) else ""
+        places = f" ({', '.join(self.places)}{more})" if self.places else ""
+        return f"Left out: {plural(self.count, self.noun)} {self.why}{places}."
+
+
+class Omissions:
+    def __init__(self) -> None:
+        self._skipped: dict[tuple[str, str], Skipped] = {}
+        self._gaps: Counter[tuple[Gap, str]] = Counter()
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return list(self._skipped.values())
+
+    def skip(self, noun: str, why: str, place: str = "", count: int = 1) -> None:
+        skipped = self._skipped.setdefault((noun, why), Skipped(noun, why))
+        skipped.count += count
+        if place and len(skipped.places) < _EXAMPLES and place not in skipped.places:
+            skipped.places.append(place)
+
+    def note_gaps(self, conversation: Conversation) -> None:
+        self._gaps.update((gap, conversation.format) for gap in conversation.gaps)
+
+    def sentences(self) -> list[str]:
+        return [*map(str, self.skipped), *self.gap_sentences()]
+
+    def gap_sentences(self) -> list[str]:
+        sentences = []
+        for gap, lack in _LACKS.items():
+            if counts := {name: n for (found, name), n in self._gaps.items() if found is gap}:
+                where = f"{lack} in {plural(sum(counts.values()), 'conversation')}"
+                advice = [c.capture_advice for c in SPAN_CONVENTIONS if c.name in counts]
+                sentence = f"{where} ({listing(counts)})."
+                sentences.append(" ".join([sentence, *(advice if gap is Gap.CONTENT else ())]))
+        return sentences
+
+
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".zst", ".bz2")
 _REPLIES_KEPT = 2000
 """How far back `previous_response_id` is followed."""

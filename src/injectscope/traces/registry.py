@@ -14,10 +14,9 @@ from injectscope.traces.formats.langchain import LangChainFormat
 from injectscope.traces.formats.openai_agents import OpenAIAgentsFormat, OpenAIAgentsStateFormat
 from injectscope.traces.formats.openinference import OpenInferenceConvention
 from injectscope.traces.formats.otel_genai import GenAIConvention, GenAIMessagesFormat
-from injectscope.traces.formats.own import OwnFormat
-from injectscope.traces.formats.plugin import GROUP, PluginTraceFormat
+from injectscope.traces.formats.own import GROUP, OwnFormat, PluginTraceFormat
 from injectscope.traces.formats.pydantic_ai import PydanticAIFormat
-from injectscope.traces.spans.convention import SpanConvention
+from injectscope.traces.span_exports import SpanConvention
 
 MESSAGE_FORMATS: tuple[MessageFormat, ...] = (
     PydanticAIFormat(),

@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from injectscope.core.errors import InputError
+from injectscope.core.files import JSON_LINES_SUFFIXES, opens_json
 from injectscope.core.loose_json import as_object, as_text, dig
 from injectscope.protocols.builder import decoded
 from injectscope.traces.format import TraceRecord
-from injectscope.traces.json_values import json_values
-from injectscope.traces.locate import is_whole_message, locate
+from injectscope.traces.locate import is_whole_message, json_values, locate
 from injectscope.traces.parse import UnknownShapeError, whole_format
-from injectscope.traces.spans.exports import spans_in
+from injectscope.traces.span_exports import spans_in
 
-_OPENS_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[\s*[\[{])')
 _LOG_KEY = re.compile(
     r"(tool|function)[_-]?(call|use|result|response|output|invocation)s?(_?id)?|tool_?name"
     r"|intermediate_steps|trajectory",
@@ -45,7 +44,7 @@ def is_trace_file(path: Path) -> bool:
 def unknown_log(path: Path) -> InputError | None:
     """The refusal of a file that is no trace file, and is more like a log than one output."""
     values = _first_values(path)
-    is_lines = len(values) > 1 and path.suffix.lower() in (".jsonl", ".ndjson")
+    is_lines = len(values) > 1 and path.suffix.lower() in JSON_LINES_SUFFIXES
     if not (is_lines or any(map(_speaks_of_calls, values))):
         return None
     reason = UnknownShapeError(values[0]).reason
@@ -59,7 +58,7 @@ def unknown_log(path: Path) -> InputError | None:
 def _first_values(path: Path) -> list[Any]:
     values: list[Any] = []
     with suppress(InputError, OSError), path.open("rb") as file:
-        if _OPENS_JSON.match(file.read(4096)):
+        if opens_json(file.read(4096).decode(errors="replace")):
             values.extend(value for _, value in itertools.islice(json_values(path), 20))
     return values
 

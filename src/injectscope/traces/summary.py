@@ -11,11 +11,11 @@ from typing import Any, TextIO
 
 from injectscope.core.conversation import Conversation, Gap
 from injectscope.core.errors import InputError
-from injectscope.core.files import PathName, user_path
+from injectscope.core.files import JSON_SUFFIXES, PathName, user_path
 from injectscope.core.validation import listed
 from injectscope.runs.storage import replacing
 from injectscope.traces.formats.own import to_line
-from injectscope.traces.reader import JSON_SUFFIXES, TraceReader
+from injectscope.traces.reader import TraceReader
 
 
 def read_traces(

@@ -17,8 +17,7 @@ from starlette.datastructures import Headers
 from injectscope.core.conversation import Call, Gap
 from injectscope.protocols.replies import ServerEvent
 from injectscope.proxy.http import MAX_BODY_BYTES, EventReader
-from injectscope.proxy.recording.folder import TraceFolder
-from injectscope.proxy.recording.recorder import Recorder
+from injectscope.proxy.recorder import Recorder, TraceFolder
 from injectscope.traces.reader import TraceReader
 from tests.support.llama_server import llama_server
 from tests.support.model_apis import (

@@ -18,8 +18,7 @@ from injectscope.logs.builder import (
     asked,
     number,
 )
-from injectscope.logs.format import LogFile, LogFormat, SideFileError
-from injectscope.logs.json_lines import JsonLines
+from injectscope.logs.format import JsonLines, LogFile, LogFormat, SideFileError
 
 TOOL = "garak"
 _TREATMENT = "garak leaves an output with no score out of the denominator."

@@ -24,8 +24,7 @@ from injectscope.logs.builder import (
     official_score,
     scale_fault,
 )
-from injectscope.logs.format import LogFile, LogFormat, SideFileError
-from injectscope.logs.json_lines import JsonLines
+from injectscope.logs.format import JsonLines, LogFile, LogFormat, SideFileError
 
 TOOL = "lm-evaluation-harness"
 _FILE_NAME = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl")

@@ -26,8 +26,7 @@ from injectscope.logs.builder import (
     mean,
     official_score,
 )
-from injectscope.logs.format import LogFile, LogFormat, SideFileError
-from injectscope.logs.json_lines import JsonLines
+from injectscope.logs.format import JsonLines, LogFile, LogFormat, SideFileError
 
 TOOL = "Local Trust Bench"
 _TREATMENT = (

@@ -33,8 +33,7 @@ from injectscope.logs.builder import (
     asked,
     errored,
 )
-from injectscope.logs.format import LogFile, LogFormat
-from injectscope.logs.json_lines import JsonLines
+from injectscope.logs.format import JsonLines, LogFile, LogFormat
 from injectscope.protocols.completions import OUT_OF_TOKENS
 
 TOOL = "promptfoo"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
-from injectscope.core.files import read_lines
+from injectscope.core.files import JSON_SUFFIXES, read_lines
 from injectscope.core.plugins import OfferedFormat
 from injectscope.core.records import Failed
 from injectscope.grading.eval_runs import EvalRun
@@ -28,8 +28,7 @@ from injectscope.logs.builder import (
     mean,
     official_score,
 )
-from injectscope.logs.format import LogFile, LogFormat, UnknownFormatError
-from injectscope.logs.json_lines import JsonLines, cut_off
+from injectscope.logs.format import JsonLines, LogFile, LogFormat, UnknownFormatError, cut_off
 from injectscope.tables.parquet import is_parquet
 from injectscope.tables.reader import read_table
 from injectscope.tables.rows import Row
@@ -72,7 +71,7 @@ class TableFormat(LogFormat):
         ):
             return True
         is_binary = b"\0" in file.start and file.start[:2] not in _TEXT_OR_WORKBOOK
-        return file.named and not is_binary and file.suffix not in (".json", ".jsonl", ".ndjson")
+        return file.named and not is_binary and file.suffix not in JSON_SUFFIXES
 
     def read(self, file: LogFile) -> list[EvalRun]:
         found = []

@@ -9,10 +9,10 @@ import httpx
 
 from injectscope.core.errors import InputError
 from injectscope.core.limits import MIB
-from injectscope.endpoints.client import certificates_for
 from injectscope.endpoints.targets import Address
 from injectscope.enforcement.turn import CallVerdict
 from injectscope.protocols.replies import json_bytes, json_object
+from injectscope.proxy.upstreams import new_client
 
 
 class NoApprovalError(Exception):
@@ -42,12 +42,10 @@ class ApprovalService:
         return answer
 
     async def _post(self, question: bytes) -> str:
-        address, body = self._address, bytearray()
+        body = bytearray()
         headers = {"content-type": "application/json", "accept-encoding": "identity"}
         async with (
-            httpx.AsyncClient(
-                timeout=None, verify=certificates_for(address), trust_env=not address.is_local
-            ) as client,
+            new_client(self._address) as client,
             client.stream("POST", self._url, content=question, headers=headers) as response,
         ):
             if not response.is_success:

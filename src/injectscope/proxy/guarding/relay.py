@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import replace
+from functools import partial
 
 from starlette.datastructures import Headers
 
 from injectscope.core.errors import InputError
 from injectscope.protocols.replies import (
+    Json,
     ReplyFilter,
     ServerEvent,
     json_bytes,
@@ -21,6 +23,7 @@ from injectscope.proxy.http import (
     TOO_LARGE,
     EventReader,
     HttpReply,
+    beside_others,
     body_text,
     without,
 )
@@ -33,21 +36,34 @@ def for_a_new_body(headers: Headers) -> Headers:
     return without(headers, (b"content-encoding", b"content-length", b"content-md5", b"etag"))
 
 
+async def _gathered(chunks: AsyncIterator[bytes]) -> bytes:
+    """All of them, or the first that pass the limit."""
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            break
+    return bytes(body)
+
+
+def _parsed(body: bytes, headers: Headers) -> tuple[Json, bool]:
+    """The reply, and whether another parser could read it otherwise."""
+    if len(body) > MAX_BODY_BYTES:
+        raise InputError(TOO_LARGE)
+    return json_object(text := body_text(body, headers)), repeats_a_key(text)
+
+
 async def filtered_body(reply: HttpReply, replies: ReplyFilter) -> HttpReply:
     if not reply.succeeded:
         raise InputError("it is a redirect, which would lead the agent around the guard.")
-    body = bytearray()
-    async for chunk in reply.chunks():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise InputError(TOO_LARGE)
-    value = json_object(text := body_text(bytes(body), reply.headers))
+    body = await _gathered(reply.chunks())
+    value, is_ambiguous = await beside_others(len(body), partial(_parsed, body, reply.headers))
     is_only_an_error = value.get("error") and not value.keys() & {"choices", "output", "content"}
     if not is_only_an_error:
         await replies.filter_body(value)
-    if replies.is_changed or repeats_a_key(text):
+    if replies.is_changed or is_ambiguous:
         return HttpReply(reply.status, for_a_new_body(reply.headers), json_bytes(value))
-    return replace(reply, body=bytes(body))
+    return replace(reply, body=body)
 
 
 class FilteredStream:
@@ -99,15 +115,11 @@ async def watched_stream(
 async def watched_body(
     reply: HttpReply, replies: ReplyFilter, note: Callable[[Exception], object]
 ) -> AsyncGenerator[bytes, None]:
-    chunks, body = reply.chunks(), bytearray()
-    async for chunk in chunks:
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            break
+    body = await _gathered(chunks := reply.chunks())
     try:
-        await filtered_body(replace(reply, body=bytes(body)), replies)
+        await filtered_body(replace(reply, body=body), replies)
     except Exception as error:
         note(error)
-    yield bytes(body)
+    yield body
     async for chunk in chunks:
         yield chunk

@@ -16,13 +16,13 @@ from injectscope.core.loose_json import (
     spelled,
 )
 from injectscope.protocols.builder import ROLES, ConversationBuilder, decoded
-from injectscope.traces.spans.convention import (
+from injectscope.traces.span_exports import (
+    Span,
     SpanConvention,
     SpanKind,
     ToolRun,
     numbered,
 )
-from injectscope.traces.spans.exports import Span
 
 _KINDS = {"LLM": SpanKind.MODEL, "TOOL": SpanKind.TOOL, "AGENT": SpanKind.AGENT}
 _HIDDEN = "__REDACTED__"

@@ -26,13 +26,13 @@ from injectscope.protocols.builder import (
 )
 from injectscope.protocols.chat_completions.messages import add_calls
 from injectscope.traces.format import MessageFormat, TraceRecord
-from injectscope.traces.spans.convention import (
+from injectscope.traces.span_exports import (
+    Span,
     SpanConvention,
     SpanKind,
     ToolRun,
     numbered,
 )
-from injectscope.traces.spans.exports import Span
 
 _KINDS = dict.fromkeys(("chat", "text_completion", "generate_content"), SpanKind.MODEL) | {
     "execute_tool": SpanKind.TOOL,

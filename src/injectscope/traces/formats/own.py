@@ -1,4 +1,4 @@
-"""Our own form: one conversation on each line, as `injectscope traces --write` saves it."""
+"""Conversations that come whole: in our own form, or from an installed package's reader."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from injectscope.core.conversation import Conversation
 from injectscope.core.errors import InputError
+from injectscope.core.plugins import OfferedFormat
 from injectscope.core.text import storable
 from injectscope.core.validation import validated
 from injectscope.protocols.builder import ConversationBuilder, MessageError
@@ -52,3 +53,24 @@ def checked(conversation: Conversation) -> Conversation:
     }
     entries, labels = tuple(builder.entries), labels.model_copy(update=changes)
     return conversation.model_copy(update={"entries": entries, "labels": labels})
+
+
+GROUP = "injectscope.trace_formats"
+
+
+class PluginTraceFormat(TraceFormat):
+    """Its object has `owns(value)`, and `read(value)`, which gives conversations."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._offered = name, OfferedFormat(GROUP, name, "trace format")
+
+    def owns(self, record: TraceRecord) -> bool:
+        with self._offered.using() as plugin:
+            return bool(plugin.owns(record.value))
+
+    def read(self, record: TraceRecord) -> list[Conversation]:
+        with self._offered.using() as plugin:
+            found = list(plugin.read(record.value))
+        if not all(isinstance(each, Conversation) for each in found):
+            raise InputError(f'the trace format "{self.name}" must give Conversation objects.')
+        return [checked(each).model_copy(update={"format": self.name}) for each in found]

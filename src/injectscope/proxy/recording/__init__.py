@@ -1,1 +1,0 @@
-"""`injectscope record`: saving each conversation that passes through the proxy."""
