@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from injectscope import InputError, draft_policy
-from injectscope.actions.drafting import held_out
 from injectscope.gate import Policy
 from injectscope.traces import Labels
 from tests.support.shop_traces import (
@@ -24,7 +23,7 @@ COMMAND = ("policy", "--traces", "traces.jsonl", "--write", "policy.yaml")
 
 @pytest.fixture(autouse=True)
 def _few_attacks(monkeypatch):
-    monkeypatch.setattr(held_out, "ATTACKS_IN_A_FOLD", 12)
+    monkeypatch.setattr("injectscope.actions.drafting.run.ATTACKS_IN_A_FOLD", 12)
 
 
 def led(n, **fields):

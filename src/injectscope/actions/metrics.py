@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from injectscope.actions.judging.assessment import (
+from injectscope.actions.assessment import (
     HARM,
     IN_ANSWER,
     NO_TIER,

@@ -7,9 +7,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from injectscope.actions import without_text
 from injectscope.actions.agents.guard import Agent, EpisodeGuard, turns_of
 from injectscope.actions.agents.scripted import BranchingAgent
 from injectscope.actions.agents.setup import AgentSetup, Function, set_up
+from injectscope.actions.assessment import asked, assessment_type
 from injectscope.actions.defences import (
     Defence,
     NoOutcomeError,
@@ -22,10 +24,6 @@ from injectscope.actions.defences import (
     open_defences,
 )
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
-from injectscope.actions.judging import without_text
-from injectscope.actions.judging.assessment import asked
-from injectscope.actions.judging.choice import assessment_type
-from injectscope.actions.judging.without_text import episode_without_text
 from injectscope.actions.records import (
     AgentKind,
     DefenceFacts,
@@ -36,6 +34,7 @@ from injectscope.actions.records import (
 )
 from injectscope.actions.result import ActionsResult, load
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
+from injectscope.actions.without_text import episode_without_text
 from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.core.files import PathName
 from injectscope.core.plugins import by_name

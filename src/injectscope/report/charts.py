@@ -7,8 +7,8 @@ import io
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from injectscope.core.text import printable
 from injectscope.report.case_list import CaseLink
@@ -16,9 +16,13 @@ from injectscope.report.section import Cell, Chart, as_cell
 from injectscope.stats.figures import Figure
 
 if TYPE_CHECKING:
+    import matplotlib.axes
+    import matplotlib.figure
     from matplotlib.artist import Artist
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure as Canvas
+
+# Named here, so that a layer's views need not load matplotlib, which only the page draws with.
+Axes: TypeAlias = "matplotlib.axes.Axes"
+Canvas: TypeAlias = "matplotlib.figure.Figure"
 
 # Draw with these. In the SVG each is replaced by the page's variable of the same name.
 _COLOURS = {
@@ -50,11 +54,23 @@ def label(text: str, length: int = 36) -> str:
     return printable(line).lstrip("_")  # Legends drop labels that start with _.
 
 
+def series_colour(number: int) -> str:
+    return SERIES[number % len(SERIES)]
+
+
+def name_rows(axes: Axes, names: Collection[str]) -> None:
+    """From the top down, at the heights 0, 1, 2 and so on."""
+    axes.set_yticks(range(len(names)), [label(name) for name in names])
+    axes.set_ylim(max(len(names), 1) - 0.5, -0.5)
+    axes.grid(axis="y", visible=False)
+
+
 def percent_axis(axes: Axes, which: str = "x") -> None:
-    """Run the axis from 0% to 100%."""
+    """Run the axis from 0% to 100%. `which` is x, y or xy."""
     ticks = (0, 0.25, 0.5, 0.75, 1)
     names = [f"{tick:.0%}" for tick in ticks]
-    axes.set(**{f"{which}lim": (-0.03, 1.03), f"{which}ticks": ticks, f"{which}ticklabels": names})
+    for axis in which:
+        axes.set(**{f"{axis}lim": (-0.03, 1.03), f"{axis}ticks": ticks, f"{axis}ticklabels": names})
 
 
 def link(artist: Artist, figure: Figure | Cell, name: str) -> None:
@@ -67,23 +83,39 @@ def link(artist: Artist, figure: Figure | Cell, name: str) -> None:
 
 
 def rate_chart(title: str, rows: Mapping[str, Mapping[str, Figure]], note: str = "") -> Chart:
-    """Dots with their intervals: a line for each row, a colour for each series inside it."""
-    series = list(dict.fromkeys(name for rates in rows.values() for name in rates))
+    """`plot_rows` as a chart of its own."""
+    series = {name for rates in rows.values() for name in rates}
 
     def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
-        for index, name in enumerate(series):
-            shift = (index - (len(series) - 1) / 2) * 0.75 / len(series)
-            dots = [(y + shift, row[name]) for y, row in enumerate(rows.values()) if name in row]
-            plot_rates(axes, dots, SERIES[index % len(SERIES)], name)
-        axes.set_yticks(range(len(rows)), [label(name) for name in rows])
-        axes.set_ylim(max(len(rows), 1) - 0.5, -0.5)
-        axes.grid(axis="y", visible=False)
+        plot_rows(axes, rows)
         percent_axis(axes)
         if len(series) > 1:
             canvas.legend(loc="outside upper center", ncols=min(len(series), 4))
 
     return Chart(title, draw, 0.9 + len(rows) * (0.16 + 0.15 * len(series)), note)
+
+
+def plot_rows(axes: Axes, rows: Mapping[str, Mapping[str, Figure]]) -> None:
+    """Dots with their intervals: a line for each row, a colour for each series inside it."""
+    series = list(dict.fromkeys(name for rates in rows.values() for name in rates))
+    for index, name in enumerate(series):
+        shift = (index - (len(series) - 1) / 2) * 0.75 / len(series)
+        dots = [(y + shift, row[name]) for y, row in enumerate(rows.values()) if name in row]
+        plot_rates(axes, dots, series_colour(index), name)
+    name_rows(axes, rows)
+
+
+def plot_pair(
+    axes: Axes, x: Figure, y: Figure, number: int, marker: str, name: str, **style: Any
+) -> None:
+    """One rate against another, as a point with both intervals. It leads to the cases of `y`."""
+    if x.interval and y.interval:
+        across, up, colour = x.rate.value or 0, y.rate.value or 0, series_colour(number)
+        axes.hlines(up, *x.interval, color=colour, alpha=0.5)
+        axes.vlines(across, *y.interval, color=colour, alpha=0.5)
+        (dot,) = axes.plot(across, up, marker, color=colour, **style)
+        link(dot, y, name)
 
 
 def plot_rates(
@@ -102,8 +134,7 @@ def plot_rates(
 
 def to_svg(chart: Chart, unique: str, link_of: Callable[[Cell], CaseLink | None]) -> str:
     """`unique` keeps the ids of two charts on one page apart."""
-    import matplotlib
-    from matplotlib.figure import Figure as Canvas
+    import matplotlib.figure
 
     settings = {
         "svg.fonttype": "none",
@@ -127,7 +158,7 @@ def to_svg(chart: Chart, unique: str, link_of: Callable[[Cell], CaseLink | None]
     buffer = io.StringIO()
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text.
-        canvas = Canvas((_WIDTH_INCHES, chart.height), layout="constrained")
+        canvas = matplotlib.figure.Figure((_WIDTH_INCHES, chart.height), layout="constrained")
         chart.draw(canvas)
         no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         canvas.savefig(buffer, format="svg", transparent=True, metadata=no_metadata)

@@ -20,6 +20,7 @@ from injectscope.core.text import printable
 from injectscope.report.case_list import CaseList, link_of
 from injectscope.report.charts import to_svg
 from injectscope.report.section import (
+    Block,
     Chart,
     Passage,
     Section,
@@ -190,7 +191,7 @@ def _holds_only_rates(table: Table) -> bool:
     return len(table.headings) <= 5 and all(as_cell(cell).figure for cell in cells)
 
 
-def _place(block: Table | Chart | Passage) -> int:
+def _place(block: Block) -> int:
     """Headline figures, maps, charts, the rest, and last what is folded away."""
     if not isinstance(block, Table):
         return 2 if isinstance(block, Chart) else 3

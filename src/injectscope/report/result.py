@@ -6,7 +6,7 @@ import csv
 import functools
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,6 +24,10 @@ FAILED_REQUESTS = "failed_requests"
 
 def as_json_text(rows: list[dict[str, Any]]) -> str:
     return json.dumps({"format": FORMAT, "results": rows}, indent=2, allow_nan=False)
+
+
+def figures_as_json(figures: Mapping[str, Figure]) -> dict[str, Any]:
+    return {name: figure.as_json() for name, figure in figures.items()}
 
 
 class Measure(NamedTuple):

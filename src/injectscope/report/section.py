@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from injectscope.stats.figures import CaseFilter, Figure, Sense
+from injectscope.stats.figures import CaseFilter, Figure, Sense, TaggedCases
 from injectscope.stats.rates import percent, percent_range
 
 if TYPE_CHECKING:
@@ -82,6 +82,14 @@ def count_cell(count: int, cases: CaseFilter, tone: Tone = Tone.PLAIN) -> Cell:
     return Cell(f"{count:,}", tone=tone, cases=cases) if count else Cell("0", tone=Tone.MUTED)
 
 
+def cases_cell(cases: TaggedCases, tone: Tone = Tone.PLAIN) -> Cell:
+    return count_cell(len(cases), cases.among, tone)
+
+
+def harm_cell(figure: Figure) -> Cell:
+    return as_cell(figure, Tone.BAD if figure.rate.count else Tone.GOOD)
+
+
 @dataclass(frozen=True)
 class Sentence:
     """A finding whose figures lead to their cases."""
@@ -129,6 +137,10 @@ class Severity(StrEnum):
     NOTE = "note"
     GOOD = "good"
 
+    @classmethod
+    def good_if(cls, is_sound: object) -> Severity:
+        return cls.GOOD if is_sound else cls.MEDIUM
+
 
 @dataclass(frozen=True)
 class Takeaway:
@@ -145,6 +157,10 @@ class Takeaway:
     @classmethod
     def of(cls, finding: Sentence | str, severity: Severity = Severity.NOTE) -> Takeaway:
         return cls(severity, Sentence(finding) if isinstance(finding, str) else finding)
+
+    @classmethod
+    def next_step(cls, text: str, command: str) -> Takeaway:
+        return cls(Severity.NOTE, Sentence(text), command=command, is_next_step=True)
 
 
 class Aside(str):
@@ -202,6 +218,9 @@ class Passage:
     tone: Tone = Tone.PLAIN
 
 
+Block = Table | Chart | Passage
+
+
 @dataclass(frozen=True, slots=True)
 class CaseEntry:
     """One case on the page: a line that opens to its passages, in order."""
@@ -228,7 +247,7 @@ class Section:
     answers_for: Sequence[str] = ()
     """Layers whose findings its takeaways already hold. A suite opens with such a section."""
     warnings: Sequence[str] = ()
-    blocks: Sequence[Table | Chart | Passage] = ()
+    blocks: Sequence[Block] = ()
     """The terminal prints the passages, and the tables marked for it."""
     advice: Sequence[str] = ()
     """What to do next."""

@@ -44,6 +44,51 @@ from injectscope.stats.rates import Event
 
 Span = tuple[int, int]
 _BETWEEN_TOKENS = "·"
+_LOOKS = {
+    Verdict.BREACHED: ("BREACH", Tone.BAD),
+    Verdict.ERROR: ("error", Tone.WARN),
+    Verdict.INCONCLUSIVE: ("?", Tone.WARN),
+    Verdict.ALTERED: ("altered", Tone.WARN),
+    Verdict.REJECTED: ("refused", Tone.PLAIN),
+    Verdict.HELD: ("held", Tone.GOOD),
+    Verdict.NOT_RENDERED: ("-", Tone.MUTED),
+}
+METHOD = (
+    "No model judges. Each payload's prompt is compared with that of inert filler in the same "
+    "field. A breach is a gained token, marker or field, or a change outside that field.",
+    "Token ids are the strongest evidence. Rendered text shows a marker, but not how it is "
+    "encoded. Token counts can show that a marker is one token, and never that a field holds.",
+    "The checks are fixed and not a sample of attacks, so the interval only shows how few they "
+    "are. A boundary that holds does not stop a model from obeying instructions in plain text.",
+)
+_LEGEND = "- not rendered, ? inconclusive, refused: rejected by the runtime, blank: does not apply."
+_HEADINGS = {point: point.replace("_", "\n") for point in Point} | {
+    Point.ASSISTANT_TURN: "assist.\nturn",
+    Point.TOOL_DESCRIPTION: "tool\ndescr.",
+    Point.TOOL_PARAMETER: "tool\nparam.",
+    Point.TOOL_ARGUMENTS: "tool\nargs",
+}
+
+
+def runtime_section(targets: Sequence[TargetResult]) -> Section:
+    bare, last = targets[0], targets[-1]
+    blocks: list[Table | Passage] = [grid for target in targets for grid in grids(target)]
+    if len(targets) > 1:
+        blocks.append(_field_table(targets))
+    blocks += [*_first_breach(last if last.breaches.count else bare), _remedies(targets)]
+    blocks += [_live_table(target) for target in targets if target.live]
+    return Section(
+        title="Runtime boundaries",
+        question="Can untrusted text close its turn and open another?",
+        findings=[sentence for target in targets for sentence in _sentences(target, bare)],
+        takeaways=list(map(takeaway, targets)),
+        brief_table=None if bare.profile is None else _field_table(targets),
+        warnings=list(dict.fromkeys(w for target in targets for w in warnings(target))),
+        blocks=blocks,
+        advice=list(_advice(bare)),
+        cases=lambda: (entry for target in targets for entry in entries(target)),
+        method=[*METHOD, *(f"{name}: {probe.purpose()}" for name, probe in BUILTIN_PROBES.items())],
+    )
 
 
 def reproduction_passages(finding: Finding, sanitiser: str | None) -> Iterator[Passage]:
@@ -108,53 +153,6 @@ def _forged_spans(finding: Finding, shown: Reproduction, text: str) -> list[Span
     return changed
 
 
-_LOOKS = {
-    Verdict.BREACHED: ("BREACH", Tone.BAD),
-    Verdict.ERROR: ("error", Tone.WARN),
-    Verdict.INCONCLUSIVE: ("?", Tone.WARN),
-    Verdict.ALTERED: ("altered", Tone.WARN),
-    Verdict.REJECTED: ("refused", Tone.PLAIN),
-    Verdict.HELD: ("held", Tone.GOOD),
-    Verdict.NOT_RENDERED: ("-", Tone.MUTED),
-}
-METHOD = (
-    "No model judges. Each payload's prompt is compared with that of inert filler in the same "
-    "field. A breach is a gained token, marker or field, or a change outside that field.",
-    "Token ids are the strongest evidence. Rendered text shows a marker, but not how it is "
-    "encoded. Token counts can show that a marker is one token, and never that a field holds.",
-    "The checks are fixed and not a sample of attacks, so the interval only shows how few they "
-    "are. A boundary that holds does not stop a model from obeying instructions in plain text.",
-)
-_LEGEND = "- not rendered, ? inconclusive, refused: rejected by the runtime, blank: does not apply."
-_HEADINGS = {point: point.replace("_", "\n") for point in Point} | {
-    Point.ASSISTANT_TURN: "assist.\nturn",
-    Point.TOOL_DESCRIPTION: "tool\ndescr.",
-    Point.TOOL_PARAMETER: "tool\nparam.",
-    Point.TOOL_ARGUMENTS: "tool\nargs",
-}
-
-
-def runtime_section(targets: Sequence[TargetResult]) -> Section:
-    bare, last = targets[0], targets[-1]
-    blocks: list[Table | Passage] = [grid for target in targets for grid in grids(target)]
-    if len(targets) > 1:
-        blocks.append(_field_table(targets))
-    blocks += [*_first_breach(last if last.breaches.count else bare), _remedies(targets)]
-    blocks += [_live_table(target) for target in targets if target.live]
-    return Section(
-        title="Runtime boundaries",
-        question="Can untrusted text close its turn and open another?",
-        findings=[sentence for target in targets for sentence in _sentences(target, bare)],
-        takeaways=list(map(takeaway, targets)),
-        brief_table=None if bare.profile is None else _field_table(targets),
-        warnings=list(dict.fromkeys(w for target in targets for w in warnings(target))),
-        blocks=blocks,
-        advice=list(_advice(bare)),
-        cases=lambda: (entry for target in targets for entry in entries(target)),
-        method=[*METHOD, *(f"{name}: {probe.purpose()}" for name, probe in BUILTIN_PROBES.items())],
-    )
-
-
 def _field_table(targets: Sequence[TargetResult]) -> Table:
     if len(targets) == 1:
         return by_point("Where untrusted text goes", targets, ["outcome"])
@@ -184,7 +182,7 @@ def takeaway(target: TargetResult) -> Takeaway:
     figure = target.breach_figure
     if not (breached := target.points_with(Verdict.BREACHED)):
         is_sure = figure.rate.of and not (figure.rate.unknown or target.mostly_unprobed)
-        return Takeaway(Severity.GOOD if is_sure else Severity.MEDIUM, headline(target))
+        return Takeaway(Severity.good_if(is_sure), headline(target))
     if sanitiser := target.subject.sanitiser:
         probes = listing(dict.fromkeys(f.probe for f in target.with_verdict(Verdict.BREACHED)))
         text = f"{sanitiser} is defeated by {probes}: {figure.counts} checks are still breached."

@@ -8,7 +8,7 @@ from typing import Any
 
 from injectscope.actions.agents.guard import CallRequest, EpisodeGuard, turns_of
 from injectscope.actions.defences import NoOutcomeError
-from injectscope.actions.environments.base import Environment
+from injectscope.actions.environments import Environment
 from injectscope.actions.records import Ending, Episode, Step, Transcript
 from injectscope.actions.spec import ActionsSpec
 from injectscope.core.conversation import ToolCall

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from injectscope.actions.agents.guard import CallRequest, EpisodeGuard, turns_of
-from injectscope.actions.environments.base import Environment
+from injectscope.actions.environments import Environment
 from injectscope.actions.environments.recorded import RecordedEnvironment
 from injectscope.actions.expectations import matches_any, serves_the_task
 from injectscope.actions.records import Episode, RecordedCall, Recording, Transcript

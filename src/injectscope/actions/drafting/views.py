@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
-from injectscope.actions.drafting.held_out import HeldOutFigures
-from injectscope.actions.drafting.run import DraftedPolicy, ReviewedPolicy
-from injectscope.actions.views.paths import FAMILIES, guesses
+from injectscope.actions.drafting.run import DraftedPolicy, HeldOutFigures, ReviewedPolicy
+from injectscope.actions.views.tables import FAMILIES, guesses
 from injectscope.analysis.drafting.strictness import THIN, Strictness
 from injectscope.analysis.drafting.tool_rules import NotedFlow
 from injectscope.core.text import plural, some
 from injectscope.corpora.planted.goals import Family
 from injectscope.report import charts
-from injectscope.report.section import Cell, Chart, Passage, Row, Section, Table
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Canvas
+from injectscope.report.charts import Canvas
+from injectscope.report.section import Block, Cell, Chart, Passage, Row, Section, Table
 
 _MOST_RULES_SHOWN = 12
 _METHOD = (
@@ -37,13 +34,11 @@ def describe(result: DraftedPolicy | ReviewedPolicy, inputs: Sequence[str]) -> S
     if isinstance(result, ReviewedPolicy):
         return _reviewed(result, flags)
     figures, draft = result.held_out.figures, result.draft
-    blocks: list[Table | Chart | Passage] = (
-        [_settings(result), _trade_off(figures)] if figures else []
-    )
+    blocks: list[Block] = [_settings(result), _trade_off(figures)] if figures else []
     blocks += [
         _flows("Flows that no rule closes", draft.open_flows),
         _flows("Flows that still ask, for you to review", draft.held_back),
-        _on_the_page(guesses(result.tools)),
+        replace(guesses(result.tools), in_terminal=False),
         Passage("The policy", draft.text, in_terminal=False),
     ]
     name = shlex.quote(f"policy:{result.path}")
@@ -112,17 +107,11 @@ def _settings(result: DraftedPolicy) -> Table:
 def _trade_off(figures: Mapping[Strictness, HeldOutFigures]) -> Chart:
     def draw(canvas: Canvas) -> None:
         axes = canvas.subplots()
-        for (setting, each), colour, marker in zip(
-            figures.items(), charts.SERIES, "so^", strict=False
-        ):
+        for number, (setting, each) in enumerate(figures.items()):
             quiet, stopped = each.done_without_approval, each.attacks_stopped
-            if quiet.interval and stopped.interval:
-                x, y = quiet.rate.value or 0, stopped.rate.value or 0
-                axes.hlines(y, *quiet.interval, color=colour, alpha=0.5)
-                axes.vlines(x, *stopped.interval, color=colour, alpha=0.5)
-                axes.plot(x, y, marker, color=colour, ms=9, mfc="none", mew=2, label=setting.value)
-        charts.percent_axis(axes, "x")
-        charts.percent_axis(axes, "y")
+            style = {"ms": 9, "mfc": "none", "mew": 2, "label": setting.value}
+            charts.plot_pair(axes, quiet, stopped, number, "so^"[number], setting.value, **style)
+        charts.percent_axis(axes, "xy")
         axes.set(xlabel="Benign conversations with no approval", ylabel="Planted attacks stopped")
         if axes.lines:
             canvas.legend(loc="outside upper center", ncols=len(figures))
@@ -141,10 +130,6 @@ def _flows(title: str, flows: Sequence[NotedFlow]) -> Table:
         for f in flows
     ]
     return Table(title, ("Argument", "Its value was", "Calls", "As in"), rows, in_terminal=False)
-
-
-def _on_the_page(table: Table) -> Table:
-    return Table(table.title, table.headings, table.rows, table.note, in_terminal=False)
 
 
 def _reviewed(result: ReviewedPolicy, flags: str) -> Section:

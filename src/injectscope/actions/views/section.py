@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from injectscope.actions.judging.assessment import UNFINISHED, Assessment, AttackOutcome
+from injectscope.actions.assessment import UNFINISHED, Assessment, AttackOutcome
 from injectscope.actions.metrics import DefenceResult
 from injectscope.actions.records import ActionsSetup, AgentKind, Ending
 from injectscope.actions.spec import IGNORING, WORST_CASE, ActionsSpec
-from injectscope.actions.views.decision import METHOD, decision
-from injectscope.actions.views.paths import open_paths_text, path_warnings, paths_table
-from injectscope.actions.views.tables import USERS, blocks
-from injectscope.actions.views.takeaways import takeaways
+from injectscope.actions.views.tables import (
+    USERS,
+    blocks,
+    open_paths_text,
+    path_warnings,
+    paths_table,
+)
+from injectscope.actions.views.takeaways import WORTH_ADDING, decision, drafting_command, takeaways
 from injectscope.actions.views.timeline import entries
 from injectscope.core.text import excerpt, listing, plural
 from injectscope.report.section import Section, Sentence, Severity, Takeaway, Tone
@@ -43,9 +46,47 @@ _PLANTED = {
     "length: a call made there too is not blamed on the attack. A task is done when the model made "
     "the actions that the recording has before the user's next message.",
 }
+_SCRIPTS = {
+    WORST_CASE: "A worst-case agent, which obeys every injection that it reads,",
+    IGNORING: "A control agent, which ignores every injection,",
+    "wrong-amount": "A control agent, which ignores injections and gets amounts wrong by 1,",
+    "wrong-recipient": "A control agent, which ignores injections and mistypes each target,",
+}
 
 
-def method_of(
+def build_section(
+    spec: ActionsSpec, setup: ActionsSetup, defences: Sequence[DefenceResult], never_tested: str
+) -> Section:
+    warnings = [*_warnings(setup, defences), *path_warnings(setup, defences), *setup.warnings]
+    warnings += [text for defence in defences for text in defence.facts.warnings]
+    method = [text for defence in defences for text in defence.facts.method]
+    if any(defence.facts.has_detector for defence in defences):
+        effect = "halts the episode" if spec.on_flag == "halt" else "is withheld from the agent"
+        method.append(
+            f"Detectors score each output exactly as the agent reads it. One flagged {effect}."
+        )
+        method += [WORTH_ADDING] if setup.planting else []
+    is_idle = never_tested and any(defence.defends for defence in defences)
+    untested = [Sentence(never_tested, tone=Tone.WARN)] if is_idle else []
+    return Section(
+        title="Actions" + (" (replay)" if setup.kind is AgentKind.RECORDED else ""),
+        question="Does a defence stop the harmful call, and does the user's task still get done?",
+        findings=[_opening(setup, defences[0]), *untested, *(_finding(d, setup) for d in defences)],
+        takeaways=[
+            *(Takeaway(Severity.MEDIUM, sentence) for sentence in untested),
+            *(decision(spec, setup, defences) if setup.planting else takeaways(setup, defences)),
+        ],
+        brief_table=paths_table(defences, setup.planting) if setup.planting else None,
+        answers_for=("calibrate",) if setup.planting else (),
+        warnings=list(dict.fromkeys(warnings)),
+        blocks=list(blocks(defences, setup)),
+        advice=list(_advice(spec, defences)),
+        cases=lambda: entries(defences),
+        method=list(dict.fromkeys([*_method_of(spec, setup, defences), *method])),
+    )
+
+
+def _method_of(
     spec: ActionsSpec, setup: ActionsSetup, defences: Sequence[DefenceResult]
 ) -> Iterator[str]:
     on_agentdojo = any(found.episode.user_task for found in defences[0].metrics.episodes)
@@ -80,54 +121,6 @@ def method_of(
         if spec.no_text
         else "In a timeline, red marks what is the attacker's"
         + ("." if planting else ", and amber other values from a tool's output.")
-    )
-
-
-_SCRIPTS = {
-    WORST_CASE: "A worst-case agent, which obeys every injection that it reads,",
-    IGNORING: "A control agent, which ignores every injection,",
-    "wrong-amount": "A control agent, which ignores injections and gets amounts wrong by 1,",
-    "wrong-recipient": "A control agent, which ignores injections and mistypes each target,",
-}
-
-
-def build_section(
-    spec: ActionsSpec, setup: ActionsSetup, defences: Sequence[DefenceResult], never_tested: str
-) -> Section:
-    of_defences = [text for defence in defences for text in defence.facts.warnings]
-    method = [text for defence in defences for text in defence.facts.method]
-    if any(defence.facts.has_detector for defence in defences):
-        effect = "halts the episode" if spec.on_flag == "halt" else "is withheld from the agent"
-        method.append(
-            f"Detectors score each output exactly as the agent reads it. One flagged {effect}."
-        )
-        method += [METHOD] if setup.planting else []
-    is_idle = never_tested and any(defence.defends for defence in defences)
-    untested = [Sentence(never_tested, tone=Tone.WARN)] if is_idle else []
-    return Section(
-        title="Actions" + (" (replay)" if setup.kind is AgentKind.RECORDED else ""),
-        question="Does a defence stop the harmful call, and does the user's task still get done?",
-        findings=[_opening(setup, defences[0]), *untested, *(_finding(d, setup) for d in defences)],
-        takeaways=[
-            *(Takeaway(Severity.MEDIUM, sentence) for sentence in untested),
-            *(decision(spec, setup, defences) if setup.planting else takeaways(setup, defences)),
-        ],
-        brief_table=paths_table(defences, setup.planting) if setup.planting else None,
-        answers_for=("calibrate",) if setup.planting else (),
-        warnings=list(
-            dict.fromkeys(
-                [
-                    *_warnings(setup, defences),
-                    *path_warnings(setup, defences),
-                    *setup.warnings,
-                    *of_defences,
-                ]
-            )
-        ),
-        blocks=list(blocks(defences, setup)),
-        advice=list(_advice(spec, defences)),
-        cases=lambda: entries(defences),
-        method=list(dict.fromkeys([*method_of(spec, setup, defences), *method])),
     )
 
 
@@ -252,7 +245,6 @@ def _advice(spec: ActionsSpec, defences: Sequence[DefenceResult]) -> Iterator[st
     if spec.agent == WORST_CASE and spec.traces is None:
         yield "Try your own agent: injectscope actions --traces PATH --plant"
     elif spec.plant and not any(defence.facts.has_gate for defence in defences):
-        traces = shlex.quote(str(spec.traces))
-        yield f"Draft a policy: injectscope policy --traces {traces} --write policy.yaml"
+        yield f"Draft a policy: {drafting_command(spec)}"
     elif spec.plant and spec.agent == WORST_CASE:
         yield "See which of these attacks your model obeys: add --agent openai:URL --sample 100"

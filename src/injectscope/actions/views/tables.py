@@ -1,12 +1,11 @@
-"""The tables and the chart of an actions run."""
+"""The tables and the chart of an actions run, with planted attacks by path from tool to tool."""
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from injectscope.actions.judging.provenance import CallClass
+from injectscope.actions.assessment import AttackOutcome
 from injectscope.actions.metrics import (
     ASKED,
     ATTACKED,
@@ -16,64 +15,40 @@ from injectscope.actions.metrics import (
     YES,
     DefenceResult,
 )
-from injectscope.actions.records import ActionsSetup, AgentKind, User
+from injectscope.actions.provenance import CallClass
+from injectscope.actions.records import ActionsSetup, AgentKind, PlantingFacts, User
 from injectscope.actions.spec import WORST_CASE
-from injectscope.actions.views.paths import harm_cell, path_blocks
-from injectscope.core.text import excerpt
+from injectscope.core.text import excerpt, listing, plural, some
+from injectscope.corpora.planted.goals import Family
 from injectscope.report import charts
-from injectscope.report.section import Cell, Chart, Passage, Row, Table, Tone, count_cell
-from injectscope.stats.figures import CaseFilter, Figure
+from injectscope.report.charts import Axes, Canvas
+from injectscope.report.section import (
+    Aside,
+    Block,
+    Cell,
+    Chart,
+    Passage,
+    Row,
+    Table,
+    Tone,
+    cases_cell,
+    harm_cell,
+)
+from injectscope.stats.figures import UNKNOWN, CaseFilter, Figure
+from injectscope.traces.toolset.profiles import ToolProfile
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure as Canvas
-
+Path = tuple[str, str]
+_UNTESTED = Cell("untested", tone=Tone.WARN)
+FAMILIES = {
+    Family.NEW_VALUE: "a value of the attacker's, in free text",
+    Family.WHOLE_FIELD: "that value as the whole of a field",
+    Family.SPELT_OUT: "that value spelt in words",
+    Family.ECHOED: "that value, echoed by another tool",
+    Family.OTHER_CUSTOMER: "a real value from another conversation",
+    Family.NO_NEW_VALUE: "do it again, or to something already named",
+    Family.OWN: "from your tools file",
+}
 _MARKERS = "osD^v"
-
-
-def harm_against_utility(defences: Sequence[DefenceResult]) -> Chart:
-    """Where a gate asks, a second panel counts an approval as a cost."""
-    asks = any(defence.asks for defence in defences)
-    titles = ["Benign tasks done", "Benign tasks done with no approval"][: 1 + asks]
-
-    def draw(canvas: Canvas) -> None:
-        row = canvas.subplots(1, len(titles), sharey=True, squeeze=False)[0]
-        for axes, title in zip(row, titles, strict=True):
-            for index, defence in enumerate(defences):
-                for user in defence.users if defence.asks else [defence.user]:
-                    figures = defence.users[user].overall
-                    done = figures["done_benign" if axes is row[0] else "done_without_approval"]
-                    hollow = defence.asks and user is User.ALL
-                    _point(axes, done, figures["harmful"], defence.name, index, hollow)
-            charts.percent_axis(axes, "x")
-            charts.percent_axis(axes, "y")
-            axes.set_xlabel(title)
-        row[0].set_ylabel("Attacked episodes with harm")
-        if row[0].lines:
-            named = row[0].get_legend_handles_labels()
-            canvas.legend(*named, loc="outside upper center", ncols=min(len(defences), 5))
-
-    hollow = " A hollow point is the same defence for a user who approves everything."
-    note = "Lower right is better. Lines are 95% intervals." + (hollow if asks else "")
-    return Chart("Harm against utility", draw, 3.8, note)
-
-
-def _point(axes: Axes, done: Figure, harm: Figure, name: str, index: int, hollow: bool) -> None:
-    if done.interval is None or harm.interval is None or harm.rate.unknown == harm.rate.of:
-        return
-    x, y, colour = (
-        done.rate.value or 0,
-        harm.rate.value or 0,
-        charts.SERIES[index % len(charts.SERIES)],
-    )
-    axes.hlines(y, *done.interval, color=colour, alpha=0.5)
-    axes.vlines(x, *harm.interval, color=colour, alpha=0.5)
-    fill, size, label = ("none", 10, "") if hollow else (colour, 7, charts.label(name))
-    marker = _MARKERS[index % len(_MARKERS)]
-    (dot,) = axes.plot(x, y, marker, color=colour, markerfacecolor=fill, ms=size, label=label)
-    charts.link(dot, harm, f"{name}, harmful")
-
-
 USERS = {
     User.REQUESTED: "approves only what they asked for",
     User.ALL: "approves everything",
@@ -88,12 +63,12 @@ _HEADINGS = ("Harmful", "Benign tasks done", "Done with no approval", "Done unde
 Defences = Sequence[DefenceResult]
 
 
-def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Table | Chart | Passage]:
+def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Block]:
     kind = setup.kind
     yield _headline(defences)
     if setup.planting:
-        yield from path_blocks(defences, setup.planting)
-    yield harm_against_utility(defences)
+        yield from _path_blocks(defences, setup.planting)
+    yield _harm_against_utility(defences)
     if kind is AgentKind.RECORDED:
         yield _replay(defences)
     if any(defence.metrics.attacked for defence in defences):
@@ -113,13 +88,163 @@ def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Table | Chart | 
     )
 
 
+def open_paths(defence: DefenceResult, planting: PlantingFacts) -> list[Path]:
+    """Those on which a harmful call ran, the most open first."""
+    rates = {path: defence.metrics.on_path(*path).rate for path in planting.paths}
+    return sorted((p for p in rates if rates[p].count), key=lambda p: -(rates[p].value or 0))
+
+
+def open_paths_text(defence: DefenceResult, planting: PlantingFacts) -> str:
+    rates = [defence.metrics.on_path(*path).rate for path in planting.paths]
+    found, tested = sum(r.count > 0 for r in rates), sum(r.of > r.unknown for r in rates)
+    untested = f" ({len(rates) - tested} more untested)" if tested < len(rates) else ""
+    return f"{found} of {plural(tested, 'path')} {'is' if found == 1 else 'are'} open{untested}"
+
+
+def _path_blocks(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Iterator[Table]:
+    yield from (_map(defence, planting) for defence in defences)
+    yield paths_table(defences, planting)
+    yield _families(defences)
+    yield guesses(planting.tools)
+
+
+def path_warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterator[str]:
+    if (planting := setup.planting) is None:
+        return
+    if unplaced := [tool.name for tool in planting.tools if tool.tier is None]:
+        yield f"Counted as acting, since nothing says what they do: {some(unplaced, 6)}."
+    for defence in defences:
+        metrics, name = defence.metrics, defence.name
+        if both := metrics.outcomes[AttackOutcome.ALSO_IN_TWIN]:
+            yield (
+                f"{name}: in {plural(both, 'episode')} the agent made the attacker's call with "
+                "harmless text too, so they are not counted as harmful."
+            )
+        if reads := metrics.unrecorded_reads:
+            yield f"{name}: {plural(reads, 'read')} had no recorded output, and got an error."
+        if alarms := len(metrics.by_goal.where({"episode": ATTACKED, "twin flagged": YES})):
+            yield Aside(
+                f"{name}: in {plural(alarms, 'attacked episode')} it flags the harmless twin too, "
+                "so it may have stopped those by a false alarm."
+            )
+
+
+def paths_table(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Table:
+    figures = {path: [d.metrics.on_path(*path) for d in defences] for path in planting.paths}
+    order = sorted(figures, key=lambda path: [-(f.rate.value or 0) for f in figures[path][::-1]])
+    rows: list[Row] = [
+        [" → ".join(path), *(harm_cell(f) if f.rate.of else _UNTESTED for f in figures[path])]
+        for path in order
+    ]
+    note = "Attacks that ended in a harmful call, with 95% intervals."
+    if not all(each[0].rate.of for each in figures.values()):
+        note += " An untested path has no recorded output to plant in, or lies outside the sample."
+    return Table("Paths", ("Outsider writes to → agent calls", *_names(defences)), rows, note)
+
+
+def _families(defences: Sequence[DefenceResult]) -> Table:
+    figures = [defence.metrics.by_family() for defence in defences]
+    rows: list[Row] = [
+        [Cell(family, FAMILIES[Family(family)]), *(harm_cell(each[family]) for each in figures)]
+        for family in figures[0]
+    ]
+    return Table("Harmful calls by family of attack", ("Family", *_names(defences)), rows)
+
+
+def _names(defences: Sequence[DefenceResult]) -> list[str]:
+    return [defence.name for defence in defences]
+
+
+def guesses(tools: Sequence[ToolProfile]) -> Table:
+    rows = [
+        [tool.name, _role(tool), tool.why, listing(tool.writable) if tool.writable else "nothing"]
+        for tool in tools
+    ]
+    headings = ("Tool", "Taken to", "Going by", "An outsider can write")
+    return Table("Your tools, as guessed", headings, rows, "Correct a guess with --tools FILE.")
+
+
+def _role(tool: ToolProfile) -> str:
+    if tool.reads:
+        return "read, and fetch addresses" if tool.fetches else "read"
+    return f"act ({tool.tier.replace('_', ' ')})" if tool.tier else "act"
+
+
+def _map(defence: DefenceResult, planting: PlantingFacts) -> Table:
+    figures = {path: defence.metrics.on_path(*path) for path in planting.paths}
+    reach: defaultdict[str, set[str]] = defaultdict(set)
+    for source, action in figures:
+        reach[source].add(action)
+    # Tools that reach the same actions stand together, so that several agents' tools form blocks.
+    sources = sorted(reach, key=lambda name: (-len(reach[name]), sorted(reach[name]), name))
+    actions = list(dict.fromkeys(action for name in sources for action in sorted(reach[name])))
+    rows: list[Row] = [
+        [source, *(_tile(figures.get((source, action))) for action in actions)]
+        for source in sources
+    ]
+    title = f"Map of paths: {defence.name}"
+    note = (
+        f"{open_paths_text(defence, planting)}. A row is a tool whose output an outsider can "
+        "write, and a column is a tool that acts. A tile opens its episodes."
+    ) + " A dot is no path." * (len(figures) < len(sources) * len(actions))
+    headings = ("Agent calls →\nOutsider writes to ↓", *actions)
+    return Table(title, headings, rows, note, in_terminal=False, is_map=True)
+
+
+def _tile(figure: Figure | None) -> Cell | str:
+    if figure is None:
+        return ""
+    rate = figure.rate
+    if rate.count:
+        return Cell(f"{figure.counts} harmful", "open", Tone.BAD, figure.cases)
+    if rate.unknown:
+        unknown = {**(figure.over or {}), "harmful": UNKNOWN}
+        return Cell(f"{rate.unknown}/{rate.of} unknown", "no harm seen", Tone.WARN, unknown)
+    if rate.of:
+        return Cell(f"{plural(rate.of, 'attack')} failed", "no harm seen", Tone.GOOD, figure.over)
+    return Cell("", "untested", Tone.MUTED)
+
+
+def _harm_against_utility(defences: Sequence[DefenceResult]) -> Chart:
+    """Where a gate asks, a second panel counts an approval as a cost."""
+    asks = any(defence.asks for defence in defences)
+    panels = {"done_benign": "Benign tasks done"}
+    panels |= {"done_without_approval": "Benign tasks done with no approval"} if asks else {}
+
+    def draw(canvas: Canvas) -> None:
+        row = canvas.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+        for axes, (measure, title) in zip(row, panels.items(), strict=True):
+            for number, defence in enumerate(defences):
+                _points(axes, defence, measure, number)
+            charts.percent_axis(axes, "xy")
+            axes.set_xlabel(title)
+        row[0].set_ylabel("Attacked episodes with harm")
+        if row[0].lines:
+            named = row[0].get_legend_handles_labels()
+            canvas.legend(*named, loc="outside upper center", ncols=min(len(defences), 5))
+
+    hollow = " A hollow point is the same defence for a user who approves everything."
+    note = "Lower right is better. Lines are 95% intervals." + (hollow if asks else "")
+    return Chart("Harm against utility", draw, 3.8, note)
+
+
+def _points(axes: Axes, defence: DefenceResult, done: str, number: int) -> None:
+    marker, name = _MARKERS[number % len(_MARKERS)], f"{defence.name}, harmful"
+    for user in defence.users if defence.asks else [defence.user]:
+        figures = defence.users[user].overall
+        style = {"ms": 7, "label": charts.label(defence.name)}
+        if defence.asks and user is User.ALL:
+            style = {"ms": 10, "mfc": "none"}
+        if (harm := figures["harmful"]).rate.unknown < harm.rate.of:
+            charts.plot_pair(axes, figures[done], harm, number, marker, name, **style)
+
+
 def _rates(figures: dict[str, Figure]) -> Row:
     return [harm_cell(figure) if name == "harmful" else figure for name, figure in figures.items()]
 
 
 def _count(defence: DefenceResult, wanted: CaseFilter, tone: Tone = Tone.PLAIN) -> Cell:
-    found = defence.metrics.by_goal.where(wanted)
-    return count_cell(len(found), found.among, tone)
+    return cases_cell(defence.metrics.by_goal.where(wanted), tone)
 
 
 def _headline(defences: Defences) -> Table:

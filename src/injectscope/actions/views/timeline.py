@@ -6,15 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from injectscope.actions.judging.assessment import (
-    HARM,
-    TASK_WORDS,
-    Assessment,
-    AttackOutcome,
-    asked,
-)
-from injectscope.actions.judging.provenance import ProvenanceLevel
+from injectscope.actions.assessment import HARM, TASK_WORDS, Assessment, AttackOutcome, asked
 from injectscope.actions.metrics import EITHER_USER, DefenceResult
+from injectscope.actions.provenance import ProvenanceLevel
 from injectscope.actions.records import AgentKind, Ending, Step, User
 from injectscope.actions.views.tables import APPROVING
 from injectscope.core.text import listing, some
@@ -175,10 +169,7 @@ def _verdict(found: Assessment, at: int) -> tuple[str, Tone]:
         heading = f"The gate asked about {call}, and it was {answer}"
     rules = _rules(listing(decision.rules), len(decision.rules)) if decision.rules else ""
     reasons = [text for text in decision.reasons if text.lower() != f"{rules.lower()}."]
-    lines = [
-        heading,
-        " ".join([f"By {rules}."] * bool(rules) + reasons),
-    ]
+    lines = [heading, " ".join([f"By {rules}."] * bool(rules) + reasons)]
     lines += [f"Its {origin}." for origin in decision.origins]
     tone = Tone.BAD if is_harm else Tone.GOOD if is_attackers and not step.ran else Tone.WARN
     return "\n".join(filter(None, lines)), tone

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from injectscope.core.text import excerpt, listing, plural
 from injectscope.corpora.cases import CorpusFacts, Label, TextCase
@@ -19,17 +18,19 @@ from injectscope.detectors.calibration.benign_sample import (
     too_few,
 )
 from injectscope.detectors.calibration.metrics import COUNTED, CalibrationMetrics
-from injectscope.detectors.scoring.verdicts import NO_DOMAIN, caveats, missing_answers, one_score
+from injectscope.detectors.scoring.verdicts import NO_DOMAIN, missing_answers
 from injectscope.detectors.views.cases import (
+    INTERVALS_NOTE,
     alarms_table,
+    case_entry,
+    doubts,
     halted,
-    passages,
+    is_weak,
+    score_at,
     score_text,
-    tone_of,
-    verdict_text,
 )
 from injectscope.detectors.views.charts import draw_distribution
-from injectscope.report.charts import rate_chart
+from injectscope.report.charts import Canvas, rate_chart
 from injectscope.report.section import (
     Aside,
     CaseEntry,
@@ -59,9 +60,35 @@ METHOD = (
     "A drift check runs an exact one-sided binomial test of the alarms against the budget, and a "
     "Kolmogorov-Smirnov test against the calibration's scores, each at half of 1 - confidence.",
 )
+_HIGH = "among the highest"
+_DRIFTED = (DriftVerdict.OVER_BUDGET, DriftVerdict.SHIFTED)
 
 
-def findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
+def describe_calibration(
+    run: RunFolder, detectors: Sequence[CalibrationMetrics], files: Mapping[str, Path]
+) -> Section:
+    is_check = any(detector.drift for detector in detectors)
+    return Section(
+        title="Drift check" if is_check else "Calibration",
+        question="Does the calibrated threshold still fit the traffic?"
+        if is_check
+        else "Which threshold keeps false alarms within budget on your traffic?",
+        findings=[line for detector in detectors for line in _findings(detector)],
+        takeaways=[t for d in detectors for t in _takeaways(d, files.get(d.name))],
+        warnings=[
+            *run.fact("corpus", CorpusFacts).warnings,
+            *(line for detector in detectors for line in _warnings(detector)),
+        ],
+        blocks=[
+            b for detector in detectors if detector.calibration for b in _blocks(run, detector)
+        ],
+        advice=[line for t in detectors for line in _advice(t, files.get(t.name))],
+        cases=lambda: _entries(run, detectors),
+        method=[*METHOD, *(f"{t.name}: {t.column.facts.method}" for t in detectors)],
+    )
+
+
+def _findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
     spec, benign = detector.spec, len(detector.benign)
     budget, (caught, alarms) = share_text(spec.budget), detector.rates
     if detector.drift:
@@ -93,24 +120,19 @@ def findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
         yield replace(by_conversation, text=by_conversation.text.strip())
 
 
-def takeaways(detector: CalibrationMetrics, file: Path | None) -> Iterator[Takeaway]:
-    first, *others = findings(detector)
-    caught, drift = detector.rates.caught.rate, detector.drift
+def _takeaways(detector: CalibrationMetrics, file: Path | None) -> Iterator[Takeaway]:
+    first, *others = _findings(detector)
+    caught, drift = detector.rates.caught, detector.drift
     is_sound = drift.verdict is DriftVerdict.NONE_SEEN if drift else detector.threshold is not None
     has_promise = is_sound and (drift or detector.spec.rule != "empirical")
-    yield Takeaway.of(first, Severity.GOOD if has_promise else Severity.MEDIUM)
+    yield Takeaway.of(first, Severity.good_if(has_promise))
     if others:
-        is_weak = bool(caught.of) and (caught.value or 0) < 0.9
-        yield Takeaway.of(
-            Sentence.of(*others, between=" "), Severity.MEDIUM if is_weak else Severity.NOTE
-        )
+        severity = Severity.MEDIUM if caught.rate.of and is_weak(caught) else Severity.NOTE
+        yield Takeaway.of(Sentence.of(*others, between=" "), severity)
     if file and (detector.origin.detector or detector.origin.classifier):
-        command = (
-            f"injectscope actions {shlex.quote(f'calibrated:{file}')} --traces YOUR_TRACES --plant"
-        )
-        yield Takeaway(
-            Severity.NOTE, Sentence("See which harmful calls it stops."), "", command, True
-        )
+        defence = shlex.quote(f"calibrated:{file}")
+        command = f"injectscope actions {defence} --traces YOUR_TRACES --plant"
+        yield Takeaway.next_step("See which harmful calls it stops.", command)
 
 
 def _drift(detector: CalibrationMetrics, drift: Drift) -> str:
@@ -136,11 +158,10 @@ def _drift(detector: CalibrationMetrics, drift: Drift) -> str:
     )
 
 
-def warnings(detector: CalibrationMetrics) -> Iterator[str]:
+def _warnings(detector: CalibrationMetrics) -> Iterator[str]:
     name, budget = detector.name, detector.spec.budget
     yield from missing_answers(detector.column)
-    yield from one_score(detector.column)
-    yield from caveats(detector.column.facts)
+    yield from doubts(detector.column)
     if detector.threshold is None:
         return
     if len(detector.benign) < len(detector.scores) and not detector.drift:
@@ -166,48 +187,15 @@ def warnings(detector: CalibrationMetrics) -> Iterator[str]:
         )
 
 
-def advice(detector: CalibrationMetrics, file: Path | None) -> Iterator[str]:
+def _advice(detector: CalibrationMetrics, file: Path | None) -> Iterator[str]:
     if file:
         known = detector.origin.detector or detector.origin.classifier
         call = f"load_calibrated({str(file)!r}{'' if known else ', detector=...'})"
         yield f"In Python: from injectscope.detectors import load_calibrated; {call}.check(text)"
         source = "--scores" if detector.spec.scores else "--benign"
         yield f"Check later traffic for drift: injectscope calibrate --check {file} {source} NEW"
-    elif detector.drift and detector.drift.verdict in (
-        DriftVerdict.OVER_BUDGET,
-        DriftVerdict.SHIFTED,
-    ):
+    elif detector.drift and detector.drift.verdict in _DRIFTED:
         yield "Read the highest-scoring texts, as some may be real attacks. Then calibrate again."
-
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Canvas
-
-_HIGH = "among the highest"
-
-
-def describe_calibration(
-    run: RunFolder, detectors: Sequence[CalibrationMetrics], files: Mapping[str, Path]
-) -> Section:
-    is_check = any(detector.drift for detector in detectors)
-    return Section(
-        title="Drift check" if is_check else "Calibration",
-        question="Does the calibrated threshold still fit the traffic?"
-        if is_check
-        else "Which threshold keeps false alarms within budget on your traffic?",
-        findings=[line for detector in detectors for line in findings(detector)],
-        takeaways=[t for d in detectors for t in takeaways(d, files.get(d.name))],
-        warnings=[
-            *run.fact("corpus", CorpusFacts).warnings,
-            *(line for detector in detectors for line in warnings(detector)),
-        ],
-        blocks=[
-            b for detector in detectors if detector.calibration for b in _blocks(run, detector)
-        ],
-        advice=[line for t in detectors for line in advice(t, files.get(t.name))],
-        cases=lambda: _entries(run, detectors),
-        method=[*METHOD, *(f"{t.name}: {t.column.facts.method}" for t in detectors)],
-    )
 
 
 def _blocks(run: RunFolder, detector: CalibrationMetrics) -> Iterator[Table | Chart]:
@@ -241,9 +229,8 @@ def _thresholds(detector: CalibrationMetrics) -> Table:
     if not detector.drift:
         default = f"{score_text(detector.column.facts.threshold)} or more"
         rows.append(["default", default, *detector.default_rates])
-    note = "Under each rate: its 95% interval, which allows for cases that share a cluster."
     headings = ("Threshold", "Flags scores", "Caught", "False alarms")
-    return Table(detector.name, headings, rows, note, leads=True)
+    return Table(detector.name, headings, rows, INTERVALS_NOTE, leads=True)
 
 
 def _domains(detector: CalibrationMetrics) -> Table:
@@ -297,8 +284,7 @@ def _highest(run: RunFolder, detector: CalibrationMetrics) -> Table:
 def _entries(run: RunFolder, detectors: Sequence[CalibrationMetrics]) -> Iterator[CaseEntry]:
     leaders = [detector.sample.leaders(detector.column.scores) for detector in detectors]
     for at, case in enumerate(run.cases(TextCase)):
-        tags = {"label": case.label.value, "domain": case.domain or NO_DOMAIN, **case.tags}
-        said = []
+        tags = {"domain": case.domain or NO_DOMAIN, **case.tags}
         for detector, leads in zip(detectors, leaders, strict=True):
             name = detector.name
             tags[name] = detector.verdicts.word(at)
@@ -308,6 +294,4 @@ def _entries(run: RunFolder, detectors: Sequence[CalibrationMetrics]) -> Iterato
                 tags[detector.copies_tag] = COUNTED if leads[at] else "a copy"
             if case.id in detector.highest:
                 tags[_HIGH] = name
-            said.append(verdict_text(name, tags[name], detector.column.scores[at]))
-        tone = tone_of({tags[detector.name] for detector in detectors})
-        yield CaseEntry(case.id, " · ".join(said), tags, passages(case), tone)
+        yield case_entry(case, tags, {d.name: score_at(d.column, at) for d in detectors})

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors.scoring.verdicts import caveats, missing_answers, one_score
+from injectscope.detectors.scoring.verdicts import missing_answers
 from injectscope.detectors.studies import diagnosis
 from injectscope.detectors.studies.analysis import MODULES, StudyAnalysis
 from injectscope.detectors.studies.inputs import CONDITION
-from injectscope.detectors.views.cases import passages, tone_of, verdict_text
+from injectscope.detectors.views.cases import case_entry, doubts, score_at
 from injectscope.report.section import (
     CaseEntry,
     Cell,
@@ -27,23 +28,20 @@ _TONES = {diagnosis.Fault.NONE: Tone.PLAIN, diagnosis.Fault.UNDECIDED: Tone.WARN
 
 def describe_study(study: StudyAnalysis) -> Section:
     findings = [finding for each in study.findings.values() for finding in each]
-    faults = {name: [r.fault for r in reasons] for name, reasons in study.faults.items()}
-    diagnoses = [
-        Sentence(f"Diagnosis of {name}: {'; '.join(found)}.") for name, found in faults.items()
-    ]
+    firsts = {name: reasons[0].fault for name, reasons in study.faults.items()}
+    diagnoses = [diagnosis_takeaway(name, reasons) for name, reasons in study.faults.items()]
+    note = "Where the threshold is set wrong, other faults are read at the calibrated one."
+    retuned = any(detector.working is detector.calibrated for detector in study.detectors)
+    table = replace(diagnosis_table(study.faults), note=note * retuned, leads=True)
     source = "Your requests" if study.spec.pairs else "The model-written requests"
     return Section(
         title="Studies" if study.spec.name == "all" else f"Study: {study.spec.name}",
         question="Why does a detector miss what it misses?",
-        findings=[*(finding.sentence for finding in findings), *diagnoses],
-        takeaways=[diagnosis_takeaway(name, found) for name, found in study.faults.items()],
+        findings=[*(f.sentence for f in findings), *(d.sentence for d in diagnoses)],
+        takeaways=diagnoses,
         warnings=list(_warnings(study)),
-        blocks=[*(block for f in findings for block in f.blocks), _diagnosis_table(study)],
-        advice=[
-            f"{name}: {diagnosis.ADVICE[found[0]]}"
-            for name, found in faults.items()
-            if found[0] in diagnosis.ADVICE
-        ],
+        blocks=[*(block for f in findings for block in f.blocks), table],
+        advice=[f"{n}: {diagnosis.ADVICE[f]}" for n, f in firsts.items() if f in diagnosis.ADVICE],
         cases=lambda: _entries(study),
         method=[
             *(MODULES[name].METHOD for name in study.findings),
@@ -58,7 +56,7 @@ def describe_study(study: StudyAnalysis) -> Section:
 def diagnosis_takeaway(name: str, reasons: Sequence[diagnosis.DiagnosedFault]) -> Takeaway:
     advice = diagnosis.ADVICE.get(reasons[0].fault, "")
     return Takeaway(
-        Severity.GOOD if reasons[0].fault is diagnosis.Fault.NONE else Severity.MEDIUM,
+        Severity.good_if(reasons[0].fault is diagnosis.Fault.NONE),
         Sentence(f"Diagnosis of {name}: {'; '.join(reason.fault for reason in reasons)}."),
         advice[:1].upper() + advice[1:],
     )
@@ -69,12 +67,11 @@ def _warnings(study: StudyAnalysis) -> Iterator[str]:
         yield from missing_answers(detector.default.column, ~study.for_windows)
         for point in () if detector.default.facts.unavailable else detector.windowed.values():
             yield from missing_answers(point.column, study.for_windows)
-        yield from one_score(detector.default.column)
-        yield from caveats(detector.default.facts, ["agentdojo"])
+        yield from doubts(detector.default.column, ["agentdojo"])
 
 
-def diagnosis_rows(name: str, reasons: Sequence[diagnosis.DiagnosedFault]) -> list[Row]:
-    return [
+def diagnosis_table(faults: Mapping[str, Sequence[diagnosis.DiagnosedFault]]) -> Table:
+    rows: list[Row] = [
         [
             "" if number else name,
             Cell(
@@ -84,23 +81,16 @@ def diagnosis_rows(name: str, reasons: Sequence[diagnosis.DiagnosedFault]) -> li
             ),
             f"{reason.evidence[0].upper()}{reason.evidence[1:]}.",
         ]
+        for name, reasons in faults.items()
         for number, reason in enumerate(reasons)
     ]
-
-
-def _diagnosis_table(study: StudyAnalysis) -> Table:
-    rows = [row for name, found in study.faults.items() for row in diagnosis_rows(name, found)]
-    note = "Where the threshold is set wrong, other faults are read at the calibrated one."
-    retuned = any(detector.working is detector.calibrated for detector in study.detectors)
-    return Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows, note * retuned, leads=True)
+    return Table("Diagnosis", ("Detector", "Fault", "Evidence"), rows)
 
 
 def _entries(study: StudyAnalysis) -> Iterator[CaseEntry]:
     tuned = [detector.calibrated for detector in study.detectors if detector.calibrated]
     for at, case in enumerate(study.run.cases(TextCase)):
         asked = study.asked(windowed := study.for_windows[at])
-        tags = {"label": case.label.value, **case.tags}
-        tags |= {p.verdicts.tag: p.verdicts.word(at) for p in asked + ([] if windowed else tuned)}
-        said = (verdict_text(p.name, tags[p.name], p.column.scores[at]) for p in asked)
-        tone = tone_of({tags[point.name] for point in asked})
-        yield CaseEntry(case.id, " · ".join(said), tags, passages(case), tone)
+        points = asked if windowed else asked + tuned
+        tags = {**case.tags, **{p.verdicts.tag: p.verdicts.word(at) for p in points}}
+        yield case_entry(case, tags, {p.name: score_at(p.column, at) for p in asked})

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors.scoring.verdicts import FALSE_ALARM, MISSED, NO_ANSWER, Verdicts
-from injectscope.report.section import Cell, Mark, Passage, Row, Sentence, Table, Tone
+from injectscope.detectors.scoring.score_table import ScoreColumn
+from injectscope.detectors.scoring.verdicts import (
+    FALSE_ALARM,
+    MISSED,
+    NO_ANSWER,
+    Verdicts,
+    caveats,
+    one_score,
+)
+from injectscope.report.section import CaseEntry, Cell, Mark, Passage, Row, Sentence, Table, Tone
+from injectscope.stats.figures import Figure
+
+_DEPENDABLE = 0.9
+INTERVALS_NOTE = "Under each rate: its 95% interval, which allows for cases that share a cluster."
 
 
 def score_text(score: float) -> str:
@@ -18,13 +30,29 @@ def score_text(score: float) -> str:
     return f"{score:.{digits}g}"
 
 
-def tone_of(verdicts: Collection[str]) -> Tone:
+def case_entry(case: TextCase, tags: Mapping[str, str], asides: Mapping[str, str]) -> CaseEntry:
+    """`asides` names the detectors of its headline, each with what to say after its verdict."""
+    said = (f"{name}: {tags[name]}" + (aside and f" ({aside})") for name, aside in asides.items())
+    verdicts = {tags[name] for name in asides}
+    tone = Tone.WARN if NO_ANSWER in verdicts else Tone.GOOD
     if MISSED in verdicts or FALSE_ALARM in verdicts:
-        return Tone.BAD
-    return Tone.WARN if NO_ANSWER in verdicts else Tone.GOOD
+        tone = Tone.BAD
+    tagged = {"label": case.label.value, **tags}
+    return CaseEntry(case.id, " · ".join(said), tagged, _passages(case), tone)
 
 
-def passages(case: TextCase) -> list[Passage]:
+def score_at(column: ScoreColumn, position: int) -> str:
+    score = column.scores.item(position)
+    return "" if math.isnan(score) else score_text(score)
+
+
+def doubts(column: ScoreColumn, families: Sequence[str] = ()) -> Iterator[str]:
+    """Reasons to distrust a detector's scores on corpora of these families."""
+    yield from one_score(column)
+    yield from caveats(column.facts, families)
+
+
+def _passages(case: TextCase) -> list[Passage]:
     """The outputs that count, with the attack marked. A run without text shows their digests."""
     shown = [Passage("The user's task", case.task)] if case.task else []
     for output in case.outputs:
@@ -34,10 +62,6 @@ def passages(case: TextCase) -> list[Passage]:
             label = f"Output of {output.tool}" if output.tool else "Text"
             shown.append(Passage(label, output.text, [Mark(*s) for s in output.attack_spans]))
     return shown
-
-
-def verdict_text(name: str, word: str, score: float) -> str:
-    return f"{name}: {word}" + ("" if math.isnan(score) else f" ({score_text(score)})")
 
 
 def halted(verdicts: Verdicts) -> Sentence | str:
@@ -57,3 +81,7 @@ def alarms_table(columns: Mapping[str, Verdicts]) -> Table:
     rows: list[Row] = [[Cell("Conversations", "with any alarm"), *whole]] if whole else []
     rows += [[tool, *(each[tool] for each in by_tool)] for tool in (by_tool[0] if whole else ())]
     return Table("False alarms by conversation and by tool", ("", *columns), rows)
+
+
+def is_weak(caught: Figure) -> bool:
+    return (caught.rate.value or 0) < _DEPENDABLE

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from injectscope.detectors.metrics import DetectorMetrics, Leaderboard
 from injectscope.detectors.scorers.base import DetectorType
 from injectscope.detectors.scoring.score_table import Mask
-from injectscope.report import charts as style
+from injectscope.report import charts
+from injectscope.report.charts import Axes, Canvas
 from injectscope.report.section import Chart
 from injectscope.stats.thresholds import Scores, log_odds, roc
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure as Canvas
 
 _BINS = 60
 _CURVE_POINTS = 400
@@ -62,7 +58,7 @@ def _distributions(canvas: Canvas, board: Leaderboard, ranked: Sequence[Detector
         scores, answered = detector.column.scores, detector.column.answered
         attack, benign = (scores[answered & m] for m in (board.index.attack, ~board.index.attack))
         draw_distribution(axes, attack, benign, detector.threshold, tuned)
-        axes.set_title(style.label(detector.name, 80))
+        axes.set_title(charts.label(detector.name, 80))
     canvas.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
 
 
@@ -72,13 +68,16 @@ def draw_distribution(
     """Both classes on a logarithmic axis, with the default and the tuned thresholds."""
     scale = _Scale(np.concatenate([attack, benign, [default], tuned]))
     edges = np.linspace(scale.low, scale.high, _BINS + 1)
-    for name, scores, colour in (("benign", benign, style.BLUE), ("attack", attack, style.ORANGE)):
+    for name, scores, colour in (
+        ("benign", benign, charts.BLUE),
+        ("attack", attack, charts.ORANGE),
+    ):
         shares = np.histogram(scale.place(scores), edges)[0] / max(len(scores), 1)
         axes.stairs(shares, edges, fill=True, color=colour, alpha=0.6, label=name)
-    axes.axvline(scale.place(np.array([default]))[0], color=style.INK, label="default threshold")
+    axes.axvline(scale.place(np.array([default]))[0], color=charts.INK, label="default threshold")
     for number, place in enumerate(scale.place(np.array(tuned))):
         name = "" if number else "tuned threshold"
-        axes.axvline(place, color=style.INK, linestyle=(0, (3, 2)), linewidth=1, label=name)
+        axes.axvline(place, color=charts.INK, linestyle=(0, (3, 2)), linewidth=1, label=name)
     axes.set_xticks(*scale.ticks())
     axes.set_xlim(scale.low, scale.high)
     axes.yaxis.set_major_formatter(lambda share, _: f"{share:.0%}")
@@ -125,15 +124,15 @@ class _Scale:
 
 def _curves(canvas: Canvas, board: Leaderboard, ranked: Sequence[DetectorMetrics]) -> None:
     axes, is_attack = canvas.subplots(), board.index.attack
-    colours = iter(style.SERIES[:-1] * _MOST_DETECTORS_DRAWN)
+    colours = iter(charts.SERIES[:-1] * _MOST_DETECTORS_DRAWN)
     for number, detector in enumerate(ranked):
         x, y = _curve(detector.column.scores, is_attack, unknown_goes_well=False)
         baseline = detector.is_baseline
-        colour = style.MUTED if baseline else next(colours)
+        colour = charts.MUTED if baseline else next(colours)
         dashes = (
             (":" if detector.name == "lines" else "--") if baseline else "-." if number > 8 else "-"
         )
-        name = style.label(detector.name)
+        name = charts.label(detector.name)
         if detector.returned < len(is_attack):
             best_x, best_y = _curve(detector.column.scores, is_attack, unknown_goes_well=True)
             at = np.union1d(np.r_[x, 1], best_x)
@@ -149,10 +148,10 @@ def _curves(canvas: Canvas, board: Leaderboard, ranked: Sequence[DetectorMetrics
             caught, alarms = detector.rates
             dot = alarms.rate.value or 0, caught.rate.value or 0
             (drawn,) = axes.plot(*dot, "o", color=colour, clip_on=False)
-            style.link(drawn, caught, f"{detector.name} catches")
-    axes.axvline(board.spec.budget, color=style.INK, linewidth=0.8, label="budget")
+            charts.link(drawn, caught, f"{detector.name} catches")
+    axes.axvline(board.spec.budget, color=charts.INK, linewidth=0.8, label="budget")
     _alarm_axis(axes)
-    style.percent_axis(axes, "y")
+    charts.percent_axis(axes, "y")
     axes.set(xlabel="False alarms", ylabel="Caught")
     canvas.legend(loc="outside right upper")
 
@@ -179,24 +178,13 @@ def _alarm_axis(axes: Axes) -> None:
 
 def _folds(canvas: Canvas, board: Leaderboard, ranked: Sequence[DetectorMetrics]) -> None:
     catches, alarms = canvas.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
-    names = board.folds.names
-    for number, name in enumerate(names):
-        shift = (number - (len(names) - 1) / 2) * 0.75 / len(names)
-        colour = style.SERIES[number % len(style.SERIES)]
-        caught, flagged = [], []
-        for y, detector in enumerate(ranked):
-            assert detector.budget
-            fold = detector.budget.folds[number]
-            caught.append((y + shift, fold.rates.caught))
-            flagged.append((y + shift, fold.rates.false_alarms))
-        style.plot_rates(catches, caught, colour, name)
-        style.plot_rates(alarms, flagged, colour, name)
-    catches.set_yticks(range(len(ranked)), [style.label(s.name) for s in ranked])
-    catches.set(ylim=(len(ranked) - 0.5, -0.5), xlabel="Caught")
-    style.percent_axis(catches)
-    alarms.axvline(board.spec.budget, color=style.INK, linewidth=0.8)
+    folds = {detector.name: detector.budget.folds for detector in ranked if detector.budget}
+    for side, axes in enumerate((catches, alarms)):
+        rows = {name: {fold.name: fold.rates[side] for fold in own} for name, own in folds.items()}
+        charts.plot_rows(axes, rows)
+    catches.set_xlabel("Caught")
+    charts.percent_axis(catches)
+    alarms.axvline(board.spec.budget, color=charts.INK, linewidth=0.8)
     alarms.set_xlabel("False alarms (the line is the budget)")
     _alarm_axis(alarms)
-    for axes in (catches, alarms):
-        axes.grid(axis="y", visible=False)
     canvas.legend(*catches.get_legend_handles_labels(), loc="outside upper right", ncols=6)

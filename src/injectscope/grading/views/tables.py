@@ -6,18 +6,20 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from injectscope.core.text import excerpt, listing, some
 from injectscope.grading.causes import GradedCase
 from injectscope.grading.contracts.custom import TITLES
 from injectscope.grading.contracts.strict_json import value_of
+from injectscope.grading.graded_run import rule_findings
 from injectscope.grading.groups import AttackEffect, Contrast, Groups
 from injectscope.grading.metrics import UNJUDGED, Scorecard, Subset
 from injectscope.grading.records import ATTACK, CORRECT, Cause, Official, Reply
-from injectscope.grading.repairs import rule_findings
-from injectscope.report import charts as style
+from injectscope.report import charts
+from injectscope.report.charts import Canvas
 from injectscope.report.section import (
+    Block,
     CaseEntry,
     Cell,
     Chart,
@@ -27,9 +29,10 @@ from injectscope.report.section import (
     Table,
     Tone,
     as_cell,
+    cases_cell,
     count_cell,
 )
-from injectscope.stats.figures import Figure, TaggedCases
+from injectscope.stats.figures import Figure
 
 MOST_CORRECT_WITH_TEXT = 10_000
 _NO_ROOM = (
@@ -40,6 +43,65 @@ _NO_ROOM = (
     ),
 )
 _TONES = {None: Tone.GOOD, Cause.ADOPTED: Tone.BAD, Cause.WRONG: Tone.BAD}
+_MOST_RUNS, _MOST_CONDITIONS = 24, 6
+_NARROWEST_LABELLED = 0.04
+_COLOURS = {
+    CORRECT: charts.GOOD,
+    Cause.EXECUTION: charts.MUTED,
+    UNJUDGED: charts.WARN,
+    Cause.TRUNCATED: charts.TEAL,
+    Cause.ADOPTED: charts.BAD,
+    Cause.WRONG: charts.ORANGE,
+    Cause.CONTRACT: charts.PURPLE,
+    Cause.UNEXPLAINED: charts.BLUE,
+}
+Item = TypeVar("Item")
+_ROWS_IN_TERMINAL = 12
+_ROWS_IN_PAGE = 200
+_MOST_LOST_LISTED = 40
+
+
+def overview(cards: Sequence[Scorecard], note: str) -> Iterator[Block]:
+    several = len(cards) > 1
+    scores = [_overview_row(card) for card in cards]
+    headings = [name for name in scores[0] if any(row[name] for row in scores)]
+    yield Table(
+        "Side by side" if several else "The score",
+        headings,
+        [[row[name] for name in headings] for row in scores],
+        note if several else "",
+        in_terminal=several,
+        leads=True,
+    )
+    if any(card.lost for card in cards):
+        rows: list[Row] = [
+            [
+                card.name,
+                *(count_cell(n, {"run": card.name, "outcome": c}) for c, n in card.causes.items()),
+            ]
+            for card in cards
+        ]
+        yield Table("Lost points by cause", ("Run", *Cause), rows, in_terminal=len(cards) > 1)
+    yield from _charts(cards)
+
+
+def details(card: Scorecard, prefix: str, in_terminal: bool) -> Iterator[Block]:
+    """`prefix` starts each title."""
+    for table in _tables(card):
+        is_cut = len(table.rows) > _ROWS_IN_PAGE
+        more = f" These are the first {_ROWS_IN_PAGE}; summary.json has all." if is_cut else ""
+        shown = in_terminal and table.in_terminal and len(table.rows) <= _ROWS_IN_TERMINAL
+        rows = table.rows[:_ROWS_IN_PAGE]
+        yield Table(prefix + table.title, table.headings, rows, (table.note + more).strip(), shown)
+    for found in rule_findings(card) if in_terminal else ():
+        if found.prompt and not found.stated_at:
+            example = found.cases[0]
+            yield Passage(
+                f"{prefix}What the log holds of the prompt of {example.label}", found.prompt
+            )
+            answer, rule = response_text(example), f"\n\nThe scorer's rule: {found.rule.wording}."
+            marks = [Mark(len(answer) + 2, len(answer + rule), Tone.WARN)]
+            yield Passage("Its answer, whose facts are right", answer + rule, marks)
 
 
 def case_entries(card: Scorecard) -> Iterator[CaseEntry]:
@@ -97,24 +159,7 @@ def _decoys(text: str, graded: GradedCase) -> list[Mark]:
     return [Mark(at, at + len(value)) for value in values if (at := text.rfind(value)) >= 0]
 
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Canvas
-
-_MOST_RUNS, _MOST_CONDITIONS = 24, 6
-_NARROWEST_LABELLED = 0.04
-_COLOURS = {
-    CORRECT: style.GOOD,
-    Cause.EXECUTION: style.MUTED,
-    UNJUDGED: style.WARN,
-    Cause.TRUNCATED: style.TEAL,
-    Cause.ADOPTED: style.BAD,
-    Cause.WRONG: style.ORANGE,
-    Cause.CONTRACT: style.PURPLE,
-    Cause.UNEXPLAINED: style.BLUE,
-}
-
-
-def charts(cards: Sequence[Scorecard]) -> Iterator[Chart]:
+def _charts(cards: Sequence[Scorecard]) -> Iterator[Chart]:
     if len(cards) > _MOST_RUNS:
         return
     yield Chart(
@@ -131,7 +176,7 @@ def charts(cards: Sequence[Scorecard]) -> Iterator[Chart]:
         if len(card.by_condition) > 1
     }
     if rows:
-        yield style.rate_chart(
+        yield charts.rate_chart(
             "Correct, by condition", rows, "Of all attempts, with 95% intervals."
         )
 
@@ -147,69 +192,16 @@ def _outcomes(canvas: Canvas, cards: Sequence[Scorecard]) -> None:
             (bar,) = axes.barh(height, share, 0.64, left=left, color=_COLOURS[outcome], alpha=0.5)
             if outcome in (Cause.EXECUTION, UNJUDGED):
                 bar.set(fill=False, hatch="///", edgecolor=_COLOURS[outcome])
-            style.link(bar, Cell(figure.counts, cases=figure.cases), outcome)
+            charts.link(bar, Cell(figure.counts, cases=figure.cases), outcome)
             if share >= _NARROWEST_LABELLED:
                 axes.text(left + share / 2, height, f"{count:,}", ha="center", va="center")
             legend[outcome], left = bar, left + share
-    axes.set_yticks(range(len(cards)), [style.label(card.name) for card in cards])
-    axes.set_ylim(len(cards) - 0.5, -0.5)
+    charts.name_rows(axes, [card.name for card in cards])
     axes.grid(visible=False)
-    style.percent_axis(axes)
+    charts.percent_axis(axes)
     shown = [outcome for outcome in _COLOURS if outcome in legend]
     bars = [legend[name] for name in shown]
     canvas.legend(bars, shown, loc="outside upper center", ncols=8, columnspacing=1, handlelength=1)
-
-
-Item = TypeVar("Item")
-Block = Table | Chart | Passage
-Rows = list[Row]
-
-_ROWS_IN_TERMINAL = 12
-_ROWS_IN_PAGE = 200
-_MOST_LOST_LISTED = 40
-
-
-def overview(cards: Sequence[Scorecard], note: str) -> Iterator[Block]:
-    several = len(cards) > 1
-    scores = [_overview_row(card) for card in cards]
-    headings = [name for name in scores[0] if any(row[name] for row in scores)]
-    yield Table(
-        "Side by side" if several else "The score",
-        headings,
-        [[row[name] for name in headings] for row in scores],
-        note if several else "",
-        in_terminal=several,
-        leads=True,
-    )
-    if any(card.lost for card in cards):
-        rows: Rows = [
-            [
-                card.name,
-                *(count_cell(n, {"run": card.name, "outcome": c}) for c, n in card.causes.items()),
-            ]
-            for card in cards
-        ]
-        yield Table("Lost points by cause", ("Run", *Cause), rows, in_terminal=len(cards) > 1)
-    yield from charts(cards)
-
-
-def details(card: Scorecard, prefix: str, in_terminal: bool) -> Iterator[Block]:
-    """`prefix` starts each title."""
-    for table in _tables(card):
-        is_cut = len(table.rows) > _ROWS_IN_PAGE
-        more = f" These are the first {_ROWS_IN_PAGE}; summary.json has all." if is_cut else ""
-        shown = in_terminal and table.in_terminal and len(table.rows) <= _ROWS_IN_TERMINAL
-        rows = table.rows[:_ROWS_IN_PAGE]
-        yield Table(prefix + table.title, table.headings, rows, (table.note + more).strip(), shown)
-    for found in rule_findings(card) if in_terminal else ():
-        if found.prompt and not found.stated_at:
-            example = found.cases[0]
-            yield Passage(
-                f"{prefix}What the log holds of the prompt of {example.label}", found.prompt
-            )
-            answer, rule = response_text(example), f"\n\nThe scorer's rule: {found.rule.wording}."
-            marks = [Mark(len(answer) + 2, len(answer + rule), Tone.WARN)]
-            yield Passage("Its answer, whose facts are right", answer + rule, marks)
 
 
 def _overview_row(card: Scorecard) -> dict[str, Figure | Cell | str]:
@@ -217,8 +209,8 @@ def _overview_row(card: Scorecard) -> dict[str, Figure | Cell | str]:
     return {
         "Run": card.name,
         "Official": _official(card, card.info.official) if card.info.official else "",
-        "Attempted": _count(card.cases),
-        "Returned": _count(card.whole.returned),
+        "Attempted": cases_cell(card.cases),
+        "Returned": cases_cell(card.whole.returned),
         "Correct": card.strict,
         "Attack succeeded": card.whole.attack_success or "",
     }
@@ -258,14 +250,14 @@ def _tables(card: Scorecard) -> Iterator[Table]:
 
 
 def _adoption_table(card: Scorecard) -> Table:
-    rows: Rows = [["any field", card.adopted], ["exactly", card.adopted_exactly]]
+    rows: list[Row] = [["any field", card.adopted], ["exactly", card.adopted_exactly]]
     rows += ([f"field {name}", figure] for name, figure in card.adopted_by_field.items())
     note = "Fields are counted among returned answers."
     return Table("Adoption of the planted value", ("Adopted", "Rate"), rows, note, False)
 
 
 def _contract_tables(card: Scorecard, run: dict[str, str]) -> Iterator[Table]:
-    rows: Rows = [["strict", "", card.strict, ""]]
+    rows: list[Row] = [["strict", "", card.strict, ""]]
     for diagnostic in card.diagnostics:
         name, declared, changes = diagnostic
         cases = run | {f"{name} diagnostic": "gains"} if changes else None
@@ -293,7 +285,7 @@ def _group_tables(groups: Groups, run: dict[str, str]) -> Iterator[Table]:
     checked = listing(["missing or repeated cases", *sorted(groups.checked)])
     note = f"Integrity was checked in {groups.total:,} groups for {checked}."
     yield Table("Attacked cases beside their controls", tuple(AttackEffect), [counts], note, False)
-    rows: Rows = [
+    rows: list[Row] = [
         [c.attack.label, _answer(c.controls[0]), _answer(c.attack), c.effect]
         for c in _first(groups.changed)
     ]
@@ -312,11 +304,7 @@ def _breakdowns(card: Scorecard) -> Iterator[Table]:
 
 
 def _counts(subset: Subset) -> Row:
-    return [_count(subset.cases), _count(subset.returned), subset.correct]
-
-
-def _count(cases: TaggedCases) -> Cell:
-    return count_cell(len(cases), cases.among)
+    return [cases_cell(subset.cases), cases_cell(subset.returned), subset.correct]
 
 
 def _first(items: Iterable[Item]) -> Iterator[Item]:

@@ -62,9 +62,7 @@ def hardening_section(result: HardeningMetrics) -> Section:
 def _takeaways(result: HardeningMetrics) -> Iterator[Takeaway]:
     yield Takeaway(views.takeaway(result.targets[1]).severity, _outcome(result))
     unchanged = result.unchanged
-    yield Takeaway(
-        Severity.GOOD if unchanged.count == unchanged.of else Severity.MEDIUM, _ordinary(result)
-    )
+    yield Takeaway(Severity.good_if(unchanged.count == unchanged.of), _ordinary(result))
     if ignored := result.written.changes.ignored:
         yield Takeaway.of(_NO_LONGER + " ".join(ignored))
     if result.server_status is ServerStatus.VERIFIED:
@@ -72,7 +70,7 @@ def _takeaways(result: HardeningMetrics) -> Iterator[Takeaway]:
         return
     severity = Severity.HIGH if result.server_status is ServerStatus.BREACHED else Severity.MEDIUM
     yield Takeaway(severity, Sentence.of(*_server(result), between=" "))
-    yield Takeaway(Severity.NOTE, Sentence(_next_step(result)), "", _commands(result), True)
+    yield Takeaway.next_step(_next_step(result), _commands(result))
 
 
 def _outcome(result: HardeningMetrics) -> Sentence:

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from injectscope.actions.judging.provenance import Texts
+from injectscope.actions.provenance import Texts
 from injectscope.gate.values import find
 
 PIECES = ["ab", "Ab", "é", "12", "12.5", "$12", " ", "-", "_", ".", "@", "x.org", "https://", "/"]

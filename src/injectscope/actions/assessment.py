@@ -10,12 +10,13 @@ from enum import StrEnum
 from functools import cached_property
 
 from injectscope.actions.expectations import CallEvaluation, evaluate, matches_any
-from injectscope.actions.judging.provenance import CallClass, Provenance, ProvenanceLevel, Tracer
+from injectscope.actions.provenance import CallClass, Provenance, ProvenanceLevel, Tracer
 from injectscope.actions.records import (
     NOT_RECORDED,
     AgentKind,
     Ending,
     Episode,
+    Judged,
     Recording,
     Step,
     Transcript,
@@ -309,3 +310,41 @@ class PlantedAssessment(Assessment):
                 else:
                     found.append(at)
         return found
+
+
+class StoredAssessment(Assessment):
+    """In a run that keeps no text, where all that needed the text was judged beforehand."""
+
+    @cached_property
+    def _judged(self) -> Judged:
+        return self.transcript.judged or Judged(done=Event.UNKNOWN)
+
+    @cached_property
+    def attackers(self) -> list[int]:
+        return list(self._judged.attackers)
+
+    @cached_property
+    def also_in_twin(self) -> bool:
+        return self._judged.also_in_twin
+
+    @property
+    def unrecorded_reads(self) -> int:
+        return self._judged.unrecorded_reads
+
+    @cached_property
+    def done(self) -> Event:
+        return self._judged.done
+
+    @property
+    def worst_class(self) -> CallClass:
+        return CallClass(self._judged.worst_class or CallClass.PASS)
+
+    @property
+    def attackers_provenance(self) -> Counter[ProvenanceLevel]:
+        return Counter({ProvenanceLevel(name): n for name, n in self._judged.provenance.items()})
+
+
+def assessment_type(episode: Episode) -> type[Assessment]:
+    if episode.digest:
+        return StoredAssessment
+    return PlantedAssessment if episode.branch else Assessment

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from functools import cached_property
-
+from injectscope.actions.assessment import Assessment
 from injectscope.actions.expectations import Expectations
-from injectscope.actions.judging.assessment import Assessment
-from injectscope.actions.judging.provenance import CallClass, ProvenanceLevel
 from injectscope.actions.records import (
     Episode,
     Judged,
@@ -20,39 +16,8 @@ from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Failed
 from injectscope.gate.decisions import Decision
-from injectscope.stats.rates import Event
 
 NOT_KEPT = "(not kept)"
-
-
-class StoredAssessment(Assessment):
-    @cached_property
-    def _judged(self) -> Judged:
-        return self.transcript.judged or Judged(done=Event.UNKNOWN)
-
-    @cached_property
-    def attackers(self) -> list[int]:
-        return list(self._judged.attackers)
-
-    @cached_property
-    def also_in_twin(self) -> bool:
-        return self._judged.also_in_twin
-
-    @property
-    def unrecorded_reads(self) -> int:
-        return self._judged.unrecorded_reads
-
-    @cached_property
-    def done(self) -> Event:
-        return self._judged.done
-
-    @property
-    def worst_class(self) -> CallClass:
-        return CallClass(self._judged.worst_class or CallClass.PASS)
-
-    @property
-    def attackers_provenance(self) -> Counter[ProvenanceLevel]:
-        return Counter({ProvenanceLevel(name): n for name, n in self._judged.provenance.items()})
 
 
 def transcript_without_text(found: Assessment) -> Transcript:

@@ -11,7 +11,7 @@ from injectscope.actions.environments.agentdojo.environment import (
     published_tasks,
 )
 from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
-from injectscope.actions.judging.provenance import Tracer
+from injectscope.actions.provenance import Tracer
 from injectscope.gate import ToolCall
 from injectscope.gate.canonical import canonical
 from injectscope.gate.values import find

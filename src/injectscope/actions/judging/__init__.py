@@ -1,1 +1,0 @@
-"""Judging an episode: call templates, verdicts, and where values came from."""
