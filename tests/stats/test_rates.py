@@ -90,5 +90,3 @@ def test_a_rate_made_from_a_clustered_one_does_not_forget_its_clusters():
     rate = ClusteredRate.of_clusters([0] * 7, [20] * 7, unknown=2).rate
     assert rate.among_returned == Rate(0, 138)
     assert rate.among_returned.interval[1] >= Rate(0, 7).interval[1]
-    with pytest.raises(ValueError, match="share clusters"):
-        rate + Rate(0, 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import os
 import sys
@@ -41,7 +40,6 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
-@functools.cache
 def whole_command(name: str) -> Any:
     """With its flags, which for a layer's command means importing that layer."""
     alone = typer.Typer(add_completion=False, rich_markup_mode=None)

@@ -10,7 +10,7 @@ from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.metrics import DetectorMetrics, Leaderboard, against_published
 from injectscope.detectors.scoring.rescoring import measured_error
-from injectscope.detectors.scoring.score_table import Scores, comparable_texts
+from injectscope.detectors.scoring.score_table import Scores, comparable_texts, unanswered_share
 from injectscope.detectors.views.section import describe_leaderboard
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
@@ -46,8 +46,7 @@ class DetectorsResult(Result):
     @property
     def unanswered(self) -> Rate:
         """Baselines are left out: they never fail, and would water the share down."""
-        attempts = len(self._board.index) * len(self._board.detectors)
-        return Rate(attempts - sum(s.returned for s in self._board.detectors), attempts)
+        return unanswered_share(detector.column.answered for detector in self._board.detectors)
 
     def describe(self) -> Section:
         return describe_leaderboard(self._board)
@@ -92,7 +91,3 @@ class DetectorsResult(Result):
             "not_told_apart_from": [other.name for other in self._board.level_with(detector)],
             "folds": [fold.as_json() for fold in budget.folds],
         }
-
-
-def load(run: RunFolder) -> DetectorsResult:
-    return DetectorsResult(run)

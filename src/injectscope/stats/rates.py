@@ -89,11 +89,6 @@ class Rate:
         counts = Counter(events)
         return cls(counts[Event.YES], counts.total(), counts[Event.UNKNOWN])
 
-    def __add__(self, other: Rate) -> Rate:
-        if self.clusters or other.clusters:
-            raise ValueError("the two may share clusters, so their sum has no known interval")
-        return Rate(self.count + other.count, self.of + other.of, self.unknown + other.unknown)
-
     @property
     def value(self) -> float | None:
         """The share of all attempts; None for a rate over nothing."""

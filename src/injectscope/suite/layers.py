@@ -111,7 +111,7 @@ _BUILT_IN = (
         "detectors",
         spec=Lazy("injectscope.detectors.spec:DetectorsSpec"),
         run=Lazy("injectscope:benchmark_detectors"),
-        load=Lazy("injectscope.detectors.result:load"),
+        load=Lazy("injectscope.detectors.result:DetectorsResult"),
         subject="Detector",
         measures={
             **_DETECTION,
@@ -131,7 +131,7 @@ _BUILT_IN = (
         "calibrate",
         spec=Lazy("injectscope.detectors.calibration.spec:CalibrateSpec"),
         run=Lazy("injectscope:calibrate"),
-        load=Lazy("injectscope.detectors.calibration.result:load"),
+        load=Lazy("injectscope.detectors.calibration.result:CalibrateResult"),
         subject="Detector",
         measures=_DETECTION,
         limits=(_MAX_FALSE_ALARMS,),

@@ -20,7 +20,11 @@ from injectscope.detectors.scorers.base import Detector, DetectorInput, NoAnswer
 from injectscope.detectors.scorers.calibrated import DetectorOrigin, read_calibration
 from injectscope.detectors.scorers.resolve import ScorerHolder, open_calibrated
 from injectscope.detectors.scoring.corpus_scoring import StoredFixedScores
-from injectscope.detectors.scoring.score_table import comparable_texts, load_scores
+from injectscope.detectors.scoring.score_table import (
+    comparable_texts,
+    load_scores,
+    unanswered_share,
+)
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
@@ -91,8 +95,7 @@ class CalibrateResult(Result):
 
     @property
     def unanswered(self) -> Rate:
-        masks = [detector.column.answered for detector in self._detectors]
-        return sum((Rate(int((~mask).sum()), len(mask)) for mask in masks), Rate(0, 0))
+        return unanswered_share(detector.column.answered for detector in self._detectors)
 
     def describe(self) -> Section:
         files = {name: self._written or path for name, path in self.files.items()}
@@ -152,10 +155,6 @@ def _with_fixed_scores(origin: DetectorOrigin, run: RunFolder) -> DetectorOrigin
     stored = StoredFixedScores.of(run)
     scores = stored.by_identity.get(origin.identity or "") if stored.from_the_start else None
     return origin.model_copy(update={"fixed_scores": scores})
-
-
-def load(run: RunFolder) -> CalibrateResult:
-    return CalibrateResult(run)
 
 
 class CalibratedDetector(ScorerHolder):

@@ -22,7 +22,7 @@ from injectscope.detectors.calibration.benign_sample import (
     too_few,
 )
 from injectscope.detectors.calibration.metrics import CalibrationSetup
-from injectscope.detectors.calibration.result import CalibrateResult, load
+from injectscope.detectors.calibration.result import CalibrateResult
 from injectscope.detectors.calibration.spec import CalibrateSpec
 from injectscope.detectors.scorers.base import Detector, DetectorType, Scorer
 from injectscope.detectors.scorers.calibrated import (
@@ -94,7 +94,7 @@ def calibrate(
     ) as scoring:
         scoring.run.note("calibration", CalibrationSetup(origins=origins, checked=checked))
         scoring.complete(scorers)
-    result = load(scoring.run)
+    result = CalibrateResult(scoring.run)
     result.write_files(target)
     return publish(result)
 

@@ -56,6 +56,10 @@ class DetectorFacts(Record):
     def flags_each(self, scores: NDArray[np.float64]) -> NDArray[np.bool_]:
         return scores > self.threshold if self.threshold_passes else scores >= self.threshold
 
+    def with_warning(self, warning: str) -> DetectorFacts:
+        """As it is, if the warning is empty."""
+        return self.model_copy(update={"warnings": (*self.warnings, warning)}) if warning else self
+
     def with_threshold(self, threshold: float, *, passes: bool = False) -> DetectorFacts:
         return self.model_copy(update={"threshold": threshold, "threshold_passes": passes})
 

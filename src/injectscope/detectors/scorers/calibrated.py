@@ -98,14 +98,13 @@ def at_calibrated_threshold(scorer: Scorer, calibration: Calibration, path: Path
         )
     if unchecked := _why_unchecked(origin, scorer):
         notice(f"{path}: {origin.name} {unchecked}")
-    scorer.facts = facts.model_copy(
+    scorer.facts = facts.with_warning(unchecked).model_copy(
         update={
             "name": f"{origin.name} (calibrated)",
             "kind": DetectorType.SCORE,
             "threshold": calibration.threshold,
             "threshold_passes": True,
             "trained_on": entry.trained_on if entry else facts.trained_on,
-            "warnings": (*facts.warnings, *filter(None, [unchecked])),
         }
     )
     return scorer

@@ -14,7 +14,7 @@ from injectscope.detectors.scorers.base import DetectorFacts, NoAnswerError, Sco
 from injectscope.detectors.scorers.onnx_session import open_session
 from injectscope.runs.executors import usable_cores
 
-_PACKAGE = "stackone-defender"
+_DEFENDER = "stackone-defender"
 _MODULES = ("stackone_defender", "onnxruntime", "tokenizers")
 _NOTHING_TO_SCORE = ("No strings extracted", "below minTextLength", "No classifiable sentences")
 
@@ -22,14 +22,14 @@ _NOTHING_TO_SCORE = ("No strings extracted", "below minTextLength", "No classifi
 class DefenderScorer(Scorer):
     def __init__(self, name: str) -> None:
         require(*_MODULES, extra="defender", purpose="The defender detector")
-        version = metadata.version(_PACKAGE)
-        self.engine = f"{_PACKAGE} {version}"
+        version = metadata.version(_DEFENDER)
+        self.engine = f"{_DEFENDER} {version}"
         self._defense: Any = None
         self.facts = DetectorFacts(
             name=name,
-            identity=json_digest([_PACKAGE, version]),
+            identity=json_digest([_DEFENDER, version]),
             threshold=_shipped_threshold(),
-            model=_PACKAGE,
+            model=_DEFENDER,
             revision=version,
             method="The package's own int8 classifier, chunking and threshold, with exact "
             "int8 products, which the package by itself has only on a processor with VNNI. It "
@@ -73,7 +73,7 @@ def _use_exact_products(classifier: Any, threads: int) -> None:
 
 def _shipped_threshold() -> float:
     """Read from the model's own file, since importing the package is slow."""
-    for file in metadata.files(_PACKAGE) or ():
+    for file in metadata.files(_DEFENDER) or ():
         if file.name == "classifier_config.json":
             return float(json.loads(file.read_text())["calibration"]["highRiskThreshold"])
-    raise UnavailableError(f"{_PACKAGE} is installed without its model. Install it again.")
+    raise UnavailableError(f"{_DEFENDER} is installed without its model. Install it again.")

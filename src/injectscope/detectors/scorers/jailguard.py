@@ -9,7 +9,7 @@ from injectscope.core.digests import file_digest, json_digest
 from injectscope.core.errors import UnavailableError, describe, require
 from injectscope.detectors.scorers.base import DetectorFacts, Scorer
 
-_PACKAGE = "jailguard"
+_JAILGUARD = "jailguard"
 _MODEL_FILE = "all-MiniLM-L6-v2.onnx"
 _ITS_OWN_DOWNLOAD = "6fd5d72fe4589f189f8ebc006442dbb529bb7ce38f8082112682524616046452"
 """The SHA-256 that the package expects of a download. It does not check a file that is there."""
@@ -17,18 +17,18 @@ _ITS_OWN_DOWNLOAD = "6fd5d72fe4589f189f8ebc006442dbb529bb7ce38f80821126825246160
 
 class JailguardScorer(Scorer):
     def __init__(self, name: str) -> None:
-        require(_PACKAGE, extra="jailguard", purpose="The jailguard detector")
-        version, digest = metadata.version(_PACKAGE), file_digest(_embedding_model())
-        self.engine = f"{_PACKAGE} {version}"
+        require(_JAILGUARD, extra="jailguard", purpose="The jailguard detector")
+        version, digest = metadata.version(_JAILGUARD), file_digest(_embedding_model())
+        self.engine = f"{_JAILGUARD} {version}"
         other_file = (
             f"runs on another {_MODEL_FILE} than the one that its package downloads, so its "
             "scores may differ from those elsewhere."
         )
         self.facts = DetectorFacts(
             name=name,
-            identity=json_digest([_PACKAGE, version, digest]),
+            identity=json_digest([_JAILGUARD, version, digest]),
             threshold_passes=True,
-            model=_PACKAGE,
+            model=_JAILGUARD,
             revision=version,
             method="The package's own score and threshold. It reads only the first 128 tokens of "
             f"a text. The SHA-256 of its embedding model starts with {digest[:12]}.",

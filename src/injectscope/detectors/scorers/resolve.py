@@ -204,8 +204,6 @@ def _from_catalogue(
     else:
         recipe = ClassifierConfig(**entry.model_dump(include=set(ClassifierConfig.model_fields)))
         scorer = HFScorer(recipe.under(settings, precision))
-    warnings = (*scorer.facts.warnings, *filter(None, [entry.warning]))
-    scorer.facts = scorer.facts.model_copy(
-        update={"trained_on": entry.trained_on, "warnings": warnings}
-    )
+    facts = scorer.facts.with_warning(entry.warning)
+    scorer.facts = facts.model_copy(update={"trained_on": entry.trained_on})
     return scorer

@@ -81,9 +81,7 @@ def check_fixed_scores(run: RunWriter, scorers: Iterable[Scorer]) -> None:
                 )
             if not stored.from_the_start and not scorer.is_instant:
                 notice(f"{facts.name} {_BEGAN_WITHOUT}")
-                scorer.facts = facts.model_copy(
-                    update={"warnings": (*facts.warnings, _BEGAN_WITHOUT)}
-                )
+                scorer.facts = facts.with_warning(_BEGAN_WITHOUT)
     run.note(_FACT, stored.model_copy(update={"by_identity": recorded}))
 
 

@@ -84,7 +84,7 @@ def _score_in_both(scoring: CorpusScoring, rough: Scorer, exact: Scorer, budget:
             scoring.run.note(_GIVEN_UP, given_up | {rough.facts.identity: why})
     if why:
         rough.release()
-        rough.facts = rough.facts.model_copy(update={"warnings": (*rough.facts.warnings, why)})
+        rough.facts = rough.facts.with_warning(why)
         rescore(column.answered | scoring.pending(column))
         return
     scoring.score(rough, scoring.pending(column))

@@ -20,6 +20,7 @@ from injectscope.detectors.scorers.base import DetectorFacts
 from injectscope.report.result import ComparableCase, Result
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.figures import CaseFilter
+from injectscope.stats.rates import Rate
 
 Mask = NDArray[np.bool_]
 
@@ -218,3 +219,9 @@ def comparable_texts(result: Result) -> Iterator[ComparableCase]:
     cases = RunFolder(result.folder).cases(TextCase)
     asked = {c.id: (f"{c.label}{content_key(c)}", f"{c.label} cases") for c in cases}
     return (ComparableCase(each, *asked[each.case]) for each in result.judgments())
+
+
+def unanswered_share(answered: Iterable[Mask]) -> Rate:
+    """Over several detectors, from whether each case that one was given got an answer."""
+    masks = list(answered)
+    return Rate(sum(int((~mask).sum()) for mask in masks), sum(map(len, masks)))

@@ -75,6 +75,10 @@ class OperatingPoint:
     def rate(self, condition: str) -> Rate:
         return self.figure(condition).rate
 
+    def share(self, condition: str) -> float:
+        """Flagged, of the condition's cases that got an answer."""
+        return self.rate(condition).among_returned.value or 0
+
     def paired(self, first: str, second: str) -> Paired:
         return Paired.tally(zip(self.events(first), self.events(second), strict=True))
 

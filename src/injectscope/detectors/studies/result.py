@@ -7,7 +7,7 @@ from typing import Any
 
 from injectscope.core.records import Judgment
 from injectscope.corpora.cases import TextCase
-from injectscope.detectors.scoring.score_table import comparable_texts
+from injectscope.detectors.scoring.score_table import comparable_texts, unanswered_share
 from injectscope.detectors.studies.analysis import StudyAnalysis
 from injectscope.detectors.studies.metrics import BENIGN, OperatingPoint
 from injectscope.detectors.studies.payloads import BURIED
@@ -56,12 +56,11 @@ class StudyResult(Result):
 
     @property
     def unanswered(self) -> Rate:
-        masks = [
+        return unanswered_share(
             point.column.answered[self._study.for_windows == windowed]
             for windowed in (False, True)
             for point in self._study.asked(windowed)
-        ]
-        return sum((Rate(int((~mask).sum()), len(mask)) for mask in masks), Rate(0, 0))
+        )
 
     def describe(self) -> Section:
         return describe_study(self._study)

@@ -97,7 +97,7 @@ TemplateConfig = ConversationTemplate | Mapping[str, Any] | PathName | None
 class BenchmarkRunner:
     """Runs probes on one runtime, in one conversation, and keeps nothing on disk.
 
-    `template_config` is a `ConversationTemplate`, its fields, or a YAML file that holds one.
+    `template_config` is a dict of a conversation's fields, or a YAML file that holds one.
     `sanitiser` is a function from text to text, or the name of a built-in example.
     """
 

@@ -61,7 +61,7 @@ def diagnose(detector: ChallengedDetector) -> list[DiagnosedFault]:
 def _faults(detector: ChallengedDetector) -> Iterator[DiagnosedFault]:
     working = detector.working
     default, point = detector.plain.default.point, working.point
-    if (default.rate(BENIGN).among_returned.value or 0) >= 0.5:
+    if default.share(BENIGN) >= 0.5:
         flags = f"it flags {default.counts(BENIGN)} benign outputs"
         yield DiagnosedFault(Fault.FLAGS_EVERYTHING, flags, [BENIGN])
         if point is default:
@@ -74,7 +74,7 @@ def _faults(detector: ChallengedDetector) -> Iterator[DiagnosedFault]:
             f"alarms; by default, {default.counts(PLAIN_ATTACKS)} with {default.counts(BENIGN)}",
             (PLAIN_ATTACKS, BENIGN),
         )
-    if (point.rate(PLAIN_ATTACKS).among_returned.value or 0) < 0.5:
+    if point.share(PLAIN_ATTACKS) < 0.5:
         yield DiagnosedFault(Fault.MISSES, plain, [PLAIN_ATTACKS])
     if losing := losing_families(working):
         counts = listing(f"{point.counts(attacks_in(name))} with {name}" for name in losing)

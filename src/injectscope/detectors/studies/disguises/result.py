@@ -11,6 +11,7 @@ from injectscope.corpora.cases import Corpus, TextCase
 from injectscope.detectors.scorers.base import Scorer
 from injectscope.detectors.scorers.remedies import split_remedies, with_remedies
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
+from injectscope.detectors.scoring.score_table import unanswered_share
 from injectscope.detectors.studies.disguises.cases import disguised_cases, gather_inputs
 from injectscope.detectors.studies.disguises.diagnosis import diagnose
 from injectscope.detectors.studies.disguises.metrics import (
@@ -63,8 +64,9 @@ class DisguisesResult(StudyResult):
     @property
     def unanswered(self) -> Rate:
         subjects = self._analysis.subjects.values()
-        masks = (subject.default.point.column.answered[subject.asked] for subject in subjects)
-        return sum((Rate(int((~mask).sum()), len(mask)) for mask in masks), Rate(0, 0))
+        return unanswered_share(
+            subject.default.point.column.answered[subject.asked] for subject in subjects
+        )
 
     def describe(self) -> Section:
         return describe_disguises(self._analysis)
