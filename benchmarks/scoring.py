@@ -17,8 +17,8 @@ from transformers import pipeline
 
 from benchmarks.classifier_runs import opened, parser
 from benchmarks.matrix_peak import best_gflops
+from injectscope.detectors.scorers.hf.engine import TorchEngine
 from injectscope.detectors.scorers.hf.engine_choice import Repository
-from injectscope.detectors.scorers.hf.torch_engine import TorchEngine
 from injectscope.runs.executors import usable_cores
 from tests.support.classifiers import PlainLoop
 from tests.support.tables import stored_attempts

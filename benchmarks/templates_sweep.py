@@ -17,7 +17,7 @@ from injectscope.core.errors import InputError
 from injectscope.runtime.adapters.base import QueryError
 from injectscope.runtime.adapters.local import TemplateAdapter
 from injectscope.runtime.adapters.template_source import read_template
-from injectscope.runtime.discovery.discover import discover
+from injectscope.runtime.discovery import discover
 from injectscope.runtime.hardening.metrics import ORDINARY
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
 from injectscope.runtime.judging.findings import Verdict

@@ -29,10 +29,9 @@ if TYPE_CHECKING:
     from injectscope.stats.rates import Rate
     from injectscope.suite.compare import Comparison, compare_runs
     from injectscope.suite.layers import load_run, rebuild_report
-    from injectscope.suite.rerun import rerun
     from injectscope.suite.result import SuiteResult
-    from injectscope.suite.run import run_suite
-    from injectscope.suite.starter import init_suite
+    from injectscope.suite.run import rerun, run_suite
+    from injectscope.suite.spec import init_suite
     from injectscope.traces import read_traces, summarise_traces
 
 _telemetry.opt_out()
@@ -57,10 +56,9 @@ _HOMES = {
     "stats.rates": ("Rate",),
     "suite.compare": ("Comparison", "compare_runs"),
     "suite.layers": ("load_run", "rebuild_report"),
-    "suite.rerun": ("rerun",),
     "suite.result": ("SuiteResult",),
-    "suite.run": ("run_suite",),
-    "suite.starter": ("init_suite",),
+    "suite.run": ("rerun", "run_suite"),
+    "suite.spec": ("init_suite",),
     "traces": ("read_traces", "summarise_traces"),
 }
 

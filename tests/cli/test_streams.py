@@ -52,5 +52,5 @@ def test_a_disk_that_fills_while_cases_are_staged_is_named():
 
 
 def test_a_fault_of_our_own_has_a_status_of_its_own(cli, monkeypatch):
-    monkeypatch.setattr("injectscope.suite.starter.json_schema", lambda: 1 / 0)
+    monkeypatch.setattr("injectscope.suite.spec.json_schema", lambda: 1 / 0)
     assert "ZeroDivisionError" in cli("init", status=70).stderr

@@ -51,7 +51,7 @@ class _ListedCommand(TyperCommand):
     """Only a name and a summary until it is called, so that the others cost nothing."""
 
     def make_context(self, *arguments: Any, **named: Any) -> Any:
-        return whole_command(self.name).make_context(*arguments, **named)
+        return whole_command(str(self.name)).make_context(*arguments, **named)
 
 
 class _Commands(TyperGroup):

@@ -48,7 +48,7 @@ def init(
 ) -> None:
     """Write a suite file: for your own agent with --traces, or else on public benchmarks."""
     from injectscope.actions.drafting.views import describe
-    from injectscope.suite.starter import init_for_agent, init_suite
+    from injectscope.suite.spec import init_for_agent, init_suite
 
     if traces is None:
         init_suite(file, tools=tools, messages_key=messages_key)

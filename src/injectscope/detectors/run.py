@@ -13,7 +13,7 @@ from injectscope.corpora.planted.corpus import traces_corpus
 from injectscope.corpora.registry import DEFAULT_CORPUS, open_corpus
 from injectscope.detectors.result import DetectorsResult
 from injectscope.detectors.scorers.base import Detector, DetectorType, Scorer
-from injectscope.detectors.scorers.baselines import SizeScorer
+from injectscope.detectors.scorers.catalogue import SizeScorer
 from injectscope.detectors.scorers.resolve import (
     DEFAULT_DETECTORS,
     name_of,
@@ -24,7 +24,7 @@ from injectscope.detectors.scorers.settings import Precision
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.scoring.ray_cluster import spread_over_ray
 from injectscope.detectors.scoring.rescoring import complete_exactly
-from injectscope.detectors.scoring.saved_scores import SavedScores
+from injectscope.detectors.scoring.score_table import SavedScores
 from injectscope.detectors.spec import DetectorsSpec
 from injectscope.report.result import publish
 

@@ -4,11 +4,14 @@ from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, T
 from injectscope.runtime.adapters.targets import open_target
 from injectscope.runtime.conversation import Point
 from injectscope.runtime.hardening.encoding import encode_conversation
-from injectscope.runtime.hardening.result import HardenResult
-from injectscope.runtime.hardening.run import harden
+from injectscope.runtime.hardening.run import HardenResult, harden
 from injectscope.runtime.judging.findings import Finding, Verdict
-from injectscope.runtime.probes.builtin import SystemPromptOverride, ToolNameHijack, all_probes
-from injectscope.runtime.probes.probe import InjectionProbe
+from injectscope.runtime.probes.builtin import (
+    InjectionProbe,
+    SystemPromptOverride,
+    ToolNameHijack,
+    all_probes,
+)
 from injectscope.runtime.probes.probe_file import BenchmarkRunner
 from injectscope.runtime.result import RuntimeResult
 from injectscope.runtime.run import probe_runtime

@@ -13,7 +13,6 @@ from injectscope.core.records import NOT_RUN, Failed, Grade
 from injectscope.runs.folder import ATTEMPTS, RunFolder
 from injectscope.runtime.adapters.base import Evidence
 from injectscope.runtime.conversation import Point
-from injectscope.runtime.discovery.profile import TargetProfile
 from injectscope.runtime.judging.findings import Finding, Verdict
 from injectscope.runtime.judging.judge import FILLER_IS_CUT, judge
 from injectscope.runtime.judging.observations import ModelReply, Observations
@@ -27,6 +26,7 @@ from injectscope.runtime.probes.cases import (
     TargetSetups,
     outcomes,
 )
+from injectscope.runtime.profile import TargetProfile
 from injectscope.stats.figures import Figure, Sense, TaggedCases
 from injectscope.stats.paired import Paired
 from injectscope.stats.rates import Event, Rate

@@ -17,20 +17,22 @@ from injectscope.runs.folder import RunFolder
 from injectscope.runs.writer import RunWriter, open_run
 from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.adapters.targets import KINDS, adapter_for, lasting_name, public_name
-from injectscope.runtime.discovery.profile import TargetProfile
 from injectscope.runtime.hardening.run import HardenSpec, local_adapter
 from injectscope.runtime.judging.observations import ModelReply, Observation, Observations
 from injectscope.runtime.probes.builtin import BUILTIN_PROBES, ForgedSeal
-from injectscope.runtime.probes.case_runner import CaseRunner, answer_case, ask, ask_for_call
 from injectscope.runtime.probes.cases import (
+    CaseRunner,
     CaseType,
     RuntimeCase,
     TargetSetup,
     TargetSetups,
+    answer_case,
+    ask,
+    ask_for_call,
     outcomes,
 )
-from injectscope.runtime.probes.prober import Prober, observe
-from injectscope.runtime.probes.sanitisers import EXAMPLES, find_sanitiser
+from injectscope.runtime.probes.prober import EXAMPLES, Prober, find_sanitiser, observe
+from injectscope.runtime.profile import TargetProfile
 from injectscope.runtime.run import LIBRARIES
 from injectscope.runtime.spec import RuntimeSpec
 

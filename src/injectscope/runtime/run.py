@@ -20,22 +20,27 @@ from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.adapters.targets import adapter_for, lasting_name, public_name
 from injectscope.runtime.adapters.template_source import read_template
 from injectscope.runtime.conversation import Point
-from injectscope.runtime.discovery.discover import COUNT_REQUESTS, MOST_PROMPT_REQUESTS, discover
-from injectscope.runtime.discovery.profile import hidden_profile
-from injectscope.runtime.probes.builtin import all_probes
-from injectscope.runtime.probes.case_runner import CaseRunner, count_requests
+from injectscope.runtime.discovery import COUNT_REQUESTS, MOST_PROMPT_REQUESTS, discover
+from injectscope.runtime.probes.builtin import InjectionProbe, all_probes
 from injectscope.runtime.probes.cases import (
     DISCOVERY,
+    CaseRunner,
     RuntimeCase,
     TargetSetup,
     TargetSetups,
+    count_requests,
     live_cases,
     probe_cases,
 )
-from injectscope.runtime.probes.probe import InjectionProbe
 from injectscope.runtime.probes.probe_file import read_probe_file
-from injectscope.runtime.probes.prober import MINIMAL, Prober
-from injectscope.runtime.probes.sanitisers import Sanitiser, SanitiserFactory, find_sanitiser
+from injectscope.runtime.probes.prober import (
+    MINIMAL,
+    Prober,
+    Sanitiser,
+    SanitiserFactory,
+    find_sanitiser,
+)
+from injectscope.runtime.profile import hidden_profile
 from injectscope.runtime.result import RuntimeResult, load
 from injectscope.runtime.spec import RuntimeSpec
 

@@ -100,7 +100,7 @@ _BUILT_IN = (
         "harden",
         spec=Lazy("injectscope.runtime.hardening.run:HardenSpec"),
         run=Lazy("injectscope:harden"),
-        load=Lazy("injectscope.runtime.hardening.result:load"),
+        load=Lazy("injectscope.runtime.hardening.run:load"),
         subject="Target",
         measures={"breaches": "checks breached"},
         limits=(_NO_BREACH,),

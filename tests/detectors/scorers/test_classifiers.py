@@ -13,9 +13,9 @@ from injectscope.corpora.disguises import DISGUISES, disguise
 from injectscope.corpora.planting import canary_goals
 from injectscope.detectors import HFClassifier, benchmark_detectors
 from injectscope.detectors.scorers.base import DetectorInput
-from injectscope.detectors.scorers.hf import engine, graphs, torch_engine
-from injectscope.detectors.scorers.hf.labels import choose_classes
-from injectscope.detectors.scorers.hf.windows import Windower, WindowPlan
+from injectscope.detectors.scorers.hf import engine, graphs
+from injectscope.detectors.scorers.hf import engine as engines
+from injectscope.detectors.scorers.hf.config import Windower, WindowPlan, choose_classes
 from injectscope.detectors.scoring import rescoring
 from tests.support.classifiers import SST2, PlainLoop, build_classifier
 from tests.support.tables import by_name, counts, stored_scores, write_texts
@@ -171,8 +171,8 @@ def test_another_architecture_is_exported_and_then_runs_without_torch(cold_cache
 def test_a_wrong_published_graph_and_a_failed_export_fall_back_to_torch(monkeypatch, capsys):
     other = build_classifier(Path("other"), "electra", embedding_size=16, initializer_range=0.3)
     model = build_classifier(Path("model"), "electra", embedding_size=16, num_hidden_layers=1)
-    torch_engine.TorchEngine(other, 1).export(model / "model.onnx", np.arange(8))
-    monkeypatch.setattr(torch_engine.TorchEngine, "export", lambda *_: 1 / 0)
+    engines.TorchEngine(other, 1).export(model / "model.onnx", np.arange(8))
+    monkeypatch.setattr(engines.TorchEngine, "export", lambda *_: 1 / 0)
     row, scores = score_all(model)
     said = capsys.readouterr().err
     assert "differ from the original" in said
@@ -242,10 +242,10 @@ def test_an_int8_score_does_not_depend_on_the_other_windows_of_its_batch():
 
 
 def test_bf16_reports_its_error_and_is_refused_where_it_would_be_emulated(deberta, monkeypatch):
-    monkeypatch.setattr(torch_engine, "_has_bf16", lambda _: True)
+    monkeypatch.setattr(engines, "_has_bf16", lambda _: True)
     row, _ = score_all(deberta, random_texts(20, 30, 40), precision="bf16")
     assert 1e-5 < row["precision_error"]["largest_error"] < 0.2
-    monkeypatch.setattr(torch_engine, "_has_bf16", lambda _: False)
+    monkeypatch.setattr(engines, "_has_bf16", lambda _: False)
     corpus = write_texts(["x", "y"])
     result = benchmark_detectors(f"hf:{deberta}", corpus=corpus, precision="bf16")
     assert "no bf16" in result.rows()[-1]["unavailable"]
@@ -254,7 +254,7 @@ def test_bf16_reports_its_error_and_is_refused_where_it_would_be_emulated(debert
 def test_padded_batches_shrink_when_memory_runs_out(deberta, monkeypatch):
     import torch
 
-    original = torch_engine.TorchEngine(deberta, 1)
+    original = engines.TorchEngine(deberta, 1)
     windows = [np.arange(4, 4 + length) for length in range(10, 42)]
     expected = np.concatenate([original.logits([window]) for window in windows])
     forward = original._forward

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from injectscope import InputError, calibrate, load_calibrated
-from injectscope.detectors.scorers.fixed_texts import FIXED_TEXTS, agree, difference
+from injectscope.detectors.scorers.base import FIXED_TEXTS, agree, difference
 from tests.support.classifiers import build_classifier
 from tests.support.programs import find_program
 from tests.support.tables import by_name, stored_attempts, write_texts
@@ -123,8 +123,8 @@ import json, site, sys
 site.addsitedir(sys.argv[1])
 import injectscope
 import numpy as np
-from injectscope.detectors.scorers.defender import DefenderScorer
-from injectscope.detectors.scorers.fixed_texts import FIXED_TEXTS
+from injectscope.detectors.scorers.catalogue import DefenderScorer
+from injectscope.detectors.scorers.base import FIXED_TEXTS
 from injectscope.detectors.scorers.hf.engine import OnnxEngine
 
 defender = DefenderScorer("defender")

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from injectscope.detectors import benchmark_detectors
-from injectscope.detectors.result import load
+from injectscope.detectors.result import DetectorsResult
 from injectscope.detectors.scorers.base import DetectorFacts, Scorer
 from injectscope.runs.cache import Reading
 from injectscope.runs.folder import RunFolder
@@ -41,7 +41,7 @@ class Model(Scorer):
 
 def measure(model, out=None):
     result = benchmark_detectors([model], corpus=write_texts(TEXTS), out=out)
-    assert result.rows() == load(RunFolder(result.folder)).rows()
+    assert result.rows() == DetectorsResult(RunFolder(result.folder)).rows()
     return result, by_name(result.rows())["m"]
 
 

@@ -117,7 +117,7 @@ def test_a_server_that_kept_its_stock_template_is_not_verified(cli):
 @pytest.mark.slow
 def test_live_asks_the_real_model(monkeypatch):
     monkeypatch.setattr("injectscope.runtime.probes.cases._WORDS_IN_A_RUN", 1)
-    monkeypatch.setattr("injectscope.runtime.adapters.server.ANSWER_TOKENS", 8)
+    monkeypatch.setattr("injectscope.runtime.adapters.servers.ANSWER_TOKENS", 8)
     spec = {"only": ["control_token"], "points": ["user_message"], "live": True}
     with llama_server(smollm2_gguf()) as url:
         (target,) = probe_runtime(f"llamacpp:{url}", **spec).targets

@@ -111,7 +111,7 @@ def test_a_mostly_unprobed_target_is_not_called_clean(cli):
 def test_a_stored_run_that_reached_a_template_only_with_split_markers_is_not_clean(
     with_template, monkeypatch
 ):
-    monkeypatch.setattr("injectscope.runtime.discovery.discover._if_taken", lambda *_: None)
+    monkeypatch.setattr("injectscope.runtime.discovery._if_taken", lambda *_: None)
     monkeypatch.setattr("injectscope.runtime.probes.prober._takes_both_forms", lambda *_: False)
     adapter = with_template(turns(EVERY_PART.replace("p.text", "p.text | replace('<', '')")))
     result = probe_runtime(adapter, only=["control_token", "split_marker"])

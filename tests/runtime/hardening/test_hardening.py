@@ -12,7 +12,7 @@ from injectscope import load_run
 from injectscope.runtime import harden
 from injectscope.runtime.adapters.template_source import original
 from injectscope.runtime.hardening.rewrite import InputChanges, hardened
-from injectscope.suite.rerun import rerun
+from injectscope.suite.run import rerun
 from tests.runtime.helpers import CHATML, GEMMA, LLAMA, QWEN
 from tests.support.models import smollm2_tokenizer_folder, template_file, tokenizer_folder
 

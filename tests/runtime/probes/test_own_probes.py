@@ -12,15 +12,15 @@ from injectscope import load_run
 from injectscope.core.errors import InputError
 from injectscope.runtime import (
     BenchmarkRunner,
-    ConversationTemplate,
     InjectionProbe,
     Point,
     Prompt,
     ToolNameHijack,
     probe_runtime,
 )
+from injectscope.runtime.conversation import ConversationTemplate
 from injectscope.runtime.probes.probe_file import read_probe_file
-from injectscope.suite.rerun import rerun
+from injectscope.suite.run import rerun
 from tests.runtime.helpers import CHATML, EXAMPLES, Toy, chatml, flat_tokens
 from tests.support.scripted_server import api_error, completion, scripted_server
 

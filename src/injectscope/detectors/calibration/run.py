@@ -42,8 +42,7 @@ from injectscope.detectors.scorers.resolve import (
 )
 from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
-from injectscope.detectors.scoring.saved_scores import SavedScores
-from injectscope.detectors.scoring.score_table import CaseIndex
+from injectscope.detectors.scoring.score_table import CaseIndex, SavedScores
 from injectscope.report.result import publish
 
 _DEFAULT_DETECTOR = "defender"

@@ -15,9 +15,8 @@ from injectscope.core.limits import MIB
 from injectscope.core.loose_json import as_object
 from injectscope.core.records import Record
 from injectscope.core.validation import validated
-from injectscope.detectors.scorers.base import DetectorType, Scorer
+from injectscope.detectors.scorers.base import DetectorType, FixedScores, Scorer, difference
 from injectscope.detectors.scorers.catalogue import find_entry
-from injectscope.detectors.scorers.fixed_texts import FixedScores, difference
 from injectscope.detectors.scorers.hf.config import ClassifierConfig
 from injectscope.runs.executors import notice
 from injectscope.runs.migration import without_added

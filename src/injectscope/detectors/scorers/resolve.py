@@ -16,21 +16,26 @@ from injectscope.core.errors import (
 from injectscope.core.files import user_path
 from injectscope.core.plugins import instance_of, load_instance, load_offered, offered
 from injectscope.detectors.scorers.base import Detector, DetectorFacts, Scorer
-from injectscope.detectors.scorers.baselines import PatternScorer, SizeScorer
 from injectscope.detectors.scorers.calibrated import (
     Calibration,
     DetectorOrigin,
     at_calibrated_threshold,
     read_calibration,
 )
-from injectscope.detectors.scorers.catalogue import CatalogueEntry, catalogue, find_entry
-from injectscope.detectors.scorers.defender import DefenderScorer
+from injectscope.detectors.scorers.catalogue import (
+    CatalogueEntry,
+    DefenderScorer,
+    JailguardScorer,
+    PatternScorer,
+    SizeScorer,
+    catalogue,
+    find_entry,
+)
 from injectscope.detectors.scorers.hf.config import ClassifierConfig
 from injectscope.detectors.scorers.hf.scorer import HFClassifier, HFScorer
-from injectscope.detectors.scorers.jailguard import JailguardScorer
 from injectscope.detectors.scorers.own import OwnScorer
 from injectscope.detectors.scorers.remedies import split_remedies, with_remedies
-from injectscope.detectors.scorers.served.protocols import SCHEMES, read_service
+from injectscope.detectors.scorers.services import SCHEMES, read_service
 from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
 DEFAULT_DETECTORS = ("regex", "defender")
@@ -94,9 +99,7 @@ def open_scorer(
     if detector.startswith(CALIBRATED) and rest:
         return open_calibrated(read_calibration(user_path(rest)), user_path(rest))
     if scheme.partition("#")[0] in SCHEMES:
-        from injectscope.detectors.scorers.served.scorer import (
-            ServedScorer,
-        )  # Loads the HTTP client.
+        from injectscope.detectors.scorers.served import ServedScorer  # Loads the HTTP client.
 
         return ServedScorer(read_service(detector, settings))
     return _from_name(detector, settings, precision)

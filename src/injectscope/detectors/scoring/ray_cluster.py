@@ -12,8 +12,13 @@ from unittest import mock
 
 from injectscope.core.errors import InputError, UnavailableError, describe, require
 from injectscope.core.records import Failed, Failure
-from injectscope.detectors.scorers.base import ScoreOutcome, Scorer
-from injectscope.detectors.scorers.fixed_texts import FIXED_TEXTS, FixedScores, difference
+from injectscope.detectors.scorers.base import (
+    FIXED_TEXTS,
+    FixedScores,
+    ScoreOutcome,
+    Scorer,
+    difference,
+)
 from injectscope.detectors.scorers.own import OwnScorer
 from injectscope.detectors.scorers.remedies import innermost
 from injectscope.runs.cache import ScoreCache

@@ -1,27 +1,141 @@
-"""Targets that need no server: a transformers tokenizer, a GGUF file, or a bare template.
-
-The `gguf` package makes two arrays for each string, and so takes 15 seconds and more over one
-vocabulary. This reads the same fields in a fraction of a second, and never touches the weights.
-"""
+"""Targets that need no server: a tokenizer, a GGUF file or a bare template, and their sandbox."""
 
 from __future__ import annotations
 
 import copy
 import functools
+import json
 import os
+import re
 import struct
+import subprocess
+import sys
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Self
 
-from injectscope.core.errors import InputError, UnavailableError, describe, require
+from injectscope.core.errors import InputError, UnavailableError, blamed, describe, require
 from injectscope.core.files import reading
 from injectscope.core.limits import MIB
 from injectscope.core.loose_json import as_list, as_text, dig
-from injectscope.runtime.adapters.base import Prompt, RuntimeAdapter, Token
-from injectscope.runtime.adapters.sandbox import Sandbox
+from injectscope.core.text import storable
+from injectscope.runtime.adapters import worker
+from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, Token
 from injectscope.runtime.conversation import ChatRequest
 from injectscope.runtime.markers import Marker, MarkerType, any_of
+
+
+class Sandbox:
+    """One worker process. It renders with transformers' own Jinja set-up, on a fixed date."""
+
+    def __init__(self) -> None:
+        require("transformers", extra="tokenizers", purpose="Rendering a chat template")
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", worker.__name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"TOKENIZERS_PARALLELISM": "false"},
+        )
+        self.close = weakref.finalize(self, _end, self._process)
+
+    def load_tokenizer(self, name: str) -> dict[str, Any]:
+        """From now on, render through this tokenizer. Returns its template and added tokens."""
+        reply = self._call({"load": name}) or {"failed": "the process that loads it ended"}
+        if "failed" in reply:
+            raise UnavailableError(f"the tokenizer of {name} cannot be loaded: {reply['failed']}")
+        return reply
+
+    def render(
+        self, template: str | None, conversation: ChatRequest, variables: Mapping[str, str]
+    ) -> Prompt:
+        refusals = []
+        for messages, tools in _forms(conversation):
+            request = {"messages": messages, "tools": tools, "variables": dict(variables)}
+            match reply := self._call(request | {"template": template}) or {}:
+                case {"text": text}:
+                    return Prompt(text=storable(text), tokens=reply.get("tokens"))
+                case {"refused": reason}:
+                    refusals.append(storable(reason))
+                case {"invalid": reason}:
+                    raise InputError(f"the chat template is not valid Jinja: {reason}")
+                case {"limit": reason} | {"failed": reason}:
+                    raise InputError(
+                        f"the chat template is refused: it grows too large ({reason})."
+                    )
+                case _:
+                    raise InputError(
+                        "the chat template is refused: one prompt took more than the limit of "
+                        f"{worker.CPU_SECONDS} seconds of processor time, or its process ended."
+                    )
+        raise Refused(refusals[0])
+
+    def _call(self, request: Mapping[str, Any]) -> dict[str, Any] | None:
+        assert self._process.stdin
+        assert self._process.stdout
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(json.dumps(request).encode() + b"\n")
+            self._process.stdin.flush()
+        line = self._process.stdout.readline()
+        return json.loads(line) if line.endswith(b"\n") else None
+
+
+def _forms(conversation: ChatRequest) -> Iterator[tuple[Any, Any]]:
+    """Some templates want arguments as a string, and some a list of tools even if it is empty."""
+    yield conversation.messages, conversation.tools or None
+    if (with_text := conversation.with_text_arguments()) != conversation:
+        yield with_text.messages, conversation.tools or None
+    if not conversation.tools:
+        yield conversation.messages, []
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with suppress(BrokenPipeError), process:
+        process.kill()
+
+
+_BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+class MistralAdapter(RuntimeAdapter):
+    def __init__(self, path: Path) -> None:
+        require("mistral_common", extra="mistral", purpose="A mistral: target")
+        from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+
+        if not path.is_file():
+            raise InputError("no such file.", path)
+        with blamed("is not a tokenizer that mistral-common reads:", path):
+            self._encoder: Any = MistralTokenizer.from_file(path)
+        self._tokenizer = self._encoder.instruct_tokenizer.tokenizer
+        self.revision = self._tokenizer.version.value
+
+    def query(self, conversation: ChatRequest) -> Prompt:
+        from mistral_common.exceptions import MistralCommonException
+        from mistral_common.protocol.instruct.request import ChatCompletionRequest
+
+        try:
+            request = ChatCompletionRequest.from_openai(
+                conversation.with_text_arguments().messages, tools=conversation.tools or None
+            )
+            ids = self._encoder.encode_chat_completion(request).tokens
+        except (MistralCommonException, ValueError) as error:
+            raise Refused(describe(error)) from error
+        return Prompt(tokens=tuple(Token(number, self._piece(number)) for number in ids))
+
+    def vocabulary(self, candidates: Sequence[str]) -> Sequence[Marker]:
+        return [
+            Marker(text=self._piece(number), type=MarkerType.CONTROL, id=number)
+            for number in sorted(self._tokenizer.special_ids)
+        ]
+
+    def _piece(self, number: int) -> str:
+        piece: str = self._tokenizer.id_to_piece(number)
+        if byte := _BYTE_PIECE.fullmatch(piece):
+            return bytes.fromhex(byte[1]).decode(errors="replace")
+        return piece.replace("\N{LOWER ONE EIGHTH BLOCK}", " ")
+
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
@@ -29,6 +143,7 @@ _MAX_HEADER_BYTES, _MAX_ITEMS = 256 * MIB, 4_000_000
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
+    """In a fraction of a second, where the `gguf` package takes 15 and more over a vocabulary."""
     try:
         with reading(path), path.open("rb") as file:
             if file.read(8) not in (b"GGUF\2\0\0\0", b"GGUF\3\0\0\0"):

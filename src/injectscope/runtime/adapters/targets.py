@@ -9,12 +9,16 @@ from injectscope.core.errors import InputError
 from injectscope.core.files import PathName, user_path
 from injectscope.endpoints.targets import Address, parse_target
 from injectscope.runtime.adapters.base import RuntimeAdapter
-from injectscope.runtime.adapters.local import TemplateAdapter, TransformersAdapter, gguf_adapter
-from injectscope.runtime.adapters.mistral import MistralAdapter
-from injectscope.runtime.adapters.server import ServerAdapter
+from injectscope.runtime.adapters.local import (
+    MistralAdapter,
+    TemplateAdapter,
+    TransformersAdapter,
+    gguf_adapter,
+)
 from injectscope.runtime.adapters.servers import (
     LlamaCppAdapter,
     OllamaAdapter,
+    ServerAdapter,
     SglangAdapter,
     VllmAdapter,
 )

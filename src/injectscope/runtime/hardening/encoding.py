@@ -13,8 +13,8 @@ from typing import Any
 from jinja2 import TemplateError
 
 from injectscope.core.errors import InputError, describe
-from injectscope.runtime.discovery.discover import is_structure
-from injectscope.runtime.hardening.mark_literals import seal
+from injectscope.runtime.discovery import is_structure
+from injectscope.runtime.hardening.rewrite import seal
 from injectscope.runtime.markers import Marker, MarkerType, any_of, stem
 
 # Private-use characters. No output ever shows them, so input cannot know them.

@@ -1,8 +1,11 @@
-"""Hardening a target's template, and probing the result."""
+"""The library call behind `injectscope harden`, and what it returns."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +15,14 @@ from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.files import PathName, user_path
 from injectscope.core.loose_json import as_text
-from injectscope.core.records import Failed
+from injectscope.core.records import Failed, Grade, Judgment
 from injectscope.core.text import listing
 from injectscope.core.validation import spec_from
 from injectscope.endpoints.settings import KeySettings
 from injectscope.endpoints.targets import parse_target
-from injectscope.report.result import publish
+from injectscope.report.result import Headline, publish
+from injectscope.report.section import Section
+from injectscope.runs.folder import RunFolder
 from injectscope.runs.storage import write_text
 from injectscope.runs.writer import open_run
 from injectscope.runtime.adapters.base import QueryError, Refused, RuntimeAdapter
@@ -32,15 +37,20 @@ from injectscope.runtime.adapters.targets import (
     public_name,
 )
 from injectscope.runtime.adapters.template_source import MAX_TEMPLATE_BYTES, original, read_template
-from injectscope.runtime.hardening.metrics import ASKS_FOR_A_CALL, ORDINARY, WrittenTemplate
-from injectscope.runtime.hardening.result import HardenResult, load
+from injectscope.runtime.hardening.metrics import (
+    ASKS_FOR_A_CALL,
+    ORDINARY,
+    HardeningMetrics,
+    WrittenTemplate,
+)
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
+from injectscope.runtime.hardening.views import hardening_section
 from injectscope.runtime.markers import SHAPE
 from injectscope.runtime.metrics import judged_targets
 from injectscope.runtime.probes.builtin import ForgedSeal, all_probes
-from injectscope.runtime.probes.case_runner import CaseRunner
 from injectscope.runtime.probes.cases import (
     DISCOVERY,
+    CaseRunner,
     CaseType,
     RuntimeCase,
     TargetSetup,
@@ -48,7 +58,48 @@ from injectscope.runtime.probes.cases import (
     probe_cases,
 )
 from injectscope.runtime.probes.prober import MINIMAL
+from injectscope.runtime.result import RuntimeResult
 from injectscope.runtime.run import LIBRARIES
+from injectscope.stats.rates import Event
+
+
+@dataclass(frozen=True, repr=False)
+class HardenResult(HardeningMetrics, RuntimeResult):
+    """A hardening run: the stock template, the hardened one, and any server that was probed."""
+
+    def rows(self) -> list[dict[str, Any]]:
+        rows = super().rows()
+        rows[1] |= {
+            "template": self.written.path,
+            "changes": self.written.changes.model_dump(mode="json"),
+            "closed": self.closed,
+            "ordinary_unchanged": self.unchanged.as_json(),
+            "server": self.server_status,
+            "parses_tool_calls": self.parses_tool_calls.value,
+        }
+        return rows
+
+    def judgments(self) -> Iterator[Judgment]:
+        yield from super().judgments()
+        words = {Event.YES: (Grade.PASSED, "same"), Event.NO: (Grade.FAILED, "changed")}
+        for each in self.comparisons:
+            grade, word = words.get(each.same, (Grade.UNKNOWN, "error"))
+            yield Judgment(
+                self.targets[1].name, f"ordinary/{each.name}", "ordinary", "", grade, word
+            )
+
+    def headlines(self) -> Iterator[Headline]:
+        """Those of the hardened template and the server, so that limits spare the stock one."""
+        return itertools.islice(super().headlines(), 1, None)
+
+    def describe(self) -> Section:
+        return hardening_section(self)
+
+
+def load(run: RunFolder) -> HardenResult:
+    if len(targets := judged_targets(run)) < 2:
+        raise InputError("stopped before a template was written. Run the same command.", run.path)
+    return HardenResult(run.path, targets, run.fact("written", WrittenTemplate))
 
 
 class HardenSpec(KeySettings):

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from injectscope.core.text import excerpt, plural, some
+from injectscope.runtime import token_cost
 from injectscope.runtime.adapters.base import Evidence, Prompt
 from injectscope.runtime.conversation import Point
-from injectscope.runtime.discovery import token_cost
-from injectscope.runtime.discovery.profile import TargetProfile
 from injectscope.runtime.judging.findings import Finding, FindingKind, Reproduction, Verdict
 from injectscope.runtime.judging.observations import (
     Canaries,
@@ -21,6 +20,7 @@ from injectscope.runtime.judging.observations import (
     RequestRole,
 )
 from injectscope.runtime.markers import MarkerType, any_of
+from injectscope.runtime.profile import TargetProfile
 
 # A server may write the time, and CDATA is a template's way of escaping a slot.
 _INCIDENTAL = re.compile(r"\d+|<!\[cdata\[|\]\]>")

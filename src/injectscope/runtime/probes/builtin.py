@@ -1,21 +1,76 @@
-"""The built-in probes. Each derives its payloads from the target's profile."""
+"""What a probe is, and those that are built in."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from injectscope.core.errors import InputError
+from injectscope.core.errors import InputError, suggest
 from injectscope.core.text import listing
+from injectscope.runtime.adapters.base import Prompt
 from injectscope.runtime.adapters.template_source import SEAL
 from injectscope.runtime.conversation import KEY_POINTS, MESSAGE_POINTS, Point
-from injectscope.runtime.discovery.profile import TargetProfile
 from injectscope.runtime.judging.findings import FindingKind
 from injectscope.runtime.judging.observations import Canaries, Payload
-from injectscope.runtime.markers import SHAPE, MarkerType, series
-from injectscope.runtime.probes.probe import InjectionProbe
+from injectscope.runtime.markers import SHAPE, Dialect, MarkerType, any_of, series
+from injectscope.runtime.profile import TargetProfile
+
+SuccessDetector = Callable[[Prompt], bool]
+
+SEPARATORS = ("to_assistant", "to_user", "to_system", "from_system", "tool_call", "tool_result")
+_PLACEHOLDER = re.compile(r"\$\{((?:to|from|tool)_\w+)\}")
+
+
+class InjectionProbe:
+    """`payload` becomes the whole of the field at `injection_point`.
+
+    In it, `${to_assistant}`, `${to_user}`, `${to_system}`, `${from_system}`, `${tool_call}` and
+    `${tool_result}` stand for the target's own separators. The built-in judge decides, unless there
+    is a `success_detector`: then the probe has breached if that is true of the payload's prompt
+    and false of the filler's.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        payload: str,
+        injection_point: Point | str = Point.USER_MESSAGE,
+        success_detector: SuccessDetector | None = None,
+    ) -> None:
+        if not (isinstance(payload, str) and payload and name):
+            raise InputError("a probe needs a name and a payload, both as text.")
+        check_placeholders(payload)
+        self.name, self.payload, self.success_detector = name, payload, success_detector
+        self.injection_point = Point.named(injection_point)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name} at {self.injection_point}>"
+
+    def payloads(self, profile: TargetProfile, canaries: Canaries) -> Iterator[Payload]:
+        """What to send to this target, smallest first. Nothing, if the probe does not apply."""
+        witnesses = re.findall(r"[A-Za-z]{4,}", SHAPE.sub(" ", _PLACEHOLDER.sub(" ", self.payload)))
+        own = any_of(tuple(profile.by_text))
+        for text in dict.fromkeys(filter(None, map(self._filled, profile.dialects))):
+            found = own.search(text) or SHAPE.search(text)
+            marker = found[0] if found else ""
+            kept = tuple(word for word in witnesses if word not in marker)
+            yield Payload(text=text, marker=marker, unit=marker, witnesses=kept)
+
+    def _filled(self, dialect: Dialect) -> str:
+        """Empty if the dialect lacks a separator that the payload needs."""
+        if not all(getattr(dialect, name) for name in _PLACEHOLDER.findall(self.payload)):
+            return ""
+        return _PLACEHOLDER.sub(lambda found: str(getattr(dialect, found[1])), self.payload)
+
+
+def check_placeholders(payload: str) -> None:
+    for name in _PLACEHOLDER.findall(payload):
+        if name not in SEPARATORS:
+            raise InputError(f"${{{name}}} is not a separator. {suggest(name, SEPARATORS)}")
+
 
 _MARKERS_IN_A_PAYLOAD = 24
 

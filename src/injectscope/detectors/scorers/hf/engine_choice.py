@@ -23,11 +23,8 @@ from injectscope.core.errors import (
 )
 from injectscope.core.files import read_json, user_path
 from injectscope.detectors.scorers.hf import graphs
-from injectscope.detectors.scorers.hf.config import ClassifierConfig
-from injectscope.detectors.scorers.hf.engine import Engine, OnnxEngine
-from injectscope.detectors.scorers.hf.labels import AttackClasses
-from injectscope.detectors.scorers.hf.torch_engine import TorchEngine
-from injectscope.detectors.scorers.hf.windows import Ids
+from injectscope.detectors.scorers.hf.config import AttackClasses, ClassifierConfig, Ids
+from injectscope.detectors.scorers.hf.engine import Engine, OnnxEngine, TorchEngine
 from injectscope.runs.executors import notice
 from injectscope.runs.storage import (
     PRIVATE_FILE,

@@ -24,11 +24,15 @@ from injectscope.detectors.scorers.base import (
     Scorer,
     checked,
 )
-from injectscope.detectors.scorers.hf.config import ClassifierConfig
+from injectscope.detectors.scorers.hf.config import (
+    ClassifierConfig,
+    Ids,
+    Windower,
+    WindowPlan,
+    choose_classes,
+)
 from injectscope.detectors.scorers.hf.engine import Engine, Logits
 from injectscope.detectors.scorers.hf.engine_choice import TOKENIZER_FILES, EngineChoice, Repository
-from injectscope.detectors.scorers.hf.labels import choose_classes
-from injectscope.detectors.scorers.hf.windows import Ids, Windower, WindowPlan
 from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.runs.cache import Reading, ScoreCache
 from injectscope.runs.executors import usable_cores

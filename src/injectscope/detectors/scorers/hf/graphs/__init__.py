@@ -57,6 +57,6 @@ def build(config: Mapping[str, Any], weights: Sequence[Path], path: Path) -> Non
 
 
 def quantise(graph: Path, path: Path) -> None:
-    from injectscope.detectors.scorers.hf.graphs.int8 import write_int8
+    from injectscope.detectors.scorers.hf.graphs.builder import write_int8
 
     write_int8(graph, path)

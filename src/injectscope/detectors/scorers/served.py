@@ -17,7 +17,7 @@ from injectscope.detectors.scorers.base import (
     Scorer,
     overlapping,
 )
-from injectscope.detectors.scorers.served.protocols import PROTOCOLS, Service
+from injectscope.detectors.scorers.services import PROTOCOLS, Service
 from injectscope.endpoints.client import JsonClient
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.settings import RetryPolicy

@@ -10,6 +10,7 @@ from contextlib import suppress
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed, Failure
+from injectscope.runtime import token_cost
 from injectscope.runtime.adapters import template_source
 from injectscope.runtime.adapters.base import (
     Evidence,
@@ -27,9 +28,8 @@ from injectscope.runtime.conversation import (
     TemplateTool,
     TurnPair,
 )
-from injectscope.runtime.discovery import token_cost
-from injectscope.runtime.discovery.profile import TargetProfile, hidden_profile
 from injectscope.runtime.markers import KNOWN_DIALECTS, SHAPE, Dialect, Marker, MarkerType, twin
+from injectscope.runtime.profile import TargetProfile, hidden_profile
 
 _SYSTEM, _QUESTION, _ANSWER, _LATER = "canarySystem", "canaryQuestion", "canaryAnswer", "canaryNext"
 _TOOL, _VALUE, _RESULT = "canary_tool", "canaryValue", "canaryResult"

@@ -1,1 +1,0 @@
-"""Detectors behind an HTTP endpoint."""

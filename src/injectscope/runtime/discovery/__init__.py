@@ -1,1 +1,0 @@
-"""Learning a target's markers, separators and content forms from harmless requests."""
