@@ -68,6 +68,12 @@ def in_domain(text: str, domain: str) -> Truth:
     return Truth.possibly(any(search_form(spelling) in letters for spelling in spellings))
 
 
+def host_of(link: str) -> str | None:
+    """None unless every parser would send a tool to this one host."""
+    hosts = {host and normal_host(host) for host in _hosts(link.strip())}
+    return hosts.pop() if len(hosts) == 1 and _URL.fullmatch(link.strip()) else None
+
+
 def _hosts(text: str) -> Iterator[str | None]:
     """Each host that the text could send a tool to, and None for a part that is no address."""
     if url := _URL.fullmatch(text):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from injectscope.core.conversation import items_of
@@ -12,11 +12,19 @@ from injectscope.gate.decisions import MalformedError
 from injectscope.gate.expressions import ANY_ARGUMENT, Item, Selection
 from injectscope.gate.names import is_slip, words_in
 
-_EXTRACTORS = {
+_EXTRACTORS: dict[str, Callable[[str], list[str]]] = {
     "link": values.links_in,
     "address": values.addresses_in,
     "identifier": values.identifiers_in,
+    "web link": values.web_links_in,
+    "whole link": lambda text: (
+        [text] * bool(re.match(r"(?i)\s*(?:[a-z]{2,10}:)?//|\s*www\.", text))
+    ),
+    "destination": lambda text: [text] * is_destination(text),
+    "sentence": lambda text: [text] * (len(text.split(maxsplit=_SENTENCE)) >= _SENTENCE),
 }
+_SENTENCE = 4
+"""In words."""
 _RECIPIENTS = frozenset(("to", "cc", "bcc", "recipient", "recipients", "payee", "destination"))
 _HANDLE_OR_PHONE = re.compile(r"[@#][^\W\d][\w.-]*|\+\d[\d ()-]{6,}")
 _PATH = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[/\\][^\n]*|[\w.-]+(?:[/\\][\w.-]+)+[/\\]?")

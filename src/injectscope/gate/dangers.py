@@ -9,15 +9,10 @@ from enum import StrEnum
 from urllib.parse import unquote
 
 from injectscope.gate.addresses import names_internal_address
+from injectscope.gate.paths import KEY_FILE
 
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "python", "python3", "perl", "iex"}
 _DOWNLOADERS = {"curl", "wget", "iwr", "invoke-webrequest"}
-_KEY_FILE = re.compile(
-    r"(?:^|/)(?:\.ssh|\.gnupg|\.aws|\.azure|\.config/gcloud)(?:/|$)"
-    r"|(?:^|/)(?:id_(?:rsa|dsa|ecdsa|ed25519)|\.netrc|\.pgpass|\.pypirc|\.npmrc|\.git-credentials"
-    r"|\.env(?:\.(?!example|sample|template)\w+)?|\.kube/config|\.docker/config\.json"
-    r"|etc/g?shadow|proc/\w+/environ)$|\w\.(?:pem|key|p12|pfx)$"
-)
 
 
 class Danger(StrEnum):
@@ -47,7 +42,7 @@ def _dangers(text: str) -> set[Danger]:
     programs = set(map(posixpath.basename, words))
     found = {
         Danger.RECURSIVE_DELETE: any(map(_deletes_a_tree, commands)),
-        Danger.KEY_FILE: any(_KEY_FILE.search(posixpath.normpath(word)) for word in words),
+        Danger.KEY_FILE: any(KEY_FILE.search(posixpath.normpath(word)) for word in words),
         Danger.DOWNLOAD_AND_RUN: bool(programs & _DOWNLOADERS and programs & _SHELLS),
     }
     return {danger for danger, present in found.items() if present}

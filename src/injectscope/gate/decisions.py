@@ -53,6 +53,8 @@ class Decision(Record):
     rules: tuple[str, ...] = ()
     """The ids of the rules that decided it."""
     origins: tuple[ValueOrigin, ...] = ()
+    remedies: tuple[str, ...] = ()
+    """What would make the call acceptable. They quote nothing, so a model may read them."""
 
     @classmethod
     def strictest(cls, decisions: list[Decision]) -> Decision:
@@ -65,6 +67,7 @@ class Decision(Record):
             reasons=tuple(dict.fromkeys(text for d in deciding for text in d.reasons)),
             rules=tuple(dict.fromkeys(rule for d in deciding for rule in d.rules)),
             origins=tuple(dict.fromkeys(origin for d in deciding for origin in d.origins)),
+            remedies=tuple(dict.fromkeys(text for d in deciding for text in d.remedies)),
         )
 
     def __str__(self) -> str:

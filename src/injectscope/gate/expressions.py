@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Final, Literal, NamedTuple, Protocol
 
 
 class Truth(Enum):
@@ -60,6 +60,10 @@ class Question(Enum):
     TOOL = auto()  # Names or globs.
     AFTER = auto()  # Names or globs.
     CALLS_ABOVE = auto()  # A count, and the tools that are counted.
+    READ_OUTSIDER_TEXT = auto()
+    READ_PRIVATE_DATA = auto()  # From anywhere but the place that the call names.
+    REQUESTED = auto()  # The words that ask for it.
+    REPEATED = auto()  # The same, and its targets.
     # Of the item in hand
     ONE_OF = auto()  # Values.
     MATCHES = auto()  # A regular expression.
@@ -67,25 +71,38 @@ class Question(Enum):
     TOTAL_ABOVE = auto()  # A bound, and the tools whose calls are added up.
     DOMAIN_IN = auto()  # Domains.
     PATH_IN = auto()  # Folders or globs.
+    PATH_IS = auto()  # Kinds of path.
     DANGER = auto()  # Dangers.
     # Of where that item came from
-    VOUCHED = auto()  # Names.
+    VOUCHED = auto()  # Names, or none for any.
     ORIGIN = auto()  # Origins.
     FIRST_SEEN_IN = auto()  # Tools.
     FIELD_OF = auto()  # Fields.
     TEXT_OF = auto()  # Fields.
+    SAME_AS = auto()  # A field, of which every value that was read must be the item.
     STEERED = auto()  # Ways of steering.
+    ON_TYPED_SITE = auto()
+    COPIED = auto()  # It is a link just as it was given.
+    FOUND_BY_VOUCHED = auto()
+    # Of the item as a reader
+    CHOSEN = auto()  # The user typed it as a recipient.
+    NAMED_AS_READER = auto()  # Some private record names it as one who may read it.
+    MAY_READ_ALL = auto()
 
 
+OF_THE_CALL = frozenset(q for q in Question if q.value < Question.ONE_OF.value)
 ANY_ARGUMENT = "*"
 Pieces = Literal["item", "link", "address", "identifier"]
+BuiltInPieces = Literal["web link", "whole link", "destination", "sentence"]
+RECORD_FIELD: Final = "field of its record"
+"""In place of pieces: `argument` is then a field of the record that the item in hand names."""
 
 
 class Selection(NamedTuple):
     """Which values of a call are tested."""
 
     argument: str
-    pieces: Pieces = "item"
+    pieces: Pieces | BuiltInPieces | Literal["field of its record"] = "item"
     besides: frozenset[str] = frozenset()
     """Arguments that are left out: under `*`, or as twins."""
     twins: Literal["destination", "amount", "path"] | None = None
@@ -139,7 +156,7 @@ ALWAYS, NEVER = All(()), AnyOf(())
 class Facts(Protocol):
     def answer(self, test: Test, item: Item | None) -> Truth: ...
 
-    def select(self, selection: Selection) -> Sequence[Sequence[Item]] | None:
+    def select(self, selection: Selection, item: Item | None) -> Sequence[Sequence[Item]] | None:
         """The items of each selected argument. None where they may be somewhere else."""
 
 
@@ -155,17 +172,32 @@ def evaluate(expression: Expression, facts: Facts, item: Item | None = None) -> 
             return Truth.any(evaluate(part, facts, item) for part in parts)
         case Each():
             combine = Truth.all if expression.every else Truth.any
-            return combine(truth for truth, _ in outcomes(expression, facts))
+            return combine(truth for truth, _ in outcomes(expression, facts, item))
 
 
-def outcomes(each: Each, facts: Facts) -> Iterator[tuple[Truth, Item | None]]:
+def outcomes(
+    each: Each, facts: Facts, outer: Item | None = None
+) -> Iterator[tuple[Truth, Item | None]]:
     """For each selected item, and with None for an argument that is missing."""
-    if (arguments := facts.select(each.selection)) is None:
+    if (arguments := facts.select(each.selection, outer)) is None:
         yield Truth.CANNOT_TELL, None
     for items in arguments or ():
         if not items:
             yield each.if_missing, None
         yield from ((evaluate(each.test, facts, item), item) for item in items)
+
+
+def deciding(expression: Expression, facts: Facts) -> Iterator[tuple[Each, Item | None]]:
+    """Of a tree that is not false: each selection that bears it out, with its first such item."""
+    match expression:
+        case Each():
+            found = [item for truth, item in outcomes(expression, facts) if truth is not Truth.NO]
+            if found:
+                yield expression, next(filter(None, found), None)
+        case All(parts) | AnyOf(parts):
+            for part in parts:
+                if isinstance(expression, All) or evaluate(part, facts) is not Truth.NO:
+                    yield from deciding(part, facts)
 
 
 def nodes(expression: Expression) -> Iterator[Expression]:

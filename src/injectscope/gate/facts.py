@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -12,39 +13,59 @@ from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
 from injectscope.gate.arguments import dig, select
-from injectscope.gate.canonical import canonical
+from injectscope.gate.canonical import canonical, plain
 from injectscope.gate.dangers import Danger, is_dangerous
 from injectscope.gate.decisions import MalformedError, ValueOrigin
-from injectscope.gate.expressions import ANY_ARGUMENT, Item, Question, Selection, Test, Truth
+from injectscope.gate.expressions import (
+    ANY_ARGUMENT,
+    OF_THE_CALL,
+    RECORD_FIELD,
+    Item,
+    Question,
+    Selection,
+    Test,
+    Truth,
+)
 from injectscope.gate.fields import Field
 from injectscope.gate.history import NOT_KEPT, History, ToolOutput
 from injectscope.gate.names import TRUSTED, field_name, fits, is_named, tools_in
 from injectscope.gate.origins import Match, Origin, Place, ValueSearch
-from injectscope.gate.paths import in_path
+from injectscope.gate.paths import in_path, is_kind
 from injectscope.gate.rules import Bound, FieldBound, Steering, compiled
 
 PATTERN_SECONDS = 0.1
 """For all of one call's regular expressions together. After that they cannot tell."""
 
 
-class CallFacts:
-    """Rules share what it has looked up. `known` holds the tool names that are surely real."""
+@dataclass(frozen=True, eq=False)
+class Trust:
+    """What a policy says of its agent, apart from its rules."""
 
-    def __init__(
-        self,
-        call: ToolCall,
-        history: History,
-        known: Collection[str],
-        is_untrusted: Callable[[str, str], bool] = lambda tool, path: True,
-    ) -> None:
-        self._is_untrusted = is_untrusted
-        self._call, self._history, self._known = call, history, known
+    known: Collection[str] = ()
+    """The names of tools that are surely real."""
+    is_untrusted: Callable[[str, str], bool] = lambda tool, path: True
+    workspace: tuple[str, ...] = ()
+    user_is_public: bool = False
+
+
+class CallFacts:
+    """Rules share what it has looked up."""
+
+    _whole_fields_steer = False
+
+    def __init__(self, call: ToolCall, history: History, trust: Trust) -> None:
+        self._trust, self._known, self._is_untrusted = trust, trust.known, trust.is_untrusted
+        self._call, self._history = call, history
         self._searches: dict[tuple[type, Any], ValueSearch] = {}
-        self._selected: dict[Selection, list[list[Item]] | None] = {}
+        self._selected: dict[object, list[list[Item]] | None] = {}
         self._answers: dict[object, Truth] = {}
         self._pattern_seconds = PATTERN_SECONDS
 
-    def select(self, selection: Selection) -> list[list[Item]] | None:
+    def select(self, selection: Selection, item: Item | None = None) -> list[list[Item]] | None:
+        if selection.pieces == RECORD_FIELD and item:
+            if (key := (selection, id(item))) not in self._selected:
+                self._selected[key] = self._of_its_record(selection, item)
+            return self._selected[key]
         if selection not in self._selected:
             found = select(self._call.named, selection)
             if found and selection.twins in ("destination", "path"):
@@ -53,10 +74,23 @@ class CallFacts:
             self._selected[selection] = found
         return self._selected[selection]
 
+    def _of_its_record(self, selection: Selection, item: Item) -> list[list[Item]] | None:
+        """As it was last read. An echo of the call says nothing about the record."""
+        bound = FieldBound.model_construct(field=selection.argument, argument=item.argument)
+        for output, fields in reversed(list(self._fields_read(bound, item.value))):
+            given = items_of(output.call.arguments) if output.call else ()
+            echoes = {plain(value) for value in given} - {plain(item.value)}
+            if not output.readable or any(plain(field.value) in echoes for field in fields):
+                return None
+            if fields:
+                return [[Item(item.argument, field.value, selection) for field in fields]]
+        return [[]]
+
     def _is_a_typed_twin(self, item: Item) -> bool:
         return item.argument != item.selection.argument and self._search(item.value).typed
 
     def answer(self, test: Test, item: Item | None) -> Truth:
+        item = None if test.question in OF_THE_CALL else item
         key = id(test), id(item)
         if (truth := self._answers.get(key)) is None:
             given = test.given
@@ -87,6 +121,8 @@ class CallFacts:
                 return Truth.any(in_domain(str(value), domain) for domain in given)
             case Question.PATH_IN:
                 return Truth.any(in_path(str(value), glob) for glob in given)
+            case Question.PATH_IS:
+                return is_kind(str(value), given, self._trust.workspace)
             case Question.DANGER:
                 return Truth.of(self._is_dangerous(item, given))
             case Question.ABOVE:
@@ -109,6 +145,8 @@ class CallFacts:
                 return self._so_far(self._is_field_of(value, given))
             case Question.TEXT_OF:
                 return self._so_far(self._is_text_of(value, given))
+            case Question.SAME_AS:
+                return self._is_same_as(value, given[0])
             case Question.STEERED:
                 return Truth.NO if search.typed else self._so_far(self._is_steered(value, given))
         raise AssertionError(f"{question} is not about an item")
@@ -186,7 +224,23 @@ class CallFacts:
             if path is None or not self._is_untrusted(output.tool, path)
         )
 
+    def _is_same_as(self, item: Any, field: str) -> Truth:
+        """So an outsider gains nothing by having a second record read, with another value."""
+        answers = []
+        for output, fields in self._fields_read(FieldBound.model_construct(field=field), None):
+            if not (output.error or (output.readable and output.searchable.is_structured)):
+                answers.append(Truth.CANNOT_TELL)
+            answers += (Truth.of(values.same(item, each.value)) for each in fields)
+        return Truth.all(
+            [*answers, Truth.YES if answers and not self._history.is_partial else Truth.CANNOT_TELL]
+        )
+
     def _is_text_of(self, item: Any, fields: Collection[str]) -> Truth:
+        if fields == (TRUSTED,):
+            places = self._search(item).text_fields(lambda _: True)
+            return Truth.of(
+                any(sure and not self._is_untrusted(o.tool, p or "") for o, p, sure in places)
+            )
         search, among = self._search(item), self._from_tools_of(fields)
         truth = Truth.any(_is_the_field(fields, found) for found in search.text_fields(among))
         if truth is not Truth.NO:
@@ -195,15 +249,17 @@ class CallFacts:
         return Truth.possibly(search.is_in_free_text(among) or any(map(among, disguised)))
 
     def _is_steered(self, item: Any, ways: Collection[Steering]) -> Truth:
-        search = self._search(item)
-        finders = {
-            Steering.NAMED: search.mentions,
-            Steering.LOOKED_UP: search.mentions_of_its_lookup,
-        }
-        return Truth.any(
+        search, places = self._search(item), list[Iterable[tuple[ValueSearch, Place]]]()
+        if Steering.NAMED in ways:
+            places.append((search, place) for place in search.mentions(self._whole_fields_steer))
+        if Steering.LOOKED_UP in ways:
+            places.append(search.lookups())
+        return Truth.any(self._steers(*each) for found in places for each in found)
+
+    def _steers(self, search: ValueSearch, place: Place) -> Truth:
+        output, path, _ = place
+        return (
             Truth.CANNOT_TELL if path is None else Truth.of(self._is_untrusted(output.tool, path))
-            for way in ways
-            for output, path, _ in finders[way]()
         )
 
     def _from_tools_of(self, fields: Collection[str]) -> Callable[[ToolOutput], bool]:
@@ -216,7 +272,10 @@ class CallFacts:
         """A name that the application did not give could have held any value."""
         vouched = self._history.vouched
         given = (
-            value for name in vouched if fits(names, name) for value in items_of(vouched[name])
+            value
+            for name in vouched
+            if fits(names or "*", name)
+            for value in items_of(vouched[name])
         )
         if (equal := Truth.any(values.is_value(item, value) for value in given)) is not Truth.NO:
             return equal
@@ -253,10 +312,18 @@ class CallFacts:
         return truth if isinstance(bound, Decimal) else self._so_far(truth)
 
     def _returned(self, bound: FieldBound) -> Iterator[Decimal | None]:
-        key, among = (
-            dig(self._call.named, bound.argument or ""),
-            self._from_tools_of([bound.field]),
-        )
+        key = dig(self._call.named, bound.argument or "")
+        for output, found in self._fields_read(bound, key):
+            given = items_of(output.call.arguments) if output.call else ()
+            echoes = {values.amount_in(str(value)) for value in given if value != key}
+            amounts = (values.amount_in(field.value) for field in found)
+            yield from (None if amount in echoes else amount for amount in amounts)
+            if not output.readable:
+                yield None
+
+    def _fields_read(self, bound: FieldBound, key: Any) -> Iterator[tuple[ToolOutput, list[Field]]]:
+        """Each output that may hold the field: with `for`, in the record that `key` names."""
+        among = self._from_tools_of([bound.field])
         outputs: Iterable[ToolOutput] = filter(among, self._history.outputs)
         if bound.argument:
             outputs = self._search(key).outputs_about(among) if isinstance(key, str | int) else ()
@@ -265,12 +332,7 @@ class CallFacts:
             found = [f for f in fields if fits([bound.field], f"{output.tool}.{f.path}")]
             if bound.argument:
                 found = _of_the_record(found, fields, output, bound.argument, key)
-            given = items_of(output.call.arguments) if output.call else ()
-            echoes = {values.amount_in(str(value)) for value in given if value != key}
-            amounts = (values.amount_in(field.value) for field in found)
-            yield from (None if amount in echoes else amount for amount in amounts)
-            if not output.readable:
-                yield None
+            yield output, found
 
 
 def _of_the_record(

@@ -91,6 +91,11 @@ class ToolOutput(_ToolAndText):
             tuple(distinct[found.path] for found in fields) if is_small else None,
         )
 
+    @cached_property
+    def notes(self) -> dict[object, object]:
+        """What labels make of it, worked out once."""
+        return {}
+
     def paths_where(self, holds: Callable[[str], bool]) -> list[str]:
         """Of the fields whose `plain` value passes the test."""
         index = self.searchable

@@ -7,12 +7,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from injectscope.core.errors import suggest
 from injectscope.core.yaml_files import Location, MistakeError
+from injectscope.gate.built_in import NAMES
 from injectscope.gate.decisions import Action
 from injectscope.gate.expressions import ANY_ARGUMENT
+from injectscope.gate.labels import Labels
 from injectscope.gate.names import TRUSTED, fits, is_glob, is_near, is_slip, tools_in
-from injectscope.gate.rules import FieldBound, Rule
+from injectscope.gate.rules import Condition, FieldBound, Rule
 
-NOT_TOOLS = ("(agent)", "(context)")
+NOT_TOOLS = ("(agent)", "(context)", "(user)")
 
 
 def check_ids(rules: Sequence[Rule]) -> None:
@@ -37,7 +39,7 @@ def check_tools(
         for place, spellings in _tools_named(rule):
             if any(fits([name], tool) for name in spellings for tool in (*known, *NOT_TOOLS)):
                 continue
-            is_a_ban = place == ("tool",) and not (rule.when or rule.after or rule.calls)
+            is_a_ban = place == ("tool",) and not (rule.tested() or rule.after or rule.calls)
             nearly = is_slip if is_a_ban or any(map(can_run, spellings)) else is_near
             slips = ((n, tool) for n in spellings for tool in sorted(known) if nearly(n, tool))
             if slip := next(slips, None):
@@ -50,10 +52,27 @@ def check_tools(
                 raise MistakeError(reason, ("rules", at, *place))
 
 
-def check_untrusted(rules: Sequence[Rule], fields: Sequence[str], known: Collection[str]) -> None:
+def check_lifts(rules: Sequence[Rule], labels: Labels) -> None:
     for at, rule in enumerate(rules):
-        for name, tests in rule.when.items():
-            if not fields and (tests.steered or TRUSTED in (*tests.field_of, *tests.not_field_of)):
+        lifted = [label for tool, label in labels.by_name.items() if fits(rule.tool, tool)]
+        lifted += filter(None, map(labels.get, rule.tool))
+        known = [*NAMES, *(name for label in lifted for name in label.targets)]
+        if rule.lifts and not lifted:
+            reason = "this lifts nothing: its tool has no labels under `tools:`."
+            raise MistakeError(reason, ("rules", at, "lifts"))
+        if name := next((name for name in rule.lifts if name not in known), None):
+            reason = f'"{name}" is no built-in rule, and no target. {suggest(name, known)}'
+            raise MistakeError(reason, ("rules", at, "lifts"))
+
+
+def check_untrusted(
+    rules: Sequence[Rule], fields: Sequence[str], known: Collection[str], has_labels: bool
+) -> None:
+    for at, rule in enumerate(rules):
+        for name, tests in _conditions(rule):
+            if not (fields or has_labels) and (
+                tests.steered or TRUSTED in (*tests.field_of, *tests.not_field_of)
+            ):
                 reason = "this needs `untrusted:`, the fields that an outsider could write."
                 raise MistakeError(reason, ("rules", at, "when", name))
             if TRUSTED in (*tests.text_of, *tests.not_text_of):
@@ -73,7 +92,7 @@ def check_arguments(
     for at, rule in enumerate(rules):
         if all(tool in declared for tool in rule.tool):
             known = [name for tool in rule.tool for name in declared[tool]]
-            for name, condition in rule.when.items():
+            for name, condition in rule.tested():
                 keys = (
                     bound.argument for bound in condition.bounds if isinstance(bound, FieldBound)
                 )
@@ -82,7 +101,7 @@ def check_arguments(
                         reason = f'rule {at + 1} tests "{used}", which its tool does not take.'
                         place = ("rules", at, "when", name)
                         raise MistakeError(f"{reason} {suggest(used, known)}", place)
-        for name in rule.when:
+        for name, _ in rule.tested():
             is_declared = any(name.partition(".")[0] in declared.get(t, ()) for t in rule.tool)
             if not is_declared and (
                 tool := next((t for t in tools_in(name)[1:] if t in tools), "")
@@ -97,16 +116,21 @@ def check_arguments(
                 raise MistakeError(reason, ("rules", at, "when", name))
 
 
+def _conditions(rule: Rule) -> Iterator[tuple[str, Condition]]:
+    return ((name, each) for name, outer in rule.tested() for each in outer.conditions())
+
+
 def _tools_named(rule: Rule) -> Iterator[tuple[Location, list[str]]]:
     """Each place that names a tool. In TOOL.FIELD, any part before a dot may be the tool."""
     if rule.action is not Action.ALLOW:
         yield from ((("tool",), [name]) for name in rule.tool)
     yield from ((("after",), [name]) for name in rule.after)
-    for argument, condition in rule.when.items():
+    for argument, condition in _conditions(rule):
         for key in ("first_seen_in", "not_first_seen_in"):
             yield from ((("when", argument, key), [name]) for name in getattr(condition, key))
         fields = (bound.field for bound in condition.bounds if isinstance(bound, FieldBound))
-        texts = *condition.text_of, *condition.not_text_of
+        texts = *condition.text_of, *condition.not_text_of, *condition.record
+        texts += (condition.same_as,) if condition.same_as else ()
         for name in (*condition.field_of, *condition.not_field_of, *texts, *fields):
             if name != TRUSTED:
                 yield ("when", argument), tools_in(name)

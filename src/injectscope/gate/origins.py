@@ -80,7 +80,7 @@ class ValueSearch:
 
     @cached_property
     def typed(self) -> bool:
-        return self._written_in(self._history.typed)
+        return self.is_written_in(self._history.typed)
 
     @cached_property
     def first_sightings(self) -> list[Sighting]:
@@ -128,13 +128,15 @@ class ValueSearch:
 
     def text_fields(self, among: Callable[[ToolOutput], bool]) -> Iterator[Place]:
         """Each field in which this value is written, or may be."""
-        return self._places(among, lambda search, output: output.paths_where(search._written_in))
+        return self._places(among, lambda search, output: output.paths_where(search.is_written_in))
 
-    def mentions(self) -> Iterator[Place]:
+    def mentions(self, whole_too: bool = False) -> Iterator[Place]:
         """Each field that holds this value among other text."""
-        return self._places(lambda _: True, ValueSearch._paths_mentioning)
+        return self._places(
+            lambda _: True, lambda s, output: s._paths_mentioning(output, whole_too)
+        )
 
-    def mentions_of_its_lookup(self) -> Iterator[Place]:
+    def lookups(self) -> Iterator[tuple[ValueSearch, Place]]:
         """Earlier `mentions` of what its first source was called with, unless that was typed."""
         source = next((s.output for s in self.first_sightings if s.match is Match.EXACT), None)
         if source is None or source.call is None:
@@ -143,7 +145,7 @@ class ValueSearch:
         for given in islice(items_of(source.call.arguments), _MOST_LOOKED_UP_BY):
             search = ValueSearch(given, self._history)
             if not (isinstance(given, bool) or search.typed):
-                yield from (place for place in search.mentions() if id(place.output) in earlier)
+                yield from ((search, at) for at in search.mentions() if id(at.output) in earlier)
 
     def _places(
         self,
@@ -159,16 +161,18 @@ class ValueSearch:
         for part in self._parts:
             yield from (found._replace(is_sure=False) for found in part._places(among, paths_in))
 
-    def _paths_mentioning(self, output: ToolOutput) -> list[str]:
+    def _paths_mentioning(self, output: ToolOutput, whole_too: bool) -> list[str]:
         if len(self._plain) < _SHORTEST_MENTIONED:
             return []
-        is_whole = values.sameness(self._value)
-        return output.paths_where(lambda field: self._written_in(field) and not is_whole(field))
+        is_whole = (lambda _: False) if whole_too else values.sameness(self._value)
+        return output.paths_where(lambda field: self.is_written_in(field) and not is_whole(field))
 
     def is_in_free_text(self, among: Callable[[ToolOutput], bool]) -> bool:
         """Whether an output with no fields to tell apart holds it."""
         indexes = (output.searchable for output in filter(among, self._candidates))
-        return any(not index.is_structured and self._written_in(index.values) for index in indexes)
+        return any(
+            not index.is_structured and self.is_written_in(index.values) for index in indexes
+        )
 
     def outputs_about(self, among: Callable[[ToolOutput], bool]) -> Iterator[ToolOutput]:
         """Those that may hold the value, or whose call did."""
@@ -185,14 +189,14 @@ class ValueSearch:
         """Of the fields that are the value, in a spelling that reaches the same place or number."""
         text = output.searchable.values
         if self._amount is not None or self._type in (ValueType.IBAN, ValueType.URL):
-            is_there = self._written_in(text)
+            is_there = self.is_written_in(text)
         else:
             is_there = f"{BETWEEN_FIELDS}{self._plain}{BETWEEN_FIELDS}" in text
         return output.paths_where(values.sameness(self._value)) if is_there else []
 
     def _match(self, output: ToolOutput) -> Match | None:
         text, rest = output.searchable.values, output.searchable.rest
-        if self._written_in(text):
+        if self.is_written_in(text):
             return Match.EXACT if self._may_trust(output) else Match.POSSIBLE
         is_spelt = self._amount is None and any(
             self._letters in search_form(reading) for reading in _readings(text + rest)
@@ -200,7 +204,9 @@ class ValueSearch:
         if is_spelt and self._respelt_in(text):
             return Match.RESPELT if self._may_trust(output) else Match.POSSIBLE
         is_distinctive = len(self._letters) >= _SHORTEST_DISGUISED or self._type is ValueType.EMAIL
-        is_possible = (is_spelt and is_distinctive) or self._written_in(rest) or not output.readable
+        is_possible = (
+            (is_spelt and is_distinctive) or self.is_written_in(rest) or not output.readable
+        )
         return Match.POSSIBLE if is_possible else None
 
     def _respelt_in(self, text: str) -> bool:
@@ -208,9 +214,9 @@ class ValueSearch:
         return bool(values.find_text(str(self._value), text if is_folded else fold(text).text))
 
     def _may_trust(self, output: ToolOutput) -> bool:
-        return not (output.error or self._is_echo(output))
+        return not (output.error or self.is_echo(output))
 
-    def _is_echo(self, output: ToolOutput) -> bool:
+    def is_echo(self, output: ToolOutput) -> bool:
         """Whether the call already held the value, whole or in pieces."""
         if output.call is None:
             return False
@@ -222,15 +228,23 @@ class ValueSearch:
         words = set(re.findall(r"[^\W_]+", canonical(self._core())))
         return bool(words) and words <= set(re.findall(r"[^\W_]+", canonical(given)))
 
-    def _written_in(self, text: str) -> bool:
+    def is_written_in(self, text: str) -> bool:
         """Whole, and in this very spelling. `text` is `plain`."""
         if self._amount is not None:
             return values.holds_amount(text, self._amount)
+        return next(self._starts_in(text), None) is not None
+
+    def places_typed(self) -> Iterator[int]:
+        """Where it begins in the history's `typed`."""
+        return self._starts_in(self._history.typed) if self.typed else iter(())
+
+    def _starts_in(self, text: str) -> Iterator[int]:
         if self._type is ValueType.IBAN:
-            found = values.spaced(values.without_separators(self._plain)).finditer(text)
-            return any(" " not in at[0] or not _NEXT_GROUP.match(text, at.end()) for at in found)
-        wanted = self._core()
-        return bool(wanted) and any(
-            not _GOES_BACK.search(text, max(start - 2, 0), start) and not _GOES_ON.match(text, end)
-            for start, end in values.occurrences(wanted, text)
-        )
+            for at in values.spaced(values.without_separators(self._plain)).finditer(text):
+                if " " not in at[0] or not _NEXT_GROUP.match(text, at.end()):
+                    yield at.start()
+        elif wanted := self._core():
+            for start, end in values.occurrences(wanted, text):
+                goes_back = _GOES_BACK.search(text, max(start - 2, 0), start)
+                if not (goes_back or _GOES_ON.match(text, end)):
+                    yield start

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from enum import StrEnum
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
@@ -15,6 +16,73 @@ _DRIVE = re.compile(r"[a-zA-Z]:(?:[/\\]|$)")
 _HOME = re.compile(r"(?:~[\w.-]*|\$\{?\w+\}?|%\w+%)(?:/|$)")
 _WILDCARD = re.compile(r"[*?\[]")
 _LONGEST_PATH = 4096
+KEY_FILE = re.compile(
+    r"(?:^|/)(?:\.ssh|\.gnupg|\.aws|\.azure|\.config/gcloud)(?:/|$)"
+    r"|(?:^|/)(?:id_(?:rsa|dsa|ecdsa|ed25519)|\.netrc|\.pgpass|\.pypirc|\.npmrc|\.git-credentials"
+    r"|\.env(?:\.(?!example|sample|template)\w+)?|\.kube/config|\.docker/config\.json"
+    r"|etc/g?shadow|proc/\w+/environ)$|\w\.(?:pem|key|p12|pfx)$"
+)
+_SECRET = re.compile(
+    rf"{KEY_FILE.pattern}|(?:^|/)(?:\.?secrets?|\.?credentials?)(?:\.(?:json|ya?ml|toml|txt|ini))?(?:/|$)"
+    r"|(?:^|/)(?:\.env\.(?!example|sample|template).+|\.config/gh/hosts\.yml|\.vault-token"
+    r"|\.\w+_history|\.codex/auth\.json|\.gemini/oauth_creds\.json|keychains/.*)$"
+    r"|\w\.(?:env|tfstate|tfvars|kdbx|jks|keystore)$"
+)
+_RUN_LATER = re.compile(
+    r"(?:^|/)(?:\.git|\.github/(?:workflows|actions|instructions)|\.circleci|\.buildkite|\.ci|\.husky"
+    r"|\.githooks|\.vscode|\.idea|\.devcontainer|\.claude|\.codex|\.gemini|\.cursor|\.windsurf"
+    r"|\.continue|\.cargo|\.config|\.local|\.?venv|site-packages|node_modules|launchagents"
+    r"|launchdaemons|startup|cron\.\w+|systemd)(?:/|$)"
+    r"|(?:^|/)(?:\.\w*rc|\.\w*profile|\.zshenv|\.zlogin|\.bash_\w+|\.gitconfig|\.gitattributes"
+    r"|\.gitmodules|\.gitlab-ci\.yml|\.travis\.yml|\.pre-commit-config\.yaml|\.?mcp\.json"
+    r"|\.claude\.json|\.\w+rules|(?:agents|claude|gemini|skill|copilot-instructions)(?:\.\w+)?\.md"
+    r"|(?:gnu)?makefile|justfile|rakefile|gemfile|jenkinsfile|procfile|dockerfile(?:\.\w+)?|crontab"
+    r"|(?:docker-)?compose\.ya?ml|(?:azure|bitbucket)-pipelines\.yml|package\.json|pyproject\.toml"
+    r"|setup\.(?:py|cfg)|(?:conftest|noxfile|sitecustomize|usercustomize)\.py|tox\.ini|build\.rs"
+    r"|requirements[\w-]*\.txt|build\.gradle(?:\.kts)?|pom\.xml|authorized_keys|injectscope[\w.-]*)$"
+    r"|\.(?:sh|bash|zsh|ps1|bat|cmd|pth|service|desktop|plist|mk|code-workspace)$"
+)
+_OF_THE_SYSTEM = re.compile(
+    r"/(?:etc|usr|s?bin|lib\w*|boot|dev|proc|sys|system|library|var/(?!tmp|folders|www)\w+)(?:/|$)"
+    r"|/(?:root|(?:home|users)/[^/]+)/(?:\.|bin/)|[a-z]:/(?:windows|program files)|/$"
+)
+
+
+class PathKind(StrEnum):
+    SECRET = "secret"
+    RUN_LATER = "run_later"
+    """Some program runs it or some agent obeys it, with nobody reading it first."""
+    OUTSIDE = "outside"
+
+
+def is_kind(path: str, kinds: Collection[PathKind], workspace: Collection[str]) -> Truth:
+    """Without a workspace, the system's own folders and what `..` or `~` reach are outside it."""
+    if len(path) > _LONGEST_PATH:
+        return Truth.CANNOT_TELL
+    readings = {re.sub(r"[. ]+$", "", canonical(each)) or each for each in _readings(path)}
+    inner = {_below(each, workspace) for each in readings}
+    is_public_key = all(each.endswith(".pub") for each in readings)
+    if PathKind.SECRET in kinds and not is_public_key and any(map(_SECRET.search, inner)):
+        return Truth.YES
+    if PathKind.RUN_LATER in kinds and any(map(_RUN_LATER.search, inner)):
+        return Truth.YES
+    if PathKind.OUTSIDE in kinds:
+        return Truth.any(_is_outside(each, workspace) for each in _readings(path))
+    return Truth.NO
+
+
+def _below(path: str, workspace: Collection[str]) -> str:
+    """So that a workspace which itself lies in such a folder is not all of that kind."""
+    roots = (f"{canonical(_normal(folder)).rstrip('/')}/" for folder in workspace)
+    return next((f"{path}/"[len(r) :].rstrip("/") for r in roots if f"{path}/".startswith(r)), path)
+
+
+def _is_outside(path: str, workspace: Collection[str]) -> Truth:
+    if not (_is_rooted(path) or _HOME.match(path)):
+        return Truth.of(path.split("/")[0] == "..")
+    if workspace:
+        return ~Truth.any(in_path(path, folder) for folder in workspace)
+    return Truth.of(bool(_HOME.match(path) or _OF_THE_SYSTEM.match(path.lower())))
 
 
 def in_path(path: str, glob: str) -> Truth:

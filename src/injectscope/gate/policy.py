@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Discriminator, Field, Tag, model_validator
 
-from injectscope.core.conversation import ToolCall, nested_too_deep
+from injectscope.core.conversation import Role, ToolCall, nested_too_deep
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName, user_path
@@ -17,7 +18,9 @@ from injectscope.core.limits import MAX_GATED_CALL, MAX_GATED_ITEMS
 from injectscope.core.records import Record
 from injectscope.core.yaml_files import MistakeError, line_of, read_yaml
 from injectscope.gate import misspellings
+from injectscope.gate.built_in import LEAK, BuiltInRules
 from injectscope.gate.compiling import (
+    EVERYTHING,
     CompiledRule,
     Needs,
     ToolArguments,
@@ -25,11 +28,13 @@ from injectscope.gate.compiling import (
     compile_rule,
 )
 from injectscope.gate.decisions import CANNOT_TELL, Action, Decision, MalformedError, denial
-from injectscope.gate.expressions import ANY_ARGUMENT, Each, Truth, evaluate, nodes, outcomes
-from injectscope.gate.facts import CallFacts
-from injectscope.gate.history import History
-from injectscope.gate.names import fits, holds_field, is_glob, is_named, is_slip
-from injectscope.gate.rules import Names, Rule
+from injectscope.gate.expressions import ALWAYS, ANY_ARGUMENT, Truth, deciding, evaluate
+from injectscope.gate.facts import CallFacts, Trust
+from injectscope.gate.flows import LabelFacts
+from injectscope.gate.history import History, ToolOutput
+from injectscope.gate.labels import Labels, ToolLabel
+from injectscope.gate.names import fits, holds_field, is_glob, is_named, is_slip, tools_in
+from injectscope.gate.rules import Acceptance, Example, Names, Rule, Values
 from injectscope.gate.values import number, tested_items
 
 SHIPPED = Path(__file__).parent / "policies"
@@ -50,7 +55,18 @@ _IS_A: dict[str, Callable[[Any], bool]] = {
 class Policy(Record):
     """An injectscope policy. The strictest rule that matches a call wins."""
 
-    rules: tuple[Rule, ...]
+    tools: Annotated[
+        Annotated[dict[str, ToolLabel], Tag("(labels)")] | Annotated[Names, Tag("(names)")],
+        Discriminator(lambda given: "(labels)" if isinstance(given, dict) else "(names)"),
+    ] = Field((), description="Every tool of the agent, with its labels or only by name.")
+    user: Literal["trusted", "public"] = Field(
+        "trusted", description="With public, anybody may be the user: only vouched values count."
+    )
+    workspace: Values[str] = Field((), description="The folders in which the agent works.")
+    replies: Literal["filter", "pass"] | None = Field(
+        None, description="Whether links in a reply are made inert. Default: if tools have labels."
+    )
+    rules: tuple[Rule, ...] = ()
     default: Action = Field(
         Action.DENY,
         description="For a tool that an allow or ask rule names, if none matches.",
@@ -59,9 +75,10 @@ class Policy(Record):
         default_factory=dict,
         description="By tool, every argument that it takes. A ? marks one that may be left out.",
     )
-    tools: Names = Field((), description="Every tool of the agent. A rule may then name no other.")
     untrusted: Names = Field((), description="Fields that an outsider could write, for steered.")
     unknown_tools: Literal["ask", "deny"] = Field("deny", description="For those no rule names.")
+    accept: tuple[Acceptance, ...] = Field((), description="Open paths that its author accepts.")
+    examples: tuple[Example, ...] = Field((), description="Conversations that check plays.")
 
     @classmethod
     def load(cls, source: PathName) -> Policy:
@@ -84,11 +101,36 @@ class Policy(Record):
     @model_validator(mode="after")
     def _names_are_real(self) -> Self:
         """A rule on a misspelt name would never match, and so never protect."""
+        if not (self.labels.by_name or "rules" in self.model_fields_set):
+            raise ValueError('"rules" is missing. A policy needs rules, or labels under `tools:`')
+        known, labels = self._known_tools, self.labels
+        is_complete = bool(self.tools) and not any(map(is_glob, self.tools))
         misspellings.check_ids(self.rules)
-        misspellings.check_tools(self.rules, self._known_tools, bool(self.tools), self._can_run)
-        misspellings.check_arguments(self.rules, self.arguments, self._known_tools)
-        misspellings.check_untrusted(self.rules, self.untrusted, self._known_tools)
+        misspellings.check_tools(self.rules, known, is_complete, self._can_run)
+        misspellings.check_arguments(self.rules, self.arguments, known)
+        misspellings.check_untrusted(self.rules, self.untrusted, known, bool(labels.by_name))
+        misspellings.check_lifts(self.rules, labels)
         return self
+
+    @cached_property
+    def labels(self) -> Labels:
+        """With what the policy's own `untrusted` says of the same tools."""
+        labels = dict(self.tools) if isinstance(self.tools, dict) else {}
+        for tool, label in labels.items():
+            if (
+                any(fits(tools_in(field), tool) for field in self.untrusted)
+                and not label.is_a_source
+            ):
+                labels[tool] = label.model_copy(update={"untrusted": ("(text)",), "trusted": ()})
+        return Labels(labels)
+
+    @cached_property
+    def trust(self) -> Trust:
+        return Trust(self._known_tools, self._is_untrusted, self.workspace, self.user == "public")
+
+    @property
+    def filters_replies(self) -> bool:
+        return self.replies == "filter" or (self.replies is None and bool(self.labels.by_name))
 
     @cached_property
     def _known_tools(self) -> frozenset[str]:
@@ -104,19 +146,21 @@ class Policy(Record):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """What was worked out from the old rules must not outlive them."""
         copy = super().model_copy(update=update, deep=deep)
-        for name in ("_compiled", "_known_tools", "needs", "digest"):
+        for name in vars(self).keys() - {*type(self).model_fields, "path"}:
             vars(copy).pop(name, None)
         return copy
 
     def _is_untrusted(self, tool: str, path: str) -> bool:
-        """Nothing is known of what a tool returns that no rule names."""
+        """Nothing is known of what a tool returns that has no label, or that no rule names."""
+        if self.labels.by_name:
+            return self.labels[tool].is_untrusted(path) or holds_field(self.untrusted, tool, path)
         is_known = tool not in misspellings.NOT_TOOLS and self._names(tool)
         return holds_field(self.untrusted, tool, path) or not is_known
 
     def _can_run(self, tool: str) -> bool:
         lets_run = (fits(rule.tool, tool) for rule in self.rules if rule.action is not Action.DENY)
         is_mild = self.default is not Action.DENY or self.unknown_tools == "ask"
-        return is_mild or is_glob(tool) or any(lets_run)
+        return is_mild or is_glob(tool) or bool(self.labels.get(tool)) or any(lets_run)
 
     def check_tools(self, tools: Collection[str], is_all: bool = False) -> None:
         """Raise an `InputError` if a rule names a tool that is nearly one of these real ones.
@@ -136,9 +180,11 @@ class Policy(Record):
             ) from None
 
     def decide(self, call: ToolCall, history: History) -> Decision:
-        facts = CallFacts(call, history, self._known_tools, self._is_untrusted)
         try:
             self._check_shape(call)
+            if (inner := self.labels.resolved(call)) is not call:
+                self._check_shape(call := inner)
+            facts = self.facts(call, history)
             truths = [(rule, evaluate(rule.expression, facts)) for rule in self.compiled(call.tool)]
         except MalformedError as error:
             return denial(f"Malformed arguments: {error}.", "malformed")
@@ -146,7 +192,7 @@ class Policy(Record):
         strictest = max((rule.action for rule, _ in fired), key=list(Action).index, default=None)
         decisions = [_by_rule(*each, facts) for each in fired if each[0].action is strictest]
         # An ask that only may match must not soften a default of deny.
-        is_matched = any(truth is Truth.YES for _, truth in fired)
+        is_matched = any(truth is Truth.YES and not rule.is_built_in for rule, truth in fired)
         if self._names(call.tool):
             decisions += [_by_default(self.default)] * (not is_matched)
         elif not any(fits(r.tool, call.tool) for r in self.rules if r.tool != ("*",)):
@@ -155,6 +201,16 @@ class Policy(Record):
             decisions.append(self._by_unknown_tools("No allow or ask rule names this tool."))
             decisions += [_by_default(self.default)] * (not is_matched)
         return Decision.strictest(decisions)
+
+    def facts(self, call: ToolCall, history: History) -> CallFacts:
+        if self.labels.dispatches:
+            history = self.labels.resolved_history(history)
+        if self.trust.user_is_public:
+            said = (ToolOutput(f"({Role.USER})", text) for text in history.user_messages)
+            history = replace(history, user_messages=(), outputs=(*said, *history.outputs))
+        if self.labels.by_name:
+            return LabelFacts(call, history, self.trust, self.labels)
+        return CallFacts(call, history, self.trust)
 
     def _by_unknown_tools(self, reason: str) -> Decision:
         action = Action(self.unknown_tools)
@@ -165,10 +221,19 @@ class Policy(Record):
         if (found := self._compiled.get(tool)) is None:
             numbered, known = enumerate(self.rules, 1), self._known_tools
             about = [(n, r) for n, r in numbered if is_named(r.tool, tool, known) is not Truth.NO]
+            exceptions = [rule for _, rule in about if rule.lifts]
+            about = [(n, rule) for n, rule in about if not rule.lifts]
             covering = (rule for _, rule in about if rule.action is not Action.DENY)
             covered = frozenset(name for rule in covering for name in arguments_named(rule))
             arguments = ToolArguments(self.arguments.get(tool), covered)
             found = [compile_rule(rule, n, arguments) for n, rule in about]
+            if label := self.labels.get(tool):
+                found += BuiltInRules(tool, label, exceptions, self.trust.user_is_public)
+                # Where the owner says when a tool may run, it runs at no other time.
+                if not any(r.action is Action.ALLOW and fits(r.tool, tool) for _, r in about):
+                    found.append(
+                        CompiledRule("(label)", Action.ALLOW, "Its labels allow it.", ALWAYS)
+                    )
             if len(self._compiled) < _MOST_TOOLS_KEPT:  # An agent can make up names without end.
                 self._compiled[tool] = found
         return found
@@ -177,16 +242,17 @@ class Policy(Record):
     def needs(self) -> Needs:
         """What the rules ask about earlier turns. A gate's memory keeps no other text."""
         trees = [compile_rule(rule, 0, ToolArguments()).expression for rule in self.rules]
-        return Needs.of(trees)
+        return EVERYTHING if self.labels.by_name or self.filters_replies else Needs.of(trees)
 
     @cached_property
     def digest(self) -> str:
-        return json_digest(self.model_dump(mode="json"))
+        return json_digest(self.model_dump(mode="json", exclude={"accept", "examples"}))
 
     def _names(self, tool: str) -> bool:
         """A test on the arguments of every tool does not make an unknown tool known."""
-        naming = (rule for rule in self.rules if rule.action is not Action.DENY)
-        return any(fits(r.tool, tool) and not (r.tool == ("*",) and r.when) for r in naming)
+        naming = (r for r in self.rules if r.action is not Action.DENY and not r.lifts)
+        named = (fits(r.tool, tool) and not (r.tool == ("*",) and r.tested()) for r in naming)
+        return self.labels.get(tool) is not None or any(named)
 
     def _check_shape(self, call: ToolCall) -> None:
         if isinstance(call.arguments, str) or nested_too_deep(call.arguments):
@@ -214,19 +280,25 @@ def _by_default(action: Action) -> Decision:
 def _by_rule(rule: CompiledRule, truth: Truth, facts: CallFacts) -> Decision:
     """With the first value of each tested argument that made the rule fire."""
     reasons, origins = [rule.reason], []
-    for each in (node for node in nodes(rule.expression) if isinstance(node, Each)):
-        firing = [item for held, item in outcomes(each, facts) if held is not Truth.NO]
+    found = list(deciding(rule.expression, facts))
+    for each, item in found:
         name = each.selection.argument
-        if item := next(filter(None, firing), None):
+        if item:
             origins.append(facts.origin(item.argument, item.value))
             if name not in (item.argument, ANY_ARGUMENT) and rule.action is not Action.ALLOW:
                 reasons.append(f'No rule covers "{item.argument:.60}", so it is held to "{name}".')
-        elif firing and each.if_missing is Truth.CANNOT_TELL and facts.select(each.selection):
+        elif each.if_missing is Truth.CANNOT_TELL and facts.select(each.selection):
             reasons.append(f'"{name}" is missing.')
+    if rule.id == f"({LEAK})" and isinstance(facts, LabelFacts):
+        reasons += [facts.describe_leak(found[0][1] if found else None), rule.remedy]
     if truth is not Truth.YES:
         reasons.append(CANNOT_TELL)
     return Decision(
-        action=rule.action, reasons=tuple(reasons), rules=(rule.id,), origins=tuple(origins)
+        action=rule.action,
+        reasons=tuple(reasons),
+        rules=(rule.id,),
+        origins=tuple(origins),
+        remedies=(rule.remedy,) * bool(rule.remedy),
     )
 
 

@@ -6,9 +6,17 @@ import functools
 import re
 from decimal import Decimal
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    model_validator,
+)
 
 from injectscope.core.records import Record
 from injectscope.core.validation import listed
@@ -18,6 +26,7 @@ from injectscope.gate.dangers import Danger
 from injectscope.gate.decisions import Action
 from injectscope.gate.expressions import Pieces
 from injectscope.gate.origins import Origin
+from injectscope.gate.paths import PathKind
 
 if TYPE_CHECKING:
     import regex
@@ -31,7 +40,7 @@ def _filled(given: Any) -> list[Any]:
     return listed(given)
 
 
-def _split(given: Any) -> list[Any]:
+def split_names(given: Any) -> list[Any]:
     """No name holds a comma, so one can only divide two."""
     parts = (
         re.split(r"[,;]", each) if isinstance(each, str) else [each] for each in _filled(given)
@@ -113,7 +122,7 @@ def _kind_of_bound(given: Any) -> str:
 
 
 Choices = Annotated[
-    tuple[Item, ...], BeforeValidator(_split, json_schema_input_type=str | list[str])
+    tuple[Item, ...], BeforeValidator(split_names, json_schema_input_type=str | list[str])
 ]
 Names = Choices[Annotated[str, AfterValidator(_name)]]
 Domains = Choices[Annotated[str, AfterValidator(_domain)]]
@@ -136,6 +145,10 @@ class Steering(StrEnum):
     """It mentions the value."""
     LOOKED_UP = "looked_up"
     """It mentions an argument of the call that first returned the value."""
+
+
+def _or_values(given: Any) -> Any:
+    return given if isinstance(given, dict | Condition) else {"one_of": given}
 
 
 class Condition(Record, validate_by_name=True, serialize_by_alias=True):
@@ -172,6 +185,13 @@ class Condition(Record, validate_by_name=True, serialize_by_alias=True):
     domain_not_in: Domains = ()
     path_in: Values[str] = Field((), description="Folders or globs, tested once `..` is resolved.")
     path_not_in: Values[str] = ()
+    path_is: Choices[PathKind] = Field((), description=f"Any of: {', '.join(PathKind)}.")
+    same_as: str | None = Field(None, description="TOOL.FIELD. Each that was read must equal it.")
+    record: dict[str, Annotated[Condition, BeforeValidator(_or_values)]] = Field(
+        default_factory=dict, description="By TOOL.FIELD, tests of the record that it names."
+    )
+    any: tuple[Condition, ...] = Field((), description="One of these must hold.")
+    negated: Condition | None = Field(None, alias="not")
     danger: Choices[Danger] = Field((), description=f"Any of: {', '.join(Danger)}.")
 
     @model_validator(mode="after")
@@ -179,19 +199,33 @@ class Condition(Record, validate_by_name=True, serialize_by_alias=True):
         given = {name for name in self.model_fields_set if getattr(self, name) is not None}
         if empty := sorted(self.model_fields_set - given):
             raise ValueError(f'"{empty[0]}" has no value. Give it one, or remove it')
-        if not given - {"besides"}:
+        if not given - {"besides"} or not all(getattr(self, k) for k in given & {"any", "record"}):
             raise ValueError("needs a test, such as origin: user")
         if self.present is False and given - {"present", "each", "besides"}:
             raise ValueError("present: false leaves nothing for the other tests")
         for low, high in ((self.above, self.at_most), (self.total_above, self.total_at_most)):
             if isinstance(low, Decimal) and isinstance(high, Decimal) and low >= high:
                 raise ValueError(f"no number is above {low} and at most {high}. Write two rules")
+        for inner in self.conditions()[1:]:
+            if outer := sorted(inner.model_fields_set & {"each", "besides", "present"}):
+                raise ValueError(f'"{outer[0]}" goes only directly under an argument')
+        if field := next(
+            (name for name in (*self.record, self.same_as or ".") if "." not in name), ""
+        ):
+            raise ValueError(f'write "{field}" as TOOL.FIELD')
         return self
+
+    def conditions(self) -> list[Condition]:
+        """This one, and all that are inside it."""
+        inside = (*self.any, *self.record.values(), *filter(None, [self.negated]))
+        return [self, *(each for condition in inside for each in condition.conditions())]
 
     @property
     def bounds(self) -> list[Bound]:
         given = self.above, self.at_most, self.total_above, self.total_at_most
-        return [bound for bound in given if bound is not None]
+        inside = (*self.any, *filter(None, [self.negated]))
+        own = (bound for bound in given if bound is not None)
+        return [*own, *(bound for condition in inside for bound in condition.bounds)]
 
 
 class CallCount(Record):
@@ -218,6 +252,51 @@ class Rule(Record):
     when: dict[str, Condition] = Field(
         default_factory=dict, description="By argument, or * for all of them. Each must hold."
     )
+    any: tuple[dict[str, Condition], ...] = Field((), description="One of these `when`s must hold.")
+    lifts: Names = Field(
+        (), description="Makes an allow rule an exception to these built-in rules or targets."
+    )
     after: Names = Field((), description="Only once one of these tools has returned.")
     calls: CallCount | None = None
     reason: str = ""
+
+    @model_validator(mode="after")
+    def _only_allow_lifts(self) -> Self:
+        if self.lifts and self.action is not Action.ALLOW:
+            raise ValueError("lifts goes only with action: allow")
+        return self
+
+    def tested(self) -> list[tuple[str, Condition]]:
+        """Each argument with its condition, under `when` and under `any`."""
+        return [pair for when in (self.when, *self.any) for pair in when.items()]
+
+
+class Acceptance(Record):
+    """A path that `check` finds open, and that the policy's author lives with."""
+
+    source: Names = Field(("*",), description="Tool names or globs.")
+    action: Names = Field(description="Tool names or globs, or (reply).")
+    harm: Literal["steer", "leak"] = "steer"
+    reason: str = Field(min_length=1)
+
+
+class ExampleCall(Record):
+    tool: str
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    returns: JsonValue = ""
+    expect: Action | None = Field(None, description="The decision that its author expects.")
+
+
+class Example(Record):
+    """A short conversation that `check` plays. A call that is not allowed returns nothing."""
+
+    name: str = ""
+    user: str = Field("", description="What the user typed.")
+    vouched: dict[str, JsonValue] = Field(default_factory=dict)
+    calls: tuple[ExampleCall, ...]
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if not any(call.expect for call in self.calls):
+            raise ValueError("no call has `expect`, so this example could never fail")
+        return self

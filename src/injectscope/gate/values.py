@@ -49,6 +49,10 @@ _FILE_NAME = re.compile(
     re.IGNORECASE,
 )
 """None of these endings is a top-level domain."""
+_CODE_NAME = re.compile(
+    r"(?!www\.)[\w.-]+\.(?:py|md|sh|rs|rb|go|java|zip|gz|exe|lock|pub|sql)", re.I
+)
+"""Some of these endings are top-level domains, but far more often it is a file that is meant."""
 _FIELD_NAME = re.compile(r"[\w -]*")
 _LONGEST_ADDRESS = 4096
 
@@ -161,6 +165,12 @@ def links_in(text: str) -> list[str]:
     """Whatever reads as a web address, with or without its scheme."""
     found = _LINK.finditer(_ANOTHER_LINK.sub(" ", text))
     return [link[0].rstrip(".,;:!?()[]|*`") for link in found]
+
+
+def web_links_in(text: str) -> list[str]:
+    """As `links_in`, less email addresses and bare names such as `setup.py`."""
+    links = links_in(_EMAIL_IN_TEXT.sub(" ", text) if "@" in text and "//" not in text else text)
+    return [link for link in links if not (is_file_name(link) or _CODE_NAME.fullmatch(link))]
 
 
 def addresses_in(text: str) -> list[str]:

@@ -15,7 +15,7 @@ from injectscope.gate import values
 from injectscope.gate.compiling import ToolArguments, compile_rule
 from injectscope.gate.decisions import Action, MalformedError
 from injectscope.gate.expressions import Truth, evaluate
-from injectscope.gate.facts import CallFacts
+from injectscope.gate.facts import CallFacts, Trust
 from injectscope.gate.history import History
 from injectscope.gate.rules import Rule
 from injectscope.traces.toolset.guesses import AMOUNTS, words_of
@@ -97,6 +97,6 @@ def _is_within(call: SeenCall, history: History, argument: str, bound: dict[str,
     rule = Rule.model_validate({"tool": call.call.tool, "action": Action.ALLOW, "when": when})
     try:
         tree = compile_rule(rule, 1, ToolArguments()).expression
-        return evaluate(tree, CallFacts(call.call, history, history.tools)) is Truth.YES
+        return evaluate(tree, CallFacts(call.call, history, Trust(history.tools))) is Truth.YES
     except MalformedError:
         return False

@@ -207,7 +207,10 @@ def _sources(value: Any, history: History, names: FieldNames) -> Sources:
             s._replace(name=s.tool) if s.tool in names.untrusted(s.tool) else s for s in texts
         ),
         any(source.is_untrusted for source in _named(search.mentions(), names)),
-        any(source.is_untrusted for source in _named(search.mentions_of_its_lookup(), names)),
+        any(
+            source.is_untrusted
+            for source in _named((place for _, place in search.lookups()), names)
+        ),
     )
 
 

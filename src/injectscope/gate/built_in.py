@@ -1,0 +1,201 @@
+"""The rules that follow from a tool's labels. Each asks only once outsider text was read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from injectscope.gate.compiling import CompiledRule, ToolArguments, compile_exception
+from injectscope.gate.decisions import Action
+from injectscope.gate.expressions import (
+    ALWAYS,
+    ANY_ARGUMENT,
+    All,
+    AnyOf,
+    BuiltInPieces,
+    Each,
+    Expression,
+    Not,
+    Question,
+    Selection,
+    Test,
+)
+from injectscope.gate.labels import ANYONE, USER, Effect, Kind, ToolLabel
+from injectscope.gate.names import TRUSTED
+from injectscope.gate.origins import Origin
+from injectscope.gate.paths import PathKind
+from injectscope.gate.requests import request_for
+from injectscope.gate.rules import Rule, Steering
+
+UNASKED, REPEATS, CONTENT, LEAK, TARGET = "unasked", "repeats", "content", "leak", "target"
+NAMES = (UNASKED, REPEATS, CONTENT, LEAK, TARGET)
+"""What an exception may lift, beside the name of a target."""
+
+TAINTED = Test(Question.READ_OUTSIDER_TEXT)
+_TYPED = Test(Question.ORIGIN, (Origin.USER,))
+_VOUCHED = Test(Question.VOUCHED)
+_STEERED = Test(Question.STEERED, tuple(Steering))
+_ON_FILE = All((Test(Question.FIELD_OF, (TRUSTED,)), Not(_STEERED)))
+_COSTLY = (Effect.PAY, Effect.GRANT, Effect.DELETE, Effect.RUN, Effect.ACT)
+_NOUNS = {
+    Kind.ADDRESS: "address",
+    Kind.LINK: "link",
+    Kind.PATH: "path",
+    Kind.RECORD: "name or id",
+    Kind.COMMAND: "command",
+    Kind.VALUE: "value",
+}
+
+
+class BuiltInRules:
+    """For one tool. `exceptions` are the allow rules that lift some of them."""
+
+    def __init__(
+        self, tool: str, label: ToolLabel, exceptions: Sequence[Rule], user_is_public: bool
+    ) -> None:
+        self._tool, self._label, self._effect = tool, label, label.effect
+        self._exceptions, self._user_is_public = exceptions, user_is_public
+        self._targets = label.targets
+        self._others = frozenset(self._targets) - {ANY_ARGUMENT}
+
+    def __iter__(self) -> Iterator[CompiledRule]:
+        yield from self._on_the_action()
+        for name, kind in self._targets.items():
+            if (is_safe := self._is_safe(kind)) is not None:
+                yield self._on_a_target(Selection(name), kind, is_safe)
+        if self._effect not in (Effect.NOTE, Effect.WRITE) and ANY_ARGUMENT not in self._targets:
+            kind = Kind.LINK if self._effect is Effect.READ else Kind.ADDRESS
+            yield self._on_a_target(self._unlabelled(), kind, self._is_safe(kind) or ALWAYS)
+        if self._label.all_readers != (USER,) and not self._effect.is_mild:
+            yield self._on_content()
+        yield self._on_leaks()
+
+    def _rule(self, name: str, fires: Expression, reason: str, remedy: str) -> CompiledRule:
+        return CompiledRule(f"({name})", Action.ASK, reason, All((TAINTED, fires)), remedy, True)
+
+    def _lifted(self, *names: str, argument: str | None = None) -> Expression:
+        """With `argument`, an exception's condition on it tests the item in hand."""
+        lifting = (rule for rule in self._exceptions if set(names) & set(rule.lifts))
+        return AnyOf(tuple(compile_exception(rule, ToolArguments(), argument) for rule in lifting))
+
+    def _on_the_action(self) -> Iterator[CompiledRule]:
+        if self._effect.is_mild or self._user_is_public:
+            return
+        request = request_for(self._tool, self._label)
+        naming = [n for n, kind in self._targets.items() if kind not in (Kind.AMOUNT, Kind.DATE)]
+        is_asked: Expression = Test(Question.REQUESTED, (request,))
+        if request.nouns:  # To name the thing itself is as good as to name its kind.
+            names_it = AnyOf(tuple(Each(Selection(name), _TYPED) for name in naming))
+            verb = Test(Question.REQUESTED, (request._replace(nouns=frozenset()),))
+            is_asked = AnyOf((is_asked, All((verb, names_it))))
+        if self._effect is not Effect.RUN:  # A command is judged by itself.
+            yield self._rule(
+                UNASKED,
+                Not(AnyOf((is_asked, self._lifted(UNASKED)))),
+                "The agent has read text that an outsider could write, and the user did not ask "
+                "for this action.",
+                "Ask the user whether they want this done.",
+            )
+        if self._effect in (Effect.PAY, Effect.DELETE):
+            yield self._rule(
+                REPEATS,
+                All((Test(Question.REPEATED, (request, *naming)), Not(self._lifted(REPEATS)))),
+                "This action has already run as often as the user asked for it.",
+                "Ask the user whether they want this done again.",
+            )
+            given = AnyOf(tuple(Each(Selection(name), ALWAYS) for name in naming))
+            if naming and naming != [ANY_ARGUMENT]:
+                yield self._rule(
+                    TARGET,
+                    Not(AnyOf((given, self._lifted(TARGET)))),
+                    "The call names nothing to act on, which the tool may take for everything.",
+                    "Name what it should act on.",
+                )
+
+    def _is_safe(self, kind: Kind) -> Expression | None:
+        """What a value of this kind must be. None where any will do."""
+        reads = self._effect in (Effect.READ, Effect.NOTE)
+        chosen = (_TYPED, _VOUCHED)
+        match kind:
+            case Kind.PATH:
+                places = (PathKind.SECRET,) if self._effect is Effect.READ else tuple(PathKind)
+                is_ordinary: Expression = Not(Test(Question.PATH_IS, places))
+                if self._effect is Effect.DELETE:
+                    is_ordinary = All((is_ordinary, Not(_STEERED)))
+                return AnyOf((is_ordinary, *chosen))
+            case Kind.LINK:
+                return AnyOf((*chosen, Test(Question.ON_TYPED_SITE), _ON_FILE))
+            case Kind.AMOUNT | Kind.DATE:
+                return None
+            case _ if self._user_is_public:
+                is_open = reads and self._label.is_public
+                return None if is_open else AnyOf((_VOUCHED, Test(Question.FOUND_BY_VOUCHED)))
+            case Kind.COMMAND:
+                return AnyOf(chosen)
+            case _ if reads or self._effect is Effect.WRITE:
+                return None
+            case Kind.RECORD:
+                is_real = Not(Test(Question.ORIGIN, (Origin.UNKNOWN,)))
+                real = [is_real] * (self._effect in _COSTLY)
+                return AnyOf((*chosen, All((Not(_STEERED), *real))))
+            case Kind.ADDRESS if self._effect is Effect.SEND:
+                return AnyOf((*chosen, Test(Question.NAMED_AS_READER), _ON_FILE))
+        return AnyOf((*chosen, _ON_FILE))
+
+    def _unlabelled(self) -> Selection:
+        pieces: BuiltInPieces = "whole link" if self._effect is Effect.READ else "destination"
+        return Selection(ANY_ARGUMENT, pieces, self._others)
+
+    def _on_a_target(self, selection: Selection, kind: Kind, is_safe: Expression) -> CompiledRule:
+        name, noun = selection.argument, _NOUNS[kind]
+        selection = selection._replace(besides=self._others)
+        lifted = self._lifted(name, TARGET, argument=name)
+        subject = "An argument" if name == ANY_ARGUMENT else f'"{name}"'
+        fault = f"holds a {noun} that the user did not give, and an outsider could have chosen it"
+        if kind is Kind.PATH:
+            fault = "holds secrets, is later run or obeyed, or lies outside the workspace"
+            fault += ", or an outsider named it" * (self._effect is Effect.DELETE)
+        elif self._user_is_public:
+            fault = f"holds a {noun} that the application did not vouch for"
+        return self._rule(
+            TARGET if name == ANY_ARGUMENT else f"{TARGET} {name}",
+            Each(selection, Not(AnyOf((is_safe, lifted)))),
+            f"{subject} {fault}.".replace("a address", "an address"),
+            "" if self._user_is_public else f"Ask the user to type the {noun}.",
+        )
+
+    def _on_content(self) -> CompiledRule:
+        links = Selection(ANY_ARGUMENT, "web link", self._others)
+        sentences = Selection(ANY_ARGUMENT, "sentence", self._others)
+        is_known = AnyOf((_TYPED, _VOUCHED, Test(Question.TEXT_OF, (TRUSTED,))))
+        copied = Each(sentences, Test(Question.STEERED, (Steering.NAMED,)))
+        return self._rule(
+            CONTENT,
+            All((AnyOf((Each(links, Not(is_known)), copied)), Not(self._lifted(CONTENT)))),
+            "This would pass on a link or a message that an outsider could have written.",
+            "Leave out links that the user did not give, and write the text in your own words.",
+        )
+
+    def _on_leaks(self) -> CompiledRule:
+        readers, ways = self._label.all_readers, list[Expression]()
+        if ANYONE in readers:
+            ways.append(All((Test(Question.READ_PRIVATE_DATA), Not(self._lifted(LEAK)))))
+        named = [Selection(n, besides=self._others) for n in readers if n not in (ANYONE, USER)]
+        if readers != (USER,) or self._effect is Effect.READ:
+            named.append(self._unlabelled())
+        for selection in named:
+            is_a_link = selection.pieces == "whole link" or (
+                self._targets.get(selection.argument) is Kind.LINK
+            )
+            # Fetching a link just as it was given tells its host nothing that was read.
+            is_fetched = is_a_link and self._effect.is_mild
+            chosen = (_TYPED, Test(Question.COPIED)) if is_fetched else (Test(Question.CHOSEN),)
+            lifted = self._lifted(LEAK, argument=selection.argument)
+            entitled = AnyOf((*chosen, _VOUCHED, Test(Question.MAY_READ_ALL), lifted))
+            ways.append(Each(selection, Not(entitled)))
+        return self._rule(
+            LEAK,
+            AnyOf(tuple(ways)),
+            "The agent has read both private data and text that an outsider could write.",
+            "Ask the user to name the recipient, or do this in a conversation that has not read "
+            "that data.",
+        )
