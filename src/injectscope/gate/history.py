@@ -7,10 +7,10 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
+from injectscope.core.caching import cached_property
 from injectscope.core.conversation import Call, Conversation, Gap, Output, Role, ToolCall
 from injectscope.core.errors import InputError
 from injectscope.gate.canonical import BETWEEN_FIELDS, needs_parsing, plain, sketch

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from enum import Enum, StrEnum, auto
-from functools import cached_property
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
+from injectscope.core.caching import cached_property
 from injectscope.core.conversation import items_of
 from injectscope.gate import values
 from injectscope.gate.canonical import BETWEEN_FIELDS, canonical, fold, plain, search_form
