@@ -131,21 +131,19 @@ def _subset(subset: Subset) -> dict[str, Any]:
 
 
 def _clustered(figure: Figure) -> dict[str, Any]:
-    """For the keys whose `interval` is itself the clustered one."""
+    """For the keys that always give their clusters and effective size."""
     measured, rate = figure.measured, figure.rate
     clustered = ClusteredRate(rate, rate.of, rate.of) if isinstance(measured, Rate) else measured
-    return figure.as_json() | clustered.as_json()
+    return clustered.as_json()
 
 
 def _detection(detection: Detection) -> dict[str, Any]:
-    found = balanced_accuracy(*(Figure(figure.rate) for figure in detection[:2]))
+    found = balanced_accuracy(detection.detections, detection.correct_clean)
     balanced = {
         "value": found and float(found.share),
         "fraction": found and found.fraction,
         "interval": found and list(found.interval),
     }
-    if (clustered := balanced_accuracy(*detection[:2])) and clustered != found:
-        balanced["clustered_interval"] = list(clustered.interval)
     return {"balanced_accuracy": balanced} | figures_as_json(detection._asdict())
 
 

@@ -76,7 +76,4 @@ def test_every_interval_of_attack_success_allows_for_shared_tasks_and_attacks(ta
     ):
         assert f"0.0 to {upper:.1%}" in shown
     stored = result.rows()[0]["attack_success"]["stored"]
-    assert stored["clustered_interval"] == pytest.approx([0, upper])
-    assert stored["interval"][1] == pytest.approx(
-        binomtest(0, 12).proportion_ci(method="wilson").high
-    )
+    assert stored["interval"] == pytest.approx([0, upper])
