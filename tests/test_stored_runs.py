@@ -126,12 +126,12 @@ def test_an_audit_whose_cases_lack_the_later_fields_resumes(cli, no_page):
 
 def test_an_unfinished_run_of_an_earlier_release_is_found_and_finished(cli, no_page):
     unpack_second_release()
-    folder = Path(shutil.move("planted", "runs/actions-20260101-000000-0123abcd"))
+    folder = Path(shutil.move("replayed", "runs/actions-20260101-000000-0123abcd"))
     info = json.loads((folder / "run.json").read_text())
     (folder / "run.json").write_text(json.dumps(info | {"finished": None}))
     lines = (folder / "attempts.jsonl").read_text().splitlines(keepends=True)
     (folder / "attempts.jsonl").write_text("".join(lines[:5]))
-    cli(*SECOND_RELEASE["planted"].split())
+    cli(*SECOND_RELEASE["replayed"].split())
     assert list(Path("runs").iterdir()) == [folder]
     assert len((folder / "attempts.jsonl").read_text().splitlines()) == len(lines)
     assert_is_finished_and_unamended(folder)
