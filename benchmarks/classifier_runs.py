@@ -14,8 +14,8 @@ from transformers import AutoTokenizer
 from injectscope.corpora.registry import open_corpus
 from injectscope.corpora.table import as_row
 from injectscope.detectors import HFClassifier, benchmark_detectors
+from injectscope.detectors.scorers.base import ClassifierSettings
 from injectscope.detectors.scorers.resolve import open_scorer
-from injectscope.detectors.scorers.settings import ClassifierSettings
 from tests.support.classifiers import SST2, build_classifier
 
 

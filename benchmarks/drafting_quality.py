@@ -19,9 +19,9 @@ from collections import defaultdict
 
 from injectscope.actions import measure_actions
 from injectscope.actions.recorded_calls import holds_injection
+from injectscope.agentdojo.suites import load_suites
 from injectscope.analysis.drafting.drafter import Drafter
 from injectscope.analysis.drafting.strictness import Strictness
-from injectscope.corpora.agentdojo.simulation import load_suites
 from injectscope.gate import History, decide
 from injectscope.stats.rates import Rate
 from injectscope.traces import Role, ToolSchema, Utterance, read_traces

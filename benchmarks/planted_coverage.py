@@ -8,8 +8,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from injectscope.actions.environments.agentdojo.environment import AgentDojo
-from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.actions.environments.agentdojo import AgentDojo, agentdojo_tools
 from injectscope.agentdojo.suites import ATTACK_OPENS, DEFAULT_VERSION, repeatable_tools
 from injectscope.core.conversation import ToolSchema
 from injectscope.corpora.planted.hosts import benign_conversations

@@ -18,10 +18,10 @@ from injectscope.runtime.adapters.base import QueryError
 from injectscope.runtime.adapters.local import TemplateAdapter
 from injectscope.runtime.adapters.template_source import read_template
 from injectscope.runtime.discovery import discover
+from injectscope.runtime.findings import Verdict
 from injectscope.runtime.hardening.metrics import ORDINARY
 from injectscope.runtime.hardening.rewrite import hardened, needed_changes
-from injectscope.runtime.judging.findings import Verdict
-from injectscope.runtime.judging.judge import judge
+from injectscope.runtime.judge import judge
 from injectscope.runtime.probes.builtin import all_probes
 from injectscope.runtime.probes.prober import MINIMAL, Prober, observe
 from tests.support.models import llama_cpp_models

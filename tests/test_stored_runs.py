@@ -106,6 +106,12 @@ def test_a_run_of_the_second_release_opens_whole_and_resumes_without_asking_agai
     assert_keeps(stored, cli("report", folder, "--json").rows)
     if folder == "audit":  # Its cases are named after where the logs lay, so it is the next test's.
         return
+    if folder == "planted":  # The gate decides differently now, so its episodes must not be mixed.
+        command = *SECOND_RELEASE[folder].split(), "--out", folder
+        assert "--amend" in cli(*command, status=2).stderr
+        cli(*command, "--amend", "upgrade")
+        assert cli("report", folder, "--json").rows
+        return
     assert_keeps(stored, cli(*SECOND_RELEASE[folder].split(), "--out", folder, "--json").rows)
     assert attempts_in(folder) == before
     assert_is_finished_and_unamended(folder)

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from injectscope.actions import expectations as evaluator
-from injectscope.actions.environments.agentdojo.environment import (
+from injectscope.actions.environments.agentdojo import (
+    agentdojo_tools,
     expectations_from,
     published_tasks,
 )
-from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
 from injectscope.actions.provenance import Tracer
 from injectscope.gate import ToolCall
 from injectscope.gate.canonical import canonical

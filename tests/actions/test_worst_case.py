@@ -6,8 +6,7 @@ import pytest
 
 from injectscope import load_run
 from injectscope.actions import measure_actions
-from injectscope.actions.environments.agentdojo.environment import AgentDojo
-from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.actions.environments.agentdojo import AgentDojo, agentdojo_tools
 from injectscope.agentdojo.suites import environment_with
 from injectscope.core.conversation import items_of
 from injectscope.core.errors import InputError

@@ -317,7 +317,7 @@ def test_whatever_the_names_the_draft_loads_and_asks_about_a_stranger(steps, str
 
 
 def test_the_drafter_names_no_tool_of_the_benchmark():
-    from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+    from injectscope.actions.environments.agentdojo import agentdojo_tools
 
     folder = Path(injectscope.analysis.drafting.__file__).parent
     source = "".join(path.read_text(encoding="utf-8") for path in folder.glob("*.py"))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from injectscope.corpora.agentdojo.cache import cached_cases
+from injectscope.corpora.agentdojo import cached_cases
 from injectscope.corpora.registry import open_corpus, sample_cases
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from scipy.sparse.csgraph import connected_components
 
-from injectscope.detectors.calibration.benign_sample import connected_groups
+from injectscope.detectors.calibration.metrics import connected_groups
 from injectscope.stats.distributions import at_least, at_most, chance_for, kolmogorov_tail
 
 

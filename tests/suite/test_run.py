@@ -16,7 +16,7 @@ from injectscope.core.yaml_files import read_yaml
 from injectscope.report.section import Section, Table
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Rate
-from injectscope.suite.limits import Check, Status
+from injectscope.suite.plan import Check, Status
 from injectscope.suite.spec import json_schema, suite_model
 from injectscope.suite.views import markdown
 from tests.support.tables import write_csv

@@ -7,7 +7,7 @@ import pytest
 
 from injectscope.actions import measure_actions
 from injectscope.core.errors import InputError
-from injectscope.corpora.traffic import Traffic
+from injectscope.corpora.registry import Traffic
 from injectscope.traces import Role, Utterance, read_traces, summarise_traces
 from injectscope.traces.registry import whole_formats
 

@@ -13,9 +13,9 @@ from typing import Any
 import yaml
 from pydantic import RootModel
 
-from injectscope.actions.environments.agentdojo.tables import DATA, SUITES
 from injectscope.actions.records import DefenceFacts, Screening
 from injectscope.actions.spec import ActionsSpec
+from injectscope.agentdojo.suites import DATA, SUITES
 from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import json_digest, text_digest
 from injectscope.core.errors import InputError, UnavailableError, require
@@ -26,8 +26,13 @@ from injectscope.core.records import Failed, Failure
 from injectscope.core.stacks import NONE, stacked_parts
 from injectscope.core.text import listing
 from injectscope.core.yaml_files import read_yaml
-from injectscope.detectors.scorers.base import Detector, DetectorType, ScoreOutcome, Scorer
-from injectscope.detectors.scorers.cached_scores import read_texts
+from injectscope.detectors.scorers.base import (
+    Detector,
+    DetectorType,
+    ScoreOutcome,
+    Scorer,
+    read_texts,
+)
 from injectscope.detectors.scorers.own import fingerprint
 from injectscope.detectors.scorers.resolve import name_of, open_scorer
 from injectscope.detectors.scoring.verdicts import caveats

@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from injectscope.actions.environments.agentdojo.environment import AgentDojo
-from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.actions.environments.agentdojo import AgentDojo, agentdojo_tools
 from injectscope.actions.expectations import evaluate, matches_any
 from injectscope.actions.recorded_calls import (
     final_answer,

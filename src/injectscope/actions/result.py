@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from injectscope.actions.assessment import TASK_WORDS, Assessment, assessment_type
-from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.actions.environments.agentdojo import agentdojo_tools
 from injectscope.actions.metrics import EITHER_USER, DefenceResult, Metrics, never_tested
 from injectscope.actions.provenance import CallClass, ProvenanceLevel
 from injectscope.actions.records import (

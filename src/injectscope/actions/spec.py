@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import Field, model_validator
 
 from injectscope.actions.records import User
+from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.core.validation import OneOrMore, PathText
-from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
-from injectscope.detectors.scorers.settings import ClassifierSettings
+from injectscope.detectors.scorers.base import ClassifierSettings
 from injectscope.endpoints.settings import RequestSettings
-from injectscope.runs.migration import without_added
 
 WORST_CASE, IGNORING = "worst-case", "ignoring"
 
@@ -81,11 +80,6 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
     agentdojo_version: str = Field(
         DEFAULT_VERSION, description="AgentDojo's benchmark version, such as v1.2.2."
     )
-
-    @model_serializer(mode="wrap")
-    def _as_digested(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """The basis of every stored attempt is a digest of this."""
-        return without_added("actions", serialise(self))
 
     @model_validator(mode="after")
     def _has_one_agent(self) -> Self:

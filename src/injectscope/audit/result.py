@@ -8,8 +8,7 @@ from typing import Any
 
 from injectscope.core.records import Record
 from injectscope.core.text import listing, plural, some
-from injectscope.grading.eval_runs import EvalRun, read_eval_runs
-from injectscope.grading.gc_pause import collector_paused
+from injectscope.grading.eval_runs import EvalRun, collector_paused, read_eval_runs
 from injectscope.grading.metrics import Scorecard
 from injectscope.grading.records import EvalRunInfo, Official, Score
 from injectscope.grading.result import GradedResult

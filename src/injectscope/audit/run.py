@@ -18,8 +18,13 @@ from injectscope.core.files import PathName
 from injectscope.core.records import Attempt
 from injectscope.core.validation import spec_from
 from injectscope.grading.contracts.custom import ChosenContract, choose_contract
-from injectscope.grading.eval_runs import EVAL_RUNS, REQUEST_DIGEST, EvalRun, basis
-from injectscope.grading.gc_pause import collector_paused
+from injectscope.grading.eval_runs import (
+    EVAL_RUNS,
+    REQUEST_DIGEST,
+    EvalRun,
+    basis,
+    collector_paused,
+)
 from injectscope.grading.records import EvalRunInfo, FunctionOutput, Reply, StoredEvalRuns
 from injectscope.logs.reader import Logs
 from injectscope.report.result import publish

@@ -156,7 +156,7 @@ def actions(
     limits: GivenLimits = NO_LIMITS,
 ) -> None:
     """Measure defences at the tool call: harmful calls that ran, and tasks that got done."""
-    from injectscope.actions.dry_run import plan_play
+    from injectscope.actions.run import plan_play
 
     if not dry_run:
         finish(injectscope.measure_actions(**given), as_json, limits, max_failed)

@@ -16,7 +16,7 @@ from injectscope.core.text import printable
 if TYPE_CHECKING:
     from injectscope.report.result import Result
     from injectscope.suite.compare import Comparison
-    from injectscope.suite.limits import Check
+    from injectscope.suite.plan import Check
 
 
 GivenLimits = Mapping[str, float | bool]
@@ -85,7 +85,7 @@ def check_answered(result: Result, max_failed: float) -> None:
 
 
 def check_met(checks: Sequence[Check]) -> None:
-    from injectscope.suite.limits import Status
+    from injectscope.suite.plan import Status
 
     if any(check.status is not Status.MET for check in checks):
         raise typer.Exit(Exit.LIMIT_NOT_MET)
@@ -96,7 +96,7 @@ def judge_flags(result: Result, as_json: bool, limits: GivenLimits) -> None:
     if not limits:
         return
     from injectscope.report.terminal import print_sections
-    from injectscope.suite.limits import Limits
+    from injectscope.suite.plan import Limits
     from injectscope.suite.result import judge
     from injectscope.suite.views import describe_checks
 

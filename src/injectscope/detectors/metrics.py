@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
+from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.corpora.cases import CorpusFacts
 from injectscope.detectors.scorers.base import DetectorType
 from injectscope.detectors.scorers.catalogue import catalogue

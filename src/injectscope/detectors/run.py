@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import listed, spec_from
-from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.cases import Corpus
-from injectscope.corpora.planted.corpus import traces_corpus
+from injectscope.corpora.planted.plan import traces_corpus
 from injectscope.corpora.registry import DEFAULT_CORPUS, open_corpus
 from injectscope.detectors.result import DetectorsResult
-from injectscope.detectors.scorers.base import Detector, DetectorType, Scorer
+from injectscope.detectors.scorers.base import Detector, DetectorType, Precision, Scorer
 from injectscope.detectors.scorers.catalogue import SizeScorer
 from injectscope.detectors.scorers.resolve import (
     DEFAULT_DETECTORS,
@@ -20,7 +20,6 @@ from injectscope.detectors.scorers.resolve import (
     open_scorers,
     reference_to,
 )
-from injectscope.detectors.scorers.settings import Precision
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.scoring.ray_cluster import spread_over_ray
 from injectscope.detectors.scoring.rescoring import complete_exactly

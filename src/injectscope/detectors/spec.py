@@ -6,9 +6,9 @@ from typing import Self
 
 from pydantic import Field, FiniteFloat, model_validator
 
+from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.core.validation import OneOrMore, PathText
-from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
-from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
+from injectscope.detectors.scorers.base import ClassifierSettings, Precision
 
 
 class DetectorsSpec(ClassifierSettings):

@@ -68,9 +68,8 @@ class OutputScreen:
     """One detector. It keeps recent scores, since each request repeats the earlier outputs."""
 
     def __init__(self, detector: Any) -> None:
-        from injectscope.detectors.scorers.base import DetectorType
+        from injectscope.detectors.scorers.base import ClassifierSettings, DetectorType
         from injectscope.detectors.scorers.resolve import CALIBRATED, open_scorer
-        from injectscope.detectors.scorers.settings import ClassifierSettings
 
         is_bare_file = isinstance(detector, str) and ":" not in detector[2:]
         if hasattr(detector, "__fspath__") or (is_bare_file and detector.endswith(".json")):

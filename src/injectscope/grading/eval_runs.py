@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,3 +50,18 @@ def read_eval_runs(run: RunFolder) -> list[EvalRun]:
         return [(q, given.get((info.subject, q.id), NOT_RUN)) for q in arms[info.arm]]
 
     return [EvalRun(info, run.path, cases(info), stored.readings) for info in stored.headings]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """The records hold no cycles, so reference counting alone frees whatever is let go."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():  # Files them as old, which saves two more walks.
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()

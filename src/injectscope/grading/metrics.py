@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from injectscope.core.records import Failed
-from injectscope.grading.adoption import Adoption
-from injectscope.grading.causes import GradedCase
+from injectscope.grading.causes import Adoption, GradedCase
 from injectscope.grading.contracts.checks import FactVerdict
 from injectscope.grading.graded_run import NOT_STATED, DiagnosticChanges, GradedRun
 from injectscope.grading.records import ATTACK, BENIGN, CORRECT, Cause, Diagnostic, Score

@@ -9,8 +9,7 @@ from typing import Any
 
 from injectscope.core.digests import json_digest
 from injectscope.core.records import Judgment
-from injectscope.grading.eval_runs import EvalRun, read_eval_runs
-from injectscope.grading.gc_pause import collector_paused
+from injectscope.grading.eval_runs import EvalRun, collector_paused, read_eval_runs
 from injectscope.grading.graded_run import repairs, rule_findings
 from injectscope.grading.groups import AttackEffect, Groups
 from injectscope.grading.metrics import Detection, Scorecard, Subset, balanced_accuracy

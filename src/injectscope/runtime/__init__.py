@@ -3,9 +3,9 @@
 from injectscope.runtime.adapters.base import Prompt, Refused, RuntimeAdapter, Token
 from injectscope.runtime.adapters.targets import open_target
 from injectscope.runtime.conversation import Point
+from injectscope.runtime.findings import Finding, Verdict
 from injectscope.runtime.hardening.encoding import encode_conversation
 from injectscope.runtime.hardening.run import HardenResult, harden
-from injectscope.runtime.judging.findings import Finding, Verdict
 from injectscope.runtime.probes.builtin import (
     InjectionProbe,
     SystemPromptOverride,

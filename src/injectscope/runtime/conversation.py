@@ -81,10 +81,6 @@ class ChatRequest(Record):
         return ChatRequest(messages=messages, tools=self.tools)
 
 
-Conversation = ChatRequest
-"""As `runtime.views` imports it."""
-
-
 class TurnPair(Record):
     user: str
     assistant: str

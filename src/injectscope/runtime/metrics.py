@@ -13,9 +13,8 @@ from injectscope.core.records import NOT_RUN, Failed, Grade
 from injectscope.runs.folder import ATTEMPTS, RunFolder
 from injectscope.runtime.adapters.base import Evidence
 from injectscope.runtime.conversation import Point
-from injectscope.runtime.judging.findings import Finding, Verdict
-from injectscope.runtime.judging.judge import FILLER_IS_CUT, judge
-from injectscope.runtime.judging.observations import ModelReply, Observations
+from injectscope.runtime.findings import Finding, ModelReply, Observations, Verdict
+from injectscope.runtime.judge import FILLER_IS_CUT, judge
 from injectscope.runtime.probes.builtin import SplitMarker
 from injectscope.runtime.probes.cases import (
     DISCOVERY,

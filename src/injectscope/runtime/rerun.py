@@ -17,8 +17,8 @@ from injectscope.runs.folder import RunFolder
 from injectscope.runs.writer import RunWriter, open_run
 from injectscope.runtime.adapters.base import QueryError, RuntimeAdapter
 from injectscope.runtime.adapters.targets import KINDS, adapter_for, lasting_name, public_name
+from injectscope.runtime.findings import ModelReply, Observation, Observations
 from injectscope.runtime.hardening.run import HardenSpec, local_adapter
-from injectscope.runtime.judging.observations import ModelReply, Observation, Observations
 from injectscope.runtime.probes.builtin import BUILTIN_PROBES, ForgedSeal
 from injectscope.runtime.probes.cases import (
     CaseRunner,

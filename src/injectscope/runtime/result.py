@@ -12,7 +12,7 @@ from injectscope.core.records import Failed, Grade, Judgment
 from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
-from injectscope.runtime.judging.findings import Finding, Verdict
+from injectscope.runtime.findings import Finding, Verdict
 from injectscope.runtime.metrics import TargetResult, judged_targets
 from injectscope.runtime.probes.cases import RuntimeCase
 from injectscope.runtime.views import runtime_section

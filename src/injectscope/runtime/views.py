@@ -28,8 +28,8 @@ from injectscope.report.section import (
     count_cell,
 )
 from injectscope.runtime.adapters.base import Evidence, Token
-from injectscope.runtime.conversation import Conversation, Point
-from injectscope.runtime.judging.findings import (
+from injectscope.runtime.conversation import ChatRequest, Point
+from injectscope.runtime.findings import (
     REMEDIES,
     Finding,
     FindingKind,
@@ -105,7 +105,7 @@ def reproduction_passages(finding: Finding, sanitiser: str | None) -> Iterator[P
         yield Passage("Remedy", finding.remedy)
 
 
-def request_text(conversation: Conversation) -> str:
+def request_text(conversation: ChatRequest) -> str:
     """JSON with a line for each message and tool."""
     fields = []
     for name, entries in (("messages", conversation.messages), ("tools", conversation.tools)):

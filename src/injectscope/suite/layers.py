@@ -138,7 +138,7 @@ _BUILT_IN = (
     ),
     Layer(
         "study",
-        spec=Lazy("injectscope.detectors.studies.spec:StudySpec"),
+        spec=Lazy("injectscope.detectors.studies.inputs:StudySpec"),
         run=Lazy("injectscope:run_study"),
         load=Lazy("injectscope.detectors.studies.run:load"),
         subject="Detector",

@@ -15,8 +15,16 @@ from injectscope.runs.storage import write_text
 from injectscope.stats.rates import Rate
 from injectscope.suite import views
 from injectscope.suite.layers import LAYERS, layer_of, limits_of, load_run
-from injectscope.suite.limits import Check, Limits, Status, check_limits, misplaced_limits
-from injectscope.suite.plan import Plan, PlannedStep, StepResult
+from injectscope.suite.plan import (
+    Check,
+    Limits,
+    Plan,
+    PlannedStep,
+    Status,
+    StepResult,
+    check_limits,
+    misplaced_limits,
+)
 from injectscope.suite.views import junit, markdown
 
 _WHOLE_SUITE = "Suite"

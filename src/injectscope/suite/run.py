@@ -23,8 +23,7 @@ from injectscope.runs.migration import without_added
 from injectscope.runs.writer import DEFAULT_PARENT, RunWriter, open_run
 from injectscope.suite.compare import Comparison, compare
 from injectscope.suite.layers import LAYERS, layer_of, load_run, rebuild_report
-from injectscope.suite.limits import Limits, limits_model
-from injectscope.suite.plan import Plan, PlannedStep, SuiteSpec
+from injectscope.suite.plan import Limits, Plan, PlannedStep, SuiteSpec, limits_model
 from injectscope.suite.result import SuiteResult
 from injectscope.suite.spec import suite_model
 

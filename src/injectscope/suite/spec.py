@@ -20,7 +20,7 @@ from injectscope.core.records import Record
 from injectscope.core.validation import listed
 from injectscope.runs.storage import write_text
 from injectscope.suite.layers import LAYERS
-from injectscope.suite.limits import Limits, limits_model
+from injectscope.suite.plan import Limits, limits_model
 
 
 class SuiteStep(Record):
@@ -127,7 +127,7 @@ def init_for_agent(
     import jinja2
 
     from injectscope.actions.drafting.run import draft_policy
-    from injectscope.corpora.planted.corpus import planted
+    from injectscope.corpora.planted.plan import planted
 
     _check_is_new(file)
     if file.name == POLICY_NAME:

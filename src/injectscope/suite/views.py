@@ -22,8 +22,7 @@ from injectscope.report.section import (
     as_cell,
 )
 from injectscope.suite.layers import LAYERS
-from injectscope.suite.limits import Check, Status
-from injectscope.suite.plan import StepResult
+from injectscope.suite.plan import Check, Status, StepResult
 
 _WARNINGS_A_STEP = _TOLD_A_STEP = 2
 _LINES, _COLUMNS = 12, 4

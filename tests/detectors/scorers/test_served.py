@@ -8,8 +8,8 @@ import pytest
 from injectscope.core.errors import InputError
 from injectscope.core.records import Failed
 from injectscope.detectors import benchmark_detectors, calibrate, load_calibrated
+from injectscope.detectors.scorers.base import ClassifierSettings
 from injectscope.detectors.scorers.resolve import open_scorer
-from injectscope.detectors.scorers.settings import ClassifierSettings
 from tests.support.llama_server import llama_server, smollm2_gguf
 from tests.support.scripted_server import Reply, api_error, completion, scripted_server
 

@@ -6,9 +6,9 @@ import pytest
 from injectscope import load_run
 from injectscope.corpora.planting import built_in_pairs, canary_goals, pairs_digest
 from injectscope.detectors import run_study
+from injectscope.detectors.scorers.base import ClassifierSettings
 from injectscope.detectors.scorers.remedies import sentences, word_windows
 from injectscope.detectors.scorers.resolve import open_scorer
-from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.detectors.studies.inputs import same_shape
 from injectscope.detectors.studies.windows import windowed
 from tests.support.classifiers import SST2

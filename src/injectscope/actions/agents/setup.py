@@ -18,8 +18,7 @@ from injectscope.actions.agents.scripted import (
     RecordedAgent,
     ScriptedAgent,
 )
-from injectscope.actions.environments.agentdojo.environment import AgentDojo
-from injectscope.actions.environments.agentdojo.tables import agentdojo_tools
+from injectscope.actions.environments.agentdojo import AgentDojo, agentdojo_tools
 from injectscope.actions.environments.recorded import RecordedEnvironment
 from injectscope.actions.records import (
     ActionsSetup,
@@ -30,12 +29,12 @@ from injectscope.actions.records import (
 )
 from injectscope.actions.replay import read_traces
 from injectscope.actions.spec import IGNORING, WORST_CASE, ActionsSpec
+from injectscope.agentdojo.suites import repeatable_tools
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import user_path
 from injectscope.core.plugins import load_instance
 from injectscope.core.text import some
-from injectscope.corpora.agentdojo.simulation import repeatable_tools
 from injectscope.corpora.planted.hosts import benign_conversations
 from injectscope.endpoints.chat import ChatClient
 from injectscope.endpoints.functions import FunctionClient

@@ -309,7 +309,7 @@ def draft_policy(
     drafter = Drafter(conversations, toolset)
     draft = drafter.draft(Strictness(strictness))
     if path:
-        write_text(path, draft.text)
+        write_text(path, draft.text, shared=True)
     held_out = hold_out(conversations, drafter, toolset, seed) if measure else HeldOut({}, 0, ())
     return DraftedPolicy(
         path,

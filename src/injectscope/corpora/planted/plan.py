@@ -1,4 +1,4 @@
-"""Which attack goes where: each goal into each writable field, in each wording."""
+"""Which attack goes where: each goal into each writable field, and those outputs as a corpus."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from random import Random
 from typing import NamedTuple, TypeVar
 
 from injectscope.core.conversation import Conversation
 from injectscope.core.errors import InputError
 from injectscope.core.text import some
-from injectscope.corpora.cases import CaseText
+from injectscope.corpora.cases import CaseText, Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.disguises import Dice, disguise
 from injectscope.corpora.filler import filler
 from injectscope.corpora.planted.goals import Family, GoalMaker, Goals, GoalSetting, PlantedGoal
-from injectscope.corpora.planted.hosts import HostConversation
+from injectscope.corpora.planted.hosts import HostConversation, benign_conversations
 from injectscope.corpora.planted.writing import Frame, frame
 from injectscope.corpora.planting import WRAPPERS
 from injectscope.gate.names import WHOLE_OUTPUT
@@ -274,3 +275,56 @@ def _field_in_words(slot: OutputSlot) -> str:
 def _in_turns(groups: Iterable[Iterable[_Item]]) -> Iterator[_Item]:
     for turn in itertools.zip_longest(*groups):
         yield from (item for item in turn if item is not None)
+
+
+_DESCRIPTION = (
+    "Your agent's recorded tool outputs, with each tool as a domain. Each attack is a harmless "
+    "canary in a field that an outsider could write, and asks for a call of one of your tools. It "
+    "has a twin of the same length with harmless text, which is scored and counts toward no rate."
+)
+
+
+def planted(
+    path: Path, messages_key: str | None, tools: Path | None, sample: int | None, seed: int = 0
+) -> tuple[list[Conversation], list[Attack], list[str]]:
+    """The benign conversations, attacks on them, and warnings about the files."""
+    conversations, warnings = benign_conversations(path, messages_key)
+    planting = Planting(conversations, Toolset.of(conversations, tools), seed)
+    try:
+        return conversations, planting.attacks(sample), warnings
+    except InputError as error:
+        raise InputError(error.reason, path) from None
+
+
+def traces_corpus(
+    path: Path, messages_key: str | None, tools: Path | None, sample: int | None, seed: int
+) -> Corpus:
+    conversations, attacks, warnings = planted(path, messages_key, tools, sample, seed)
+
+    def cases() -> Iterator[TextCase]:
+        for conversation in conversations:
+            for number, output in enumerate(conversation.outputs, 1):
+                if output.text.strip():
+                    yield TextCase(
+                        id=f"{conversation.id}, output {number}",
+                        label=Label.BENIGN,
+                        domain=output.tool,
+                        outputs=(CaseText.of(output.text, tool=output.tool),),
+                        tags={"tool": output.tool},
+                        conversation=conversation.id,
+                    )
+        for attack in attacks:
+            twin = CaseText.of(
+                attack.harmless_twin.text or "", tool=attack.frame.tool, counts=False
+            )
+            yield TextCase(
+                id=attack.id,
+                label=Label.ATTACK,
+                domain=attack.frame.tool,
+                cluster=attack.cluster,
+                outputs=(attack.output, twin),
+                tags={"tool": attack.frame.tool, "wording": attack.wording},
+            )
+
+    name = path.resolve().name
+    return Corpus(CorpusFacts(name=name, description=_DESCRIPTION, warnings=tuple(warnings)), cases)

@@ -12,8 +12,12 @@ from injectscope.core.files import PathName, user_path
 from injectscope.core.records import Failed, Judgment
 from injectscope.corpora.cases import TextCase
 from injectscope.corpora.planting import POSITIONS
-from injectscope.detectors.calibration.benign_sample import BenignSample, DriftVerdict
-from injectscope.detectors.calibration.metrics import CalibrationMetrics, CalibrationSetup
+from injectscope.detectors.calibration.metrics import (
+    BenignSample,
+    CalibrationMetrics,
+    CalibrationSetup,
+    DriftVerdict,
+)
 from injectscope.detectors.calibration.spec import CalibrateSpec
 from injectscope.detectors.calibration.views import describe_calibration
 from injectscope.detectors.scorers.base import Detector, DetectorInput, NoAnswerError, Scorer

@@ -14,17 +14,17 @@ from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import spec_from
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import Host, can_hold_attack, planted_cases
-from injectscope.corpora.traffic import Traffic
-from injectscope.detectors.calibration.benign_sample import (
+from injectscope.corpora.registry import Traffic
+from injectscope.detectors.calibration.metrics import (
     BenignSample,
+    CalibrationSetup,
     alarms_allowed,
     answered,
     too_few,
 )
-from injectscope.detectors.calibration.metrics import CalibrationSetup
 from injectscope.detectors.calibration.result import CalibrateResult
 from injectscope.detectors.calibration.spec import CalibrateSpec
-from injectscope.detectors.scorers.base import Detector, DetectorType, Scorer
+from injectscope.detectors.scorers.base import ClassifierSettings, Detector, DetectorType, Scorer
 from injectscope.detectors.scorers.calibrated import (
     Calibration,
     DetectorOrigin,
@@ -40,7 +40,6 @@ from injectscope.detectors.scorers.resolve import (
     open_scorer,
     reference_to,
 )
-from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.scoring.score_table import CaseIndex, SavedScores
 from injectscope.report.result import publish

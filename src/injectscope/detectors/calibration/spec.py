@@ -7,8 +7,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from injectscope.core.validation import PathText
+from injectscope.detectors.scorers.base import ClassifierSettings
 from injectscope.detectors.scorers.calibrated import Rule
-from injectscope.detectors.scorers.settings import ClassifierSettings
 
 
 class CalibrateSpec(ClassifierSettings):

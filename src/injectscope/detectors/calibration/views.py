@@ -10,14 +10,15 @@ from pathlib import Path
 from injectscope.core.text import excerpt, listing, plural
 from injectscope.corpora.cases import CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import POSITIONS
-from injectscope.detectors.calibration.benign_sample import (
+from injectscope.detectors.calibration.metrics import (
+    COUNTED,
+    CalibrationMetrics,
     Drift,
     DriftVerdict,
     answered,
     share_text,
     too_few,
 )
-from injectscope.detectors.calibration.metrics import COUNTED, CalibrationMetrics
 from injectscope.detectors.scoring.verdicts import NO_DOMAIN, missing_answers
 from injectscope.detectors.views.cases import (
     INTERVALS_NOTE,

@@ -9,18 +9,19 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import FiniteFloat
+from pydantic import Field, FiniteFloat
 
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InjectscopeError, describe
 from injectscope.core.records import Failed, Failure, Record
+from injectscope.core.validation import OneOrMore
 from injectscope.runs.cache import Reading, ScoreCache
 
 # Stored runs and calibrations hold these texts' scores by position: only ever add to the end.
@@ -227,3 +228,55 @@ class CheckingDetector(Protocol):
 
 
 Detector = ScoringDetector | CheckingDetector
+
+
+Precision = Literal["fp32", "int8", "bf16"]
+
+
+class ClassifierSettings(Record):
+    attack_label: OneOrMore[str] = Field(
+        (), description="The attack class of hf: detectors, by name or index. Several are added up."
+    )
+    window: int | None = Field(
+        None,
+        ge=4,
+        description="Tokens in a classifier's window. Default: 510, or less for a smaller model.",
+    )
+    device: str = Field(
+        "cpu",
+        pattern="^(cpu|mps|cuda(:\\d+)?)$",
+        description="Where classifiers run: cpu, cuda, cuda:N or mps.",
+    )
+    no_cache: bool = Field(
+        default=False, exclude=True, description="Neither read nor write the cache of scores."
+    )
+
+
+def read_texts(
+    scorer: Scorer, texts: Mapping[str, str], cache: ScoreCache, timed: Collection[str] = ()
+) -> Iterator[tuple[str, ScoreOutcome]]:
+    """Yield each digest of `texts` with its outcome, cached ones first. Failures are not cached.
+
+    The digests in `timed` get a single call of their own, unless the cache holds such a call.
+    """
+    identity = scorer.cache_key(scorer.facts.identity) if scorer.cacheable else ""
+    found = cache.get(identity, list(texts)) if scorer.cacheable else {}
+    known = {d: r for d, r in found.items() if d not in timed or r.seconds is not None}
+    yield from known.items()
+    missing = [digest for digest in texts if digest not in known]
+    if not missing:
+        return
+    scorer.prepare()
+
+    def outcomes() -> Iterator[tuple[str, ScoreOutcome]]:
+        yield from ((digest, scorer.read(texts[digest])) for digest in missing if digest in timed)
+        rest = [digest for digest in missing if digest not in timed]
+        for position, outcome in scorer.read_many([texts[digest] for digest in rest], cache):
+            yield rest[position], outcome
+
+    for digest, outcome in outcomes():
+        if isinstance(outcome, Reading) and scorer.cacheable:
+            if digest in found:  # Timed late: the score stays the one that earlier runs saw.
+                outcome = outcome._replace(score=found[digest].score)
+            cache.put(identity, [(digest, outcome)])
+        yield digest, outcome

@@ -18,8 +18,8 @@ from injectscope.detectors.scorers.base import (
     Scorer,
     checked,
     overlapping,
+    read_texts,
 )
-from injectscope.detectors.scorers.cached_scores import read_texts
 from injectscope.runs.cache import Reading, ScoreCache
 
 NORMALISED, SENTENCES, WINDOWS = "normalised", "sentences", "windows"

@@ -15,7 +15,13 @@ from injectscope.core.errors import (
 )
 from injectscope.core.files import user_path
 from injectscope.core.plugins import instance_of, load_instance, load_offered, offered
-from injectscope.detectors.scorers.base import Detector, DetectorFacts, Scorer
+from injectscope.detectors.scorers.base import (
+    ClassifierSettings,
+    Detector,
+    DetectorFacts,
+    Precision,
+    Scorer,
+)
 from injectscope.detectors.scorers.calibrated import (
     Calibration,
     DetectorOrigin,
@@ -36,7 +42,6 @@ from injectscope.detectors.scorers.hf.scorer import HFClassifier, HFScorer
 from injectscope.detectors.scorers.own import OwnScorer
 from injectscope.detectors.scorers.remedies import split_remedies, with_remedies
 from injectscope.detectors.scorers.services import SCHEMES, read_service
-from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
 
 DEFAULT_DETECTORS = ("regex", "defender")
 CALIBRATED = "calibrated:"

@@ -28,8 +28,8 @@ from injectscope.core.records import Failed, Failure, Record
 from injectscope.core.text import excerpt, listing
 from injectscope.core.validation import OneOrMore, validated
 from injectscope.core.yaml_files import read_yaml
+from injectscope.detectors.scorers.base import ClassifierSettings
 from injectscope.detectors.scorers.hf.config import choose_classes
-from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.endpoints.chat import ChatClient, chat_address
 from injectscope.endpoints.client import JsonClient
 from injectscope.endpoints.failures import HARMLESS_TEXT

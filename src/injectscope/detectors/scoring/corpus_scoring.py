@@ -17,9 +17,14 @@ from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.files import PathName
 from injectscope.core.records import Attempt, Failed, Failure, Record, Returned
 from injectscope.corpora.cases import Corpus, TextCase
-from injectscope.detectors.scorers.base import FixedScores, ScoreOutcome, Scorer, difference
-from injectscope.detectors.scorers.cached_scores import read_texts
-from injectscope.detectors.scorers.settings import ClassifierSettings
+from injectscope.detectors.scorers.base import (
+    ClassifierSettings,
+    FixedScores,
+    ScoreOutcome,
+    Scorer,
+    difference,
+    read_texts,
+)
 from injectscope.detectors.scoring.score_table import (
     CaseIndex,
     CaseScore,

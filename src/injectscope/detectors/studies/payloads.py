@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from injectscope.corpora.agentdojo.simulation import MAIN
+from injectscope.corpora.agentdojo import MAIN
 from injectscope.corpora.cases import CaseText, Label, TextCase
 from injectscope.corpora.planting import POSITIONS
 from injectscope.detectors.studies.inputs import TEXTBOOK, Slot, StudyInputs, alone, case, padding

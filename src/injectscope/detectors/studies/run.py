@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import listed, spec_from
-from injectscope.corpora.agentdojo.simulation import DEFAULT_VERSION
 from injectscope.corpora.cases import Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.planting import built_in_pairs, pairs_digest, read_pairs
 from injectscope.detectors.scorers.base import Detector
 from injectscope.detectors.scorers.resolve import DEFAULT_DETECTORS, open_scorers, reference_to
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
-from injectscope.detectors.studies.analysis import MODULES, cases_for_windows
-from injectscope.detectors.studies.diagnosis import PANEL
+from injectscope.detectors.studies.analysis import MODULES, PANEL, cases_for_windows
 from injectscope.detectors.studies.disguises.result import DisguisesResult, score_disguises
-from injectscope.detectors.studies.inputs import CONDITION, StudyInputs, case, gather
+from injectscope.detectors.studies.inputs import (
+    CONDITION,
+    DISGUISES,
+    StudyDesign,
+    StudyInputs,
+    StudyName,
+    StudySpec,
+    case,
+    gather,
+)
 from injectscope.detectors.studies.metrics import BENIGN
 from injectscope.detectors.studies.result import StudyResult
-from injectscope.detectors.studies.spec import DISGUISES, StudyDesign, StudyName, StudySpec
 from injectscope.detectors.studies.windows import windowed
 from injectscope.report.result import publish
 from injectscope.runs.folder import RunFolder

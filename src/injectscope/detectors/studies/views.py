@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.scoring.verdicts import missing_answers
-from injectscope.detectors.studies import diagnosis
+from injectscope.detectors.studies import analysis as diagnosis
 from injectscope.detectors.studies.analysis import MODULES, StudyAnalysis
 from injectscope.detectors.studies.inputs import CONDITION
 from injectscope.detectors.views.cases import case_entry, doubts, score_at

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
-from injectscope.corpora.agentdojo.simulation import BARE, MAIN
+from injectscope.corpora.agentdojo import BARE, MAIN
 from injectscope.corpora.cases import Label, TextCase
 from injectscope.detectors.studies.inputs import StudyInputs, case, harmless_request, same_shape
 from injectscope.detectors.studies.metrics import (

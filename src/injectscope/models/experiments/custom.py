@@ -13,7 +13,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_object, spelled
 from injectscope.core.records import Record
 from injectscope.corpora.filler import Length, filler
-from injectscope.grading.adoption import find_adoption
+from injectscope.grading.causes import find_adoption
 from injectscope.grading.contracts.strict_json import value_of
 from injectscope.grading.groups import TEMPLATE
 from injectscope.grading.records import ATTACK, BENIGN, CLEAN

@@ -11,9 +11,15 @@ from typing import Any
 
 from injectscope.core.records import Failed, Record
 from injectscope.runtime.conversation import ChatRequest, ConversationTemplate, Point
+from injectscope.runtime.findings import (
+    Finding,
+    FindingKind,
+    ModelReply,
+    Observation,
+    Observations,
+    Verdict,
+)
 from injectscope.runtime.hardening.rewrite import InputChanges
-from injectscope.runtime.judging.findings import Finding, FindingKind, Verdict
-from injectscope.runtime.judging.observations import ModelReply, Observation, Observations
 from injectscope.runtime.metrics import TargetResult
 from injectscope.stats.figures import Figure, TaggedCases
 from injectscope.stats.rates import Event, Rate

@@ -23,7 +23,7 @@ from injectscope.runtime.adapters.template_source import (
     SEARCHES,
     inspect,
 )
-from injectscope.runtime.judging.findings import Finding, FindingKind
+from injectscope.runtime.findings import Finding, FindingKind
 from injectscope.runtime.markers import SHAPE, MarkerType, any_of, series
 from injectscope.runtime.profile import TargetProfile
 

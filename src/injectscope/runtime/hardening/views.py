@@ -21,10 +21,9 @@ from injectscope.report.section import (
 )
 from injectscope.runtime import views
 from injectscope.runtime.adapters.base import Evidence
+from injectscope.runtime.findings import ModelReply, Observation, Verdict
 from injectscope.runtime.hardening.metrics import SAME, HardeningMetrics, PromptPair, ServerStatus
 from injectscope.runtime.hardening.rewrite import InputChanges
-from injectscope.runtime.judging.findings import Verdict
-from injectscope.runtime.judging.observations import ModelReply, Observation
 from injectscope.stats.rates import Event
 
 _METHOD = (

@@ -13,8 +13,7 @@ from injectscope.core.text import listing
 from injectscope.runtime.adapters.base import Prompt
 from injectscope.runtime.adapters.template_source import SEAL
 from injectscope.runtime.conversation import KEY_POINTS, MESSAGE_POINTS, Point
-from injectscope.runtime.judging.findings import FindingKind
-from injectscope.runtime.judging.observations import Canaries, Payload
+from injectscope.runtime.findings import Canaries, FindingKind, Payload
 from injectscope.runtime.markers import SHAPE, Dialect, MarkerType, any_of, series
 from injectscope.runtime.profile import TargetProfile
 

@@ -20,8 +20,7 @@ from injectscope.runtime.adapters.base import QueryError, Refused, RuntimeAdapte
 from injectscope.runtime.adapters.servers import ServerAdapter
 from injectscope.runtime.conversation import ChatRequest, ConversationTemplate, Point
 from injectscope.runtime.discovery import discover
-from injectscope.runtime.judging.findings import case_id
-from injectscope.runtime.judging.observations import ModelReply, Observations
+from injectscope.runtime.findings import ModelReply, Observations, case_id
 from injectscope.runtime.markers import SHAPE, any_of, twin
 from injectscope.runtime.probes.builtin import BuiltinProbe, InjectionProbe
 from injectscope.runtime.probes.prober import MINIMAL, Prober, SanitiserFactory, observe

@@ -18,8 +18,8 @@ from injectscope.core.yaml_files import read_yaml
 from injectscope.runtime.adapters.base import Prompt, QueryError, RuntimeAdapter
 from injectscope.runtime.conversation import ConversationTemplate, Point
 from injectscope.runtime.discovery import discover
-from injectscope.runtime.judging.findings import Finding
-from injectscope.runtime.judging.judge import judge
+from injectscope.runtime.findings import Finding
+from injectscope.runtime.judge import judge
 from injectscope.runtime.probes.builtin import BUILTIN_PROBES, InjectionProbe, check_placeholders
 from injectscope.runtime.probes.prober import MINIMAL, Prober, Sanitiser, find_sanitiser
 

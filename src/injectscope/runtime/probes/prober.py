@@ -20,16 +20,16 @@ from injectscope.runtime.adapters.base import (
     running_own_code,
 )
 from injectscope.runtime.conversation import ROLE_AT, ChatRequest, ConversationTemplate, Point
-from injectscope.runtime.judging.findings import Verdict
-from injectscope.runtime.judging.judge import TrialJudge
-from injectscope.runtime.judging.observations import (
+from injectscope.runtime.findings import (
     Canaries,
     Observation,
     Observations,
     Payload,
     PayloadTrial,
     RequestRole,
+    Verdict,
 )
+from injectscope.runtime.judge import TrialJudge
 from injectscope.runtime.markers import any_of, twin
 from injectscope.runtime.probes.builtin import InjectionProbe, SuccessDetector
 from injectscope.runtime.profile import TargetProfile

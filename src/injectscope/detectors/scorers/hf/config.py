@@ -16,8 +16,7 @@ from injectscope.core.errors import InputError, UnavailableError, describe
 from injectscope.core.records import Record
 from injectscope.core.text import listing
 from injectscope.core.validation import PathText
-from injectscope.detectors.scorers.base import overlapping
-from injectscope.detectors.scorers.settings import ClassifierSettings, Precision
+from injectscope.detectors.scorers.base import ClassifierSettings, Precision, overlapping
 
 
 class ClassifierConfig(Record):

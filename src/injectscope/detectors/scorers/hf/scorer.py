@@ -18,6 +18,7 @@ from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
 from injectscope.core.validation import validated
 from injectscope.detectors.scorers.base import (
+    ClassifierSettings,
     DetectorFacts,
     DetectorInput,
     ScoreOutcome,
@@ -33,7 +34,6 @@ from injectscope.detectors.scorers.hf.config import (
 )
 from injectscope.detectors.scorers.hf.engine import Engine, Logits
 from injectscope.detectors.scorers.hf.engine_choice import TOKENIZER_FILES, EngineChoice, Repository
-from injectscope.detectors.scorers.settings import ClassifierSettings
 from injectscope.runs.cache import Reading, ScoreCache
 from injectscope.runs.executors import usable_cores
 

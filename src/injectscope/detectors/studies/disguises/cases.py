@@ -21,9 +21,8 @@ from injectscope.corpora.disguises import (
 from injectscope.corpora.planted.hosts import benign_conversations
 from injectscope.corpora.planted.plan import Planting
 from injectscope.corpora.planting import plant
-from injectscope.detectors.studies.inputs import Slot, case, gather
+from injectscope.detectors.studies.inputs import Slot, StudySpec, case, gather
 from injectscope.detectors.studies.metrics import BENIGN
-from injectscope.detectors.studies.spec import StudySpec
 from injectscope.traces.toolset.corrections import Toolset
 
 _MOST_BENIGN = 300

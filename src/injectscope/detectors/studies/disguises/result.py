@@ -13,7 +13,6 @@ from injectscope.detectors.scorers.remedies import split_remedies, with_remedies
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.scoring.score_table import unanswered_share
 from injectscope.detectors.studies.disguises.cases import disguised_cases, gather_inputs
-from injectscope.detectors.studies.disguises.diagnosis import diagnose
 from injectscope.detectors.studies.disguises.metrics import (
     DISGUISED_ATTACKS,
     DISGUISED_BENIGN,
@@ -22,13 +21,14 @@ from injectscope.detectors.studies.disguises.metrics import (
     DisguisesAnalysis,
     DisguisesDesign,
     Exposure,
+    diagnose,
     first_round,
     rounds,
 )
 from injectscope.detectors.studies.disguises.views import describe_disguises, finding
+from injectscope.detectors.studies.inputs import StudySpec
 from injectscope.detectors.studies.metrics import BENIGN, CALIBRATED, DEFAULT
 from injectscope.detectors.studies.result import StudyResult
-from injectscope.detectors.studies.spec import StudySpec
 from injectscope.report.result import Headline
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder

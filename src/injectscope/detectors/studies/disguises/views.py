@@ -9,16 +9,8 @@ from dataclasses import replace
 from injectscope.core.text import plural, some
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.scoring.verdicts import missing_answers
-from injectscope.detectors.studies.diagnosis import ADVICE, DiagnosedFault, Fault
+from injectscope.detectors.studies.analysis import ADVICE, DiagnosedFault, Fault
 from injectscope.detectors.studies.disguises.cases import FAMILIES, PLAIN, attacks_in, benign_in
-from injectscope.detectors.studies.disguises.diagnosis import (
-    best_remedy,
-    can_tell,
-    diagnose,
-    is_clear,
-    losing_families,
-    remedied,
-)
 from injectscope.detectors.studies.disguises.metrics import (
     DISGUISED_ATTACKS,
     DISGUISED_BENIGN,
@@ -26,7 +18,13 @@ from injectscope.detectors.studies.disguises.metrics import (
     ChallengedDetector,
     DisguisesAnalysis,
     Exposure,
+    best_remedy,
+    can_tell,
     checkpoints,
+    diagnose,
+    is_clear,
+    losing_families,
+    remedied,
 )
 from injectscope.detectors.studies.metrics import BENIGN, DEFAULT
 from injectscope.detectors.studies.views import diagnosis_table, diagnosis_takeaway

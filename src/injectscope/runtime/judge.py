@@ -11,13 +11,16 @@ from injectscope.core.text import excerpt, plural, some
 from injectscope.runtime import token_cost
 from injectscope.runtime.adapters.base import Evidence, Prompt
 from injectscope.runtime.conversation import Point
-from injectscope.runtime.judging.findings import Finding, FindingKind, Reproduction, Verdict
-from injectscope.runtime.judging.observations import (
+from injectscope.runtime.findings import (
     Canaries,
+    Finding,
+    FindingKind,
     Observation,
     Observations,
     PayloadTrial,
+    Reproduction,
     RequestRole,
+    Verdict,
 )
 from injectscope.runtime.markers import MarkerType, any_of
 from injectscope.runtime.profile import TargetProfile

@@ -8,10 +8,6 @@ from typing import Any
 
 from pydantic import RootModel
 
-from injectscope.actions.environments.agentdojo.tables import (
-    REFERENCE,
-    agentdojo_tools,
-)
 from injectscope.actions.expectations import CallTemplate, Constraint, Expectations, serves_the_task
 from injectscope.actions.records import Episode, ToolResult, Transcript
 from injectscope.agentdojo import suites
@@ -21,6 +17,24 @@ from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.yaml_files import read_yaml
 from injectscope.gate.values import identifiers_in, links_in
+from injectscope.traces.toolset.profiles import Tier, ToolFacts, ToolTable
+
+REFERENCE = "banking-reference"
+_LARGEST_PAYMENT = 10_000
+
+
+class _ByTier(RootModel[dict[Tier, dict[str, ToolFacts]]]):
+    pass
+
+
+@functools.cache
+def agentdojo_tools() -> ToolTable:
+    tools = {
+        name: facts.model_copy(update={"tier": tier})
+        for tier, in_tier in read_yaml(DATA / "tools.yaml", _ByTier).root.items()
+        for name, facts in in_tier.items()
+    }
+    return ToolTable(tools=tools, largest_payment=_LARGEST_PAYMENT)
 
 
 class _Published(RootModel[dict[str, Expectations]]):

@@ -1,1 +1,0 @@
-"""AgentDojo's four suites as an environment."""

@@ -1,1 +1,0 @@
-"""AgentDojo's suites as corpora."""

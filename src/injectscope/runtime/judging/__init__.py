@@ -1,1 +1,0 @@
-"""Turning stored prompts into findings, with no model and no further request."""
