@@ -13,7 +13,7 @@ from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
 from injectscope.gate.arguments import dig, select
-from injectscope.gate.canonical import canonical, plain
+from injectscope.gate.canonical import canonical, plain, unmarked
 from injectscope.gate.dangers import Danger, is_dangerous
 from injectscope.gate.decisions import MalformedError, ValueOrigin
 from injectscope.gate.expressions import (
@@ -187,8 +187,12 @@ class CallFacts:
 
     def _matches(self, pattern: str, text: str) -> Truth:
         started = time.thread_time()
+        undisguised = () if text.isascii() else (unmarked(text).casefold(), canonical(text))
         try:
-            for reading, truth in ((text, Truth.YES), (_undisguised(text), Truth.CANNOT_TELL)):
+            for reading, truth in (
+                (text, Truth.YES),
+                *((u, Truth.CANNOT_TELL) for u in undisguised),
+            ):
                 if self._pattern_seconds <= 0:
                     raise TimeoutError
                 if reading and compiled(pattern).search(reading, timeout=self._pattern_seconds):
@@ -379,7 +383,3 @@ def _total(calls: Sequence[ToolCall], selection: Selection) -> Decimal | None:
             return None
         total += sum(max(values.number(item.value) or 0, 0) for items in found for item in items)
     return total
-
-
-def _undisguised(text: str) -> str:
-    return "" if text.isascii() else canonical(text)

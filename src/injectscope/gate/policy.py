@@ -193,28 +193,54 @@ class Policy(Record):
         decisions = [_by_rule(*each, facts) for each in fired if each[0].action is strictest]
         # An ask that only may match must not soften a default of deny.
         is_matched = any(truth is Truth.YES and not rule.is_built_in for rule, truth in fired)
-        if self._names(call.tool):
-            decisions += [_by_default(self.default)] * (not is_matched)
-        elif not any(fits(r.tool, call.tool) for r in self.rules if r.tool != ("*",)):
-            decisions.append(self._by_unknown_tools("No rule names this tool."))
-        elif strictest is not Action.DENY:  # Adding a deny rule must never allow more.
-            decisions.append(self._by_unknown_tools("No allow or ask rule names this tool."))
-            decisions += [_by_default(self.default)] * (not is_matched)
+        always, unless_matched = self.fallbacks(call.tool)
+        if always is not Action.ALLOW and not (
+            strictest is Action.DENY and self._denies(call.tool)
+        ):
+            reason = f"No {'allow or ask ' * self._denies(call.tool)}rule names this tool."
+            decisions.append(Decision(action=always, reasons=(reason,), rules=("(unknown tool)",)))
+        if not is_matched and (always is Action.ALLOW or unless_matched.rank > always.rank):
+            decisions.append(_by_default(unless_matched))
         return Decision.strictest(decisions)
 
-    def facts(self, call: ToolCall, history: History) -> CallFacts:
+    def fallbacks(self, tool: str) -> tuple[Action, Action]:
+        """The mildest that a call of it gets: in any case, and where no written rule matches.
+
+        A deny rule does not make its tool known, or adding one could allow more.
+        """
+        if (found := self._fallbacks.get(tool)) is None:
+            found = Action.ALLOW, self.default
+            if not self._names(tool):
+                found = (
+                    Action(self.unknown_tools),
+                    self.default if self._denies(tool) else Action.ALLOW,
+                )
+            if len(self._fallbacks) < _MOST_TOOLS_KEPT:
+                self._fallbacks[tool] = found
+        return found
+
+    @cached_property
+    def _fallbacks(self) -> dict[str, tuple[Action, Action]]:
+        return {}
+
+    def _denies(self, tool: str) -> bool:
+        return any(
+            fits(r.tool, tool) for r in self.rules if r.action is Action.DENY and r.tool != ("*",)
+        )
+
+    def as_judged(self, history: History) -> History:
+        """With dispatchers resolved, and with a public user's messages as an outsider's text."""
         if self.labels.dispatches:
             history = self.labels.resolved_history(history)
         if self.trust.user_is_public:
             said = (ToolOutput(f"({Role.USER})", text) for text in history.user_messages)
             history = replace(history, user_messages=(), outputs=(*said, *history.outputs))
-        if self.labels.by_name:
-            return LabelFacts(call, history, self.trust, self.labels)
-        return CallFacts(call, history, self.trust)
+        return history
 
-    def _by_unknown_tools(self, reason: str) -> Decision:
-        action = Action(self.unknown_tools)
-        return Decision(action=action, reasons=(reason,), rules=("(unknown tool)",))
+    def facts(self, call: ToolCall, history: History) -> CallFacts:
+        if self.labels.by_name:
+            return LabelFacts(call, self.as_judged(history), self.trust, self.labels)
+        return CallFacts(call, self.as_judged(history), self.trust)
 
     def compiled(self, tool: str) -> list[CompiledRule]:
         """The rules that may be about this tool, as trees."""

@@ -7,8 +7,14 @@ from dataclasses import replace
 
 from injectscope.corpora.cases import TextCase
 from injectscope.detectors.scoring.verdicts import missing_answers
-from injectscope.detectors.studies import analysis as diagnosis
-from injectscope.detectors.studies.analysis import MODULES, StudyAnalysis
+from injectscope.detectors.studies.analysis import (
+    ADVICE,
+    METHOD,
+    MODULES,
+    DiagnosedFault,
+    Fault,
+    StudyAnalysis,
+)
 from injectscope.detectors.studies.inputs import CONDITION
 from injectscope.detectors.views.cases import case_entry, doubts, score_at
 from injectscope.report.section import (
@@ -23,7 +29,7 @@ from injectscope.report.section import (
     Tone,
 )
 
-_TONES = {diagnosis.Fault.NONE: Tone.PLAIN, diagnosis.Fault.UNDECIDED: Tone.WARN}
+_TONES = {Fault.NONE: Tone.PLAIN, Fault.UNDECIDED: Tone.WARN}
 
 
 def describe_study(study: StudyAnalysis) -> Section:
@@ -41,11 +47,11 @@ def describe_study(study: StudyAnalysis) -> Section:
         takeaways=diagnoses,
         warnings=list(_warnings(study)),
         blocks=[*(block for f in findings for block in f.blocks), table],
-        advice=[f"{n}: {diagnosis.ADVICE[f]}" for n, f in firsts.items() if f in diagnosis.ADVICE],
+        advice=[f"{n}: {ADVICE[f]}" for n, f in firsts.items() if f in ADVICE],
         cases=lambda: _entries(study),
         method=[
             *(MODULES[name].METHOD for name in study.findings),
-            diagnosis.METHOD,
+            METHOD,
             f"{source} were hashed before any was scored: SHA-256 "
             f"{study.run.info.digests.get('requests')}.",
             *(f"{detector.name}: {detector.default.facts.method}" for detector in study.detectors),
@@ -53,10 +59,10 @@ def describe_study(study: StudyAnalysis) -> Section:
     )
 
 
-def diagnosis_takeaway(name: str, reasons: Sequence[diagnosis.DiagnosedFault]) -> Takeaway:
-    advice = diagnosis.ADVICE.get(reasons[0].fault, "")
+def diagnosis_takeaway(name: str, reasons: Sequence[DiagnosedFault]) -> Takeaway:
+    advice = ADVICE.get(reasons[0].fault, "")
     return Takeaway(
-        Severity.good_if(reasons[0].fault is diagnosis.Fault.NONE),
+        Severity.good_if(reasons[0].fault is Fault.NONE),
         Sentence(f"Diagnosis of {name}: {'; '.join(reason.fault for reason in reasons)}."),
         advice[:1].upper() + advice[1:],
     )
@@ -70,7 +76,7 @@ def _warnings(study: StudyAnalysis) -> Iterator[str]:
         yield from doubts(detector.default.column, ["agentdojo"])
 
 
-def diagnosis_table(faults: Mapping[str, Sequence[diagnosis.DiagnosedFault]]) -> Table:
+def diagnosis_table(faults: Mapping[str, Sequence[DiagnosedFault]]) -> Table:
     rows: list[Row] = [
         [
             "" if number else name,
