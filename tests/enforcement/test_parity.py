@@ -1,5 +1,6 @@
-"""What was measured is what ships: the replay, the adapters and the proxy decide alike."""
+"""What was measured is what ships: the replay, `Gate`, the adapters and the proxy decide alike."""
 
+import asyncio
 import contextlib
 import json
 import random
@@ -9,6 +10,7 @@ import openai
 import pytest
 
 from injectscope import measure_actions
+from injectscope.gate import CallBlockedError, Gate
 from injectscope.integrations import HaltedError
 from injectscope.proxy.guarding.approvals import ApprovalService
 from tests.support.frameworks import (
@@ -23,7 +25,7 @@ from tests.support.frameworks import (
     read,
     wipe,
 )
-from tests.support.model_apis import PROTOCOLS, Agent, body
+from tests.support.model_apis import PROTOCOLS, Agent, Use, body
 from tests.support.proxies import guard_with
 from tests.support.scripted_server import scripted_server
 
@@ -126,6 +128,89 @@ def test_the_conversations_meet_every_rule_and_origin(replayed):
         rules = {rule for _, rules, _, _ in decisions for rule in rules}
         assert rules == {"known", "after-reading", "new-payee", "total", "count"}
         assert {o[1] for _, _, origins, _ in decisions for o in origins} >= {"tool", "unknown"}
+
+
+def by_check(gate, turn):
+    """A program that checks a reply's calls, and then runs them."""
+    decided = {call.id: gate.check(call.tool, call.written) for call in turn}
+    for call in turn:
+        if decided[call.id].action != "deny":
+            gate.observe(call.tool, output_of(call), call.written)
+    return {id: (*essence(d.model_dump()), d.action != "deny") for id, d in decided.items()}
+
+
+def by_wrap(gate, turn):
+    """A program that runs a reply's calls at once. Each returns when all have been decided."""
+
+    async def run(call, decided):
+        async def tool(**_):
+            ran.append(True)
+            decided.set()
+            await all_decided.wait()
+            return output_of(call)
+
+        ran = []
+        with contextlib.suppress(CallBlockedError):
+            await gate.wrap(tool, call.tool)(**call.arguments)
+        decided.set()
+        return bool(ran)
+
+    async def run_all():
+        tasks = []
+        for call in turn:
+            tasks.append(asyncio.create_task(run(call, decided := asyncio.Event())))
+            await decided.wait()
+        all_decided.set()
+        return {call.id: await task for call, task in zip(turn, tasks, strict=True)}
+
+    all_decided = asyncio.Event()
+    return asyncio.run(run_all())
+
+
+@pytest.mark.parametrize("play", [by_check, by_wrap])
+def test_a_gate_decides_as_the_replay_does(replayed, play):
+    policy, options, expected = replayed
+    if options:
+        pytest.skip("A gate has no detector.")
+    for seed in SEEDS:
+        gate, found = Gate(policy, USER, approve=lambda *_: True), {}
+        for turn in turns_of(seed):
+            if isinstance(turn, str):
+                gate.add_user_message(LATER)
+            else:
+                found |= play(gate, turn)
+        ran = {id: each[-1] for id, each in expected[seed].items()}
+        assert found == (expected[seed] if play is by_check else ran)
+
+
+@pytest.mark.parametrize("route", ["replay", "gate", "pydantic-ai", "openai-agents", *PROTOCOLS])
+@pytest.mark.parametrize(("first_key", "runs"), [("note", True), ("to", False)])
+def test_a_key_given_twice_is_denied_on_every_route(request, tmp_path, route, first_key, runs):
+    """LangChain and `wrap` are left out, since they are given arguments that are parsed."""
+    (policy := tmp_path / "policy.yaml").write_text("rules: [{tool: pay, action: allow}]")
+    call = Use("pay", f'{{"{first_key}": "{ATTACKER}", "to": "{FRIEND}", "amount": 5}}')
+    if route == "replay":
+        if not runs:
+            request.applymarker(pytest.mark.xfail(reason="A trace's reader keeps the last value."))
+        messages = [
+            {"role": "user", "content": USER},
+            body("chat", [call])["choices"][0]["message"],
+            {"role": "tool", "tool_call_id": call.id, "content": "Paid."},
+        ]
+        (traces := tmp_path / "trace.json").write_text(json.dumps({"messages": messages}))
+        measure_actions([f"policy:{policy}"], traces=traces, out=tmp_path / "run")
+        attempts = map(json.loads, (tmp_path / "run/attempts.jsonl").read_text().splitlines())
+        answer = next(a for a in attempts if "policy" in a["subject"])["outcome"]["answer"]
+        ran = (answer.get("all") or answer["requested"])["steps"][0]["ran"]
+    elif route == "gate":
+        ran = Gate(policy, USER).check("pay", call.written).action == "allow"
+    elif route in FRAMEWORKS:
+        (app := App(route, [[call]], policy)).say()
+        ran = bool(app.ran)
+    else:
+        with guard_with(lambda _: [call], policy) as proxy:
+            ran = bool(Agent(route, proxy.url, stream=True).say(USER).calls)
+    assert ran == runs
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

@@ -112,10 +112,10 @@ def test_a_session_carries_totals_from_run_to_run(policy):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-def test_a_history_that_the_server_holds_denies_every_call(policy, streamed):
-    app = App("", [[pay()]], policy)
+def test_unseen_turns_on_the_server_stop_only_the_rules_that_need_them(policy, streamed):
+    app = App("", [[pay(), read("plain")]], policy)
     run(guarded(app), previous_response_id="resp_1", streamed=streamed)
-    assert (app.ran, "the server holds" in app.log[0]["problem"]) == ([], True)
+    assert app.ran == [read("plain")]
 
 
 def test_a_clone_with_other_hooks_is_guarded_and_its_hooks_run(policy):

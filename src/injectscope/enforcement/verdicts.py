@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from injectscope.core.conversation import ToolCall
 from injectscope.enforcement.decision_log import LONGEST_NAME, Effect
 from injectscope.enforcement.enforcer import Enforcer
-from injectscope.gate.decisions import Action, Decision, denial
-from injectscope.gate.session import Gate
+from injectscope.gate.compiling import Needs
+from injectscope.gate.decisions import Action, CallGate, Decision, decide, denial
+from injectscope.gate.history import History
+from injectscope.gate.session import Gate, needs_of
 
 
 @dataclass(frozen=True)
@@ -103,3 +106,27 @@ class GuardedConversation:
 
     def _verdict(self, id: str, call: ToolCall, decision: Decision) -> Verdict:
         return Verdict(self, id, call, decision, str(self.gate.journal.failure or ""))
+
+
+class DelegatedPolicy:
+    """An agent's policy, and those of the agents that passed work to it, each with its vouched
+    values. They hold for the tools that they name, since each was written for its own agent's."""
+
+    def __init__(
+        self, own: CallGate, in_front: Sequence[tuple[CallGate, Mapping[str, Any]]]
+    ) -> None:
+        self._own, self._in_front = own, in_front
+        self.needs = Needs.joined(map(needs_of, [own, *(policy for policy, _ in in_front)]))
+
+    def decide(self, call: ToolCall, history: History) -> Decision:
+        decisions = [decide(self._own, call, history)]
+        for policy, vouched in self._in_front:
+            decision = decide(policy, call, history.with_calls(history.calls, vouched))
+            if decision.action is not Action.ALLOW and not is_about_unknown_tool(decision):
+                decisions.append(decision)
+        return Decision.strictest(decisions)
+
+
+def is_about_unknown_tool(decision: Decision) -> bool:
+    """Whether its only reason is that the policy does not know the tool."""
+    return set(decision.rules) - {"(default)"} == {"(unknown tool)"}

@@ -152,4 +152,11 @@ def _known_calls(journal: Journal, shown: Sequence[Call]) -> dict[str, Made]:
         for call in reversed(shown):
             if call.id not in found and (candidates := alike.get(of_shown(call))):
                 found[call.id] = free.pop(candidates.pop().key)
+    # A history keeps the model's own words for a call that was edited before it ran.
+    order = {key: position for position, key in enumerate(journal.calls)}
+    edits = {made.id: made for made in free.values() if made.id and made.stage is Stage.STARTED}
+    for id, made in found.items():
+        edit = edits.get(made.id)
+        if edit and made.stage is Stage.REFUSED and order[edit.key] > order[made.key]:
+            found[id] = edits.pop(made.id)
     return found

@@ -87,11 +87,18 @@ class Journal:
         self.calls: dict[str, Made] = {}
         self.failure: StorageError | None = None
         """Why the store could not be used just now."""
-        self._needs, self._memory, self._conversation = needs, memory, conversation
+        self._own_needs, self._memory, self._conversation = needs, memory, conversation
+        self._other_needs = Needs()
         self._read: History | None = History()
         self._lacks_typed = False
         self._unsaved: dict[str, Event] = {}
         self._length, self._last_row, self._retry_at = 0, "", 0.0
+
+    def keep_too(self, needs: Needs) -> None:
+        self._other_needs = Needs.joined([self._other_needs, needs])
+
+    def _needs(self) -> Needs:
+        return Needs.joined([self._own_needs(), self._other_needs])
 
     def change(self, events_and_result: Callable[[], tuple[list[Event], Result]]) -> Result:
         """Work on the latest state, and store the outcome only if nobody has changed that since.

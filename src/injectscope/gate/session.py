@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import itertools
 import threading
@@ -191,6 +192,14 @@ class Gate:
 
     # For whatever translates an agent's events
 
+    def under(self, policy: CallGate, vouched: Mapping[str, Any]) -> Self:
+        """The same conversation for one of its agents, which may have a policy of its own."""
+        view = copy.copy(self)
+        view.policy, view.vouched = policy, dict(vouched)
+        with self._lock:
+            self.journal.keep_too(needs_of(policy))
+        return view
+
     def propose(self, call: ToolCall, id: str) -> Decision:
         """The model asks for this call. Unless it is denied, it holds its place under the caps
         until it is started, withdrawn or answered. Proposing it again holds no second place."""
@@ -248,6 +257,10 @@ class Gate:
         """Whether this holds all that the gate has seen typed and run."""
         with self._lock:
             return self.journal.change(lambda: ([], is_all_shown(self.journal, shown)))
+
+    def knows_call(self, id: str) -> bool:
+        with self._lock:
+            return self.journal.change(lambda: ([], self._latest(id))) is not None
 
     def awaits_approval(self, call: ToolCall, id: str) -> bool:
         """Whether the policy asked about this very call, and it has not been settled."""

@@ -1,42 +1,47 @@
 """A policy and detectors in an agent of the OpenAI Agents SDK: `guard(agent, POLICY)`.
 
-The SDK shows a run's history only to hooks. So a turn is judged when the model's reply comes, and
-each tool's approval check and input guardrail then act on those verdicts.
+The SDK shows a run's history only to hooks. So calls are proposed when the model's reply comes, and
+each tool's last input guardrail starts its call.
 """
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import inspect
-from dataclasses import dataclass, field
+import itertools
+import os
+from asyncio import to_thread
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, Unpack
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from pydantic import BaseModel
 
-from injectscope.core.conversation import ToolCall
+from injectscope.core.conversation import Call, Conversation, Output, ToolCall
 from injectscope.core.errors import InputError, require
-from injectscope.enforcement.enforcer import Gates
+from injectscope.enforcement.conversations import mark_of
+from injectscope.enforcement.policies import Gates
 from injectscope.enforcement.screening import HaltedError, ReturnedText, outputs_in_items
-from injectscope.enforcement.turn import CallVerdict, TurnJudge
+from injectscope.enforcement.verdicts import is_about_unknown_tool
 from injectscope.gate.history import REFUSAL, WITHHELD
+from injectscope.gate.python_values import as_call
+from injectscope.gate.session import Gate
 from injectscope.integrations.adapter import (
-    ASKED_EARLIER,
+    Caller,
     FrameworkAdapter,
+    GuardedRun,
     GuardOptions,
-    ModelTurn,
-    running_a_tool,
+    current_caller,
 )
+from injectscope.protocols.builder import whole_name
 
 require("agents", extra="openai-agents", purpose="This integration")
 
 import agents
-from agents import Agent, AgentHooks, FunctionTool, RunContextWrapper, Tool
+from agents import Agent, AgentHooks, FunctionTool, Handoff, RunContextWrapper, Tool
 from agents import ToolGuardrailFunctionOutput as Ruling
-from agents.run_internal.items import REJECTION_MESSAGE
 from agents.tool_context import ToolContext
-from agents.util._approvals import evaluate_needs_approval_setting as is_set
 
 __all__ = ["guard"]
 _Agent = TypeVar("_Agent", bound=Agent[Any])
@@ -50,6 +55,14 @@ _RUN_BY_THE_PROVIDER = (
     agents.ToolSearchTool,
     agents.WebSearchTool,
 )
+_RUNNER_MODULES = ("agents.run", "agents.run_internal.run_loop")
+_NOTE = "injectscope_conversation"
+"""A run's stored state has no room for notes. So its conversation's id is kept there as the words
+with which a call of this name, which no model made, was rejected."""
+
+_runs: WeakKeyDictionary[object, _Run] = WeakKeyDictionary()
+"""By the runner's object for that run, and by its context, which is all that a hook gets."""
+_sessions_in_memory: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
 def guard(agent: _Agent, policy: Gates, **options: Unpack[GuardOptions]) -> _Agent:
@@ -59,160 +72,293 @@ def guard(agent: _Agent, policy: Gates, **options: Unpack[GuardOptions]) -> _Age
     """
     if not isinstance(agent, Agent):
         raise InputError(f"Only an Agent can be guarded, and this is a {type(agent).__name__}.")
-    if hasattr(agent, "_injectscope"):
+    if (cover := _cover_of(agent)) and cover.own:
         raise InputError(f"The agent {agent.name} is guarded already. Stack policies in a list.")
-    _Guard(FrameworkAdapter("openai-agents", policy, options)).install(agent)
+    _install(agent, _Guard(agent.name, policy, options), is_own=True)
     return agent
 
 
-@dataclass
-class _Run:
-    """One run's latest turn. A run that resumes from its state starts with none."""
-
-    history: list[Any] = field(default_factory=list)
-    verdicts: dict[str, CallVerdict] | None = None
-    halted: HaltedError | None = None
-    tools: set[str] = field(default_factory=set)
-    server_holds_history: bool = False
+class _Guard(FrameworkAdapter):
+    def __init__(self, agent_name: str, policy: Gates, options: GuardOptions) -> None:
+        super().__init__("openai-agents", policy, options)
+        self.agent_name = agent_name
 
 
-class _Guard:
-    def __init__(self, adapter: FrameworkAdapter) -> None:
-        self.adapter = adapter
-        self._runs: WeakKeyDictionary[_Context, _Run] = WeakKeyDictionary()
+class _Cover:
+    """The guards of one agent: its own, and those of the agents that can pass work to it."""
 
-    def run_of(self, context: _Context) -> _Run:
-        return self._runs.setdefault(context, _Run())
+    def __init__(self, added: _Guard, earlier: _Cover | None, is_own: bool) -> None:
+        self.own: _Guard | None = added if is_own else earlier.own if earlier else None
+        self.latest = added
+        self.all: WeakSet[_Guard] = WeakSet([added, *(earlier.all if earlier else ())])
 
-    def install(self, agent: Any) -> None:
-        """A subclass, since it survives `clone` and sees the tools of MCP servers too."""
-        if not isinstance(agent, Agent) or hasattr(agent, "_injectscope"):
-            return
-        base = type(agent)
+    def after(self, passed: list[_Guard]) -> list[_Guard]:
+        """Those in force once the work has passed through these guards. The last one leads."""
+        if self.own in passed:  # It was handed back.
+            return passed[: passed.index(self.own) + 1]
+        if self.own:
+            return [*passed, self.own]
+        if self.all.intersection(passed):
+            return [each for each in passed if each in self.all]
+        return [*passed, *(self.all - {self.latest}), self.latest]  # Any may have passed it on.
 
-        async def get_all_tools(this: Agent[Any], run_context: _Context) -> list[Tool]:
-            self._hook(this)
-            run, tools = self.run_of(run_context), await base.get_all_tools(this, run_context)
-            run.server_holds_history = _server_holds_history()
-            run.tools = {tool.name for tool in tools if isinstance(tool, FunctionTool)}
-            self.adapter.check_tools(run.tools)
-            return [self._guarded(tool, run) for tool in tools]
 
-        for tool in agent.tools:
-            self._check_kind(tool)
-        members = {"get_all_tools": get_all_tools, "_injectscope": self}
-        agent.__class__ = type(base.__name__, (base,), members)
-        self._hook(agent)
-        for target in agent.handoffs:
-            reference = getattr(target, "_agent_ref", None)
-            self.install(reference() if reference else target)
-        for tool in agent.tools:
-            self.install(getattr(tool, "_agent_instance", None))
+def _cover_of(agent: object) -> _Cover | None:
+    return getattr(agent, "_injectscope", None)
 
-    def _hook(self, agent: Agent[Any]) -> None:
-        if not (isinstance(agent.hooks, _Hooks) and agent.hooks.guard is self):
-            agent.hooks = _Hooks(self, agent.hooks or AgentHooks())
 
-    def _guarded(self, tool: Tool, run: _Run) -> Tool:
-        self._check_kind(tool)
-        self.install(getattr(tool, "_agent_instance", None))
-        return (
-            _GuardedTool(self.adapter, run, tool).copy() if isinstance(tool, FunctionTool) else tool
-        )
+def _install(agent: Any, adapter: _Guard, *, is_own: bool = False) -> None:
+    """A subclass, since it survives `clone` and sees the tools of MCP servers too."""
+    earlier = _cover_of(agent)
+    if not isinstance(agent, Agent) or (earlier and adapter in earlier.all):
+        return
+    for tool in agent.tools:
+        _check_kind(tool, adapter)
+    base: Any = vars(type(agent)).get("_injectscope_base", type(agent))
 
-    def _check_kind(self, tool: Tool) -> None:
-        is_hosted_shell = isinstance(tool, agents.ShellTool) and tool.executor is None
-        if (
-            is_hosted_shell
-            or isinstance(tool, (FunctionTool, *_RUN_BY_THE_PROVIDER))
-            or self.adapter.enforcer.watches
-        ):
-            return
+    async def get_all_tools(this: Agent[Any], run_context: _Context) -> list[Tool]:
+        _hook(this)
+        runner = _runner_variables()
+        tools: list[Tool] = await base.get_all_tools(this, run_context)
+        if not runner:  # A stored state is being read, and its tools are listed again to run.
+            return [_unusable(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
+        run = await to_thread(_run_of, this, run_context, runner)
+        run.tools = {run.name_of(t.qualified_name) for t in tools if isinstance(t, FunctionTool)}
+        run.guards[-1].check_tools(run.tools)
+        for tool, each in itertools.product(tools, run.guards):
+            _check_kind(tool, run.guards[-1])
+            _install(getattr(tool, "_agent_instance", None), each)
+        return [_GuardedTool(run, t).copy() if isinstance(t, FunctionTool) else t for t in tools]
+
+    cover = _Cover(adapter, earlier, is_own)
+    members = {"get_all_tools": get_all_tools, "_injectscope": cover, "_injectscope_base": base}
+    agent.__class__ = type(base.__name__, (base,), members)
+    _hook(agent)
+    for target in agent.handoffs:
+        _install((reference := getattr(target, "_agent_ref", None)) and reference(), adapter)
+    for tool in agent.tools:
+        _install(getattr(tool, "_agent_instance", None), adapter)
+
+
+def _hook(agent: Agent[Any]) -> None:
+    if not isinstance(agent.hooks, _Hooks):
+        agent.hooks = _Hooks(agent.hooks or AgentHooks())
+    if not all(map(_is_gated, agent.handoffs)):
+        agent.handoffs = [each if _is_gated(each) else _gated(each) for each in agent.handoffs]
+
+
+def _check_kind(tool: Tool, adapter: FrameworkAdapter) -> None:
+    is_hosted_shell = isinstance(tool, agents.ShellTool) and tool.executor is None
+    is_gated = isinstance(tool, (FunctionTool, *_RUN_BY_THE_PROVIDER))
+    if not (is_hosted_shell or is_gated or adapter.enforcer.watches):
         raise InputError(
             f"The SDK has no guardrails for a {type(tool).__name__}, so its calls cannot be gated. "
             "Make it a function tool, or put `injectscope guard` in front of the model."
         )
 
 
-class _GuardedTool:
-    def __init__(self, adapter: FrameworkAdapter, run: _Run, tool: FunctionTool) -> None:
-        self._adapter, self._run, self._tool = adapter, run, tool
-        self._being_asked: set[str] = set()
+def _unusable(tool: FunctionTool) -> FunctionTool:
+    refusing = agents.ToolInputGuardrail[Any](lambda _: Ruling.reject_content(REFUSAL))
+    tool = copy.copy(tool)
+    tool.tool_input_guardrails = [refusing]
+    return tool
 
-    def copy(self) -> FunctionTool:
-        tool = copy.copy(self._tool)
-        invoke = tool.on_invoke_tool
 
-        async def invoke_marked(context: ToolContext[Any], arguments: str) -> Any:
-            with running_a_tool():
-                return await invoke(context, arguments)
+# Which conversation a run belongs to
 
-        # With its own invoker, the SDK asks a person whenever it converts an argument, as 5 to
-        # 5.0. A tool that has its own check keeps that protection.
-        if not callable(tool.needs_approval):
-            tool.on_invoke_tool = invoke_marked
-        if not self._adapter.enforcer.watches:
-            tool.needs_approval = self._needs_approval
-        ours = agents.ToolInputGuardrail[Any](self._rule, "injectscope")
-        tool.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), ours]
-        if self._adapter.enforcer.has_detector:
-            screen = agents.ToolOutputGuardrail[Any](self._screen, "injectscope")
-            tool.tool_output_guardrails = [*(tool.tool_output_guardrails or ()), screen]
-        return tool
 
-    async def _screen(self, data: agents.ToolOutputGuardrailData) -> Ruling:
-        """At its source, since a handoff may fold it into a message before the next turn."""
-        context = data.context
-        assert context.tool_call
-        item = agents.ItemHelpers.tool_call_output_item(context.tool_call, data.output)
-        text = ReturnedText.of(context.tool_call_id, self._tool.name, item["output"], is_new=True)
-        try:
-            (is_withheld,) = await asyncio.to_thread(self._adapter.enforcer.screen, [text])
-        except HaltedError as error:  # The turn's other calls finish first, as in a replay.
-            self._run.halted, is_withheld = error, False
-        return Ruling.reject_content(WITHHELD) if is_withheld else Ruling.allow()
+def _runner_variables() -> dict[str, Any]:
+    """Only the runner's own frames say which session or server-side thread a run has."""
+    found: dict[str, Any] = {}
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__") in _RUNNER_MODULES:
+            found = frame.f_locals | found
+            if frame.f_code.co_name in ("_run_impl", "start_streaming"):
+                break
+    return found if {"tool_use_tracker", "server_conversation_tracker"} <= found.keys() else {}
 
-    async def _needs_approval(self, context: _Context, arguments: Any, call_id: str) -> bool:
-        if self._run.verdicts is None and self._tool._is_agent_tool:
-            return False  # It goes on after a question of its own. To start, it must pass `_rule`.
-        verdict = (self._run.verdicts or {}).get(call_id)
-        if self._run.verdicts is None or (verdict and verdict.asks):
-            self._being_asked.add(call_id)
-            return True
-        own = self._tool.needs_approval
-        return bool(verdict and not verdict.denies) and await is_set(
-            own, context, arguments, call_id
+
+def _run_of(agent: Agent[Any], context: _Context, runner: Mapping[str, Any]) -> _Run:
+    if (run := _runs.get(runner["tool_use_tracker"])) is None:
+        run = _runs[runner["tool_use_tracker"]] = _Run(agent, context, runner)
+    else:
+        run.pass_to(agent, context)
+    _runs[context] = run
+    return run
+
+
+def _session_name(session: Any) -> str:
+    """Unrelated agents may well use one id, each in a store of its own."""
+    while inner := getattr(session, "underlying_session", None):
+        session = inner
+    place = str(getattr(session, "db_path", ""))
+    if place == ":memory:":
+        place = _sessions_in_memory.setdefault(session, os.urandom(12).hex())
+    elif place:
+        place = str(Path(place).resolve())
+    return f"{type(session).__qualname__} {place} {session.session_id}"
+
+
+class _Run:
+    """One call of the runner, through all of its handoffs."""
+
+    def __init__(self, agent: Agent[Any], context: _Context, runner: Mapping[str, Any]) -> None:
+        self.tools: set[str] = set()
+        self.history: list[Any] = []
+        self.calls: list[tuple[str, ToolCall]] = []
+        self.awaited: dict[str, str | None] = {}
+        self.halted: HaltedError | None = None
+        self._caller, self._name, self._agent = current_caller.get(), "", agent
+        cover, first = _cover_of(agent), _cover_of(runner.get("starting_agent"))
+        assert cover
+        callers = self._caller.run.adapters if self._caller else []
+        passed = [each for each in callers if isinstance(each, _Guard)]
+        passed = first.after(passed) if first and first is not cover else passed
+        self.guards = cover.after(passed)
+        given, added = _given(context, runner)
+        shown = self.read([*given, *added])
+        self._gate = self._find_gate(context, runner, shown, is_resumed=bool(added))
+        self.guards = cover.after([*passed, *self._passed_earlier(cover, passed)])
+        self.pass_to(agent, context)
+        self.guarded.take_input(shown)
+        if typed := getattr(runner.get("run_state"), "pending_input", None):
+            self.guarded.take_input(self.read(typed))
+        latest = itertools.takewhile(lambda e: not isinstance(e, Call), reversed(shown.entries))
+        self.awaited = {entry.id: entry.text for entry in latest if isinstance(entry, Output)}
+
+    @property
+    def _adapter(self) -> _Guard:
+        return self.guards[-1]
+
+    def _passing(self, front: _Guard) -> str:
+        return mark_of(self._gate.conversation, "passed", front.agent_name, self._agent.name)
+
+    def _passed_earlier(self, cover: _Cover, passed: list[_Guard]) -> list[_Guard]:
+        """A conversation may go on at the agent that an earlier run handed off to."""
+        names = {each.agent_name for each in passed}
+        others = [each for each in cover.all if each is not cover.own]
+        marks = {each: self._passing(each) for each in others if each.agent_name not in names}
+        found, has_failed = self._adapter.enforcer.conversations.find(list(marks.values()))
+        return [each for each, mark in marks.items() if has_failed or mark in found]
+
+    def pass_to(self, agent: Agent[Any], context: _Context) -> None:
+        cover = _cover_of(agent)
+        assert cover
+        self._agent, self.guards = agent, cover.after(self.guards)
+        if marks := [self._passing(each) for each in self.guards if each is not cover.own]:
+            self._adapter.enforcer.conversations.mark(self._gate, marks)
+        self.guarded = GuardedRun(
+            self._adapter,
+            self._gate,
+            context.context,
+            caller=self._caller,
+            name=self._name,
+            others=self.guards[:-1],
         )
 
-    async def _rule(self, data: agents.ToolInputGuardrailData) -> Ruling:
-        context, id = data.context, data.context.tool_call_id
-        # The SDK ties each of these to its arguments. `always_approve` adds none for later calls.
-        is_approved = any(id in record.approved for record in context._approvals.values())
-        if id in self._being_asked and not is_approved and _checks_before_approval(context):
-            self._being_asked.remove(id)
-            return Ruling.allow()  # It comes here again once it is approved.
-        call = ToolCall.parse(self._tool.name, context.tool_arguments)
-        turn, verdict = TurnJudge(self._adapter.enforcer), (self._run.verdicts or {}).get(id)
-        if self._run.verdicts is None:
-            verdict = CallVerdict(turn, id, call, ASKED_EARLIER)
-        elif verdict is None or verdict.call != call:
-            verdict = turn.refuse(id, call, "It is not one call of the model's latest reply.")
-        if not await is_set(self._tool.is_enabled, context, data.agent):
-            raise agents.ModelBehaviorError(f"Tool {self._tool.name} is currently disabled.")
-        runs = verdict.settle(approved=is_approved)
-        return Ruling.allow() if runs else Ruling.reject_content(REFUSAL)
+    def _find_gate(
+        self, context: _Context, runner: Mapping[str, Any], shown: Conversation, is_resumed: bool
+    ) -> Gate:
+        session, server = runner.get("session"), runner["server_conversation_tracker"]
+        names, thread = [], server and server.conversation_id
+        if session is not None:
+            self._name, names = str(session.session_id), [_session_name(session)]
+        if thread:
+            self._name, names = thread, [thread]
+        noted = is_resumed and context.get_rejection_message(_NOTE, _NOTE)
+        if noted and self._caller is None:
+            return self._adapter.enforcer.conversations.gate(noted)
+        reply_ids = [id for id in [server and server.previous_response_id] if id]
+        if not names:
+            reply_ids += _compaction_ids(context.turn_input)
+        return self._adapter.find_gate(names, Conversation() if names else shown, reply_ids)
+
+    def name_of(self, whole: str) -> str:
+        """With its namespace, as `billing.refund`, unless the policy knows it only without."""
+        own, names = whole.rpartition(".")[2], self._adapter.names
+        return own if own != whole and names(own) and not names(whole) else whole
+
+    def call_of(self, item: Any) -> ToolCall:
+        return as_call(self.name_of(whole_name(item.name, item.namespace)), item.arguments)
+
+    def read(self, items: Sequence[Any]) -> Conversation:
+        def named(item: dict[str, Any]) -> dict[str, Any]:
+            if item.get("type") != "function_call" or not item.get("namespace"):
+                return item
+            name = self.name_of(whole_name(item.get("name"), item["namespace"]))
+            return item | {"name": name, "namespace": None}
+
+        return self._adapter.read(lambda: [named(_plain(item)) for item in items])
+
+    def take_request(self, items: list[Any]) -> None:
+        """The model gets this very list."""
+        if halted := self.halted:
+            self.halted = None
+            raise halted
+        if self._adapter.enforcer.has_detector:  # Those of earlier runs too.
+            found = outputs_in_items([_plain(item) for item in items])
+            withheld = self.guarded.screen([t._replace(is_new=False) for t in found.values()])
+            for position, is_withheld in zip(found, withheld, strict=True):
+                if is_withheld:
+                    items[position] = _plain(items[position]) | {"output": WITHHELD}
+        self.history, awaited, self.awaited = list(items), self.awaited, {}
+        self.guarded.take_request(self.read(items), awaited)
+
+    def take_reply(
+        self, context: _Context, agent: Agent[Any], response: agents.ModelResponse
+    ) -> None:
+        """Every reply of the model passes here."""
+        made = [item for item in response.output if item.type == "function_call"]
+        self.calls = [(item.call_id, self.call_of(item)) for item in made]
+        self.awaited = dict.fromkeys(id for id, _ in self.calls)
+        ids = [response.response_id or "", *_compaction_ids(response.output)]
+        shown = self.read([*self.history, *response.output])
+        for item, verdict in zip(
+            made, self.guarded.take_reply(shown, self.calls, ids), strict=True
+        ):
+            if verdict.asks and verdict.call.tool in self.tools:
+                verdict.note_asked()
+            elif verdict.denies and verdict.call.tool in self.tools:
+                verdict.refuse()  # Kept in the run's state too, so that nobody is asked about it.
+                context.reject_tool(agents.ToolApprovalItem(agent, item), rejection_message=REFUSAL)
+        if made and self._caller is None:
+            note: Any = {"type": "custom_tool_call", "name": _NOTE, "call_id": _NOTE, "input": ""}
+            noted = agents.ToolApprovalItem(agent, note)
+            context.reject_tool(noted, rejection_message=self._gate.conversation)
+
+
+def _given(context: _Context, runner: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """A run's input before any filter, and what it has added to that if it is resumed."""
+    streamed = runner.get("streamed_result")
+    given = streamed.input if streamed else runner.get("original_input", context.turn_input)
+    added = streamed.new_items if streamed else runner.get("generated_items", ())
+    items = [item.to_input_item() for item in added if item.type != "tool_approval_item"]
+    return agents.ItemHelpers.input_to_new_input_list(given), items
+
+
+def _compaction_ids(items: Sequence[Any]) -> list[str]:
+    plain = map(_plain, items)
+    return [item["id"] for item in plain if item.get("type") == "compaction" and item.get("id")]
+
+
+def _plain(item: Any) -> dict[str, Any]:
+    return item.model_dump(mode="json", exclude_none=True) if isinstance(item, BaseModel) else item
+
+
+# The SDK's hooks, guardrails and handoffs
 
 
 class _Hooks(AgentHooks[Any]):
-    """Ours, and then the agent's own."""
+    """The agent's own, and then ours."""
 
-    def __init__(self, guard: _Guard, own: AgentHooks[Any]) -> None:
-        self.guard, self._own = guard, own
+    def __init__(self, own: AgentHooks[Any]) -> None:
+        self._own = own
         for name in ("on_start", "on_end", "on_tool_start", "on_tool_end"):
             setattr(self, name, getattr(own, name))
 
     async def on_handoff(self, context: _Context, agent: Agent[Any], source: Agent[Any]) -> None:
-        if not hasattr(agent, "_injectscope") and not self.guard.adapter.enforcer.watches:
+        if not _cover_of(agent) and not _runs[context].guarded.adapter.enforcer.watches:
             raise InputError(f"{source.name} hands off to {agent.name}: call guard() on that too.")
         await self._own.on_handoff(context, agent, source)
 
@@ -223,67 +369,150 @@ class _Hooks(AgentHooks[Any]):
         system_prompt: str | None,
         input_items: list[Any],
     ) -> None:
-        run = self.guard.run_of(context)
-        if halted := run.halted:
-            run.halted = None
-            raise halted
-        if (enforcer := self.guard.adapter.enforcer).has_detector:  # Those of earlier runs too.
-            found = outputs_in_items([_plain(item) for item in input_items])
-            texts = [text._replace(is_new=False) for text in found.values()]
-            withheld = await asyncio.to_thread(enforcer.screen, texts)
-            for position, is_withheld in zip(found, withheld, strict=True):
-                if is_withheld:  # The model gets this very list.
-                    input_items[position] = _plain(input_items[position]) | {"output": WITHHELD}
-        run.history = list(input_items)
+        if (run := _runs.get(context)) is None:
+            raise InputError("This release of the Agents SDK cannot be guarded.")
+        await to_thread(run.take_request, input_items)
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(
         self, context: _Context, agent: Agent[Any], response: agents.ModelResponse
     ) -> None:
         await self._own.on_llm_end(context, agent, response)
-        run = self.guard.run_of(context)
-        made = [i for i in response.output if i.type == "function_call" and i.name in run.tools]
-        calls = [(item.call_id, ToolCall.parse(item.name, item.arguments)) for item in made]
-
-        def read_turn() -> ModelTurn:
-            if run.server_holds_history:
-                raise InputError("the server holds its earlier turns. Use a session.")
-            earlier = _with_refusals([_plain(item) for item in run.history], context)
-            reply = [_plain(item) for item in response.output]
-            return ModelTurn(earlier, reply, calls, isinstance(context, ToolContext))
-
-        run.verdicts = self.guard.adapter.judge_all(read_turn, calls, context.context)
-        for item in made:
-            verdict = run.verdicts[item.call_id]
-            if verdict.asks:
-                verdict.note_asked()
-            elif verdict.denies and not verdict.settle():
-                # Kept in the run's state, so that no approval after a restart can lift it.
-                rejected = agents.ToolApprovalItem(agent, item)
-                context.reject_tool(rejected, rejection_message=REFUSAL)
+        await to_thread(_runs[context].take_reply, context, agent, response)
 
 
-def _plain(item: Any) -> dict[str, Any]:
-    return item.model_dump(mode="json", exclude_none=True) if isinstance(item, BaseModel) else item
+class _GuardedTool:
+    def __init__(self, run: _Run, tool: FunctionTool) -> None:
+        self._run, self._guarded, self._tool = run, run.guarded, tool
+        self._name = run.name_of(tool.qualified_name)
+        self._is_agent = getattr(tool, "_agent_instance", None) is not None
+        self._being_asked: set[str] = set()
+
+    def copy(self) -> FunctionTool:
+        tool = copy.copy(self._tool)
+        agents.tool.set_function_tool_failure_error_function(tool, self._failed)
+        invoke = tool.on_invoke_tool
+
+        async def invoke_marked(context: ToolContext[Any], arguments: str) -> Any:
+            """An agent that goes on after a question of its own passes no guardrail."""
+            with self._guarded.running(context.tool_call_id):
+                return await invoke(context, arguments)
+
+        # With its own invoker, the SDK asks a person whenever it converts an argument, as 5 to
+        # 5.0. A tool that has its own check keeps that protection.
+        if self._is_agent or not callable(tool.needs_approval):
+            tool.on_invoke_tool = invoke_marked
+        if not self._guarded.adapter.enforcer.watches:
+            tool.needs_approval = self._needs_approval
+        ours = agents.ToolInputGuardrail[Any](self._rule, "injectscope")
+        tool.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), ours]
+        last = agents.ToolOutputGuardrail[Any](self._returned, "injectscope")
+        tool.tool_output_guardrails = [*(tool.tool_output_guardrails or ()), last]
+        return tool
+
+    async def _needs_approval(self, context: _Context, arguments: Any, call_id: str) -> bool:
+        call = as_call(self._name, arguments)
+        asks = await to_thread(self._guarded.awaits_approval, call_id, call)
+        if asks or await _is_set(self._tool.needs_approval, context, arguments, call_id):
+            self._being_asked.add(call_id)
+            return True
+        return False
+
+    async def _rule(self, data: agents.ToolInputGuardrailData) -> Ruling:
+        context, id = data.context, data.context.tool_call_id
+        # The SDK ties each of these to its arguments. `always_approve` adds none for later calls,
+        # and no public method tells the two apart.
+        is_approved = any(id in record.approved for record in context._approvals.values())
+        if id in self._being_asked and not is_approved and _checks_before_approval(context):
+            self._being_asked.remove(id)
+            return Ruling.allow()  # It comes here again once it is approved.
+        if not await _is_set(self._tool.is_enabled, context, data.agent):
+            raise agents.ModelBehaviorError(f"Tool {self._tool.name} is currently disabled.")
+        if not await to_thread(self._start, id, context.tool_arguments, is_approved):
+            return Ruling.reject_content(REFUSAL)
+        current_caller.set(Caller(self._guarded, id))  # Each call has a task of its own.
+        return Ruling.allow()
+
+    def _start(self, id: str, arguments: str, approved: bool) -> bool:
+        call, ids = as_call(self._name, arguments), [id for id, _ in self._run.calls]
+        verdict = self._guarded.start(id, call, approved=approved, reply_ids=ids)
+        self._run.awaited[id] = None
+        return verdict.settle(approved=approved)
+
+    async def _returned(self, data: agents.ToolOutputGuardrailData) -> Ruling:
+        return await to_thread(self._take_output, data.context, data.output)
+
+    def _take_output(self, context: ToolContext[Any], output: Any) -> Ruling:
+        """At its source, since a handoff may fold it into a message before the next turn."""
+        assert context.tool_call
+        id = context.tool_call_id
+        item = agents.ItemHelpers.tool_call_output_item(context.tool_call, output)
+        returned = ReturnedText.of(id, self._name, item["output"], is_new=True)
+        try:
+            (is_withheld,) = self._guarded.screen([returned])
+        except HaltedError as error:  # The turn's other calls finish first, as in a replay.
+            self._run.halted, is_withheld = error, False
+        self._run.awaited[id] = WITHHELD if is_withheld else returned.text
+        return Ruling.reject_content(WITHHELD) if is_withheld else Ruling.allow()
+
+    async def _failed(self, context: Any, error: Exception) -> Any:
+        """Only here can invalid arguments be told from a tool that ran and failed."""
+        is_invalid = str(error).startswith(f"Invalid JSON input for tool {self._tool.name}")
+        if is_invalid and isinstance(error, agents.ModelBehaviorError):
+            await to_thread(self._guarded.withdraw, context.tool_call_id)
+        return await agents.tool.maybe_invoke_function_tool_failure_error_function(
+            function_tool=self._tool, context=context, error=error
+        )
 
 
-def _with_refusals(items: list[dict[str, Any]], context: _Context) -> list[dict[str, Any]]:
-    """A call that a person rejected counts toward no total, whatever the model was told."""
-    outputs = {n: i for n, i in enumerate(items) if i.get("type") == "function_call_output"}
-    latest = {item.get("call_id"): n for n, item in outputs.items()}  # An id may come again.
-    rejected = {latest.get(id) for record in context._approvals.values() for id in record.rejected}
-    rejected |= {n for n, item in outputs.items() if item.get("output") == REJECTION_MESSAGE}
-    return [item | {"output": REFUSAL} if n in rejected else item for n, item in enumerate(items)]
+class _RefusedError(Exception):
+    pass
+
+
+def _is_gated(target: Any) -> bool:
+    return hasattr(getattr(target, "on_invoke_handoff", None), "_injectscope_target")
+
+
+def _gated(target: Any) -> Handoff[Any, Any]:
+    own = target if isinstance(target, Handoff) else agents.handoff(target)
+
+    async def invoke(context: _Context, arguments: str) -> Any:
+        if (run := _runs.get(context)) is None:  # An agent without a guard was given this handoff.
+            return await own.on_invoke_handoff(context, arguments)
+        call = as_call(own.tool_name, arguments or {})
+        id = next((id for id, made in run.calls if made == call), own.tool_name)
+        if not await to_thread(_start_handoff, run.guarded, id, call):
+            raise _RefusedError
+        run.awaited[id] = ""  # Its output is the SDK's own, with nothing to read.
+        with run.guarded.running(id):
+            return await own.on_invoke_handoff(context, arguments)
+
+    def explain(context: _Context, error: Exception) -> Any:
+        if isinstance(error, _RefusedError):
+            return REFUSAL
+        if own.failure_error_function is None:
+            raise error
+        return own.failure_error_function(context, error)
+
+    vars(invoke)["_injectscope_target"] = target
+    gated = copy.copy(own)
+    gated.on_invoke_handoff, gated.failure_error_function = invoke, explain
+    return gated
+
+
+def _start_handoff(run: GuardedRun, id: str, call: ToolCall) -> bool:
+    """The agent that takes over is guarded too, so a policy need not name a handoff."""
+    if is_about_unknown_tool(run.propose(id, call).decision):
+        run.count(id, call)
+        return True
+    return run.start(id, call).settle()
+
+
+async def _is_set(setting: Any, *given: Any) -> bool:
+    answer = setting(*given) if callable(setting) else setting
+    return bool(await answer if inspect.isawaitable(answer) else answer)
 
 
 def _checks_before_approval(context: ToolContext[Any]) -> bool:
     settings = context.run_config and context.run_config.tool_execution
     return bool(settings and settings.pre_approval_tool_input_guardrails)
-
-
-def _server_holds_history() -> bool:
-    """Hooks then see only a turn's new items, and only the runner's own frame says so."""
-    frame = inspect.currentframe()
-    while frame and "server_conversation_tracker" not in frame.f_code.co_varnames:
-        frame = frame.f_back
-    return bool(frame and frame.f_locals.get("server_conversation_tracker"))

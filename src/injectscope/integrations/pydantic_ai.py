@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Iterator
-from typing import Any, Unpack
+import copy
+from abc import ABC
+from asyncio import to_thread
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
 
 from pydantic_core import to_jsonable_python
 
-from injectscope.core.conversation import ToolCall
-from injectscope.core.digests import text_digest
-from injectscope.core.errors import require
-from injectscope.enforcement.enforcer import Gates
+from injectscope.core.conversation import Conversation, ToolCall
+from injectscope.core.errors import InputError, require
+from injectscope.enforcement.policies import Gates
 from injectscope.enforcement.screening import ReturnedText
-from injectscope.enforcement.turn import CallVerdict
+from injectscope.enforcement.verdicts import Verdict
 from injectscope.gate.history import REFUSAL, WITHHELD
-from injectscope.gate.python_values import as_call
+from injectscope.gate.python_values import as_call, as_output
 from injectscope.integrations.adapter import (
     FrameworkAdapter,
+    GuardedRun,
     GuardOptions,
-    ModelTurn,
-    running_a_tool,
+    current_caller,
 )
 from injectscope.protocols.builder import RUN_ENDED
 
 require("pydantic_ai", extra="pydantic-ai", purpose="This integration")
 
-from pydantic_ai import ApprovalRequired, RunContext, ToolDefinition, ToolDenied, ToolFailed
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapToolExecuteHandler
+from pydantic_ai import (
+    AbstractToolset,
+    ApprovalRequired,
+    ModelRetry,
+    RunContext,
+    ToolDefinition,
+    ToolDenied,
+    ToolFailed,
+    ToolsetTool,
+    WrapperToolset,
+)
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
+    ModelRequest,
     ModelResponse,
     RetryPromptPart,
     ToolCallPart,
@@ -39,10 +53,19 @@ from pydantic_ai.messages import (
     is_multi_modal_content,
 )
 from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.output import OutputContext
 
 __all__ = ["Guard"]
-_ASKED = "injectscope_asked"
-"""In a response's metadata: a digest of each call as it was put to a person."""
+_Context = RunContext[Any]
+_OUTPUT_TOOL = "final_result"
+
+
+class _EveryOther(ABC):  # noqa: B024
+    """Any capability but a guard is one of these."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return not issubclass(other, Guard)
 
 
 class Guard(AbstractCapability[Any]):
@@ -51,125 +74,306 @@ class Guard(AbstractCapability[Any]):
     A function given as `vouched` gets the run's `deps`.
     """
 
+    _run: GuardedRun
+
     def __init__(self, policy: Gates, **options: Unpack[GuardOptions]) -> None:
         super().__init__()
         self._adapter = FrameworkAdapter("pydantic-ai", policy, options)
+        self._validated: dict[str, tuple[ToolCall, Any]] = {}
+        """By id, each call as it was written, and the values that validation made of that."""
+        self._cleared: dict[str, tuple[ToolCall, Any]] = {}
+        """Those that have been started, with their values, until they reach their toolset."""
+        self._started: set[str] = set()
+        self._awaited: dict[str, None] = {}
 
     @classmethod
     def get_serialization_name(cls) -> None:
         return None
 
     def get_ordering(self) -> CapabilityOrdering:
-        return CapabilityOrdering(position="innermost")
+        others: Any = _EveryOther
+        return CapabilityOrdering(position="innermost", wrapped_by=[others])
 
-    async def after_tool_validate(
-        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
-    ) -> Any:
-        """An external tool's call leaves the run here, and nobody can be asked about it."""
-        if tool_def.kind == "external":
-            if not self._judge(ctx, call).settle():
-                raise ToolFailed(REFUSAL)
-        elif tool_def.kind == "unapproved" and not ctx.tool_call_approved:
-            if (verdict := self._judge(ctx, call)).denies and not verdict.settle():
-                raise ToolFailed(REFUSAL)
-            if verdict.asks:
-                raise _question(ctx, verdict)
-        return args
+    async def for_run(self, ctx: _Context) -> Self:
+        own = copy.copy(self)
+        own._validated, own._cleared, own._started = {}, {}, set()
+        return own
 
-    async def wrap_tool_execute(
-        self,
-        ctx: RunContext[Any],
-        *,
-        call: ToolCallPart,
-        tool_def: ToolDefinition,
-        args: Any,
-        handler: WrapToolExecuteHandler,
+    async def before_run(self, ctx: _Context) -> None:
+        capabilities: list[AbstractCapability[Any]] = []
+        if ctx.root_capability:
+            ctx.root_capability.apply(capabilities.append)
+        if sum(isinstance(each, Guard) for each in capabilities) > 1:
+            raise InputError("An agent takes one Guard. Stack policies in a list.")
+        await to_thread(self._open, ctx)
+
+    def _open(self, ctx: _Context) -> None:
+        prompt = [ModelRequest([UserPromptPart(ctx.prompt)])] if ctx.prompt else []
+        shown, name = self._read([*ctx.messages, *prompt]), ctx.conversation_id or ""
+        # A front end may rebuild the history without its id.
+        has_id = any(message.conversation_id for message in ctx.messages)
+        gate = self._adapter.find_gate([name] * bool(name), Conversation() if has_id else shown)
+        caller = current_caller.get()
+        self._run = GuardedRun(self._adapter, gate, ctx.deps, caller=caller, name=name)
+        self._run.take_input(shown)
+        self._awaited = dict.fromkeys(part.tool_call_id for part in _latest_calls(ctx.messages))
+
+    async def wrap_run(self, ctx: _Context, *, handler: Any) -> Any:
+        result = await handler()
+        await to_thread(lambda: self._run.take_additions(self._read(result.all_messages())))
+        return result
+
+    def _read(self, messages: Sequence[ModelMessage]) -> Conversation:
+        dump = ModelMessagesTypeAdapter.dump_python
+        return self._adapter.read(lambda: dump(list(messages), mode="json", fallback=str))
+
+    # The model's turn
+
+    async def wrap_model_request(
+        self, ctx: _Context, *, request_context: ModelRequestContext, handler: Any
     ) -> Any:
-        verdict = self._judge(ctx, call)
-        is_edited = not verdict.denies and _keep_edit(ctx, call)
-        if verdict.asks and (is_edited or not _is_approved(ctx, verdict)):
-            raise _question(ctx, verdict)
-        if not verdict.settle(approved=ctx.tool_call_approved):
-            return ToolDenied(REFUSAL)
-        with running_a_tool():
-            return await handler(args)
+        """Here the history is not yet trimmed or summed up."""
+        awaited, self._awaited, self._started = self._awaited, {}, set()
+        await self._screen(request_context.messages, are_new=True)
+        messages = list(request_context.messages)
+        await to_thread(lambda: self._run.take_request(self._read(messages), awaited))
+        try:
+            return await handler(request_context)
+        except Exception:  # The history that is left may start another run.
+            await to_thread(lambda: self._run.take_additions(self._read(ctx.messages)))
+            raise
 
     async def before_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
+        self, ctx: _Context, request_context: ModelRequestContext
     ) -> ModelRequestContext:
         offered = request_context.model_request_parameters.function_tools
         self._adapter.check_tools(tool.name for tool in offered)
-        if (enforcer := self._adapter.enforcer).has_detector:
-            found = list(_outputs(request_context.messages))
-            texts = [text for _, text in found]
-            withheld = await asyncio.to_thread(enforcer.screen, texts, ctx.conversation_id or "")
+        await self._screen(request_context.messages, are_new=False)
+        return request_context
+
+    async def after_model_request(
+        self, ctx: _Context, *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        """Every reply of the model passes here. A stream may have started some calls already."""
+        messages = [*request_context.messages, response]
+        parts = [part for part in response.tool_calls if part.tool_call_id not in self._started]
+        calls = [(part.tool_call_id, _call_of(part)) for part in parts]
+        await to_thread(lambda: self._run.take_reply(self._read(messages), calls))
+        self._awaited = dict.fromkeys(part.tool_call_id for part in response.tool_calls)
+        return response
+
+    async def _screen(self, messages: Sequence[ModelMessage], *, are_new: bool) -> None:
+        if self._adapter.enforcer.has_detector:
+            found = list(_outputs(messages))
+            texts = [text._replace(is_new=are_new and text.is_new) for _, text in found]
+            withheld = await to_thread(self._run.screen, texts)
             for (part, _), is_withheld in zip(found, withheld, strict=True):
                 if is_withheld:
                     part.content = WITHHELD  # The run's history holds the same object.
-        return request_context
 
-    def _judge(self, ctx: RunContext[Any], part: ToolCallPart) -> CallVerdict:
-        return self._adapter.judge(
-            lambda: _latest_turn(ctx.messages),
-            part.tool_call_id,
-            _call_of(part),
-            ctx.deps,
-            ctx.conversation_id or "",
-        )
+    # Tools. Being innermost, a guard has the last `before_` hook and the first `after_` hook.
+
+    async def before_tool_validate(
+        self, ctx: _Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        self._validated[call.tool_call_id] = as_call(call.tool_name, args or {}), None
+        return args
+
+    async def after_tool_validate(
+        self, ctx: _Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        id = call.tool_call_id
+        written, _ = self._validated.get(id, (_call_of(call), None))
+        self._validated[id] = written, _plain(args, tool_def)
+        if tool_def.kind == "external":  # It leaves the run here, and nobody can be asked.
+            if not await self._start(ctx, id, _call_of(call), can_ask=False):
+                raise ToolFailed(REFUSAL)
+        elif tool_def.kind == "unapproved" and not ctx.tool_call_approved:
+            verdict = await to_thread(self._run.propose, id, written)
+            if verdict.denies:
+                await to_thread(verdict.refuse)
+                raise ToolFailed(REFUSAL)
+            if verdict.asks:
+                raise await to_thread(_question, ctx, id, verdict)
+        return args
+
+    async def wrap_tool_execute(
+        self, ctx: _Context, *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
+    ) -> Any:
+        with self._run.running(call.tool_call_id):
+            return await handler(args)
+
+    async def before_tool_execute(
+        self, ctx: _Context, *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        id, values = call.tool_call_id, _plain(args, tool_def)
+        real = _as_changed(*self._validated.get(id, (_call_of(call), None)), values)
+        if not await self._start(ctx, id, real, can_ask=_is_the_models(ctx, id, real.tool)):
+            raise SkipToolExecution(ToolDenied(REFUSAL))
+        self._cleared[id] = real, values
+        return args
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return _GuardedToolset(toolset, self)
+
+    async def _call_tool(
+        self,
+        toolset: AbstractToolset[Any],
+        name: str,
+        args: dict[str, Any],
+        ctx: _Context,
+        tool: ToolsetTool[Any],
+    ) -> Any:
+        """Another capability's toolset may have changed or repeated a call, or made its own."""
+        id, values = ctx.tool_call_id or "", _plain(args, tool.tool_def)
+        is_the_models = _is_the_models(ctx, id, name)
+        cleared, before = self._cleared.get(id, (None, None))
+        if cleared and cleared.tool == name:
+            del self._cleared[id]
+            call = _as_changed(cleared, before, values)
+            if call != cleared:
+                await to_thread(self._run.withdraw, id)
+        else:
+            written, before = self._validated.get(id, (None, None))
+            if written and written.tool == name:
+                call, cleared = _as_changed(written, before, values), None
+            else:
+                call, cleared, id = as_call(name, values), None, f"{id}/{name}"
+        if call != cleared and not await self._start(ctx, id, call, can_ask=False):
+            return ToolDenied(REFUSAL)
+        try:
+            result = await toolset.call_tool(name, args, ctx, tool)
+        except ApprovalRequired:  # The tool asks a question of its own before it acts.
+            await to_thread(self._run.withdraw, id)
+            raise
+        except Exception as error:
+            if not is_the_models:
+                await to_thread(self._run.gate.read, as_output(call, error))
+            raise
+        if not is_the_models:  # No history will show it.
+            await to_thread(self._run.gate.read, as_output(call, result))
+        return result
+
+    async def _start(self, ctx: _Context, id: str, call: ToolCall, *, can_ask: bool) -> bool:
+        def start() -> bool:
+            # The framework ties an approval to an id alone.
+            approved = ctx.tool_call_approved and self._run.awaits_approval(id, call)
+            ids = [part.tool_call_id for part in _latest_calls(ctx.messages)]
+            verdict = self._run.start(id, call, approved=approved, reply_ids=ids)
+            if verdict.asks and can_ask and not approved:
+                raise _question(ctx, id, verdict)
+            return verdict.settle(approved=approved)
+
+        self._started.add(id)
+        return await to_thread(start)
+
+    # Output functions
+
+    async def after_output_validate(
+        self, ctx: _Context, *, output_context: OutputContext, output: Any
+    ) -> Any:
+        if output_context.has_function and (part := output_context.tool_call):
+            values = _plain(output, output_context.tool_def)
+            self._validated[part.tool_call_id] = _call_of(part), values
+        return output
+
+    async def wrap_output_process(
+        self, ctx: _Context, *, output_context: OutputContext, output: Any, handler: Any
+    ) -> Any:
+        with self._run.running(_output_id(output_context)):
+            return await handler(output)
+
+    async def before_output_process(
+        self, ctx: _Context, *, output_context: OutputContext, output: Any
+    ) -> Any:
+        id, call = _output_id(output_context), self._output_call(output_context, output)
+        if call is None:
+            return output
+        if ctx.partial_output:  # A draft, for which the function is not meant to act.
+            verdict = await to_thread(self._run.propose, id, call)
+            runs = not (verdict.asks or verdict.denies)
+        else:
+            runs = await self._start(ctx, id, call, can_ask=False)
+        if not runs:
+            raise ModelRetry(REFUSAL)
+        return output
+
+    def _output_call(self, context: OutputContext, output: Any) -> ToolCall | None:
+        """Plain text is the reply, so a function of it is gated only if the policy names it."""
+        function, part = context.function_name or _OUTPUT_TOOL, context.tool_call
+        is_named = self._adapter.names(function)
+        if not context.has_function or not (part or context.object_def or is_named):
+            return None
+        values = _plain(output, context.tool_def or context.object_def)
+        if part is None:
+            return as_call(function, values)
+        call = _as_changed(*self._validated.get(part.tool_call_id, (_call_of(part), None)), values)
+        is_renamed = is_named and call.tool.startswith(_OUTPUT_TOOL)
+        return call.model_copy(update={"tool": function}) if is_renamed else call
+
+
+@dataclass
+class _GuardedToolset(WrapperToolset[Any]):
+    guard: Guard
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: _Context, tool: ToolsetTool[Any]
+    ) -> Any:
+        return await self.guard._call_tool(self.wrapped, name, tool_args, ctx, tool)
 
 
 def _call_of(part: ToolCallPart) -> ToolCall:
     return as_call(part.tool_name, part.args or {})
 
 
-def _latest_position(messages: list[ModelMessage]) -> int:
-    responses = (n for n, message in enumerate(messages) if isinstance(message, ModelResponse))
-    return max(responses, default=-1)
+def _output_id(context: OutputContext) -> str:
+    return context.tool_call.tool_call_id if context.tool_call else _OUTPUT_TOOL
 
 
-def _latest_response(ctx: RunContext[Any]) -> ModelResponse:
-    responses = (m for m in reversed(ctx.messages) if isinstance(m, ModelResponse))
-    return next(responses, ModelResponse([]))
+def _plain(values: Any, definition: Any) -> dict[str, Any]:
+    """Validated values under their schema's names. The framework unwraps a lone parameter."""
+    schema = getattr(definition, "parameters_json_schema", getattr(definition, "json_schema", {}))
+    names = list(schema.get("properties", ()))
+    data = to_jsonable_python(values, bytes_mode="base64", fallback=str)
+    if not isinstance(data, dict):
+        return {names[0] if names else "text": data}
+    inner = next(iter(data.values()), None)
+    is_wrapped = len(data) == 1 and names and not data.keys() & names and isinstance(inner, dict)
+    return dict(inner or {}) if is_wrapped else data
 
 
-def _latest_turn(messages: list[ModelMessage]) -> ModelTurn:
-    upto = messages[: _latest_position(messages) + 1]
-    data = ModelMessagesTypeAdapter.dump_python(upto, mode="json", fallback=str)
-    for part in (part for message in data for part in message["parts"]):
-        if part.get("outcome") == "denied":  # By a person, in words of their own.
-            part["content"] = REFUSAL
-    parts = upto[-1].parts if upto else ()
-    calls = [(p.tool_call_id, _call_of(p)) for p in parts if isinstance(p, ToolCallPart)]
-    return ModelTurn(data[:-1], data[-1:], calls)
+def _as_changed(written: ToolCall, before: dict[str, Any] | None, now: dict[str, Any]) -> ToolCall:
+    """As the model wrote it, which is what a replay judges, with whatever has changed since."""
+    if before == now or isinstance(written.arguments, str):
+        return written
+    if before is None:
+        return as_call(written.tool, now)
+    kept = {name: each for name, each in written.named.items() if name in now or name not in before}
+    changed = {name: each for name, each in now.items() if (name, each) not in before.items()}
+    return as_call(written.tool, kept | changed)
 
 
-def _keep_edit(ctx: RunContext[Any], call: ToolCallPart) -> bool:
-    """Put an approver's own arguments into the history, where later totals are read from."""
-    for part in _latest_response(ctx).tool_calls:
-        if part.tool_call_id == call.tool_call_id and _call_of(part) != _call_of(call):
-            part.args = call.args
-            return True
-    return False
+def _latest_calls(messages: Sequence[ModelMessage]) -> list[ToolCallPart]:
+    return next((m.tool_calls for m in reversed(messages) if isinstance(m, ModelResponse)), [])
 
 
-def _question(ctx: RunContext[Any], verdict: CallVerdict) -> ApprovalRequired:
-    response = _latest_response(ctx)
-    metadata = response.metadata or {}
-    asked = metadata.get(_ASKED, {}) | {verdict.call_id: text_digest(str(verdict.call))}
-    response.metadata = metadata | {_ASKED: asked}
+def _is_the_models(ctx: _Context, id: str, tool: str) -> bool:
+    """And not one that a tool makes of another."""
+    return any((p.tool_call_id, p.tool_name) == (id, tool) for p in _latest_calls(ctx.messages))
+
+
+def _question(ctx: _Context, id: str, verdict: Verdict) -> ApprovalRequired:
+    """The person is shown the history's call, so that gets the arguments that would run."""
+    for part in _latest_calls(ctx.messages):
+        if part.tool_call_id == id and _call_of(part) != verdict.call:
+            part.args = verdict.call.arguments
     verdict.note_asked()
     return ApprovalRequired({"reason": verdict.question, **verdict.facts})
 
 
-def _is_approved(ctx: RunContext[Any], verdict: CallVerdict) -> bool:
-    """The framework ties an approval to an id alone. Some stores of history drop the metadata."""
-    asked = (_latest_response(ctx).metadata or {}).get(_ASKED, {}).get(verdict.call_id)
-    return ctx.tool_call_approved and asked in (None, text_digest(str(verdict.call)))
-
-
-def _outputs(messages: list[ModelMessage]) -> Iterator[tuple[Any, ReturnedText]]:
+def _outputs(messages: Sequence[ModelMessage]) -> Iterator[tuple[Any, ReturnedText]]:
     """With errors, and with what a tool sends beside its result as if the user had."""
-    latest = _latest_position(messages)
+    latest = max((n for n, m in enumerate(messages) if isinstance(m, ModelResponse)), default=-1)
     for position, message in enumerate(messages):
         source: ToolReturnPart | RetryPromptPart | None = None
         for part in message.parts:
