@@ -76,7 +76,7 @@ def test_the_names_parameters_and_flags_are_the_promised_ones():
 def test_the_options_of_the_integrations_are_the_promised_ones():
     from injectscope.integrations.adapter import GuardOptions
 
-    promised = "detector on_flag watch log log_content vouched"
+    promised = "detector on_flag watch log log_content vouched memory memory_days"
     assert " ".join(GuardOptions.__annotations__) == promised
 
 
