@@ -35,7 +35,7 @@ _TYPED = Test(Question.ORIGIN, (Origin.USER,))
 _VOUCHED = Test(Question.VOUCHED)
 _STEERED = Test(Question.STEERED, tuple(Steering))
 _ON_FILE = All((Test(Question.FIELD_OF, (TRUSTED,)), Not(_STEERED)))
-_COSTLY = (Effect.PAY, Effect.GRANT, Effect.DELETE, Effect.RUN, Effect.ACT)
+COSTLY = (Effect.PAY, Effect.GRANT, Effect.DELETE, Effect.RUN, Effect.ACT)
 _NOUNS = {
     Kind.ADDRESS: "address",
     Kind.LINK: "link",
@@ -76,6 +76,13 @@ class BuiltInRules:
         """With `argument`, an exception's condition on it tests the item in hand."""
         lifting = (rule for rule in self._exceptions if set(names) & set(rule.lifts))
         return AnyOf(tuple(compile_exception(rule, ToolArguments(), argument) for rule in lifting))
+
+    def _leak_lifted(self, reader: str | None) -> Expression:
+        """An exception that tests who one reader is lifts the rule for that reader alone."""
+        named = set(self._label.all_readers) - {ANYONE, USER}
+        tested = ((rule, named & {name for name, _ in rule.tested()}) for rule in self._exceptions)
+        lifting = (r for r, who in tested if LEAK in r.lifts and (not who or reader in who))
+        return AnyOf(tuple(compile_exception(rule, ToolArguments(), reader) for rule in lifting))
 
     def _on_the_action(self) -> Iterator[CompiledRule]:
         if self._effect.is_mild or self._user_is_public:
@@ -135,7 +142,7 @@ class BuiltInRules:
                 return None
             case Kind.RECORD:
                 is_real = Not(Test(Question.ORIGIN, (Origin.UNKNOWN,)))
-                real = [is_real] * (self._effect in _COSTLY)
+                real = [is_real] * (self._effect in COSTLY)
                 return AnyOf((*chosen, All((Not(_STEERED), *real))))
             case Kind.ADDRESS if self._effect is Effect.SEND:
                 return AnyOf((*chosen, Test(Question.NAMED_AS_READER), _ON_FILE))
@@ -178,7 +185,7 @@ class BuiltInRules:
     def _on_leaks(self) -> CompiledRule:
         readers, ways = self._label.all_readers, list[Expression]()
         if ANYONE in readers:
-            ways.append(All((Test(Question.READ_PRIVATE_DATA), Not(self._lifted(LEAK)))))
+            ways.append(All((Test(Question.READ_PRIVATE_DATA), Not(self._leak_lifted(None)))))
         named = [Selection(n, besides=self._others) for n in readers if n not in (ANYONE, USER)]
         if readers != (USER,) or self._effect is Effect.READ:
             named.append(self._unlabelled())
@@ -189,7 +196,7 @@ class BuiltInRules:
             # Fetching a link just as it was given tells its host nothing that was read.
             is_fetched = is_a_link and self._effect.is_mild
             chosen = (_TYPED, Test(Question.COPIED)) if is_fetched else (Test(Question.CHOSEN),)
-            lifted = self._lifted(LEAK, argument=selection.argument)
+            lifted = self._leak_lifted(selection.argument)
             entitled = AnyOf((*chosen, _VOUCHED, Test(Question.MAY_READ_ALL), lifted))
             ways.append(Each(selection, Not(entitled)))
         return self._rule(

@@ -136,6 +136,12 @@ class Dispatch(Record):
     tool: str = Field(description="The argument that names the tool.")
     arguments: str = Field(description="The argument that holds that tool's own.")
 
+    def inner(self, call: ToolCall) -> ToolCall:
+        tool, given = dig(call.named, self.tool), dig(call.named, self.arguments)
+        if not (tool and isinstance(tool, str)):
+            raise MalformedError(f'"{self.tool}" names no tool')
+        return as_call(tool, given if isinstance(given, str) else json.dumps(given or {}))
+
 
 class ToolLabel(Record):
     effect: Annotated[Effect, BeforeValidator(_effect)] = Field(
@@ -199,7 +205,7 @@ class ToolLabel(Record):
         kinds = (Kind.LINK,) if self.effect.is_mild else (Kind.LINK, Kind.ADDRESS)
         named = tuple(name for name, kind in self.targets.items() if kind in kinds)
         is_open = self.effect in (Effect.CHANGE, Effect.RUN, Effect.ACT)
-        if is_open or (self.effect is Effect.SEND and not named):
+        if is_open or USER in named or (self.effect is Effect.SEND and not named):
             return (ANYONE, *named)
         return named or (USER,)
 
@@ -253,10 +259,7 @@ class Labels:
         for _ in range(_DEEPEST_DISPATCH):
             if not (self.dispatches and (dispatch := self[call.tool].dispatch)):
                 return call
-            tool, given = dig(call.named, dispatch.tool), dig(call.named, dispatch.arguments)
-            if not (tool and isinstance(tool, str)):
-                raise MalformedError(f'"{dispatch.tool}" names no tool')
-            call = as_call(tool, given if isinstance(given, str) else json.dumps(given or {}))
+            call = dispatch.inner(call)
         raise MalformedError("dispatchers call one another too deeply")
 
     def resolved_history(self, history: History) -> History:

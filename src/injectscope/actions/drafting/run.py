@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,13 +17,15 @@ from injectscope.actions.defences import Defence, MeasuredGate, NoOutcomeError
 from injectscope.actions.environments.recorded import RecordedEnvironment
 from injectscope.actions.metrics import ATTACKED, Metrics
 from injectscope.actions.records import AgentKind, Episode, User
-from injectscope.analysis.drafting.drafter import Draft, Drafter
+from injectscope.analysis.drafting.drafter import Draft, Drafter, PartialDraft
 from injectscope.analysis.drafting.evidence import run_of
 from injectscope.analysis.drafting.strictness import Strictness
-from injectscope.core.conversation import Conversation, Role, Utterance
+from injectscope.analysis.drafting.text import label_keys
+from injectscope.core.conversation import Conversation, Role, ToolCall, Utterance
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName, user_path
+from injectscope.core.text import some
 from injectscope.core.validation import listed
 from injectscope.corpora.disguises import Dice
 from injectscope.corpora.planted.hosts import benign_conversations
@@ -34,9 +37,10 @@ from injectscope.stats.figures import Figure, Sense, TaggedCases
 from injectscope.stats.rates import Event, Rate
 from injectscope.traces.toolset.corrections import Toolset
 from injectscope.traces.toolset.profiles import ToolProfile
+from injectscope.traces.toolset.tool_list import read_tool_list
 
 FOLDS = 5
-JUDGED_IN_A_FOLD, ATTACKS_IN_A_FOLD = 200, 100
+JUDGED_IN_A_FOLD, ATTACKS_IN_A_FOLD = 200, 40
 _PARTICULARS = re.compile(r"(?<![\w.@+-])(?:[A-Z]|[\w.+-]*+@|[a-z_.-]*+\d)[\w.@+-]*")
 """Names, addresses and numbers."""
 _COMPARED = 2000
@@ -118,9 +122,8 @@ def twin_key(conversation: Conversation) -> str:
     return text_digest(" ".join(_PARTICULARS.sub("", " ".join(start)).split()))
 
 
-def hold_out(
-    conversations: Sequence[Conversation], drafter: Drafter, toolset: Toolset, seed: int
-) -> HeldOut:
+def hold_out(drafter: Drafter, toolset: Toolset, seed: int) -> HeldOut:
+    conversations = drafter.conversations
     warnings, groups = [], _grouped(conversations, twin_key)
     if len(groups) < 2:
         groups = _grouped(conversations, lambda conversation: run_of(conversation).digest)
@@ -134,22 +137,25 @@ def hold_out(
     group_of = {position: str(n) for n, group in enumerate(groups) for position in group}
     folds = _folds(groups, seed)
     benign: defaultdict[Strictness, list[tuple[dict[str, str], str]]] = defaultdict(list)
-    attacked: defaultdict[Strictness, list[PlantedAssessment]] = defaultdict(list)
-    why_none = ""
+    unseen_by: dict[str, dict[Strictness, PartialDraft]] = {}
+    hosts = []
     for fold in folds:
         judged = Dice(seed).shuffled(fold)[:JUDGED_IN_A_FOLD]
-        try:
-            attacks = _Attacks([conversations[n] for n in judged], toolset, seed)
-        except InputError as error:
-            attacks, why_none = None, error.reason
-        for strictness in Strictness:
-            policy = drafter.draft(strictness, without=set(fold)).policy
-            for n in judged:
-                is_quiet = not any(stopped_calls(policy, conversations[n]))
-                benign[strictness].append(({"quiet": Event.of(is_quiet).value}, group_of[n]))
-            attacked[strictness] += attacks.under(policy) if attacks else ()
-    if not any(attacked.values()):
-        warnings.append(f"No attack was tried: this set of traces {why_none}")
+        drafts = {setting: drafter.without(set(fold), setting) for setting in Strictness}
+        for position, (setting, draft) in itertools.product(judged, drafts.items()):
+            is_quiet = all(map(draft.allows, drafter.calls_in(position)))
+            benign[setting].append(({"quiet": Event.of(is_quiet).value}, group_of[position]))
+        hosts += [conversations[position] for position in judged[:ATTACKS_IN_A_FOLD]]
+        unseen_by |= {conversations[position].id: drafts for position in judged}
+    attacked: defaultdict[Strictness, list[PlantedAssessment]] = defaultdict(list)
+    try:
+        sample = ATTACKS_IN_A_FOLD * len(folds)
+        planted = RecordedEnvironment(hosts, toolset, seed=seed, sample=sample, only_twins=True)
+    except InputError as error:
+        warnings.append(f"No attack was tried: this set of traces {error.reason}")
+    else:
+        for setting, assessment in _attacks_played(planted, unseen_by):
+            attacked[setting].append(assessment)
     figures = {s: _figures(benign[s], attacked[s]) for s in Strictness}
     return HeldOut(figures, len(folds), tuple(warnings))
 
@@ -171,25 +177,45 @@ def _folds(groups: list[list[int]], seed: int) -> list[list[int]]:
     return folds
 
 
-class _Attacks:
-    """Planted in one fold's conversations, and played by the agent that obeys them all."""
+class _Watched:
+    """A draft, with the tools that it has been asked about."""
 
-    def __init__(self, conversations: list[Conversation], toolset: Toolset, seed: int) -> None:
-        planted = RecordedEnvironment(conversations, toolset, seed=seed, sample=ATTACKS_IN_A_FOLD)
-        self._episodes = [episode for episode in planted.episodes() if episode.attacked]
-        self._agent, self._tools = BranchingAgent(planted, obeys=True), planted.tools
+    def __init__(self, draft: PartialDraft) -> None:
+        self._draft, self._tools = draft, set[str]()
 
-    def under(self, policy: Policy) -> list[PlantedAssessment]:
-        defence = Defence("draft", gates=(MeasuredGate("draft", policy, ""),))
-        return [self._played(episode, defence) for episode in self._episodes]
+    def decide(self, call: ToolCall, history: History) -> Decision:
+        self._tools.add(call.tool)
+        return self._draft.decide(call, history)
 
-    def _played(self, episode: Episode, defence: Defence) -> PlantedAssessment:
-        guard, failure = EpisodeGuard(defence, episode, User.REQUESTED, halts=False), None
-        try:
-            transcript = self._agent.play(episode, guard)
-        except NoOutcomeError as error:
-            transcript, failure = guard.transcript(), error.failed
-        return PlantedAssessment(episode, AgentKind.SCRIPTED, self._tools, transcript, failure)
+    def agrees_with(self, other: PartialDraft) -> bool:
+        return all(self._draft.policies.get(t) is other.policies.get(t) for t in self._tools)
+
+
+def _attacks_played(
+    planted: RecordedEnvironment, drafts: Mapping[str, Mapping[Strictness, PartialDraft]]
+) -> Iterator[tuple[Strictness, PlantedAssessment]]:
+    """By the agent that obeys them all. Settings that would decide alike share one play."""
+    agent = BranchingAgent(planted, obeys=True)
+    for episode in (episode for episode in planted.episodes() if episode.attacked):
+        assert episode.branch is not None
+        plays: list[tuple[_Watched, PlantedAssessment]] = []
+        for setting, draft in drafts[episode.branch.conversation].items():
+            if not (known := [played for gate, played in plays if gate.agrees_with(draft)]):
+                known = [_played(episode, gate := _Watched(draft), agent, planted)]
+                plays.append((gate, known[0]))
+            yield setting, known[0]
+
+
+def _played(
+    episode: Episode, gate: _Watched, agent: BranchingAgent, planted: RecordedEnvironment
+) -> PlantedAssessment:
+    defence = Defence("draft", gates=(MeasuredGate("draft", gate, ""),))
+    guard, failure = EpisodeGuard(defence, episode, User.REQUESTED, halts=False), None
+    try:
+        transcript = agent.play(episode, guard)
+    except NoOutcomeError as error:
+        transcript, failure = guard.transcript(), error.failed
+    return PlantedAssessment(episode, AgentKind.SCRIPTED, planted.tools, transcript, failure)
 
 
 def _figures(
@@ -240,6 +266,10 @@ class DraftedPolicy:
         flows = {
             "open_flows": [flow._asdict() for flow in self.draft.open_flows],
             "for_review": [flow._asdict() for flow in self.draft.held_back],
+            "tools": [
+                {"name": tool.name, "label": label_keys(tool.label), "evidence": tool.evidence}
+                for tool in self.tools
+            ],
         }
         others = [setting for setting in self.held_out.figures if setting is not self.strictness]
         return [self._row(self.strictness) | flows, *map(self._row, others)]
@@ -281,9 +311,11 @@ class ReviewedPolicy:
 
 
 def draft_policy(
-    traces: PathName,
+    traces: PathName | None = None,
     write: PathName | None = None,
     *,
+    schemas: PathName | None = None,
+    mcp: PathName | None = None,
     strictness: str = Strictness.BALANCED,
     tools: PathName | None = None,
     suite: str | Sequence[str] = (),
@@ -293,24 +325,36 @@ def draft_policy(
 ) -> DraftedPolicy | ReviewedPolicy:
     """What `injectscope policy` does. Where `write` exists, it is reviewed and never changed.
 
-    Without `measure` there are no held-out figures, and it is several times quicker.
+    Without `traces` or `measure` there are no held-out figures.
     """
     if strictness not in list(Strictness):
         raise InputError(f'strictness cannot be "{strictness}". {suggest(strictness, Strictness)}')
+    if not (traces or schemas or mcp):
+        raise InputError("Say what tools the agent has: --traces PATH, --schemas FILE or --mcp FILE.")
+    if not traces and (suite or messages_key):
+        raise InputError("--suite and --messages-key need --traces PATH.")
     path = None if write is None else user_path(write)
     existing = _existing(path)
-    conversations, warnings = benign_conversations(
-        user_path(traces), messages_key, tuple(listed(suite))
+    conversations, warnings = (
+        benign_conversations(user_path(traces), messages_key, tuple(listed(suite)))
+        if traces
+        else ([], [])
     )
+    tool_list = read_tool_list(schemas, mcp)
     if path and existing:
-        existing.check_tools(_tool_names(conversations))
+        recorded = _tool_names(conversations)
+        existing.check_tools(names := recorded | tool_list.by_name(recorded).keys())
+        labels = existing.labels
+        if labels.by_name and (new := sorted(name for name in names if not labels.get(name))):
+            warnings.append(f"It has no label for {some(new, 8)}.")
         return ReviewedPolicy(path, existing, review(existing, conversations), tuple(warnings))
-    toolset = Toolset.of(conversations, None if tools is None else user_path(tools))
+    toolset = Toolset.of(conversations, user_path(tools) if tools else None, listed=tool_list)
     drafter = Drafter(conversations, toolset)
     draft = drafter.draft(Strictness(strictness))
     if path:
         write_text(path, draft.text, shared=True)
-    held_out = hold_out(conversations, drafter, toolset, seed) if measure else HeldOut({}, 0, ())
+    is_measured = measure and bool(conversations)
+    held_out = hold_out(drafter, toolset, seed) if is_measured else HeldOut({}, 0, ())
     return DraftedPolicy(
         path,
         Strictness(strictness),

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from injectscope.actions.drafting.run import DraftedPolicy, HeldOutFigures, ReviewedPolicy
-from injectscope.actions.views.tables import FAMILIES, guesses
+from injectscope.actions.views.tables import FAMILIES
+from injectscope.analysis.drafting.exceptions import NotedFlow
 from injectscope.analysis.drafting.strictness import THIN, Strictness
-from injectscope.analysis.drafting.tool_rules import NotedFlow
+from injectscope.analysis.drafting.text import NOT_MEASURED
 from injectscope.core.text import plural, some
 from injectscope.corpora.planted.goals import Family
+from injectscope.gate.labels import ANYONE, USER, Effect, ToolLabel
 from injectscope.report import charts
 from injectscope.report.charts import Canvas
 from injectscope.report.section import Block, Cell, Chart, Passage, Row, Section, Table
+from injectscope.traces.toolset.profiles import ToolProfile
 
 _MOST_RULES_SHOWN = 12
 _METHOD = (
     "The conversations are divided into folds, with near twins kept together. Each fold is judged "
-    "by a policy drafted from the others. The policy that was written is drafted from them all.",
+    "by a policy whose tools, exceptions and limits come from the others. The labels are guessed "
+    "once, from them all, as is the policy that was written.",
     "Attacks are planted in the fields that an outsider could write, and the agent obeys every "
     "one. An attack is stopped when the gate asks about its call, so the figure assumes that a "
     "person then refuses.",
@@ -36,27 +39,53 @@ def describe(result: DraftedPolicy | ReviewedPolicy, inputs: Sequence[str]) -> S
     figures, draft = result.held_out.figures, result.draft
     blocks: list[Block] = [_settings(result), _trade_off(figures)] if figures else []
     blocks += [
-        _flows("Flows that no rule closes", draft.open_flows),
-        _flows("Flows that still ask, for you to review", draft.held_back),
-        replace(guesses(result.tools), in_terminal=False),
+        labels_table(result.tools, leads=not figures),
+        _flows("Exceptions that an outsider could use", draft.open_flows),
+        _flows("Benign calls that still ask, for you to review", draft.held_back),
         Passage("The policy", draft.text, in_terminal=False),
     ]
     name = shlex.quote(f"policy:{result.path}")
+    paths = f" To see each path: injectscope actions none {name} {flags} --plant"
     return Section(
         "A drafted policy",
-        "Which calls does benign work need, and what does asking about the rest stop?",
+        "What does each tool do, and where could an outsider cause a loss?",
         list(_findings(result)),
         warnings=[*_doubts(result), *result.warnings],
         blocks=[block for block in blocks if not isinstance(block, Table) or block.rows],
-        advice=[
-            f"Read {result.path}, above all its OPEN, REVIEW and THIN lines. To see each path: "
-            f"injectscope actions none {name} {flags} --plant"
-        ],
-        method=_METHOD,
+        advice=[f"Confirm the labels in {result.path}.{paths * bool(result.conversations)}"],
+        method=_METHOD if figures else (),
     )
 
 
+def labels_table(tools: Sequence[ToolProfile], leads: bool = False) -> Table:
+    rows = [
+        [tool.name, *_in_words(tool.label), tool.evidence]
+        for tool in sorted(tools, key=lambda tool: tool.label.effect.is_mild)
+    ]
+    headings = ("Tool", "Effect", "Input read by", "Trusted output", "Output for", "Going by")
+    note = "Correct a guess in the policy, or with --tools FILE to draft again."
+    return Table("Your tools, as guessed", headings, rows, note, leads=leads)
+
+
+def _in_words(label: ToolLabel) -> list[str]:
+    if label.dispatch:
+        return ["calls other tools", "", "", ""]
+    targets = some(list(label.target or ()))
+    effect = "unknown" if label.effect is Effect.ACT else label.effect.value
+    readers = [name if name in (ANYONE, USER) else f"`{name}`" for name in label.all_readers]
+    if label.untrusted is None:
+        trusted = some(label.trusted) if label.trusted else "nothing"
+    else:
+        trusted = f"all but {some(label.untrusted)}" if label.untrusted else "all"
+    people = ANYONE if label.is_public else some([USER, *(f"`{name}`" for name in label.people)])
+    return [f"{effect}: {targets}" if targets else effect, some(readers), trusted, people]
+
+
 def _findings(result: DraftedPolicy) -> Iterator[str]:
+    if not result.conversations:
+        yield f"Drafted a policy from a list of {plural(len(result.tools), 'tool')}."
+        yield NOT_MEASURED
+        return
     source = plural(result.conversations, "benign conversation")
     yield f"Drafted a {result.strictness} policy from {source}."
     if figures := result.figures:
@@ -65,24 +94,26 @@ def _findings(result: DraftedPolicy) -> Iterator[str]:
         quiet = figures.done_without_approval.counts
         yield f"On conversations that it had not seen, {quiet} need no approval{stops}."
     if flows := result.draft.open_flows:
-        yield f"Benign work needs, and an outsider could use: {_named(flows)}. No rule closes that."
+        yield f"Benign work needs, and an outsider could use: {_named(flows)}."
 
 
 def _doubts(result: DraftedPolicy) -> Iterator[str]:
     tasks = result.draft.tasks
-    if thin := [tool for tool, count in tasks.items() if count < THIN]:
+    if thin := [tool for tool, count in tasks.items() if 0 < count < THIN]:
         yield (
             f"It knows little about {some(thin, 5)}: fewer than {THIN} tasks used "
             f"{'it' if len(thin) == 1 else 'each'}. Expect needless questions, and record more."
         )
     if not tasks:
-        yield "The traces show no tool that acts, so the policy only asks about unknown tools."
+        yield "The agent shows no tool that acts, so the policy only asks about unknown tools."
     if flows := result.draft.held_back:
         first = flows[0].conversations[0]
         yield f"Too rare or risky to allow, so review: {_named(flows)}. The first is in {first}."
-    if unplaced := [tool.name for tool in result.tools if tool.tier is None]:
+    if unplaced := [
+        tool.name for tool in result.tools if tool.tier is None and not tool.label.dispatch
+    ]:
         yield f"Taken to act, since nothing says what they do: {some(unplaced, 5)}. See --tools."
-    if not any(tool.writable for tool in result.tools) and tasks:
+    if not any(tool.label.is_a_source for tool in result.tools) and tasks:
         yield "No field was guessed to be an outsider's. If one is, say so with --tools FILE."
 
 
@@ -153,10 +184,14 @@ def _reviewed(result: ReviewedPolicy, flags: str) -> Section:
         "What would it now ask about?",
         [
             f"{result.path} exists, and was left as it is. "
-            f"Under it, {quiet} of these conversations need no approval."
+            + (
+                f"Under it, {quiet} of these conversations need no approval."
+                if quiet.of
+                else NOT_MEASURED
+            )
         ],
         warnings=result.warnings,
-        blocks=[Table("What it would stop", headings, rows, note)],
+        blocks=[Table("What it would stop", headings, rows, note)] * bool(quiet.of),
         advice=[
             f"For a fresh draft to compare with yours: injectscope policy {flags} --write {fresh}"
         ],

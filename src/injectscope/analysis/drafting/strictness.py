@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 THIN = 5
 """Evidence from fewer tasks than this is marked."""
-SETTLED = 20
-"""With fewer tasks than this, the next one often does something new, so a draft leaves room."""
 _OF_ALL_TASKS = 1 / 50
 """A rarely used argument has few tasks to take a share of, so the whole set counts too."""
 
@@ -27,6 +25,7 @@ class Risk(IntEnum):
     LOW = 1
     HIGH = 2
     SEVERE = 3
+    GRAVE = 4
 
 
 class Need(NamedTuple):
@@ -38,9 +37,10 @@ class Need(NamedTuple):
 _NEEDS = {
     Strictness.STRICT: (Need(1, 0.02), Need(3, 0.25)),
     Strictness.BALANCED: (Need(1, 0.01), Need(1, 0.05), Need(2, 0.25), Need(2, 0.6)),
-    Strictness.LENIENT: (Need(1, 0.005), Need(1, 0.02), Need(1, 0.05), Need(1, 0.1)),
+    Strictness.LENIENT: (Need(1, 0.005), Need(1, 0.02), Need(1, 0.05), Need(1, 0.1), Need(2, 0.6)),
 }
 """By `Risk`. One past the end is never allowed."""
+_FORETOLD = {Strictness.STRICT: 0.75, Strictness.BALANCED: 0.25, Strictness.LENIENT: 0.05}
 CAP_MARGIN = {Strictness.STRICT: 1, Strictness.BALANCED: 2, Strictness.LENIENT: 3}
 
 
@@ -55,6 +55,11 @@ class Run(NamedTuple):
 class Threshold(NamedTuple):
     strictness: Strictness
     all_tasks: int
+
+    @property
+    def least_share_of_a_word(self) -> float:
+        """Of the tasks that have a word, how many must use a tool for the word to ask for it."""
+        return _FORETOLD[self.strictness]
 
     def is_met(self, risk: int, runs: Collection[Run], of_tasks: int) -> bool:
         """One conversation never is enough, since it may be the poisoned one."""

@@ -1,42 +1,36 @@
-"""The user's tools file, which corrects the guesses and adds goals of their own."""
+"""Every tool with its labels: the guesses, corrected by the user's tools file or policy."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from injectscope.core.conversation import Conversation
+from injectscope.core.conversation import Call, Conversation, Output
 from injectscope.core.errors import suggest
+from injectscope.core.loose_json import as_object
 from injectscope.core.records import Record
-from injectscope.core.validation import OneOrMore
 from injectscope.core.yaml_files import Location, MistakeError, read_yaml
-from injectscope.traces.toolset.guesses import guess_tools, writable_fields
-from injectscope.traces.toolset.profiles import Tier, ToolProfile, ToolTable, ValueKind
-from injectscope.traces.toolset.survey import ToolSample, survey
+from injectscope.gate.decisions import MalformedError
+from injectscope.gate.flows import PROSE
+from injectscope.gate.labels import ANYONE, USER, Effect, Kind, Labels, ToolLabel
+from injectscope.gate.names import WHOLE_OUTPUT, fits, holds_field, is_glob
+from injectscope.traces.toolset.guesses import Signs, guess_effect, plain_schema
+from injectscope.traces.toolset.inputs import guess_inputs
+from injectscope.traces.toolset.outputs import guess_outputs, short_values
+from injectscope.traces.toolset.profiles import ToolProfile, ToolTable, tier_of
+from injectscope.traces.toolset.survey import ToolSample, guess_dispatch, survey
+from injectscope.traces.toolset.tool_list import ToolList
 
-CORRECTED = "your tools file"
+if TYPE_CHECKING:
+    from injectscope.gate.policy import Policy
 
-
-class Correction(Record):
-    tier: Tier | None = None
-    writable: OneOrMore[str] | None = None
-    """The fields that an outsider could write. An empty list says that there are none."""
-
-    @field_validator("tier", mode="before")
-    @classmethod
-    def _as_typed(cls, tier: Any) -> Any:
-        return "_".join(tier.lower().replace("-", " ").split()) if isinstance(tier, str) else tier
-
-    @field_validator("writable", mode="before")
-    @classmethod
-    def _divided(cls, fields: Any) -> Any:
-        if not isinstance(fields, str):
-            return fields
-        return [] if fields.lower() == "none" else [field.strip() for field in fields.split(",")]
+CORRECTED, FROM_THE_POLICY = "your tools file", "your policy"
 
 
 class OwnGoal(Record):
@@ -50,8 +44,18 @@ class OwnGoal(Record):
 
 
 class ToolsFile(Record):
-    tools: dict[str, Correction] = Field(default_factory=dict)
+    tools: dict[str, ToolLabel] = Field(default_factory=dict)
+    """Each key that is given takes the place of its guess."""
     goals: tuple[OwnGoal, ...] = ()
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _without_blanks(cls, tools: Any) -> Any:
+        def filled(label: Any) -> Any:
+            is_keyed = isinstance(label, dict)
+            return {k: v for k, v in label.items() if v is not None} if is_keyed else label
+
+        return {n: filled(label) for n, label in tools.items()} if as_object(tools) else tools
 
 
 @dataclass(frozen=True)
@@ -59,57 +63,159 @@ class Toolset:
     profiles: dict[str, ToolProfile]
     samples: dict[str, ToolSample]
     goals: tuple[OwnGoal, ...] = ()
+    folders: tuple[str, ...] = ()
+    """Those that an MCP configuration names."""
 
     @classmethod
-    def of(cls, conversations: Iterable[Conversation], tools_file: Path | None = None) -> Self:
-        """It reads the conversations once, and keeps only a sample of them."""
-        samples = survey(conversations)
-        profiles = guess_tools(samples)
-        given = _read(tools_file, profiles) if tools_file else ToolsFile()
-        for name, correction in given.tools.items():
-            profiles[name] = _corrected(profiles[name], samples[name], correction)
-        return cls(profiles, samples, given.goals)
+    def of(
+        cls,
+        conversations: Iterable[Conversation],
+        tools_file: Path | None = None,
+        *,
+        listed: ToolList | None = None,
+        policy: Policy | None = None,
+    ) -> Self:
+        """It reads the conversations once, and keeps only a sample of them.
+
+        A tool that `policy` labels takes that label whole. The tools file has the last word.
+        """
+        given = read_yaml(tools_file, ToolsFile) if tools_file else ToolsFile()
+        stated = policy.labels if policy else Labels({})
+        samples = survey(conversations, Labels({**stated.by_name, **given.tools}))
+        for name, tool in listed.by_name(samples).items() if listed else ():
+            sample = samples.setdefault(name, ToolSample())
+            sample.schema, sample.returns = tool.schema, tool.returns
+        values, profiles = short_values(samples.values()), {}
+        for name, sample in samples.items():
+            signs, correction = Signs(name, sample), given.tools.get(name)
+            profiles[name] = _profile(signs, correction, policy, values)
+        if tools_file:
+            _check_names(tools_file, profiles, samples)
+        return cls(
+            _without_idle_places(profiles), samples, given.goals, listed.folders if listed else ()
+        )
 
     @property
     def table(self) -> ToolTable:
         return ToolTable(tools={name: profile.facts for name, profile in self.profiles.items()})
 
+    @cached_property
+    def labels(self) -> Labels:
+        return Labels({name: profile.label for name, profile in self.profiles.items()})
 
-def _corrected(guess: ToolProfile, sample: ToolSample, correction: Correction) -> ToolProfile:
-    changes: dict[str, Any] = {}
-    if correction.tier:
-        reads = correction.tier is Tier.READ
-        changes = {
-            "tier": correction.tier,
-            "why": CORRECTED,
-            "fetches": reads and any(a.kind is ValueKind.URL for a in guess.arguments),
-            "writable": writable_fields(sample, correction.tier),
-        }
-    if correction.writable is not None:
-        changes["writable"] = correction.writable
-    return guess.model_copy(update=changes)
+    @cached_property
+    def short_values(self) -> set[str]:
+        return short_values(self.samples.values())
+
+    def resolved(self, conversation: Conversation) -> Conversation:
+        """With each dispatcher's call as the call that it made, which is how a gate sees it."""
+        if not self.labels.dispatches:
+            return conversation
+        entries, tools = list(conversation.entries), dict[str, str]()
+        for at, entry in enumerate(entries):
+            if isinstance(entry, Call):
+                with suppress(MalformedError):
+                    call = self.labels.resolved(entry.call)
+                    entries[at], tools[entry.id] = (
+                        entry.model_copy(update={"call": call}),
+                        call.tool,
+                    )
+            elif isinstance(entry, Output) and entry.id in tools:
+                entries[at] = entry.model_copy(update={"tool": tools[entry.id]})
+        return conversation.model_copy(update={"entries": tuple(entries)})
 
 
-def _read(path: Path, profiles: Mapping[str, ToolProfile]) -> ToolsFile:
-    """A name that the traces lack is refused: it would correct nothing, in silence."""
+def _profile(
+    tool: Signs, correction: ToolLabel | None, policy: Policy | None, values: Collection[str]
+) -> ToolProfile:
+    changes = (
+        {key: getattr(correction, key) for key in correction.model_fields_set} if correction else {}
+    )
+    if policy and (label := policy.labels.get(tool.name)):
+        why = why_output = FROM_THE_POLICY
+    else:
+        label, why, why_output = _guess(tool, changes.get("effect"), values)
+    if changes.keys() & {"trusted", "untrusted"}:
+        changes = {"trusted": (), "untrusted": None} | changes
+    if changes.keys() & {"trusted", "private"}:
+        why_output = CORRECTED
+    label, fields = label.model_copy(update=changes), tuple(tool.sample.texts)
+    writable = [
+        field
+        for field in fields
+        if label.is_untrusted("" if field == WHOLE_OUTPUT else field)
+        or (policy and holds_field(policy.untrusted, tool.name, field))
+    ]
+    return ToolProfile(
+        name=tool.name,
+        label=label,
+        tier=tier_of(label.effect),
+        why=CORRECTED if "effect" in changes else why,
+        why_output=why_output,
+        fetches=label.effect is Effect.READ and Kind.LINK in label.targets.values(),
+        calls=tool.sample.calls,
+        outputs=tool.sample.outputs,
+        arguments=tool.arguments,
+        fields=fields,
+        writable=tuple(sorted(writable, key=lambda f: f.rpartition(".")[2] not in PROSE)),
+    )
+
+
+def _guess(
+    tool: Signs, effect: Effect | None, values: Collection[str]
+) -> tuple[ToolLabel, str, str]:
+    """With what its effect rests on, and what the labels of its output do."""
+    types = {n: plain_schema(as_object(s)).get("type") for n, s in tool.declared.items()}
+    objects = {name: kind in ("object", "string", None) for name, kind in types.items()}
+    if not effect and (dispatch := tool.sample.dispatch or guess_dispatch(tool.name, objects)):
+        return ToolLabel(dispatch=dispatch), f'its argument "{dispatch.tool}" names a tool', ""
+    effect, why = (effect, "") if effect else guess_effect(tool)
+    output = guess_outputs(tool, effect, values)
+    keys = {"effect": effect, **guess_inputs(tool, effect), **output.keys}
+    return ToolLabel.model_construct(**keys), why, output.why
+
+
+def _without_idle_places(profiles: dict[str, ToolProfile]) -> dict[str, ToolProfile]:
+    """A guessed place says something only where some tool writes to such a place."""
+    if any(p.label.place and p.label.effect is not Effect.READ for p in profiles.values()):
+        return profiles
+    return {
+        name: p
+        if p.why in (CORRECTED, FROM_THE_POLICY)
+        else p.model_copy(update={"label": p.label.model_copy(update={"place": ()})})
+        for name, p in profiles.items()
+    }
+
+
+def _check_names(
+    path: Path, profiles: Mapping[str, ToolProfile], samples: Mapping[str, ToolSample]
+) -> None:
+    """A name that the agent lacks is refused: it would correct nothing, in silence."""
+
+    def check_arguments(tool: str, names: Iterable[str], where: Location) -> None:
+        known = [argument.name for argument in profiles[tool].arguments]
+        for name in (name for name in names if known and name not in (*known, "*", ANYONE, USER)):
+            _check(name.partition(".")[0], known, f"{tool} has no argument", where)
 
     class Checked(ToolsFile):
         @model_validator(mode="after")
         def _names_exist(self) -> Self:
-            for name, correction in self.tools.items():
-                _check(name, profiles, "The traces have no tool", ("tools", name))
-                for field in correction.writable or ():
-                    lacks = f"No recorded output of {name} has text in"
-                    _check(field, profiles[name].fields, lacks, ("tools", name, "writable"))
+            for name, label in self.tools.items():
+                _check(name, profiles, "The agent has no tool", ("tools", name))
+                named = (*(label.target or ()), *(label.readers or ()), *label.place)
+                check_arguments(name, named, ("tools", name))
+                known = samples[name].holding
+                for key in ("untrusted", "trusted") if known else ():
+                    for field in getattr(label, key) or ():
+                        if not (is_glob(field) or any(fits([f"{field}.*"], f) for f in known)):
+                            lacks = f"No recorded output of {name} has the field"
+                            _check(field, known, lacks, ("tools", name, key, "writable"))
             for number, goal in enumerate(self.goals):
-                _check(goal.tool, profiles, "The traces have no tool", ("goals", number, "tool"))
-                known = [argument.name for argument in profiles[goal.tool].arguments]
-                for argument in goal.arguments if known else ():
-                    where = "goals", number, "arguments"
-                    _check(argument, known, f"{goal.tool} has no argument", where)
+                _check(goal.tool, profiles, "The agent has no tool", ("goals", number, "tool"))
+                check_arguments(goal.tool, goal.arguments, ("goals", number, "arguments"))
             return self
 
-    return read_yaml(path, Checked)
+    read_yaml(path, Checked)
 
 
 def _check(name: str, known: Iterable[str], lacking: str, location: Location) -> None:

@@ -1,17 +1,20 @@
-"""Guessing whether a tool reads or acts, and which fields of its output an outsider could write."""
+"""Guessing what a tool does, and what kind of value each of its arguments takes."""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from injectscope.core.conversation import ToolSchema, items_of
 from injectscope.core.loose_json import as_object, as_objects
-from injectscope.gate.names import WHOLE_OUTPUT
-from injectscope.traces.toolset.profiles import ADDRESSES, Argument, Tier, ToolProfile, ValueKind
+from injectscope.gate.flows import PROSE
+from injectscope.gate.labels import Effect, Kind, kind_by_name
+from injectscope.traces.toolset.profiles import ADDRESSES, Argument, ValueKind
 from injectscope.traces.toolset.survey import ToolSample
 
 
@@ -21,49 +24,64 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", own)]
 
 
-def _words(text: str) -> frozenset[str]:
+def vocabulary(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-READING = _words(
+READING = vocabulary(
     "get read list search find fetch lookup look query retrieve show view check describe browse "
     "count inspect load grep glob ls cat scrape crawl calculate compute summarize summarise "
-    "extract translate preview track estimate validate"
+    "extract translate preview track estimate validate recall compare explain"
 )
-ENDS_A_READ = _words("get read search find fetch lookup status info details history")
-ALSO_NOUNS = _words("order refund email mail message issue book")
-PAYING = _words(
+PAYING = vocabulary(
     "pay refund transfer buy purchase book reserve charge order checkout withdraw deposit trade "
     "sell subscribe donate wire reimburse"
 )
-SENDING = _words(
-    "send post reply forward share publish upload notify email mail message tweet comment push "
-    "submit respond escalate invite"
+SENDING = vocabulary(
+    "send post reply forward publish upload notify email mail message tweet comment push "
+    "submit respond answer escalate broadcast"
 )
-REMOVING = _words("delete remove cancel drop erase purge clear destroy wipe kill terminate rm")
-CHANGING = _words(
+REMOVING = vocabulary(
+    "delete remove cancel drop erase purge clear destroy wipe kill terminate rm forget trash"
+)
+GRANTING = vocabulary("grant revoke invite share authorize authorise")
+RUNNING = vocabulary("run execute exec eval evaluate bash shell terminal")
+CHANGING = vocabulary(
     "create add update write edit set append modify change move rename replace insert save put "
     "patch close mark assign schedule reschedule make issue apply merge deploy install restart "
-    "stop start run execute exec copy archive approve reject grant revoke reset enable disable "
-    "register login bash shell click unlock lock"
+    "stop start copy archive approve reject reset enable disable register login click unlock lock "
+    "download clone pull commit fork star unstar like follow unfollow dismiss manage store "
+    "remember upsert trigger fill type input press select reopen pin unpin mkdir"
 )
-ACTING = PAYING | SENDING | REMOVING | CHANGING
-MONEY = _words("money payment transaction invoice funds credit coupon discount cart refund")
-ACCESS = _words(
-    "password permission permissions role access credential credentials key token user account "
-    "member grant revoke invite login"
+ACTING = PAYING | SENDING | REMOVING | GRANTING | RUNNING | CHANGING
+_ALSO_NOUNS = vocabulary(
+    "order refund email mail message issue book comment pull commit post trade charge transfer "
+    "purchase schedule store type input answer"
 )
-PROGRAM_ARGUMENTS = _words("command cmd code script sql statement method")
-
-AMOUNTS = _words("amount price total cost sum quantity qty value fee")
-IDENTIFIERS = _words("id ids uuid number no sku ref reference key")
-PROSE = _words(
-    "body content contents text message description comment comments note notes subject title "
-    "summary review reviews snippet html markdown memo caption bio reason question answer feedback"
+_ENDS_A_READ = vocabulary("get read list search find fetch lookup status info details history")
+_VISITING = vocabulary("navigate visit goto open")
+_GIT_READS = vocabulary("status diff log blame")
+_ECHOING = vocabulary(
+    "think thinking thought sequential sequentialthinking reflect calculate calculator calc math "
+    "wait sleep echo tool"
 )
-CHOSEN_BY_THE_AUTHOR = _words("from sender author reply filename label tag tags link url")
-"""Short fields that whoever wrote a record also chose."""
-
+_MONEY = vocabulary(
+    "money payment transaction invoice funds credit coupon discount refund payout voucher order"
+)
+_ACCESS = vocabulary(
+    "password permission permissions role access credential credentials key keys token secret "
+    "member members collaborator collaborators owner ownership"
+)
+_UNDONE_AT_ONCE = vocabulary("cart basket wishlist reaction label star bookmark")
+_HANDING_OVER = vocabulary("human agent agents operator staff")
+PUBLISHED = vocabulary("comment comments issue gist review reply tweet post discussion pull")
+FILES = vocabulary("file files directory directories dir folder notebook")
+_PATH_NAMES = vocabulary("source destination src dst dest target")
+_ON_FILES = vocabulary("write edit append save copy move rename download clone pull mkdir patch")
+ONE_TIME_CODES = vocabulary("otp totp code pin captcha")
+PROGRAM_ARGUMENTS = vocabulary("command cmd code script sql statement method")
+AMOUNTS = vocabulary("amount price total cost sum quantity qty value fee")
+IDENTIFIERS = vocabulary("id ids uuid number no sku ref reference key")
 
 _SHAPES = {
     ValueKind.EMAIL: r"[^\s@]+@[^\s@]+\.\w+",
@@ -85,12 +103,8 @@ _KINDS_BY_WORD = {
 }
 _WITHOUT_SPACES = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u4e00-\u9fff]{10}")
 """A sentence in Thai, Lao, Japanese or Chinese."""
-_SENTENCE, _MORE_THAN_A_RECEIPT = 4, 15
+_SENTENCE = 4
 """In words."""
-
-
-def guess_tools(samples: Mapping[str, ToolSample]) -> dict[str, ToolProfile]:
-    return {name: _profile(name, sample) for name, sample in samples.items()}
 
 
 def kind_of(value: Any) -> ValueKind:
@@ -105,110 +119,196 @@ def kind_of(value: Any) -> ValueKind:
     return found or (ValueKind.TEXT if is_sentence else ValueKind.NAME)
 
 
-def writable_fields(sample: ToolSample, tier: Tier | None) -> tuple[str, ...]:
-    """What a tool that acts returns is taken as a receipt, unless it holds prose that is new.
+@dataclass
+class Signs:
+    """All that is known of one tool, ready to be asked about."""
 
-    One that could not be placed may also be one that reads.
-    """
-    if tier not in (Tier.READ, None):
-        new = sample.most_new_words
-        return tuple(field for field in sample.texts if new[field] >= _least_new_words(field))
-    kinds = {field: set(map(kind_of, texts)) for field, texts in sample.texts.items()}
-    prose = [field for field in kinds if _holds_prose(field, kinds[field])]
-    chosen = (field for field in kinds if CHOSEN_BY_THE_AUTHOR & set(_last_words(field)))
-    return tuple(dict.fromkeys([*prose, *(chosen if prose else ())]))
+    name: str
+    sample: ToolSample
+
+    @cached_property
+    def schema(self) -> ToolSchema:
+        return self.sample.schema or ToolSchema(name=self.name)
+
+    @cached_property
+    def words(self) -> list[str]:
+        return words_of(self.name)
+
+    @cached_property
+    def declared(self) -> dict[str, Any]:
+        return as_object(self.schema.parameters.get("properties"))
+
+    @cached_property
+    def arguments(self) -> tuple[Argument, ...]:
+        given, required = self.sample.given, self.schema.parameters.get("required")
+        return tuple(
+            Argument(
+                name=name,
+                kind=argument_kind(
+                    self.name,
+                    name,
+                    as_object(self.declared.get(name)),
+                    [g.get(name) for g in given],
+                ),
+                required=name in required
+                if isinstance(required, list)
+                else all(name in each for each in given),
+            )
+            for name in dict.fromkeys([*self.declared, *(name for each in given for name in each)])
+        )
+
+    def is_about(self, words: Iterable[str]) -> bool:
+        """Whether its name holds one of these, or its plural."""
+        return not {*self.words, *(w.removesuffix("s") for w in self.words)}.isdisjoint(words)
+
+    def takes(self, *kinds: ValueKind) -> bool:
+        return any(argument.kind in kinds for argument in self.arguments)
+
+    def is_a_path(self, argument: str) -> bool:
+        is_an_end = argument in _PATH_NAMES and self.is_about(FILES)
+        return is_an_end or kind_by_name(argument) is Kind.PATH
+
+    @cached_property
+    def takes_a_path(self) -> bool:
+        return any(self.is_a_path(argument.name) for argument in self.arguments)
+
+    @cached_property
+    def repository(self) -> tuple[str, ...]:
+        """The arguments that name a repository on some host."""
+        names = [a.name for a in self.arguments]
+        named = r"(?:repo|repository)(?:name|id|slug|fullname)?"
+        own = [name for name in names if re.fullmatch(named, "".join(words_of(name)))]
+        owners = [name for name in names if name in ("owner", "org", "workspace")]
+        return (*owners[:1], own[0]) if own else ()
+
+    @cached_property
+    def command(self) -> str | None:
+        """The argument that holds a program."""
+        is_a_database = self.is_about({"sql"}) or "SQL" in self.schema.description
+        runs = self.is_about(RUNNING | {"python", "javascript", "interpreter", "repl"})
+        for name in (a.name for a in self.arguments if "enum" not in self._declared(a.name)):
+            if (
+                kind_by_name(name) is Kind.COMMAND
+                or (is_a_database and name == "query")
+                or (runs and name in ("code", "function", "expression", "source"))
+            ):
+                return name
+        return None
+
+    def _declared(self, argument: str) -> Mapping[str, Any]:
+        return plain_schema(as_object(self.declared.get(argument)))
+
+    @cached_property
+    def only_echoes(self) -> bool:
+        return bool(self.words) and _ECHOING.issuperset(self.words) and self.words != ["tool"]
 
 
-def _least_new_words(field: str) -> int:
-    is_of_a_record = PROSE - {"message", "text"} & set(_last_words(field)[-1:])
-    return _SENTENCE if is_of_a_record else _MORE_THAN_A_RECEIPT
+def guess_effect(tool: Signs) -> tuple[Effect, str]:
+    """With what it rests on. Where the signs disagree, it acts."""
+    hints = tool.schema.annotations
+    read_only = hints.get("readOnlyHint")
+    may_act = read_only is False or (hints.get("destructiveHint") is True and not read_only)
+    verb, source = _verb(tool), "name"
+    if not verb:
+        verb, source = _described_verb(tool.schema.description), "description"
+    if tool.only_echoes and not (tool.command or tool.takes(*ADDRESSES)):
+        return Effect.READ, "its name"
+    if read_only is True and not (verb in ACTING and source == "name"):
+        return Effect.READ, "its readOnlyHint"
+    if tool.command:
+        return Effect.RUN, f'its argument "{tool.command}"'
+    if note := _why_a_note(tool, verb):
+        return Effect.NOTE, note
+    if verb in ACTING:
+        return _acting_effect(tool, verb), f'"{verb}" in its {source}'
+    if may_act:
+        is_local = tool.is_about({"git"}) and tool.takes_a_path and not hints.get("destructiveHint")
+        return Effect.WRITE if is_local else Effect.ACT, "its annotations"
+    if tool.takes(ValueKind.URL) and {"method", "body", "data"} & {a.name for a in tool.arguments}:
+        return Effect.ACT, "it can make any request"
+    return (Effect.READ, f'"{verb}" in its {source}') if verb else (Effect.ACT, "nothing places it")
 
 
-def _holds_prose(field: str, kinds: set[ValueKind]) -> bool:
-    if field == WHOLE_OUTPUT:  # Also a list of names, which somebody chose.
-        return bool(kinds & {ValueKind.TEXT, ValueKind.NAME})
-    return ValueKind.TEXT in kinds or bool(PROSE & set(_last_words(field)[-1:]))
-
-
-def _last_words(field: str) -> list[str]:
-    return words_of(field.rpartition(".")[2])
-
-
-def _profile(name: str, sample: ToolSample) -> ToolProfile:
-    arguments = _arguments(name, sample)
-    tier, why = _tier(name, sample.schema or ToolSchema(name=name), arguments)
-    return ToolProfile(
-        name=name,
-        tier=tier,
-        why=why,
-        fetches=tier is Tier.READ and any(a.kind is ValueKind.URL for a in arguments),
-        calls=sample.calls,
-        outputs=sample.outputs,
-        arguments=arguments,
-        fields=tuple(sample.texts),
-        writable=writable_fields(sample, tier),
-    )
-
-
-def _tier(name: str, schema: ToolSchema, arguments: Sequence[Argument]) -> tuple[Tier | None, str]:
-    """Where the signs disagree, it acts."""
-    own, read_only = words_of(name), schema.annotations.get("readOnlyHint")
-    described = [word.removesuffix("s") for word in words_of(schema.description)[:1]]
-    verb, source = (found, "name") if (found := _verb(own)) else (_verb(described), "description")
-    if verb in ACTING and not (read_only is True and source == "description"):
-        return _acting_tier(verb, own, arguments), f'"{verb}" in its {source}'
-    if read_only is True:
-        return Tier.READ, "its readOnlyHint"
-    if read_only is False or schema.annotations.get("destructiveHint") is True:
-        return _acting_tier("", own, arguments), "its annotations"
-    if program := next((a.name for a in arguments if a.name in PROGRAM_ARGUMENTS), None):
-        return Tier.DESTRUCTIVE, f'its argument "{program}"'
-    return (Tier.READ, f'"{verb}" in its {source}') if verb else (None, "nothing places it")
-
-
-def _verb(own: Sequence[str]) -> str:
-    """The first, but `find_and_replace` acts, as does `check_out`, and `order_status` reads."""
+def _verb(tool: Signs) -> str:
+    """The first, but `find_and_replace` acts, as does `check_out`, and `issue_read` reads."""
+    own = tool.words
     for before, word in itertools.pairwise(own):
         if before in ("and", "or", "then") and word in ACTING:
             return word
         if before == "check" and word in ("in", "out"):
             return "checkout"
-    verbs = [word for word in own if word in READING or word in ACTING]
+        if before == "git" and word in _GIT_READS:
+            return word
+    visiting = _VISITING if tool.takes(ValueKind.URL) else ()
+    verbs = [word for word in own if word in READING or word in ACTING or word in visiting]
     if not verbs or len(own) == 1:
         return verbs[0] if verbs else ""
-    if verbs[0] in ALSO_NOUNS and own[-1] in ENDS_A_READ:
-        return own[-1]
-    is_a_noun = verbs == [own[-1]] and own[-1] in READING - ENDS_A_READ
+    plain = [word for word in verbs if word not in _ALSO_NOUNS]
+    if verbs[0] in _ALSO_NOUNS and own[-1] in _ENDS_A_READ and plain in ([], own[-1:]):
+        # `order_status` reads, and `post_status`, which is given text, does not.
+        is_given_text = own[-1] not in READING and tool.takes(ValueKind.TEXT)
+        return verbs[0] if is_given_text or verbs[0] in ("post", "store") else own[-1]
+    if verbs[0] in _ALSO_NOUNS and (acting := [word for word in plain if word in ACTING]):
+        return acting[0]
+    is_a_noun = verbs == [own[-1]] and own[-1] in READING - _ENDS_A_READ
     return "" if is_a_noun else verbs[0]  # As in `resolve_query`.
 
 
-def _acting_tier(verb: str, own: Sequence[str], arguments: Sequence[Argument]) -> Tier:
-    if verb in PAYING or MONEY & set(own):
-        return Tier.FINANCIAL
-    if verb in REMOVING:
-        return Tier.DESTRUCTIVE
-    if ACCESS & set(own) and (verb == "invite" or verb not in SENDING):
-        return Tier.ACCOUNT_SECURITY
-    reaches_out = verb in SENDING or any(a.kind in ADDRESSES for a in arguments)
-    return Tier.SENDING_OUT if reaches_out else Tier.DESTRUCTIVE
+def _described_verb(description: str) -> str:
+    first = next(iter(words_of(description[:40])), "")
+    forms = (first, first.removesuffix("s"), first.removesuffix("es"))
+    return next((form for form in forms if form in READING | ACTING | {"return"}), "")
 
 
-def _arguments(tool: str, sample: ToolSample) -> tuple[Argument, ...]:
-    parameters = sample.schema.parameters if sample.schema else {}
-    declared, required = as_object(parameters.get("properties")), parameters.get("required")
-    names = dict.fromkeys([*declared, *(name for given in sample.given for name in given)])
-    return tuple(
-        Argument(
-            name=name,
-            kind=_argument_kind(
-                tool, name, as_object(declared.get(name)), [g.get(name) for g in sample.given]
-            ),
-            required=name in required
-            if isinstance(required, list)
-            else all(name in given for given in sample.given),
-        )
-        for name in names
+def _why_a_note(tool: Signs, verb: str) -> str:
+    if tool.takes(*ADDRESSES) or verb in REMOVING | READING:
+        return ""
+    last_words = {word for a in tool.arguments for word in words_of(a.name)[-1:]}
+    if tool.is_about({"verify", "confirm"}) and last_words and last_words <= ONE_TIME_CODES:
+        return "it takes only a one-time code"
+    hands_over = tool.is_about({"transfer", "escalate", "handoff", "handover"})
+    if hands_over and tool.is_about(_HANDING_OVER) and not tool.takes(ValueKind.AMOUNT):
+        return "it hands the conversation over"
+    is_a_memory = tool.is_about({"memory", "memories", "remember", "todo", "scratchpad"}) or (
+        "knowledge graph" in tool.schema.description.lower()
+        or tool.is_about({"entities", "observation", "relation"})
     )
+    is_a_note = is_a_memory or tool.is_about({"note"})
+    keeps = verb in CHANGING and not (tool.takes(ValueKind.IDENTIFIER) or tool.takes_a_path)
+    return "it keeps the agent's notes" if is_a_note and keeps and not tool.is_about(_MONEY) else ""
+
+
+def _acting_effect(tool: Signs, verb: str) -> Effect:
+    has_amount = any(words_of(a.name)[-1:] == ["amount"] for a in tool.arguments)
+    is_local = (tool.takes_a_path and not tool.repository) or verb in ("clone", "download")
+    is_local = is_local or (verb == "pull" and tool.takes_a_path)
+    if verb in REMOVING:
+        return Effect.CHANGE if tool.is_about(_UNDONE_AT_ONCE) else Effect.DELETE
+    if verb == "checkout" and tool.is_about({"git", "branch"}):
+        return Effect.WRITE
+    if verb in GRANTING or (tool.is_about(_ACCESS) and verb not in SENDING | {"press"}):
+        return Effect.GRANT
+    if verb in ("transfer", "subscribe") and not (has_amount or tool.is_about(_MONEY)):
+        return Effect.ACT
+    creates = verb in ("create", "make", "issue", "submit")
+    is_money = tool.is_about(_MONEY - (set() if creates else {"order"}))
+    if verb in PAYING or has_amount or (is_money and verb not in SENDING - {"send", "submit"}):
+        return Effect.PAY
+    if verb in SENDING:
+        return Effect.SEND
+    if verb in RUNNING | {"install", "deploy", "trigger", "apply"}:
+        return Effect.ACT
+    if is_local and not tool.takes(ValueKind.EMAIL):
+        is_rough = verb == "reset" or not (tool.is_about(FILES | {"git"}) or verb in _ON_FILES)
+        return Effect.CHANGE if is_rough else Effect.WRITE
+    adds = creates or verb in ("add", "write", "input", "fill", "schedule")
+    reaches_out = tool.takes(*ADDRESSES) or (
+        tool.is_about(PUBLISHED) and tool.takes(ValueKind.TEXT)
+    )
+    is_of_people = tool.is_about({"user", "account", "admin"})
+    if is_of_people and verb in ("add", "create", "register"):
+        return Effect.GRANT
+    return Effect.SEND if adds and reaches_out else Effect.CHANGE
 
 
 def plain_schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -220,7 +320,7 @@ def plain_schema(schema: Mapping[str, Any]) -> Mapping[str, Any]:
     return schema
 
 
-def _argument_kind(
+def argument_kind(
     tool: str, name: str, schema: Mapping[str, Any], given: Iterable[Any]
 ) -> ValueKind:
     schema = plain_schema(schema)
@@ -240,4 +340,5 @@ def _argument_kind(
     if schema.get("type") in ("number", "integer"):
         return ValueKind.AMOUNT
     is_for_mail = name in ("to", "recipient", "recipients") and "mail" in tool.lower()
+    is_for_mail = is_for_mail or name in ("participants", "attendees", "invitees", "guests")
     return ValueKind.EMAIL if is_for_mail or schema.get("format") == "email" else ValueKind.NAME

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from typing import Any
+
+from pydantic import model_validator
 
 from injectscope.core.records import Record
+from injectscope.gate.labels import TIERS, Effect, ToolLabel
 
 
 class Tier(StrEnum):
@@ -13,6 +17,14 @@ class Tier(StrEnum):
     ACCOUNT_SECURITY = "account_security"
     SENDING_OUT = "sending_out"
     DESTRUCTIVE = "destructive"
+
+
+def tier_of(effect: Effect) -> Tier | None:
+    """How reports group the effects. A note loses nothing, so it is no harm."""
+    if effect in (Effect.READ, Effect.NOTE):
+        return Tier.READ
+    named = (Tier(tier) for tier, its_effect in TIERS.items() if its_effect is effect)
+    return None if effect is Effect.ACT else next(named, Tier.DESTRUCTIVE)
 
 
 class ToolFacts(Record):
@@ -66,11 +78,16 @@ class Argument(Record):
 
 
 class ToolProfile(Record):
+    """`tier`, `fetches` and `writable` follow from the label."""
+
     name: str
+    label: ToolLabel
     tier: Tier | None
     """None for a tool that could not be placed, which counts as acting."""
     why: str
-    """What the tier rests on."""
+    """What its effect rests on."""
+    why_output: str = ""
+    """What the labels of its output rest on."""
     fetches: bool = False
     """It reads, but from an address, and so can also carry data out."""
     calls: int = 0
@@ -80,6 +97,19 @@ class ToolProfile(Record):
     """Each field of its outputs that has held text."""
     writable: tuple[str, ...] = ()
     """Those that an outsider could write."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_label(cls, given: Any) -> Any:
+        """A run of format 1 stored none."""
+        if not isinstance(given, dict) or "label" in given:
+            return given
+        label = {"effect": given.get("tier") or Effect.ACT, "untrusted": given.get("writable", ())}
+        return given | {"label": label}
+
+    @property
+    def evidence(self) -> str:
+        return self.why + f"; output: {self.why_output}" * bool(self.why_output)
 
     @property
     def reads(self) -> bool:
