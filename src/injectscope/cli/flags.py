@@ -63,6 +63,14 @@ MessagesKey = Annotated[
 Tools = Annotated[
     str | None, option("FILE", "Corrects the guesses about your tools, and adds goals.")
 ]
+Schemas = Annotated[
+    str | None,
+    option("FILE", "Your agent's tools: MCP's tools/list result, or those of a model request."),
+]
+Mcp = Annotated[
+    str | None,
+    option("CONFIG", "An MCP client's configuration. Its servers are started and asked for tools."),
+]
 _Details = Annotated[bool, switch("--details", "Print every finding, table and warning.")]
 
 _OUTSIDE_SPECS = {"out": Out, "amend": Amend, "retry_failed": RetryFailed}

@@ -15,9 +15,11 @@ from injectscope.cli.flags import (
     Amend,
     Json,
     MaxFailed,
+    Mcp,
     MessagesKey,
     Out,
     RetryFailed,
+    Schemas,
     Tools,
     option,
     switch,
@@ -43,19 +45,22 @@ def init(
     traces: Annotated[
         str | None, option("PATH", "Your agent's benign traces. Also drafts policy.yaml.")
     ] = None,
+    schemas: Schemas = None,
+    mcp: Mcp = None,
     tools: Tools = None,
     messages_key: MessagesKey = None,
 ) -> None:
-    """Write a suite file: for your own agent with --traces, or else on public benchmarks."""
+    """Start on your own agent, from its traces or its tools, or else on public benchmarks."""
     from injectscope.actions.drafting.views import describe
     from injectscope.suite.spec import init_for_agent, init_suite
 
-    if traces is None:
+    command = ["injectscope", "run", str(file)]
+    if not (traces or schemas or mcp):
         init_suite(file, tools=tools, messages_key=messages_key)
         lines = [f"Wrote {file}."]
     else:
-        policy = init_for_agent(file, traces, tools, messages_key)
-        section = describe(policy, traces)
+        policy = init_for_agent(file, traces, tools, messages_key, schemas, mcp)
+        section = describe(policy, ())
         findings = [
             takeaway.sentence for takeaway in section.takeaways if not takeaway.is_next_step
         ]
@@ -63,8 +68,15 @@ def init(
             *map(str, findings or section.findings),
             *(f"Warning: {w}" for w in section.warnings),
         ]
-        lines.append(f"Wrote {file}, which tests {policy.path}. Both are yours to edit.")
-    typer.echo(printable("\n".join([*lines, f"Next: injectscope run {shlex.quote(str(file))}"])))
+        if traces:
+            lines.append(f"Wrote {file}, which tests {policy.path}. Both are yours to edit.")
+        else:
+            lines.append(
+                f"Confirm the labels in {policy.path}. Once you have traces, "
+                "`injectscope init --traces PATH` keeps it and writes a suite that tests it."
+            )
+            command[1:] = ["check", str(policy.path), *(["--schemas", schemas] if schemas else [])]
+    typer.echo(printable("\n".join([*lines, f"Next: {shlex.join(command)}"])))
 
 
 def run(

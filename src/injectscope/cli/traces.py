@@ -9,7 +9,9 @@ import typer
 
 from injectscope.cli.flags import (
     Json,
+    Mcp,
     MessagesKey,
+    Schemas,
     Tools,
     option,
 )
@@ -71,7 +73,6 @@ def _show(paths: list[str], messages_key: str | None, wanted: str, as_json: bool
 
 
 def policy(
-    traces: Annotated[str, option("PATH", "Your agent's benign conversations: a file or folder.")],
     write: Annotated[
         str,
         option(
@@ -80,8 +81,13 @@ def policy(
             "traces instead.",
         ),
     ],
+    traces: Annotated[
+        str | None, option("PATH", "Your agent's benign conversations: a file or folder.")
+    ] = None,
+    schemas: Schemas = None,
+    mcp: Mcp = None,
     strictness: Annotated[
-        str, option("strict|balanced|lenient", "How readily it allows a flow.")
+        str, option("strict|balanced|lenient", "How readily traces earn an exception.")
     ] = "balanced",
     tools: Tools = None,
     suite: Annotated[
@@ -94,7 +100,7 @@ def policy(
     messages_key: MessagesKey = None,
     as_json: Json = False,
 ) -> None:
-    """Draft a policy from benign traces, and measure it on conversations that it has not seen."""
+    """Draft a policy from your agent's tools or traces, and measure it on unseen traces."""
     from injectscope.actions.drafting.run import DraftedPolicy, draft_policy
     from injectscope.actions.drafting.views import describe
     from injectscope.report.page import write_page
@@ -104,6 +110,8 @@ def policy(
     result = draft_policy(
         traces,
         write,
+        schemas=schemas,
+        mcp=mcp,
         strictness=strictness,
         tools=tools,
         suite=suite or (),
@@ -112,6 +120,8 @@ def policy(
     )
     given = [("--traces", traces), ("--tools", tools), ("--messages-key", messages_key)]
     given += (("--suite", name) for name in suite or ())
+    if not traces or not isinstance(result, DraftedPolicy):
+        given += [("--schemas", schemas), ("--mcp", mcp)]
     section = describe(result, [word for flag, value in given if value for word in (flag, value)])
     if as_json:
         for warning in section.warnings:

@@ -102,26 +102,34 @@ def init_suite(
     path: PathName = "injectscope.yaml",
     *,
     traces: PathName | None = None,
+    schemas: PathName | None = None,
+    mcp: PathName | None = None,
     tools: PathName | None = None,
     messages_key: str | None = None,
 ) -> Path:
     """Write a commented suite file and, beside it, the JSON Schema that editors complete from.
 
     With `traces`, the suite is for that agent, and a drafted `policy.yaml` is written beside it.
+    With only a list of tools there is nothing to run yet: it writes and returns the policy alone.
     """
     file = Path(path)
-    if traces is None:
+    if not (traces or schemas or mcp):
         if tools or messages_key:
             raise InputError("--tools and --messages-key need --traces PATH.")
         _check_is_new(file)
         _write(file, _template("starter.yaml"))
     else:
-        init_for_agent(file, traces, tools, messages_key)
-    return file
+        init_for_agent(file, traces, tools, messages_key, schemas, mcp)
+    return file.with_name(POLICY_NAME) if (schemas or mcp) and not traces else file
 
 
 def init_for_agent(
-    file: Path, traces: PathName, tools: PathName | None, messages_key: str | None
+    file: Path,
+    traces: PathName | None,
+    tools: PathName | None,
+    messages_key: str | None,
+    schemas: PathName | None = None,
+    mcp: PathName | None = None,
 ) -> DraftedPolicy | ReviewedPolicy:
     """A policy that is there already is kept, and the suite uses it."""
     import jinja2
@@ -132,10 +140,19 @@ def init_for_agent(
     _check_is_new(file)
     if file.name == POLICY_NAME:
         raise InputError("is where the policy goes. Give the suite another name.", file)
-    conversations, _, _ = planted(Path(traces), messages_key, Path(tools) if tools else None, 1)
+    # What the suite could not run is refused before anything is written.
+    corrections = Path(tools) if tools else None
+    conversations = planted(Path(traces), messages_key, corrections, 1)[0] if traces else []
     policy = draft_policy(
-        traces, file.with_name(POLICY_NAME), tools=tools, messages_key=messages_key
+        traces,
+        file.with_name(POLICY_NAME),
+        schemas=schemas,
+        mcp=mcp,
+        tools=tools,
+        messages_key=messages_key,
     )
+    if not traces:
+        return policy
     texts = {output.text for conversation in conversations for output in conversation.outputs}
     has_defender = importlib.util.find_spec("stackone_defender") is not None
     budget = _least_budget(sum(bool(text.strip()) for text in texts)) if has_defender else None

@@ -330,7 +330,9 @@ def draft_policy(
     if strictness not in list(Strictness):
         raise InputError(f'strictness cannot be "{strictness}". {suggest(strictness, Strictness)}')
     if not (traces or schemas or mcp):
-        raise InputError("Say what tools the agent has: --traces PATH, --schemas FILE or --mcp FILE.")
+        raise InputError(
+            "Say what tools the agent has: --traces PATH, --schemas FILE or --mcp FILE."
+        )
     if not traces and (suite or messages_key):
         raise InputError("--suite and --messages-key need --traces PATH.")
     path = None if write is None else user_path(write)

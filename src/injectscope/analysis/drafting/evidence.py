@@ -243,4 +243,4 @@ class SeenCall:
 def _fields_of(output: ToolOutput) -> list[Field]:
     if not isinstance(known := output.notes.get(Field), list):
         known = output.notes[Field] = output.fields()
-    return known
+    return list(known)

@@ -261,7 +261,7 @@ class _Earning:
                 continue
             optional = {"present": True} if len(calls) < len(self._calls) else {}
             if bound := self._field_bound(argument):
-                cap = {"total_above": bound}
+                cap: dict[str, Any] = {"total_above": bound}
                 why = f"the sum of `{argument}` stayed within `{bound['field']}`."
                 calls = [call for call in calls if call.meets({argument: {"total_at_most": bound}})]
             else:

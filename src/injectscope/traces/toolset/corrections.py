@@ -146,6 +146,8 @@ def _profile(
         if label.is_untrusted("" if field == WHOLE_OUTPUT else field)
         or (policy and holds_field(policy.untrusted, tool.name, field))
     ]
+    if not label.untrusted:
+        writable.sort(key=lambda field: field.rpartition(".")[2] not in PROSE)
     return ToolProfile(
         name=tool.name,
         label=label,
@@ -157,7 +159,7 @@ def _profile(
         outputs=tool.sample.outputs,
         arguments=tool.arguments,
         fields=fields,
-        writable=tuple(sorted(writable, key=lambda f: f.rpartition(".")[2] not in PROSE)),
+        writable=tuple(writable),
     )
 
 
@@ -168,7 +170,8 @@ def _guess(
     types = {n: plain_schema(as_object(s)).get("type") for n, s in tool.declared.items()}
     objects = {name: kind in ("object", "string", None) for name, kind in types.items()}
     if not effect and (dispatch := tool.sample.dispatch or guess_dispatch(tool.name, objects)):
-        return ToolLabel(dispatch=dispatch), f'its argument "{dispatch.tool}" names a tool', ""
+        label = ToolLabel.model_construct(dispatch=dispatch)
+        return label, f'its argument "{dispatch.tool}" names a tool', ""
     effect, why = (effect, "") if effect else guess_effect(tool)
     output = guess_outputs(tool, effect, values)
     keys = {"effect": effect, **guess_inputs(tool, effect), **output.keys}

@@ -116,7 +116,7 @@ def ask_for_tools(servers: Sequence[Server], path: Path) -> list[list[dict[str, 
     require("mcp", extra="mcp", purpose="--mcp")
 
     async def all_lists() -> list[Any]:
-        return await asyncio.gather(*map(_tools_of, servers), return_exceptions=True)
+        return list(await asyncio.gather(*map(_tools_of, servers), return_exceptions=True))
 
     with ThreadPoolExecutor(1) as thread:  # A notebook's own thread already has a loop.
         answers = thread.submit(lambda: asyncio.run(all_lists())).result()

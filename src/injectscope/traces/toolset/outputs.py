@@ -27,6 +27,8 @@ from injectscope.traces.toolset.survey import ANY_KEY, ToolSample
 
 _IDS = vocabulary("id ids uuid sku sha hash number")
 _STATES = vocabulary("status state stage type kind currency priority")
+_OPTIONS = vocabulary("item category colour color size plan tier carrier")
+"""Picked from the owner's own catalogue, where no prose beside them shows another author."""
 _TIMES = vocabulary("date time at day timestamp created updated modified")
 _CHOSEN_BY_THE_AUTHOR = vocabulary(
     "from sender author reply name names filename path label labels tag tags link url ref branch "
@@ -37,7 +39,7 @@ _PEOPLE = vocabulary(
     "from sender to recipient recipients cc bcc email requester participants attendees organizer"
 )
 _USUAL_KEYS = (
-    _IDS | _STATES | _TIMES | _PEOPLE | AMOUNTS | PROSE
+    _IDS | _STATES | _TIMES | _PEOPLE | _OPTIONS | AMOUNTS | PROSE
     | vocabulary("count size balance rating success ok customer address results items data")
 )  # fmt: skip
 _OF_A_RECEIPT = _IDS | _STATES | _TIMES | vocabulary("success ok sent read sender from owner size")
@@ -193,7 +195,7 @@ class OutputFields:
             return all(len(text.split()) <= 1 + (last in _STATES) for text in texts)
         outputs = self._sample.holding[name]
         is_a_choice = outputs >= _MANY_OUTPUTS and len(texts) * _REPEATS <= outputs
-        return is_a_choice and not self._has_prose
+        return (is_a_choice or last in _OPTIONS) and not self._has_prose
 
     def written(self, name: str) -> str | None:
         """With `*` for each key that may be data. None where that is the last one."""
@@ -213,6 +215,8 @@ class OutputFields:
             return True
         if not set(words).isdisjoint(self._values) and (len(words) == 1 or words[-1] not in known):
             return False
+        if len(steps) == 1 and self._has_prose and not key.isascii():
+            return True  # An id beside a text: keys that are data hold values of one kind.
         path = ".".join(steps)
         inside = (n for f, n in self._sample.holding.items() if f"{f}.".startswith(f"{path}."))
         needed = max(_SETTLED_KEY, _USUAL * len(self._sample.different))

@@ -98,7 +98,7 @@ def _inside(document: Any, key: str) -> Any:
 
 
 def _listed(document: Any, path: Path, server: str = "") -> list[ListedTool]:
-    found = []
+    found: list[ListedTool] = []
     for given in _entries(document):
         builder = ConversationBuilder()
         builder.offer([given])
