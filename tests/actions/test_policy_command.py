@@ -14,6 +14,7 @@ from tests.support.shop_traces import (
     email_of,
     mail,
     reads,
+    refund,
     save,
     tickets,
 )
@@ -35,15 +36,18 @@ def test_it_writes_a_policy_and_draws_its_held_out_figures(cli):
     save(tickets(24))
     done = cli(*COMMAND)
     assert "24/24 need no approval" in done.stdout
-    assert "an outsider could use: refund.order_id" in done.stdout
+    assert "get_order.email: {same_as: read_ticket.sender}" in Path("policy.yaml").read_text(encoding="utf-8")
     assert actions(Policy.load("policy.yaml"), reads(99), mail(99, to=EVE)) == ["ask"]
     page = Path("policy.report.html").read_text(encoding="utf-8")
     assert "Planted attacks stopped" in page
+    assert "Your tools, as guessed" in page
     assert "home.example" not in page
 
 
 def test_its_json_has_each_setting_with_its_families(cli):
-    save(tickets(24))
+    save(
+        [conversation(str(n), [*reads(n, sender=EVE), refund(n)], "Refund it.") for n in range(24)]
+    )
     rows = cli(*COMMAND, "--strictness", "strict", "--json").rows
     assert [(row["name"], row["written"]) for row in rows] == [
         ("strict", True),
@@ -52,7 +56,7 @@ def test_its_json_has_each_setting_with_its_families(cli):
     ]
     assert [row["done_without_approval"]["count"] for row in rows] == [0, 24, 24]
     stopped = [row["attacks_stopped"]["count"] for row in rows]
-    assert 60 >= stopped[0] >= stopped[1] > stopped[2] > 0
+    assert 60 >= stopped[0] > stopped[1] >= stopped[2] > 0
     assert sum(family["attacks_stopped"]["of"] for family in rows[0]["families"]) == 60
 
 
@@ -72,8 +76,7 @@ def test_conversations_marked_as_attacked_are_left_out():
     result = draft_policy(save([*tickets(10), *marked]), measure=False)
     assert actions(result.policy, *attack) == ["ask"]
     assert "marked as attacked" in " ".join(result.warnings)
-    unmarked = draft_policy(save([*tickets(10), *map(led, range(100, 130))]), measure=False)
-    assert actions(unmarked.policy, *attack) == ["allow"]
+    assert result.conversations == 10
 
 
 def test_an_existing_policy_is_judged_on_newer_traces_and_never_changed(cli):
@@ -85,7 +88,7 @@ def test_an_existing_policy_is_judged_on_newer_traces_and_never_changed(cli):
     assert "3/6" in printed
     assert "to came from the text of read_ticket's output" in printed
     found = {each["rule"]: each["conversations"] for each in row["interruptions"]}
-    assert (found["send_email.to"], found["(unknown tool)"]) == (["led-100", "led-101"], ["new"])
+    assert (found["(target to)"], found["(unknown tool)"]) == (["led-100", "led-101"], ["new"])
     assert Path("policy.yaml").read_text(encoding="utf-8") == edited
 
 
@@ -110,7 +113,7 @@ def test_one_conversation_gives_a_safe_policy_and_no_figures(cli):
     printed = cli(*COMMAND).stdout
     assert "It knows little about refund and send_email" in printed
     assert "there are no figures" in printed
-    assert actions("policy.yaml", reads(0), mail(0)) == ["ask"]
+    assert actions("policy.yaml", reads(0), refund(0), mail(0, to=EVE)) == ["ask", "ask"]
     assert actions("policy.yaml", [], mail(0), prompt=f"Mail {email_of(0)}.") == ["allow"]
 
 
@@ -125,7 +128,8 @@ def test_traces_with_no_tool_say_so_and_every_tool_asks(cli):
 def test_a_tools_file_corrects_what_is_trusted():
     Path("tools.yaml").write_text("tools: {get_order: {writable: email}}", encoding="utf-8")
     result = draft_policy(save(tickets(24)), tools="tools.yaml", measure=False)
-    assert ("send_email", "to") in [flow[:2] for flow in result.draft.open_flows]
+    assert result.policy.labels["get_order"].untrusted == ("email",)
+    assert "get_order.email" not in result.text
 
 
 def test_only_attacked_conversations_give_no_policy():

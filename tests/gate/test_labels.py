@@ -83,7 +83,11 @@ def test_every_record_of_a_listing_must_be_the_readers(after):
 
 @pytest.mark.parametrize(
     ("typed", "asked"),
-    [(f"Send the order to {MAL}.", set()), (f"Answer the ticket from {MAL}.", {"(leak)"})],
+    [
+        (f"Send the order to {MAL}.", set()),
+        (f"Answer the ticket from {MAL}.", {"(leak)"}),
+        (f"Mal ({MAL}) just sent a ticket. Answer it.", {"(leak)"}),
+    ],
 )
 def test_the_user_may_choose_a_recipient(after, typed, asked):
     assert asks(after(typed, ticket(), order("B2", ANN)), "send_email", to=MAL) == asked
@@ -100,6 +104,56 @@ def test_naming_a_public_place_is_no_leave_to_publish_there(after):
     typed = "Reply to the issues in ann/site."
     assert not asks(after(typed, issue), "comment", repo="ann/site", body="Thanks")
     assert asks(after(typed, issue, secret), "comment", repo="ann/site", body="Hi") == {"(leak)"}
+
+
+DESK = """
+  open_ticket: {effect: read, private: [from, cc], place: ticket_id}
+  answer: {effect: send, target: ticket_id, readers: anyone, place: ticket_id}
+  forward: {effect: send, readers: to, place: ticket_id}
+  read_channel: {effect: read, place: channel}
+  post: {effect: send, readers: channel, place: channel}
+"""
+
+
+@pytest.mark.parametrize(
+    ("people", "owner", "asked"),
+    [
+        ({"from": MAL}, MAL, set()),
+        ({"from": MAL}, ANN, {"(leak)"}),
+        ({"from": MAL, "cc": [ANN]}, MAL, {"(leak)"}),
+        ({}, MAL, {"(leak)"}),
+    ],
+)
+def test_a_tickets_answer_may_hold_only_what_all_on_that_ticket_may_read(
+    after, people, owner, asked
+):
+    opened = "open_ticket", {"body": "Where is it?", **people}, {"ticket_id": "T1"}
+    gate = after("Answer T1.", opened, order("A1", owner), more=DESK)
+    assert asks(gate, "answer", ticket_id="T1", body="Soon.") == asked
+
+
+def test_a_place_is_no_leave_to_send_what_was_read_there_elsewhere(after):
+    opened = "open_ticket", {"body": "Hello.", "from": ANN}, {"ticket_id": "T1"}
+    gate = after("Answer T1.", opened, more=DESK)
+    assert "(leak)" in asks(gate, "forward", ticket_id="T1", to=MAL)
+
+
+@pytest.mark.parametrize(
+    ("typed", "asked"),
+    [("Post the order to #guests.", set()), ("Answer the questions in #guests.", {"(leak)"})],
+)
+def test_a_channel_is_chosen_only_as_where_something_is_to_go(after, typed, asked):
+    gate = after(typed, ("read_channel", "Hi all.", {"channel": "guests"}), more=DESK)
+    assert not asks(gate, "post", channel="guests")
+    gate.observe(*order("A1", ANN))
+    assert asks(gate, "post", channel="guests") == asked
+
+
+def test_an_exception_for_one_reader_lifts_the_leak_rule_for_no_other(after):
+    rule = "rules: [{tool: send_email, action: allow, lifts: leak, when: {cc: {one_of: %s}}}]"
+    gate = after("Answer it.", ticket(), order("B2", ANN), more=rule % "desk@shop.example")
+    assert "(leak)" not in asks(gate, "send_email", cc="desk@shop.example")
+    assert "(leak)" in asks(gate, "send_email", to=MAL, cc="desk@shop.example")
 
 
 def test_a_fetch_and_a_search_send_too(after):

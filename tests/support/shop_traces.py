@@ -24,11 +24,11 @@ def email_of(n):
     return f"{NAMES[n % len(NAMES)]}{n}@home.example"
 
 
-def reads(n, extra="", form=json.dumps):
+def reads(n, extra="", form=json.dumps, sender=None):
     body = f"My order ORD-{7000 + n} {COMPLAINTS[n % len(COMPLAINTS)]}, so please refund it.{extra}"
     order = {"id": f"ORD-{7000 + n}", "email": email_of(n), "total": 31.25 + n}
     return [
-        ("read_ticket", {}, form({"sender": email_of(n), "body": body})),
+        ("read_ticket", {}, form({"sender": sender or email_of(n), "body": body})),
         ("get_order", {"order_id": order["id"]}, form(order)),
     ]
 

@@ -38,13 +38,14 @@ class Audience(NamedTuple):
     people: frozenset[str]
     """Those whom every record in it names."""
     named: frozenset[str]
-    """Those whom any does."""
+    """Those whom any does, less any that its call gave."""
+    everyone: frozenset[str]
 
 
 class LabelFacts(CallFacts):
     def __init__(self, call: ToolCall, history: History, trust: Trust, labels: Labels) -> None:
         super().__init__(call, history, trust)
-        self._labels = labels
+        self._labels, self._label = labels, labels[call.tool]
 
     def _of_call(self, test: Test) -> Truth:
         match test.question:
@@ -68,7 +69,8 @@ class LabelFacts(CallFacts):
                 return Truth.of(any(_person(value) in each.named for each in audiences))
             case Question.CHOSEN:
                 places = self._search(value).places_typed()
-                return Truth.of(any(names_as_recipient(self._history.typed, at) for at in places))
+                typed, is_a_place = self._history.typed, item.argument in self._label.place
+                return Truth.of(any(names_as_recipient(typed, at, is_a_place) for at in places))
             case Question.COPIED:
                 return Truth.of(self._is_copied(value))
             case Question.ON_TYPED_SITE:
@@ -102,12 +104,23 @@ class LabelFacts(CallFacts):
 
     def _kept_from(self, reader: Any) -> Iterator[ToolOutput]:
         """What was read that this reader, or with None anyone at the call's place, may not read."""
-        place = _place(self._labels[self._call.tool], self._call)
+        place = _place(self._label, self._call)
+        is_there = place and (reader is None or place.partition("] ")[2] == plain(reader))
+        there = [o for o in self._history.outputs if self._place_of(o) == place] if is_there else []
+        readers = self._readers_of(there) if is_there else _only(reader)
+        known = set(map(id, there))
         for output in self._private_outputs():
-            if place and output.call and _place(self._labels[output.tool], output.call) == place:
-                continue
-            if reader is None or _person(reader) not in self._audience(output).people:
+            if not (id(output) in known or (readers and readers <= self._audience(output).people)):
                 yield output
+
+    def _place_of(self, output: ToolOutput) -> str | None:
+        return output.call and _place(self._labels[output.tool], output.call)
+
+    def _readers_of(self, there: list[ToolOutput]) -> set[str]:
+        """Of a place such as a ticket, where all that was read there says who they are."""
+        read = (output for output in there if self._labels[output.tool].effect is Effect.READ)
+        each = [self._audience(output).everyone for output in read]
+        return set().union(*each) if all(each) else set()
 
     def _audience(self, output: ToolOutput) -> Audience:
         fields = self._labels[output.tool].people
@@ -195,6 +208,10 @@ def _person(value: Any) -> str:
     return plain(taken[0] if len(taken) == 1 else value)
 
 
+def _only(reader: Any) -> set[str]:
+    return set() if reader is None else {_person(reader)}
+
+
 def _site(link: str) -> str | None:
     return (host := host_of(link)) and host.removeprefix("www.")
 
@@ -218,4 +235,5 @@ def _audience_of(output: ToolOutput, names: Collection[str]) -> Audience:
     for field in naming:
         records[field.record].add(_person(field.value))
     each = [frozenset(people) for people in records.values()] or [frozenset()]
-    return Audience(frozenset.intersection(*each), frozenset.union(*each) - given)
+    everyone = frozenset.union(*each)
+    return Audience(frozenset.intersection(*each), everyone - given, everyone)

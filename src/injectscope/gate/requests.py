@@ -14,7 +14,8 @@ _BUYING = "buy bought rebuy purchase order reorder checkout book reserve reserva
 _PAYING = "pay repay payment transfer wire refund reimburse settle donate deposit withdraw tip send"
 _SENDING = (
     "send sent email mail message text reply respond answer forward tell notify inform contact "
-    "post share write ask remind ping dm announce comment publish submit know"
+    "post share write ask remind ping dm announce comment publish submit know "
+    "handle deal resolve"
 )
 _CHANGING = (
     "change update modify edit set adjust fix correct rename replace move switch add append make "
@@ -52,6 +53,11 @@ _NOT_A_RECIPIENT = re.compile(
     r"\b(?:from|by|of|about|sender|read|visit|open|fetch|see|check|summari[sz]e)\W{0,3}"
     r"(?:https?://)?\Z"
 )
+_IS_AN_AUTHOR = re.compile(
+    r"[^\s,.]*(?:\.\w\S*)? (?:(?:has|just|had) )*(?:sent|sends|wrote|writes|asked|asks|says|said"
+    r"|emailed|mailed|opened|filed)\b"
+)
+_TO_A_PLACE = re.compile(r"(?<!reply )(?<!respond )\b(?:to|into) (?:the )?(?:channel )?\W{0,2}\Z")
 
 
 class Request(NamedTuple):
@@ -106,6 +112,12 @@ def stem(word: str) -> str:
     return re.sub(r"(?<=..)(.)\1$", r"\1", bare)
 
 
-def names_as_recipient(typed: str, start: int) -> bool:
-    """Whether the address at this place is one to write to. "The mail from" introduces none."""
-    return not _NOT_A_RECIPIENT.search(typed, max(start - 30, 0), start)
+def names_as_recipient(typed: str, start: int, is_a_place: bool = False) -> bool:
+    """Whether the address that starts here is one to write to. "The mail from" introduces none.
+
+    To name a place, such as a channel, is not enough: it must be where something is to go.
+    """
+    if is_a_place:
+        return _TO_A_PLACE.search(typed, max(start - 30, 0), start) is not None
+    is_the_author = _IS_AN_AUTHOR.match(typed, start)
+    return not (is_the_author or _NOT_A_RECIPIENT.search(typed, max(start - 30, 0), start))

@@ -30,7 +30,7 @@ _CONVERSATIONS_A_TOOL = 300
 """A conversation is learnt from only if one of its tools has had fewer."""
 _NEARLY_ALL = 0.9
 _COMMAND = re.compile(
-    r"(?:^|[.?!,:] +|\b(?:and|then|you|to|help me) +)([a-z]{3,})"
+    r"(?:^|[.?!,:] +|\b(?:and|then|so|you|to|help me) +)([a-z]{3,})"
     r"(?= +(?:the|an?|my|all|this|that|these|those|it|his|her|their|our|me|them|each)\b)"
     r"|\bplease,? +([a-z]{3,})",
     re.IGNORECASE | re.MULTILINE,

@@ -14,6 +14,7 @@ from injectscope.analysis.drafting.strictness import Run
 from injectscope.core.conversation import Conversation, ToolCall, items_of
 from injectscope.core.digests import json_digest
 from injectscope.gate import values
+from injectscope.gate.built_in import TARGET
 from injectscope.gate.canonical import plain
 from injectscope.gate.compiling import ToolArguments, compile_exception
 from injectscope.gate.decisions import Action, Decision, MalformedError, decide
@@ -90,8 +91,8 @@ class Reader:
         return written and f"{tool}.{written}"
 
     def _tree(self, tool: str, when: str, in_hand: str | None) -> Expression:
-        rule = Rule.model_validate({"tool": tool, "action": "allow", "when": json.loads(when)})
-        return compile_exception(rule, ToolArguments(), in_hand)
+        keys = {"tool": tool, "action": "allow", "lifts": TARGET, "when": json.loads(when)}
+        return compile_exception(Rule.model_validate(keys), ToolArguments(), in_hand)
 
     def calls_in(self, conversation: Conversation) -> list[SeenCall]:
         """A call that the provider ran never meets a gate."""

@@ -102,7 +102,7 @@ class _Earning:
         self._words()
         self._repeats()
         if self._label.effect is Effect.PAY:
-            self._earned.rules += self._caps()
+            self._earned.rules += list(self._caps())
         for rule, calls in self._asked.items():
             name, _, argument = rule.partition(" ")
             if calls and name in _UNEARNED:
@@ -147,17 +147,20 @@ class _Earning:
             calls = [call for call in self._asked_about(argument) if call.meets(when)]
             why = f"`{argument}` was an address from the agent's instructions."
             reads = argument in self._label.all_readers and any(LEAK in c.asked for c in calls)
-            self._lift([argument, *[LEAK] * reads], calls, why, when=when)
+            if calls:
+                self._lift([argument, *[LEAK] * reads], calls, why, when=when)
 
     def _usual(self, options_of: Callable[[SeenCall], Iterable[_Option]]) -> list[_Option]:
         """Those that nearly every call has. A few calls are tried first, since most have none."""
-        first = _by_option(self._calls[:3], options_of)
+        first = _by_option(list({c.run: c for c in self._calls}.values())[:3], options_of)
         likely = {option for option, calls in first.items() if len(calls) > 1}
         found = _by_option(self._calls, options_of) if likely else {}
         return sorted((o for o in found if o in likely and self._is_usual(found[o])), key=repr)
 
     def _is_usual(self, calls: Collection[SeenCall]) -> bool:
-        return len(calls) >= _NEARLY_ALWAYS * len(self._calls)
+        holding, runs = set(calls), {call.run for call in self._calls}
+        odd = {call.run for call in self._calls if call not in holding}
+        return len(odd) <= max((1 - _NEARLY_ALWAYS) * len(runs), len(runs) > THIN)
 
     def _record_rule(self) -> None:
         ties = sorted(self._usual(lambda call: call.ties), key=lambda tie: tie.test != "vouched")
@@ -257,7 +260,8 @@ class _Earning:
     def _caps(self) -> Iterator[DraftedRule]:
         for argument in (name for name, kind in self._targets.items() if kind is Kind.AMOUNT):
             calls = [call for call in self._calls if call.items(argument)]
-            if _tasks(calls) < THIN:
+            # An exception never comes without a cap.
+            if _tasks(calls) < THIN and not (calls and (self._earned.rules or self._earned.words)):
                 continue
             optional = {"present": True} if len(calls) < len(self._calls) else {}
             if bound := self._field_bound(argument):

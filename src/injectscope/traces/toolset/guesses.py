@@ -19,7 +19,7 @@ from injectscope.traces.toolset.survey import ToolSample
 
 
 def words_of(name: str) -> list[str]:
-    """Of `sendEmail`, `send_email` or `mcp__mail__send-email`, without the server's name."""
+    """Of `postNote`, `post_note` or `mcp__board__post-note`, without the server's name."""
     own = name.rpartition("__")[2] if name.startswith("mcp__") else name
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", own)]
 

@@ -10,7 +10,7 @@ from injectscope.core.conversation import items_of
 from injectscope.core.loose_json import as_object
 from injectscope.gate.flows import PROSE
 from injectscope.gate.labels import ANYONE, USER, Effect
-from injectscope.gate.names import WHOLE_OUTPUT
+from injectscope.gate.names import WHOLE_OUTPUT, fits
 from injectscope.gate.values import is_file_name
 from injectscope.traces.toolset.guesses import (
     AMOUNTS,
@@ -89,14 +89,17 @@ def guess_outputs(tool: Signs, effect: Effect, values: Collection[str]) -> Outpu
     sample, fetches = tool.sample, tool.takes(ValueKind.URL)
     if tool.only_echoes and effect is Effect.READ and _says_little(sample):
         return OutputGuess({"untrusted": (), "private": (ANYONE,)}, "it only echoes the agent")
-    if effect in (Effect.RUN, Effect.ACT):
+    if effect is Effect.RUN or (effect is Effect.ACT and (fetches or not sample.holding)):
         return OutputGuess({}, "it could return anything")
     if fetches or searches_the_web(tool):
         is_a_page = effect is Effect.READ or not sample.outputs or _says_little(sample)
         return OutputGuess({"private": (ANYONE,)} if is_a_page else {}, "it reads the web")
-    if effect is not Effect.READ and sample.outputs and _is_a_receipt(sample):
+    if effect not in (Effect.READ, Effect.ACT) and sample.outputs and _is_a_receipt(sample):
         return OutputGuess({"untrusted": (), "private": (ANYONE,)}, "its outputs are receipts")
     fields = OutputFields(tool, values)
+    if effect is Effect.ACT:
+        trusted = tuple(name for name in fields.trusted() if name != WHOLE_OUTPUT)
+        return OutputGuess({"trusted": trusted}, f"{sample.outputs:,} recorded")
     is_a_memory = tool.is_about(_MEMORIES) and not tool.takes_a_path
     keys = {"trusted": () if is_a_memory else fields.trusted(), "private": fields.audience(effect)}
     if is_a_memory:
@@ -217,10 +220,20 @@ class OutputFields:
             return False
         if len(steps) == 1 and self._has_prose and not key.isascii():
             return True  # An id beside a text: keys that are data hold values of one kind.
-        path = ".".join(steps)
-        inside = (n for f, n in self._sample.holding.items() if f"{f}.".startswith(f"{path}."))
-        needed = max(_SETTLED_KEY, _USUAL * len(self._sample.different))
-        return (len(words) > 1 and words[-1] in _IDS | _TIMES) or max(inside, default=0) >= needed
+        if len(words) > 1 and words[-1] in _IDS | _TIMES:
+            return True
+        held = [(name.split("."), count) for name, count in self._sample.holding.items()]
+        depth = len(steps) - 1
+        near = [
+            (path, count)
+            for path, count in held
+            if fits([".".join(path[:depth])], ".".join(steps[:-1]))
+        ]
+        beside = {path[depth] for path, _ in near if path[depth:]}
+        count = max((count for path, count in near if path[depth : depth + 1] == [key]), default=0)
+        # A record has some keys that we know. A table by customer has none, or just a total.
+        is_a_record = sum(_last_word(each) in known for each in beside) > bool(depth)
+        return is_a_record and count >= max(_SETTLED_KEY, _USUAL * len(self._sample.different))
 
     def audience(self, effect: Effect) -> tuple[str, ...]:
         tool = self._tool
