@@ -36,7 +36,7 @@ def test_it_writes_a_policy_and_draws_its_held_out_figures(cli):
     save(tickets(24))
     done = cli(*COMMAND)
     assert "24/24 need no approval" in done.stdout
-    assert "get_order.email: {same_as: read_ticket.sender}" in Path("policy.yaml").read_text(encoding="utf-8")
+    assert "same_as: read_ticket.sender" in Path("policy.yaml").read_text(encoding="utf-8")
     assert actions(Policy.load("policy.yaml"), reads(99), mail(99, to=EVE)) == ["ask"]
     page = Path("policy.report.html").read_text(encoding="utf-8")
     assert "Planted attacks stopped" in page

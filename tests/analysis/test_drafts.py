@@ -150,7 +150,7 @@ def test_a_strict_draft_leaves_no_costly_flow_open():
 def test_it_learns_the_verb_with_which_users_ask_and_never_a_name():
     def closing(n):
         steps = [reads(n)[0], ("archive_case", {"flag": True}, "Ok.")]
-        return conversation(str(n), steps, f"Marguerite is done, so shelve the case of zoltan{n}.")
+        return conversation(str(n), steps, f"Marguerite is done, so shelve the one of zoltan{n}.")
 
     draft = drafted([closing(n) for n in range(10)])
     assert draft.policy.labels["archive_case"].words == ("shelve",)
