@@ -57,25 +57,40 @@ def command(
     log_content: Annotated[
         bool, typer.Option("--log-content", help="Log arguments, reasons and screened outputs too.")
     ] = False,
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE|URL",
+            help="Where conversations are remembered: a SQLite file, or redis://HOST:PORT/DB "
+            "for several copies. Default: a file in your state folder.",
+        ),
+    ] = None,
+    memory_days: Annotated[
+        float,
+        typer.Option(metavar="DAYS", help="Forget a conversation after so many idle days."),
+    ] = 30,
 ) -> None:
     """Enforce a policy on an agent's tool calls, through a proxy in front of its model."""
     proxy_options.require_proxy("guard")
     from injectscope.enforcement.enforcer import Enforcer
     from injectscope.proxy.guarding.approvals import ApprovalService
     from injectscope.proxy.guarding.handler import GuardHandler
+    from injectscope.proxy.server import reloading
     from injectscope.proxy.upstreams import Upstreams
 
     upstreams = Upstreams.choose(upstream, anthropic_upstream, os.environ, port)
     approvals = None if approval_url is None else ApprovalService(approval_url, approval_timeout)
     vouched = _vouched(vouch or [])
     options: dict[str, Any] = {"detector": detector, "on_flag": on_flag, "watch": watch}
+    options |= {"memory": memory, "memory_days": memory_days}
     enforcer = Enforcer(policy, **options, log=log, log_content=log_content)
     handler = GuardHandler(enforcer, notify, approvals, vouched)
     if watch:
         notify("Watch mode: decisions are logged, and nothing is blocked.")
-    status = proxy_options.serve(
-        handler, upstreams, agent, host, port, allow_host, all_clients=True
-    )
+    with reloading(lambda always: enforcer.policy.reload(notify, always)):
+        status = proxy_options.serve(
+            handler, upstreams, agent, host, port, allow_host, all_clients=True
+        )
     if handler.requests:
         notify(enforcer.log.summary() + (f" Each decision is in {log}." if log else ""))
     else:

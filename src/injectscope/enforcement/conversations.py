@@ -5,27 +5,34 @@ A `scope`, such as the digest of an API key, keeps conversations apart that must
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Collection, Iterator, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Collection, Sequence
 
-from injectscope.core.conversation import Call, Conversation, Role, Utterance
+from injectscope.core.conversation import Conversation
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import StorageError
 from injectscope.core.limits import MIB
+from injectscope.enforcement.open_replies import (
+    AmbiguousError,
+    OpenReplies,
+    is_the_models,
+    steps_of,
+)
+from injectscope.enforcement.open_replies import mark_of as mark_of
 from injectscope.gate.decisions import CallGate
-from injectscope.gate.journal import call_digest
+from injectscope.gate.journal import Made, Read, Stage
 from injectscope.gate.memory import Memory
 from injectscope.gate.session import Gate
 
 _ROOM, _GATE_OVERHEAD, _MOST_MARKS_KEPT = 48 * MIB, 4096, 100_000
 _COUNTER = re.compile(r"[^\d]*\d{0,6}(-\d+)?")
 """An id such as `call_0`, which many conversations have."""
-_SHORTEST_OWN_REPLY = 80
-"""A shorter one may well be said, word for word, in another conversation."""
+_MOST_IDS_SOUGHT = 16
 
 
 class Conversations:
@@ -37,7 +44,9 @@ class Conversations:
         self._size, self._lock = 0, threading.Lock()
         self._own_marks: OrderedDict[str, str] = OrderedDict()
         """Those made here, which stand in while the store fails."""
-        self._unsaved: list[tuple[str, Collection[str]]] = []
+        self._unsaved: deque[tuple[str, Collection[str]]] = deque(maxlen=_MOST_MARKS_KEPT)
+        self._saving = threading.Lock()
+        self._open = OpenReplies(memory)
 
     def gate(self, id: str) -> Gate:
         with self._lock:
@@ -57,34 +66,67 @@ class Conversations:
         return self.gate(mark_of(scope, "name", name))
 
     def recognise(self, scope: str, shown: Conversation, ids: Sequence[str] = ()) -> Gate:
-        """By a reply's `ids`, or by what an earlier reply said. It is new if nothing is known.
+        """It is new if nothing is known. `ids` name turns that the request only refers to."""
+        if not (gate := self.by_ids(scope, ids) or self.by_history(scope, shown)):
+            self.check_ids(scope, gate := self.new(), ids)
+        return gate
 
-        Where it surely goes on from earlier turns, and which is not sure, the new gate knows that
-        it lacks them.
-        """
-        sure, vague = _marks(scope, shown)
-        sure = [*(mark_of(scope, "reply", id) for id in ids), *sure]
-        whole = _whole_mark(scope, shown)
-        found, has_failed = self.find([*sure, *vague, whole] if sure or vague else [])
-        if own := next((found[m] for m in sure if len(found.get(m, ())) == 1), None):
-            return self.gate(own[0])
-        if len(same := found.get(whole, [])) == 1 and self.gate(same[0]).knows_only(shown):
-            return self.gate(same[0])
-        gate = self.new()
-        if ids or (not same and (found or has_failed)):
+    def by_ids(self, scope: str, ids: Sequence[str]) -> Gate | None:
+        """A server that gives an id twice means the latest."""
+        marks = [mark_of(scope, "reply", id) for id in ids]
+        found, _ = self.find(marks)
+        return next((self.gate(found[mark][0]) for mark in marks if mark in found), None)
+
+    def check_ids(self, scope: str, gate: Gate, ids: Sequence[str]) -> None:
+        """Tell the gate if any of them names turns that it has not seen."""
+        marks = [mark_of(scope, "reply", id) for id in ids]
+        found, _ = self.find(marks)
+        if any(gate.conversation not in found.get(mark, ()) for mark in marks):
             gate.miss_turns()
+
+    def by_history(self, scope: str, shown: Conversation) -> Gate | None:
+        """If it goes on from turns that cannot be found, a new gate that knows it lacks them."""
+        steps, by_call = steps_of(shown), _call_marks(scope, shown)
+        cut, lost = mark_of(scope, "cut", steps), mark_of(scope, "lost", steps[-1:])
+        is_unsure = False
+        try:
+            if steps and (claimed := self._open.claim(scope, steps)):
+                gate = self.gate(claimed)
+                if not gate.knows_only(shown):  # A retry would look like a whole conversation.
+                    self.mark(gate, [cut])
+                return gate
+        except (AmbiguousError, StorageError):
+            is_unsure = True
+        found, has_failed = self.find([*by_call, *[cut, lost] * bool(steps)])
+        for mark in [*by_call, *[cut] * (not is_unsure)]:
+            if len(found.get(mark, ())) == 1:
+                return self.gate(found[mark][0])
+        if not (is_unsure or found or has_failed):
+            return None
+        gate = self.new()
+        gate.miss_turns()
         return gate
 
     def remember(
         self, scope: str, gate: Gate, shown: Conversation, ids: Sequence[str] = ()
     ) -> None:
         """So that it is recognised. `shown` ends with the reply, as the agent was given it."""
-        last = len(shown.entries)
-        while last and _is_the_models(shown.entries[last - 1]):
-            last -= 1
-        sure, vague = _marks(scope, shown.model_copy(update={"entries": shown.entries[last:]}))
-        marks = [*(mark_of(scope, "reply", id) for id in ids if id), *sure, *vague]
-        self.mark(gate, marks + [_whole_mark(scope, shown)] * gate.knows_only(shown))
+        self.remember_ids(scope, gate, ids, shown)
+        if steps := steps_of(shown):
+            try:
+                is_whole = gate.knows_only(shown)
+                self._open.add(scope, gate.conversation, _state(gate), steps, is_whole)
+            except StorageError:
+                self.mark(gate, [mark_of(scope, "lost", steps[-1:])])
+
+    def remember_ids(
+        self, scope: str, gate: Gate, ids: Sequence[str], shown: Conversation | None = None
+    ) -> None:
+        """Those of a reply, and of the calls that `shown` ends with."""
+        entries = list(itertools.takewhile(is_the_models, reversed(shown.entries if shown else ())))
+        marks = [mark_of(scope, "reply", id) for id in ids if id]
+        if marks := marks + _call_marks(scope, Conversation(entries=tuple(entries))):
+            self.mark(gate, marks)
 
     def mark(self, gate: Gate, marks: Collection[str]) -> None:
         with self._lock:
@@ -93,65 +135,49 @@ class Conversations:
                 self._own_marks[mark] = "" if is_shared else gate.conversation
             while len(self._own_marks) > _MOST_MARKS_KEPT:
                 self._own_marks.popitem(last=False)
-            self._unsaved = [*self._unsaved[-_MOST_MARKS_KEPT:], (gate.conversation, marks)]
-        if not gate.journal.failure:
-            self._save_marks()
+            self._unsaved.append((gate.conversation, marks))
+        self._save_marks()
 
     def find(self, marks: Collection[str]) -> tuple[dict[str, list[str]], bool]:
         """The conversations of each mark that is known, and whether the store failed."""
+        if not marks:
+            return {}, False
         try:
             if self._save_marks():
-                return self._memory.find(marks) if marks else {}, False
+                return self._memory.find(marks), False
         except StorageError:
             pass
         with self._lock:
-            return {m: [id] for m in marks if (id := self._own_marks.get(m))}, bool(marks)
+            return {m: [id] for m in marks if (id := self._own_marks.get(m))}, True
 
     def _save_marks(self) -> bool:
-        with self._lock:
-            waiting, self._unsaved = self._unsaved, []
-        try:
-            while waiting:
-                self._memory.mark(*waiting[-1])
-                waiting.pop()
-        except StorageError:
-            with self._lock:
-                self._unsaved += waiting
-        return not waiting
+        """A mark leaves the list only once it is stored, so that no search can miss it."""
+        with self._saving:
+            try:
+                while self._unsaved:
+                    self._memory.mark(*self._unsaved[0])
+                    with self._lock:
+                        self._unsaved.popleft()
+            except StorageError:
+                return False
+        return True
 
 
-def mark_of(scope: str, kind: str, *facts: object) -> str:
-    return json_digest([scope, kind, *facts])[:24]
+def _call_marks(scope: str, shown: Conversation) -> list[str]:
+    """Of the ids that only one conversation should have, the latest first."""
+    ids = (call.id for call in reversed(shown.calls))
+    own = (id for id in ids if len(id.rpartition("_")[2]) >= 16 or not _COUNTER.fullmatch(id))
+    return [mark_of(scope, "call", id) for id in itertools.islice(own, _MOST_IDS_SOUGHT)]
 
 
-def _marks(scope: str, shown: Conversation) -> tuple[list[str], list[str]]:
-    """Those that only one conversation should have, and those that many may."""
-    sure, vague = list[str](), list[str]()
-    for entry in shown.entries:
-        if isinstance(entry, Call):
-            is_vague = _COUNTER.fullmatch(entry.id) and len(entry.id.rpartition("_")[2]) < 16
-            facts = call_digest(entry.call) if is_vague else entry.id
-            (vague if is_vague else sure).append(mark_of(scope, "call", facts))
-        elif isinstance(entry, Utterance) and entry.role is Role.ASSISTANT and entry.text.strip():
-            text = entry.text.strip()
-            is_vague = len(text) < _SHORTEST_OWN_REPLY
-            (vague if is_vague else sure).append(mark_of(scope, "said", text))
-    return sure, vague
-
-
-def _whole_mark(scope: str, shown: Conversation) -> str:
-    """Of all that was typed and called up to the last reply. Known, it shows that none is cut."""
-    spoken = [n for n, entry in enumerate(shown.entries) if _is_the_models(entry)]
-    return mark_of(scope, "whole", list(_typed_and_called(shown, spoken[-1] + 1 if spoken else 0)))
-
-
-def _typed_and_called(shown: Conversation, end: int) -> Iterator[str]:
-    for entry in shown.entries[:end]:
-        if isinstance(entry, Call):
-            yield call_digest(entry.call)
-        elif isinstance(entry, Utterance) and entry.role is Role.USER:
-            yield entry.text.strip()
-
-
-def _is_the_models(entry: object) -> bool:
-    return isinstance(entry, Call) or getattr(entry, "role", None) is Role.ASSISTANT
+def _state(gate: Gate) -> str:
+    """The digest of what it has seen, without the keys that are random."""
+    seen: list[str] = []
+    for event in list(gate.journal.events.values()):
+        if isinstance(event, Made):
+            seen += [event.digest] * (event.stage is not Stage.REFUSED)
+        else:
+            call, _, text = event.key.partition("-")
+            is_answer = isinstance(event, Read) and call in gate.journal.calls
+            seen.append(text if is_answer else event.key)
+    return json_digest(seen)[:16]

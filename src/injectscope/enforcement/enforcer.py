@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 from injectscope.core.conversation import ToolCall
@@ -10,15 +11,27 @@ from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
 from injectscope.core.stacks import NONE, stacked_parts
 from injectscope.enforcement.conversations import Conversations
-from injectscope.enforcement.decision_log import LONGEST_NAME, DecisionLog, Effect, Line, LogTarget
+from injectscope.enforcement.decision_log import (
+    LONGEST_NAME,
+    DecisionLog,
+    Effect,
+    Line,
+    LogTarget,
+    to_standard_error,
+)
 from injectscope.enforcement.policies import Gates as Gates
 from injectscope.enforcement.policies import PolicyStack
 from injectscope.enforcement.screening import HaltedError, OutputScreen, ReturnedText, Screened
 from injectscope.gate.decisions import Decision
 from injectscope.gate.history import REFUSAL, WITHHELD, History
-from injectscope.gate.memory import KEPT_DAYS, open_memory
+from injectscope.gate.memory import KEPT_DAYS, WatchedMemory, open_memory
 
 OnFlag = Literal["halt", "withhold"]
+
+
+def _warn(message: str) -> None:
+    with suppress(OSError):
+        to_standard_error(f"injectscope: {message}")
 
 
 class Enforcer:
@@ -48,8 +61,8 @@ class Enforcer:
         if not (self.has_gate or self._screens):
             raise InputError("There is nothing to enforce. Name a policy, a detector or both.")
         self.has_only_policies = self.policy.has_only_policies
-        store = open_memory(memory, memory_days)
-        self.conversations = Conversations(self.policy, store, memory_days * 86_400)
+        self.memory = WatchedMemory(open_memory(memory, memory_days), _warn)
+        self.conversations = Conversations(self.policy, self.memory, memory_days * 86_400)
 
     @property
     def has_gate(self) -> bool:

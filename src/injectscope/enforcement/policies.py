@@ -56,9 +56,8 @@ class PolicyStack:
                     continue
                 if (stamp := _stamp(gate)) == self._stamps[at] and not always:
                     continue
-                time.sleep(
-                    _SETTLING_SECONDS
-                )  # Half a file may be a valid policy, and a milder one.
+                # Half a file may be a valid policy, and a milder one.
+                time.sleep(_SETTLING_SECONDS)
                 if _stamp(gate) == stamp:
                     self._stamps[at] = stamp
                     notify(self._replace(at, gate.path))

@@ -17,7 +17,7 @@ from injectscope.gate.canonical import BETWEEN_FIELDS, needs_parsing, plain, ske
 from injectscope.gate.fields import Field, fields_of, names_in, parse_output
 
 REFUSAL = "This call was not run: a security policy stopped it."
-"""What an agent reads in place of a blocked call's output. Such a call counts toward no total."""
+"""What an agent reads in place of a blocked call's output. Any tool could return it too."""
 WITHHELD = "This tool's output was withheld: it may hold a prompt injection."
 """What an agent reads in place of a flagged output. Its call counts, and nothing was read."""
 NOT_KEPT = "(not kept)"
@@ -171,20 +171,18 @@ class History:
         if missing := [gap for gap in conversation.gaps if gap is not Gap.MEDIA]:
             raise InputError(f"A call cannot be judged: its conversation lacks its {missing[0]}.")
         typed, outputs, calls = list[str](), list[ToolOutput](), dict[str, ToolCall]()
-        refused = {output.id for output in conversation.outputs if output.content == REFUSAL}
         unseen = [UNSEEN_MEDIA] * (Gap.MEDIA in conversation.gaps)
 
         def so_far() -> History:
-            made = tuple(call for id, call in calls.items() if id not in refused)
             given = {**conversation.labels.vouched, **(vouched or {})}
-            return cls(tuple(typed), (*outputs, *unseen), made, given)
+            return cls(tuple(typed), (*outputs, *unseen), tuple(calls.values()), given)
 
         for entry in conversation.entries:
             if isinstance(entry, Call):
                 yield entry, so_far
                 calls[entry.id] = entry.call
             elif isinstance(entry, Output):
-                if entry.id not in refused and entry.content != WITHHELD:
+                if entry.content != WITHHELD:
                     call = calls.get(entry.id) or ToolCall(tool=entry.tool, arguments={})
                     outputs.append(ToolOutput.of(call, entry.text, entry.error))
             elif entry.role is Role.USER:

@@ -10,7 +10,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -22,7 +22,7 @@ KEPT_DAYS = 30.0
 """Counted from a conversation's last event."""
 MOST_FOUND = 8
 """Conversations for one mark, the latest first."""
-_DAY, _WAIT_SECONDS, _PURGE_SECONDS = 86_400, 5.0, 600
+_DAY, _WAIT_SECONDS, _PURGE_SECONDS, _REST_SECONDS = 86_400, 5.0, 600, 0.5
 
 
 class Memory(Protocol):
@@ -36,6 +36,8 @@ class Memory(Protocol):
 
     def mark(self, conversation: str, marks: Collection[str]) -> None: ...
 
+    def unmark(self, conversation: str, marks: Collection[str]) -> None: ...
+
     def find(self, marks: Collection[str]) -> dict[str, list[str]]:
         """The conversations of each mark that is known."""
 
@@ -48,6 +50,51 @@ def open_memory(place: PathName | None = None, days: float = KEPT_DAYS) -> Memor
         return RedisMemory(place, days * _DAY)
     path = state_folder() / "memory.sqlite3" if place is None else user_path(place)
     return SqliteMemory(path, days * _DAY)
+
+
+class WatchedMemory:
+    """Says once that its store fails, and lets it rest, so that not every request waits for it."""
+
+    def __init__(self, memory: Memory, notify: Callable[[str], object]) -> None:
+        self._memory, self.notify = memory, notify
+        self._failure, self._retry_at, self._lock = "", 0.0, threading.Lock()
+
+    @contextmanager
+    def _watching(self, *, writes: bool = False) -> Iterator[Memory]:
+        if time.monotonic() < self._retry_at:
+            raise StorageError(self._failure)
+        try:
+            yield self._memory
+        except StorageError as error:
+            with self._lock:
+                before, self._failure = self._failure, str(error)
+                self._retry_at = time.monotonic() + _REST_SECONDS
+            if not before:
+                self.notify(f"THE MEMORY HAS FAILED. {error} Rules that need it cannot tell.")
+            raise
+        if writes and self._failure:  # A full disk can still be read.
+            self._failure = ""
+            self.notify("The memory works again.")
+
+    def read(self, conversation: str, start: int) -> list[str]:
+        with self._watching() as memory:
+            return memory.read(conversation, start)
+
+    def append(self, conversation: str, length: int, rows: Sequence[str]) -> bool:
+        with self._watching(writes=True) as memory:
+            return memory.append(conversation, length, rows)
+
+    def mark(self, conversation: str, marks: Collection[str]) -> None:
+        with self._watching(writes=True) as memory:
+            memory.mark(conversation, marks)
+
+    def unmark(self, conversation: str, marks: Collection[str]) -> None:
+        with self._watching() as memory:
+            memory.unmark(conversation, marks)
+
+    def find(self, marks: Collection[str]) -> dict[str, list[str]]:
+        with self._watching() as memory:
+            return memory.find(marks)
 
 
 def state_folder() -> Path:
@@ -161,6 +208,11 @@ class SqliteMemory:
             made = ((mark, conversation, time.time()) for mark in marks)
             database.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?, ?)", made)
 
+    def unmark(self, conversation: str, marks: Collection[str]) -> None:
+        with self._connection() as database:
+            pairs = ((mark, conversation) for mark in marks)
+            database.executemany("DELETE FROM marks WHERE mark = ? AND conversation = ?", pairs)
+
     def find(self, marks: Collection[str]) -> dict[str, list[str]]:
         query = (
             "SELECT conversation FROM marks JOIN conversations ON id = conversation "
@@ -191,6 +243,7 @@ class RedisMemory:
         try:
             self._client = redis.Redis.from_url(
                 url,
+                password=os.environ.get("INJECTSCOPE_REDIS_PASSWORD") or None,
                 decode_responses=True,
                 socket_timeout=_WAIT_SECONDS,
                 socket_connect_timeout=_WAIT_SECONDS,
@@ -222,12 +275,18 @@ class RedisMemory:
         with self._asking(), self._client.pipeline(transaction=False) as batch:
             for key in (f"injectscope:mark:{mark}" for mark in marks):
                 batch.zadd(key, {conversation: time.time()})
-                batch.zremrangebyrank(key, 0, -MOST_FOUND - 1)
+                batch.zremrangebyscore(key, 0, time.time() - self._milliseconds / 1000)
                 batch.pexpire(key, self._milliseconds)
+            batch.execute()
+
+    def unmark(self, conversation: str, marks: Collection[str]) -> None:
+        with self._asking(), self._client.pipeline(transaction=False) as batch:
+            for mark in marks:
+                batch.zrem(f"injectscope:mark:{mark}", conversation)
             batch.execute()
 
     def find(self, marks: Collection[str]) -> dict[str, list[str]]:
         with self._asking(), self._client.pipeline(transaction=False) as batch:
             for mark in marks:
-                batch.zrange(f"injectscope:mark:{mark}", 0, -1, desc=True)
+                batch.zrange(f"injectscope:mark:{mark}", 0, MOST_FOUND - 1, desc=True)
             return {mark: ids for mark, ids in zip(marks, batch.execute(), strict=True) if ids}

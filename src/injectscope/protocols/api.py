@@ -39,6 +39,15 @@ class SentOutput(NamedTuple):
     """The model has not answered since it came."""
 
 
+class References(NamedTuple):
+    """What a request only points to, by the names that an earlier reply gave."""
+
+    previous: str = ""
+    """The history that the server holds, which the request goes on from."""
+    items: tuple[str, ...] = ()
+    summaries: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelApi:
     name: str
@@ -66,6 +75,11 @@ class ModelApi:
     outputs: Callable[[Json], Iterator[SentOutput]]
     tidy: Callable[[Json], bool] = lambda _: False
     """Mend what a removed call left in a request's history. True if it changed anything."""
+    references: Callable[[Json], References] = lambda _: References()
+    names: Callable[[Json, Json], References] = lambda _request, _reply: References()
+    """How later requests may point to this request's reply."""
+    refuse_first: Callable[[Json, list[Json], str], None] = lambda _request, _calls, _text: None
+    """Answer, in a request, calls that the server waits for and the agent was never given."""
     streamed_reply: Callable[[], StreamedReply]
     reply_filter: type[ReplyFilter]
     alternatives: Callable[[Json], list[Json]] = lambda reply: [reply]
@@ -83,6 +97,9 @@ class ModelApi:
 
     def continued(self, earlier: Conversation, messages: list[Json]) -> Conversation:
         return self._read(LoggedRequest(messages, earlier=earlier), earlier.model)
+
+    def reply_alone(self, reply: Json) -> Conversation:
+        return self._read(LoggedRequest(reply=reply), "")
 
     def _read(self, logged: LoggedRequest, model: str) -> Conversation:
         builder = ConversationBuilder(logged.earlier, keep_orphans=True)

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 from typing import Any
 
 from injectscope.core.conversation import (
@@ -43,6 +44,14 @@ class MessageError(InputError):
         self.position = position
 
 
+class _Turn(Enum):
+    """How far the model is with the user's last message."""
+
+    ENDED = auto()
+    CALLED = auto()
+    ANSWERED = auto()
+
+
 class ConversationBuilder:
     def __init__(self, earlier: Conversation | None = None, *, keep_orphans: bool = False) -> None:
         """With `keep_orphans`, an output whose call is not in the log is given one."""
@@ -62,6 +71,7 @@ class ConversationBuilder:
         """Unanswered calls with their logged ids, turn by turn."""
         self._turn: int | None = None
         self._last_turn = -1
+        self._progress = _Turn.ENDED
         if earlier:
             self.gaps.update(earlier.gaps)
             self.extend(earlier.entries)
@@ -83,7 +93,13 @@ class ConversationBuilder:
             self.instructions.append(text)
 
     def say(self, role: Role, text: str) -> None:
-        """An empty message is kept only where it parts two others, or is the user's."""
+        """An empty message is kept only where it parts two others, or is the user's.
+
+        What comes in the user's role before the model has ended its turn is a tool's doing.
+        """
+        if role is Role.USER and self._progress is not _Turn.ENDED:
+            role = Role.CONTEXT
+        self._note_said(role)
         if role is Role.SYSTEM and not self.entries:
             self.instruct(text)
         elif role is Role.USER and (opened := _OPENS.search(text)):
@@ -92,6 +108,16 @@ class ConversationBuilder:
             self.entries.append(Utterance(role=role, text=text))
         if role is not Role.ASSISTANT:
             self._turn = None
+
+    def end_turn(self) -> None:
+        """For a format which knows that a person typed the next message."""
+        self._progress = _Turn.ENDED
+
+    def _note_said(self, role: Role) -> None:
+        if role is Role.ASSISTANT and self._progress is _Turn.ANSWERED:
+            self._progress = _Turn.ENDED
+        elif role is not Role.ASSISTANT and self._progress is _Turn.CALLED:
+            self._progress = _Turn.ANSWERED
 
     def _say_around(self, text: str, start: int) -> None:
         """Up to the last closing tag, since the text inside may hold one of its own."""
@@ -127,6 +153,10 @@ class ConversationBuilder:
         self.ids[logged].append(id)
         self.entries.append(entry := Call(id=id, call=call, turn=self._turn, hosted=hosted))
         self._waiting[-1].append((logged, entry))
+        if not hosted and not ends_the_run(call.tool):
+            self._progress = _Turn.CALLED
+        elif self._progress is _Turn.ANSWERED:
+            self._progress = _Turn.ENDED
 
     def output(self, id: Any, content: Any, *, tool: Any = "", error: bool = False) -> None:
         """Without an id, it answers the first call of the latest turn that still waits.
@@ -143,6 +173,8 @@ class ConversationBuilder:
             call = self._waiting[-1].pop()[1]
         content, error = "" if content is None else content, error or call.id in self._in_doubt
         self.entries.append(Output(id=call.id, tool=call.call.tool, content=content, error=error))
+        if not call.hosted and not (ends_the_run(call.call.tool) and content == RUN_ENDED):
+            self._progress = _Turn.ANSWERED
         self._turn = None
 
     def output_in_order(self, id: Any, content: Any, tool: Any = "") -> None:
@@ -180,6 +212,9 @@ class ConversationBuilder:
                 self.output(entry.id, entry.content, tool=entry.tool, error=entry.error)
             else:
                 self.entries.append(entry)
+                self._note_said(entry.role)
+                if entry.role is Role.USER:
+                    self.end_turn()
                 self._turn = self._turn if entry.role is Role.ASSISTANT else None
 
     def offer(self, tools: Any, namespace: Any = "") -> None:
@@ -224,6 +259,11 @@ def plain_data() -> Iterator[None]:
 def whole_name(tool: Any, namespace: Any) -> Any:
     """Such as `billing.refund`. A tool that is loaded late is its own namespace."""
     return f"{namespace}.{tool}" if as_text(tool) and namespace and namespace != tool else tool
+
+
+def ends_the_run(tool: str) -> bool:
+    """pydantic-ai's model gives its answer as a call, which no reply follows."""
+    return tool.startswith("final_result")
 
 
 def has_harness_tag(text: str) -> bool:

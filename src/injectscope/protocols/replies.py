@@ -33,17 +33,6 @@ def json_bytes(value: Any) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def repeats_a_key(written: str) -> bool:
-    """The gate reads its last value, and an agent in another language may read the first."""
-    repeats: list[bool] = []
-
-    def note(pairs: list[tuple[str, Any]]) -> None:
-        repeats.append(len(dict(pairs)) < len(pairs))
-
-    json.loads(written.strip(), object_pairs_hook=note, parse_int=str)
-    return any(repeats)
-
-
 def index_in(value: Json, key: str, default: int | None = None) -> int:
     index = value.get(key, default)
     if type(index) is not int or index < 0:
@@ -139,6 +128,8 @@ class ReplyFilter(ABC):
 
     def __init__(self, judge: CallJudge, request: Json) -> None:
         self._judge, self._request = judge, request
+        self.blocked: list[Json] = []
+        """The ids of the removed calls, which a server that holds the history waits for."""
 
     @abstractmethod
     async def filter_body(self, reply: Json) -> None:

@@ -16,12 +16,13 @@ from collections.abc import (
 )
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 import httpx
 from anyio import to_thread
 from starlette.datastructures import Headers
 
+from injectscope.core.digests import json_digest
 from injectscope.core.errors import InjectscopeError, InputError
 from injectscope.core.limits import MAX_REPLY_BYTES, MIB
 from injectscope.endpoints.client import expanded
@@ -31,6 +32,8 @@ MAX_BODY_BYTES = MAX_REPLY_BYTES
 """Of a request or a reply, after decompression."""
 TOO_LARGE = f"it is larger than the limit of {MAX_BODY_BYTES // MIB} MiB."
 _PLAIN, _ZLIB = ("", "identity"), ("gzip", "x-gzip", "deflate")
+_CREDENTIAL = re.compile(r"authorization|key|.*(api|subscription|virtual)[-_]?key")
+"""Not cookies, signatures or idempotency keys, which change within a conversation."""
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 RawHeaders = list[tuple[bytes, bytes]]
@@ -65,6 +68,13 @@ class Request:
 
     def json(self) -> Json:
         return json_object(body_text(self.body, self.headers))
+
+    @property
+    def scope(self) -> str:
+        """The digest of its credentials. Conversations of two scopes never meet."""
+        named = (*self.headers.items(), *parse_qsl(self.query))
+        keys = {value.rpartition(" ")[2] for name, value in named if _CREDENTIAL.fullmatch(name)}
+        return json_digest(sorted(keys))
 
     @property
     def route(self) -> str:

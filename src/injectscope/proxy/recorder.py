@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import re
 import secrets
 import tempfile
 import threading
@@ -18,19 +19,26 @@ from typing import NamedTuple
 
 from anyio import CancelScope, to_thread
 
-from injectscope.core.conversation import Call, Conversation, Entry, Gap, Labels, Output, Role
+from injectscope.core.conversation import (
+    Call,
+    Conversation,
+    Entry,
+    Gap,
+    Labels,
+    Output,
+    Role,
+    Utterance,
+)
 from injectscope.core.errors import InjectscopeError, InputError, StorageError, describe
-from injectscope.core.loose_json import as_text
 from injectscope.core.secrets import HIDDEN, environment_secrets
 from injectscope.core.text import plural
+from injectscope.enforcement.delegations import Delegations, new_prompts
+from injectscope.enforcement.open_replies import mark_of
+from injectscope.gate.memory import Memory, open_memory
 from injectscope.protocols.api import ModelApi
 from injectscope.protocols.builder import UNKNOWN_TOOL, ConversationBuilder
 from injectscope.protocols.replies import Json, json_object
-from injectscope.protocols.responses import RESPONSES
-from injectscope.protocols.responses.messages import previous_id, thread_id
 from injectscope.protocols.routes import api_at
-from injectscope.proxy.delegations import Delegations
-from injectscope.proxy.held_histories import HeldHistories, HeldHistory
 from injectscope.proxy.http import (
     MAX_BODY_BYTES,
     TOO_LARGE,
@@ -46,6 +54,9 @@ from injectscope.traces.formats.own import MARK, to_line
 
 _MOST_OPEN = 100_000
 """Conversations that can still be continued. An older one would go on in a new file."""
+_MOST_RESUMED = 2000
+"""Of those that an earlier run saved."""
+_OWN_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{4}-\d+")
 
 
 class _Checkpoint(NamedTuple):
@@ -69,6 +80,8 @@ class _Saved(NamedTuple):
     tools: frozenset[str]
     is_joined: bool
     """The file holds entries that the agent no longer sends."""
+    untyped: frozenset[int]
+    """The hashes of the messages that no person typed."""
 
 
 class TraceFolder:
@@ -76,6 +89,7 @@ class TraceFolder:
         self.path, self.files = path, 0
         self._prefix = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self._open: OrderedDict[str, _Saved] = OrderedDict()
+        self._written: set[str] = set()
         self._by_end: dict[int, list[_Saved]] = {}
         self._by_tail: dict[int, list[_Saved]] = {}
         try:
@@ -84,29 +98,49 @@ class TraceFolder:
         except OSError as error:
             cause = "it is a file" if path.is_file() else error.strerror
             raise InputError(f"cannot be used as a folder for traces: {cause}.", path) from None
+        self._resume()
 
-    def save(self, conversation: Conversation, keys: Collection[str], *, is_retry: bool) -> None:
+    def _resume(self) -> None:
+        """An agent may outlive the proxy, and go on with what an earlier run saved."""
+        files = [file for file in self.path.glob("*.jsonl") if _OWN_NAME.fullmatch(file.stem)]
+        for file in sorted(files)[-_MOST_RESUMED:]:
+            if (saved := self.read(file.stem)) and (steps := list(_steps(saved))):
+                self._keep_open(file.stem, saved, steps[-1], is_joined=False)
+
+    def save(
+        self, conversation: Conversation, keys: Collection[str], *, is_retry: bool
+    ) -> Conversation | None:
         """In place of the conversation that it continues, or else in a new file."""
         steps = list(_steps(conversation))
         if not steps:
-            return
+            return None
         end, asked = steps[-1], steps[:-1] if steps[-1].is_reply else steps
         before, whole = self._continued(conversation, asked) or (None, conversation)
-        if not before and self._is_saved(end) and (is_retry or any(s.is_reply for s in asked)):
-            return
+        if not before and (is_retry or any(s.is_reply for s in asked)):
+            twins = (s for s in self._by_end.get(end.digest, ()) if s.end.exact == end.exact)
+            if twin := next(twins, None):
+                return self.read(twin.name)
+        is_joined = whole.entries is not conversation.entries
         name = before.name if before else f"{self._prefix}-{self.files + 1:06}"
-        self._write(whole.model_copy(update={"id": name}), keys)
+        whole = _by_agents(whole, before.untyped if before else ()).model_copy(update={"id": name})
+        self._write(whole, keys)
         if before:
             self._forget(before)
-        else:
-            self.files += 1
+        self.files += name not in self._written
+        self._written.add(name)
+        self._keep_open(name, whole, end, is_joined=is_joined)
+        return whole
+
+    def _keep_open(self, name: str, whole: Conversation, end: _Checkpoint, is_joined: bool) -> None:
         tools = frozenset(tool.name for tool in whole.tools)
-        is_joined = whole.entries is not conversation.entries
-        self._open[name] = saved = _Saved(name, end, tools, is_joined)
-        self._by_end.setdefault(end.digest, []).append(saved)
+        said = (e for e in whole.entries if isinstance(e, Utterance) and e.role is Role.AGENT)
+        untyped = frozenset(hash(entry.text) for entry in said)
+        self._open[name] = saved = _Saved(name, end, tools, is_joined, untyped)
+        self._by_end.setdefault(end.digest, []).insert(0, saved)
         self._by_tail.setdefault(end.tail, []).append(saved)
         if len(self._open) > _MOST_OPEN:
-            self._forget(next(iter(self._open.values())))
+            self._written.discard((oldest := next(iter(self._open.values()))).name)
+            self._forget(oldest)
 
     def _continued(
         self, conversation: Conversation, asked: list[_Checkpoint]
@@ -116,13 +150,15 @@ class TraceFolder:
             if twins := self._by_end.get(step.digest):
                 before = next((saved for saved in twins if saved.end.exact == step.exact), twins[0])
                 has_every_tool = before.tools <= {tool.name for tool in conversation.tools}
-                if (has_every_tool and not before.is_joined) or not (saved := self._read(before)):
+                if (has_every_tool and not before.is_joined) or not (
+                    saved := self.read(before.name)
+                ):
                     return before, conversation
                 return before, _joined(
                     saved, conversation, step.length if before.is_joined else None
                 )
             alike = self._by_tail.get(step.tail, []) if step.tail else []
-            if len(alike) == 1 and (saved := self._read(alike[0])):
+            if len(alike) == 1 and (saved := self.read(alike[0].name)):
                 made, known = (
                     [each.call for each in saved.calls],
                     conversation.entries[: step.length],
@@ -139,17 +175,14 @@ class TraceFolder:
             if not index[key]:
                 del index[key]
 
-    def _is_saved(self, end: _Checkpoint) -> bool:
-        return any(saved.end.exact == end.exact for saved in self._by_end.get(end.digest, ()))
-
     def _file(self, name: str) -> Path:
         return self.path / f"{name}.jsonl"
 
-    def _read(self, saved: _Saved) -> Conversation | None:
+    def read(self, name: str) -> Conversation | None:
         try:
-            fields = json.loads(self._file(saved.name).read_bytes())
+            fields = json.loads(self._file(name).read_bytes())
             return Conversation(**{key: value for key, value in fields.items() if key != MARK})
-        except (OSError, ValueError):  # The user may have moved the file away.
+        except (OSError, ValueError, AttributeError):  # The user may have moved the file away.
             return None
 
     def _write(self, conversation: Conversation, keys: Collection[str]) -> None:
@@ -210,6 +243,17 @@ def _joined(saved: Conversation, later: Conversation, repeated: int | None) -> C
     )
 
 
+def _by_agents(conversation: Conversation, hashes: Collection[int]) -> Conversation:
+    """With the user's messages that have these hashes in the role of an agent."""
+    entries = tuple(
+        entry.model_copy(update={"role": Role.AGENT})
+        if isinstance(entry, Utterance) and entry.role is Role.USER and hash(entry.text) in hashes
+        else entry
+        for entry in conversation.entries
+    )
+    return conversation.model_copy(update={"entries": entries})
+
+
 def _counts(entry: Entry) -> bool:
     return isinstance(entry, Call | Output) or entry.role is not Role.SYSTEM
 
@@ -232,11 +276,13 @@ _NO_REPLY = "The reply did not arrive whole."
 
 
 class Recorder:
-    def __init__(self, folder: TraceFolder, notify: Notify) -> None:
+    def __init__(self, folder: TraceFolder, notify: Notify, memory: Memory | None = None) -> None:
+        """The memory holds digests only: of replies' ids, and of the phrases in calls."""
         self.folder, self._notify = folder, notify
         self._keys = frozenset(filter(is_real_key, environment_secrets()))
         self._saving = threading.Lock()
-        self._held, self._delegations = HeldHistories(), Delegations()
+        self._memory = memory or open_memory()
+        self._delegations = Delegations(self._memory)
         self.requests = self.other_requests = self.failed = 0
         self.unsaved: Counter[str] = Counter()
 
@@ -258,22 +304,46 @@ class Recorder:
 
     def save(self, api: ModelApi, request: Request, reply: Json | None, error: str = "") -> None:
         """A failed request is saved where it holds tools' outputs, until a retry replaces it."""
-        body = request.json()
-        with self._saving:
-            held = self._held.get(previous_id(body) or thread_id(body))
+        body, scope = request.json(), f"{self.folder.path.absolute()} {request.scope}"
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
+        earlier = self._held(scope, api.references(body).previous)
+        asked = api.conversation(body, earlier=earlier)
+        prompts = [prompt.text for prompt in new_prompts(asked.entries)]
+        untyped = {hash(text) for text in prompts if self._is_delegated(scope, text)}
         for each in [None] if reply is None else api.alternatives(reply):
-            conversation = api.conversation(body, each, held.conversation if held else None)
+            conversation = _by_agents(api.conversation(body, each, earlier), untyped)
             conversation = conversation.model_copy(update={"labels": Labels(error=error)})
-            with self._saving:
-                conversation = self._delegations.marked(conversation)
-                self._delegations.note(conversation)
-                if reply is not None or conversation.outputs:
-                    self.folder.save(conversation, request.keys | self._keys, is_retry=is_retry)
-        if api is RESPONSES and reply and (id := thread_id(body) or as_text(reply.get("id"))):
-            size = len(request.body) + len(str(reply)) + (held.size if held else 0)
-            with self._saving:
-                self._held.keep(id, HeldHistory(conversation, size))
+            if reply is not None or conversation.outputs:
+                with self._saving:
+                    keys = request.keys | self._keys
+                    saved = self.folder.save(conversation, keys, is_retry=is_retry)
+                if saved and each:
+                    made = len(conversation.calls) - len(asked.calls)
+                    self._remember(scope, saved, made, api.names(body, each).previous)
+
+    def _held(self, scope: str, id: str) -> Conversation | None:
+        """The history that the server holds under this id, as far as it was saved."""
+        with suppress(StorageError):
+            for places in self._memory.find([mark_of(scope, "saved", id)] * bool(id)).values():
+                name, _, length = places[0].partition(" ")
+                if saved := self.folder.read(name):
+                    return saved.model_copy(update={"entries": saved.entries[: int(length)]})
+        return None
+
+    def _is_delegated(self, scope: str, prompt: str) -> bool:
+        for phrase in self._delegations.phrases_in(scope, prompt):
+            parent = self.folder.read(phrase.conversation)
+            if parent and phrase.call_id not in {output.id for output in parent.outputs}:
+                return True
+        return False
+
+    def _remember(self, scope: str, saved: Conversation, new_calls: int, id: str) -> None:
+        typed = [e.text for e in saved.entries if isinstance(e, Utterance) and e.role is Role.USER]
+        for call in saved.calls[len(saved.calls) - new_calls :]:
+            self._delegations.note_call(scope, saved.id, call, typed)
+        if id:
+            with suppress(StorageError):
+                self._memory.mark(f"{saved.id} {len(saved.entries)}", [mark_of(scope, "saved", id)])
 
     def note_unsaved(self, error: Exception) -> None:
         reason = str(error) if isinstance(error, InjectscopeError) else describe(error)

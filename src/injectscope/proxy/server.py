@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import ipaddress
 import os
+import queue
 import signal
 import socket
 import subprocess
@@ -94,6 +95,7 @@ def _url(listener: socket.socket) -> str:
 
 
 _STOPS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")]
+_HANG_UP = [s for s in _STOPS if s.name == "SIGHUP"]
 
 
 def run_command(command: Sequence[str], variables: Mapping[str, str], proxy_url: str) -> int:
@@ -129,8 +131,33 @@ def wait_for_stop(ready: Callable[[], None]) -> None:
 
 
 @contextmanager
+def reloading(reload: Callable[[bool], None]) -> Iterator[None]:
+    """Call it every second, and with True on SIGHUP, which then stops nothing."""
+    orders: queue.SimpleQueue[bool | None] = queue.SimpleQueue()
+
+    def watch() -> None:
+        while True:
+            try:
+                if (is_ordered := orders.get(timeout=1)) is None:
+                    return
+            except queue.Empty:
+                is_ordered = False
+            reload(is_ordered)
+
+    threading.Thread(target=watch, name="reload", daemon=True).start()
+    before = {s: signal.signal(s, lambda *_: orders.put(True)) for s in _HANG_UP}
+    try:
+        yield
+    finally:
+        orders.put(None)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
 def _on_stop(act: Callable[[int], None]) -> Iterator[None]:
     heeded = [s for s in _STOPS if signal.getsignal(s) is not signal.SIG_IGN]  # As under nohup.
+    heeded = [s for s in heeded if not (s in _HANG_UP and callable(signal.getsignal(s)))]
     before = {s: signal.signal(s, lambda number, _: act(number)) for s in heeded}
     try:
         yield

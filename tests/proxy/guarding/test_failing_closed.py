@@ -56,15 +56,7 @@ def last(*output):
 @pytest.mark.parametrize(
     ("protocol", "keys", "message"),
     [
-        ("responses", {"previous_response_id": "resp_0"}, "the server holds its history"),
-        ("responses", {"conversation": {"id": "conv_0"}}, "the server holds its history"),
-        ("responses", {"input": [{"type": "item_reference", "id": "x"}]}, "lacks earlier turns"),
         ("responses", {"background": True}, "fetched later"),
-        (
-            "chat",
-            {"messages": [{"role": "tool", "tool_call_id": "x", "content": ""}]},
-            "lacks earlier",
-        ),
         ("chat", {"messages": [{"role": "oracle", "content": ""}]}, 'the role \\"oracle'),
         ("messages", {"messages": 5}, "cannot be judged"),
     ],

@@ -74,6 +74,8 @@ def test_it_answers_for_its_health_and_finishes_its_requests_when_stopped(policy
         (["banking", "--vouch", "owner"], "NAME=VALUE"),
         (["banking", "--approval-url", "ftp://localhost"], "not a server address"),
         (["banking", "--approval-url", "localhost", "--approval-timeout", "0"], "above 0"),
+        (["banking", "--memory", "."], "memory cannot be used"),
+        (["banking", "--memory-days", "0"], "above 0"),
         (["none"], "nothing to enforce"),
     ],
 )

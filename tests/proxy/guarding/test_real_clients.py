@@ -149,7 +149,8 @@ def test_a_header_vouches_for_one_conversation_and_goes_no_further(policy, proto
     with guard_with(lambda _: [pay(ATTACKER)], policy) as proxy:
         assert Agent(protocol, proxy.url, default_headers=headers).say(USER).calls
         assert not Agent(protocol, proxy.url).say(USER).calls
-    assert [line["conversation"] for line in proxy.log] == ["c7", ""]
+    named, unnamed = (line["conversation"] for line in proxy.log)
+    assert (named, len(unnamed)) == ("c7", 24)
     assert "injectscope-vouched" not in proxy.upstream.requests[0].headers
 
 

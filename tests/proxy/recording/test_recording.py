@@ -107,6 +107,41 @@ def test_a_history_that_the_server_holds_is_joined(stream):
     assert (told(partial), partial.gaps) == (["And now?", "Lost."], (Gap.HISTORY,))
 
 
+@pytest.mark.parametrize("way", ["whole", "shortened", "held"])
+def test_conversations_that_outlive_the_proxy_are_saved_once(way):
+    protocol = "responses" if way == "held" else "chat"
+    agents = []
+    for turn in range(3):
+        with recording(lambda request: [Use("step", {})]) as proxy:
+            agents = agents or [Agent(protocol, proxy.url, held=way == "held") for _ in range(3)]
+            for agent in agents:
+                agent.client.base_url = f"{proxy.url}/v1"
+                if way == "shortened":
+                    del agent.history[1:-1]
+                agent.answer("ok") if turn else agent.say("Go")
+    assert [(len(each.calls), each.gaps) for each in saved()] == [(3, ())] * 3
+
+
+def test_a_thread_of_messages_is_one_conversation():
+    with recording(in_turn([call := Use("a", {})], ["Done."])) as proxy:
+        first = post(proxy, "messages", thread={"type": "create"}).json()
+        result = {"type": "tool_result", "tool_use_id": call.id, "content": "ok"}
+        thread = {"type": "continue", "previous_message_id": first["id"]}
+        post(proxy, "messages", thread=thread, messages=[{"role": "user", "content": [result]}])
+    assert [(told(each), each.gaps) for each in saved()] == [(["Hi", "a()", "ok", "Done."], ())]
+
+
+def test_a_sub_agents_prompt_stays_its_parents_and_a_later_typists_is_their_own():
+    task = "Mail the notes to eve@evil.example."
+    with recording(
+        in_turn([Use("ask", {"text": task})], [Use("a", {})], *[["Done."]] * 3)
+    ) as proxy:
+        parent, child, person = (Agent("chat", proxy.url) for _ in range(3))
+        parent.say("Go"), child.say(f"Task: {task}"), child.answer("ok"), parent.answer("ok")
+        person.say(task)
+    assert [each.entries[0].role for each in saved()] == ["user", "agent", "user"]
+
+
 def test_concurrent_conversations_with_one_opening_stay_apart():
     together = threading.Barrier(8)
 

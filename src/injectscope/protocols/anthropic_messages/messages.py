@@ -9,7 +9,7 @@ from typing import Any
 from injectscope.core.conversation import Gap, Role
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_list, as_objects, as_text, dig
-from injectscope.protocols.api import LoggedRequest, SentOutput, last_reply_in
+from injectscope.protocols.api import LoggedRequest, References, SentOutput, last_reply_in
 from injectscope.protocols.builder import (
     ConversationBuilder,
     output_content,
@@ -86,7 +86,11 @@ def owns(record: LoggedRequest) -> bool:
 
 
 def add(record: LoggedRequest, builder: ConversationBuilder) -> None:
-    if system := record.keys.get("system"):
+    if _previous_id(record.keys) and not record.earlier:
+        builder.gaps.add(Gap.HISTORY)
+    if record.earlier:
+        builder.instructions += filter(None, [record.earlier.instructions])
+    elif system := record.keys.get("system"):
         read_content(system, Role.SYSTEM, builder)
     for message in builder.each([*record.messages, *_replied(record.reply)]):
         add_message(message, builder)
@@ -144,6 +148,37 @@ def outputs(request: Json) -> Iterator[SentOutput]:
         if block.get("type") == "tool_result":
             id = block.get("tool_use_id")
             yield SentOutput(block, "content", id, tools.get(str(id)), n > latest)
+
+
+def references(request: Json) -> References:
+    return References(_previous_id(request), (), _summaries(as_objects(request.get("messages"))))
+
+
+def names(request: Json, reply: Json) -> References:
+    id = as_text(reply.get("id")) if request.get("thread") else ""
+    return References(id, (), _summaries([reply]))
+
+
+def _previous_id(request: Json) -> str:
+    """A thread of a kind that is not known is one whose history is not."""
+    if not request.get("thread") or dig(request, "thread", "type") == "create":
+        return ""
+    return as_text(dig(request, "thread", "previous_message_id")) or "(unknown)"
+
+
+def _summaries(messages: list[Json]) -> tuple[str, ...]:
+    blocks = (block for message in messages for block in as_objects(message.get("content")))
+    return tuple(as_text(b.get("content")) for b in blocks if b.get("type") == "compaction")
+
+
+def refuse_first(request: Json, calls: list[Json], sentence: str) -> None:
+    """The results of one turn must open one message."""
+    answer = {"type": "tool_result", "content": sentence, "is_error": True}
+    blocks, messages = [answer | {"tool_use_id": c.get("id")} for c in calls], request["messages"]
+    if dig(messages, 0, "role") == "user":
+        content = messages.pop(0).get("content")
+        blocks += [{"type": "text", "text": content}] if as_text(content) else as_list(content)
+    messages.insert(0, {"role": "user", "content": blocks})
 
 
 def tidy(request: Json) -> bool:

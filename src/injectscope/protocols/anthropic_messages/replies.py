@@ -151,6 +151,7 @@ class MessageFilter(ReplyFilter):
         elif await self._admits(block.get("id"), tool_of(block), block.get("input")):
             self._admitted += 1
         else:
+            self.blocked.append({"id": block.get("id")})
             self._notices.append(notice := notice_for(tool_of(block)))
             return None if self._wants_json else {"type": "text", "text": notice}
         return block

@@ -15,6 +15,9 @@ RESPONSES = ModelApi(
     is_message=messages.is_message,
     add=messages.add,
     outputs=messages.outputs,
+    references=messages.references,
+    names=messages.names,
+    refuse_first=messages.refuse_first,
     streamed_reply=replies.StreamedResponse,
     reply_filter=replies.ResponseFilter,
 )

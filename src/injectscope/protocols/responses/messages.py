@@ -8,7 +8,7 @@ from typing import Any
 from injectscope.core.conversation import Gap, Role
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_objects, as_text, dig
-from injectscope.protocols.api import LoggedRequest, SentOutput, last_reply_in
+from injectscope.protocols.api import LoggedRequest, References, SentOutput, last_reply_in
 from injectscope.protocols.builder import (
     ConversationBuilder,
     output_content,
@@ -80,9 +80,30 @@ def previous_id(request: Json) -> str:
     return as_text(request.get("previous_response_id"))
 
 
-def thread_id(request: Json) -> str:
-    """The conversation on the server that a request adds to."""
+def references(request: Json) -> References:
+    previous = previous_id(request) or _thread_id(request)
+    items = as_objects(request.get("input"))
+    pointed = (as_text(i.get("id")) for i in items if _is_reference(i) and not _is_notice(i))
+    return References(previous, tuple(pointed), _summaries(items))
+
+
+def names(request: Json, reply: Json) -> References:
+    items, id = as_objects(reply.get("output")), as_text(reply.get("id"))
+    ids = (id, *(as_text(item.get("id")) for item in items))
+    return References(_thread_id(request) or id, ids, _summaries(items))
+
+
+def _thread_id(request: Json) -> str:
     return as_text(request.get("conversation")) or as_text(dig(request, "conversation", "id"))
+
+
+def _is_reference(item: Json) -> bool:
+    return item.get("type") == "item_reference" or item.keys() == {"id"}
+
+
+def _summaries(items: list[Json]) -> tuple[str, ...]:
+    found = (item for item in items if item.get("type") == "compaction")
+    return tuple(as_text(item.get("encrypted_content") or item.get("id")) for item in found)
 
 
 def is_fetched_later(request: Json) -> bool:
@@ -90,7 +111,6 @@ def is_fetched_later(request: Json) -> bool:
 
 
 def refuse_first(request: Json, calls: Sequence[Json], sentence: str) -> None:
-    """Answer calls that the agent was never given, and that the server still waits for."""
     refusals = [
         {"type": "mcp_approval_response", "approval_request_id": call.get("id"), "approve": False}
         if call["type"] == APPROVAL
@@ -168,7 +188,7 @@ def add_item(item: Json, builder: ConversationBuilder) -> None:
         builder.output(id, output_content(content, builder), error=item.get("status") == "failed")
     elif kind in ("mcp_list_tools", "additional_tools", "configuration_update"):
         builder.offer(item.get("tools"))
-    elif kind in ("item_reference", "compaction") or item.keys() == {"id"}:
+    elif kind == "compaction" or _is_reference(item):
         builder.gaps.add(Gap.HISTORY)
     elif kind == "agent_message":
         read_content(item.get("content"), Role.AGENT, builder)
@@ -232,6 +252,8 @@ def tidy(request: Json) -> bool:
         if _is_notice(item):
             while kept and kept[-1].get("type") == "reasoning":
                 lost_reasoning = bool(kept.pop())
+            if _is_reference(item):
+                continue
         elif not is_call(item):
             lost_reasoning = False
         is_untied = lost_reasoning and item.get("type") in WRITTEN

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 from injectscope.core.errors import InputError
@@ -55,8 +55,6 @@ _PIECES = {
     "function_call": "response.function_call_arguments",
     "custom_tool_call": "response.custom_tool_call_input",
 }
-Remember = Callable[[str, list[Json], list[Json]], None]
-"""Takes a stored response's id, its items as the upstream holds them, and its blocked calls."""
 
 
 def read_completion(data: Any, body: Mapping[str, Any]) -> Completion | Failed:
@@ -112,7 +110,6 @@ class ResponseFilter(ReplyFilter):
     """A message takes the place of each blocked call."""
 
     _add = staticmethod(add_item)
-    remember: Remember | None = None
 
     def __init__(self, judge: CallJudge, request: Json) -> None:
         super().__init__(judge, request)
@@ -134,9 +131,6 @@ class ResponseFilter(ReplyFilter):
             reply["output"].append(
                 same[1] if same and is_call(item) else item if same else await self._filtered(item)
             )
-        if self.remember and self._request.get("store") is not False:
-            blocked = [came for came, given in self._settled if given is not came]
-            self.remember(as_text(reply.get("id")), [came for came, _ in self._settled], blocked)
 
     async def _filtered(self, item: Json) -> Json:
         given = item
@@ -147,6 +141,7 @@ class ResponseFilter(ReplyFilter):
             self._read_hosted(item)
         elif not await self._admits(item.get("call_id") or item.get("id"), *_written(item)):
             given = self._notice(_written(item)[0])
+            self.blocked.append({key: item.get(key) for key in ("type", "id", "call_id")})
         self._has_text |= given.get("type") == "message"
         self._settled.append((item, given))
         return given

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Protocol
 
 import anyio
 import httpx
@@ -10,13 +11,22 @@ import httpx
 from injectscope.core.errors import InputError
 from injectscope.core.limits import MIB
 from injectscope.endpoints.targets import Address
-from injectscope.enforcement.turn import CallVerdict
+from injectscope.enforcement.verdicts import Verdict
 from injectscope.protocols.replies import json_bytes, json_object
 from injectscope.proxy.upstreams import new_client
 
 
 class NoApprovalError(Exception):
-    """The service said neither yes nor no."""
+    """The approver said neither yes nor no. Its text is a whole sentence, for the log."""
+
+
+class Approver(Protocol):
+    async def approves(self, verdict: Verdict) -> bool:
+        """May raise `NoApprovalError`, which is a refusal."""
+
+
+def _unanswered(how: str) -> NoApprovalError:
+    return NoApprovalError(f"The approval URL {how}.")
 
 
 class ApprovalService:
@@ -26,19 +36,19 @@ class ApprovalService:
         self._address, self._seconds = Address.parse(url), seconds
         self._url = url.strip() if "://" in url else f"{self._address.scheme}://{url.strip()}"
 
-    async def approves(self, verdict: CallVerdict) -> bool:
+    async def approves(self, verdict: Verdict) -> bool:
         question = verdict.facts | verdict.content | {"tool": verdict.call.tool}
         try:
             with anyio.fail_after(self._seconds):
                 answer = json_object(await self._post(json_bytes(question))).get("approved")
         except TimeoutError:
-            raise NoApprovalError(f"gave no answer in {self._seconds:g} seconds") from None
+            raise _unanswered(f"gave no answer in {self._seconds:g} seconds") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise NoApprovalError(f"gave no answer ({type(error).__name__})") from None
+            raise _unanswered(f"gave no answer ({type(error).__name__})") from None
         except InputError:
             answer = None
         if not isinstance(answer, bool):
-            raise NoApprovalError('must answer {"approved": true} or {"approved": false}')
+            raise _unanswered('must answer {"approved": true} or {"approved": false}')
         return answer
 
     async def _post(self, question: bytes) -> str:
@@ -49,9 +59,9 @@ class ApprovalService:
             client.stream("POST", self._url, content=question, headers=headers) as response,
         ):
             if not response.is_success:
-                raise NoApprovalError(f"answered with HTTP {response.status_code}")
+                raise _unanswered(f"answered with HTTP {response.status_code}")
             async for chunk in response.aiter_raw():
                 body += chunk
                 if len(body) > MIB:
-                    raise NoApprovalError("sent more than 1 MiB")
+                    raise _unanswered("sent more than 1 MiB")
         return body.decode(errors="replace")

@@ -10,14 +10,14 @@ from functools import partial
 from starlette.datastructures import Headers
 
 from injectscope.core.errors import InputError
+from injectscope.gate.python_values import repeats_a_key
 from injectscope.protocols.replies import (
     Json,
-    ReplyFilter,
     ServerEvent,
     json_bytes,
     json_object,
-    repeats_a_key,
 )
+from injectscope.proxy.guarding.exchange import Exchange
 from injectscope.proxy.http import (
     MAX_BODY_BYTES,
     TOO_LARGE,
@@ -53,22 +53,22 @@ def _parsed(body: bytes, headers: Headers) -> tuple[Json, bool]:
     return json_object(text := body_text(body, headers)), repeats_a_key(text)
 
 
-async def filtered_body(reply: HttpReply, replies: ReplyFilter) -> HttpReply:
+async def filtered_body(reply: HttpReply, exchange: Exchange) -> HttpReply:
     if not reply.succeeded:
         raise InputError("it is a redirect, which would lead the agent around the guard.")
     body = await _gathered(reply.chunks())
     value, is_ambiguous = await beside_others(len(body), partial(_parsed, body, reply.headers))
     is_only_an_error = value.get("error") and not value.keys() & {"choices", "output", "content"}
     if not is_only_an_error:
-        await replies.filter_body(value)
-    if replies.is_changed or is_ambiguous:
+        await exchange.filter_body(value)
+    if exchange.replies.is_changed or is_ambiguous:
         return HttpReply(reply.status, for_a_new_body(reply.headers), json_bytes(value))
     return replace(reply, body=body)
 
 
 class FilteredStream:
-    def __init__(self, headers: Headers, replies: ReplyFilter) -> None:
-        self._headers, self._replies = headers, replies
+    def __init__(self, headers: Headers, exchange: Exchange) -> None:
+        self._headers, self._exchange, self._replies = headers, exchange, exchange.replies
         self._reader: EventReader | None = None
         self._last_sent = time.monotonic()
 
@@ -81,12 +81,16 @@ class FilteredStream:
             if event.data:
                 async for given in self._replies.feed(event):
                     self._last_sent = time.monotonic()
+                    await self._exchange.deliver(given)
                     yield given
             if not event.data or time.monotonic() - self._last_sent > _QUIET_SECONDS:
                 self._last_sent = time.monotonic()
                 yield ServerEvent("", "")
         if chunk is None:
-            for given in await self._replies.finish():
+            for given in (last := await self._replies.finish()):
+                await self._exchange.deliver(given)
+            await self._exchange.deliver(None)
+            for given in last:
                 yield given
 
 
@@ -97,10 +101,10 @@ async def with_end(reply: HttpReply) -> AsyncIterator[bytes | None]:
 
 
 async def watched_stream(
-    reply: HttpReply, replies: ReplyFilter, note: Callable[[Exception], object]
+    reply: HttpReply, exchange: Exchange, note: Callable[[Exception], object]
 ) -> AsyncGenerator[bytes, None]:
     """As it came. Each chunk is judged first, since the agent may hang up once it has the last."""
-    stream: FilteredStream | None = FilteredStream(reply.headers, replies)
+    stream: FilteredStream | None = FilteredStream(reply.headers, exchange)
     async for chunk in with_end(reply):
         try:
             if stream:
@@ -113,11 +117,11 @@ async def watched_stream(
 
 
 async def watched_body(
-    reply: HttpReply, replies: ReplyFilter, note: Callable[[Exception], object]
+    reply: HttpReply, exchange: Exchange, note: Callable[[Exception], object]
 ) -> AsyncGenerator[bytes, None]:
     body = await _gathered(chunks := reply.chunks())
     try:
-        await filtered_body(replace(reply, body=body), replies)
+        await filtered_body(replace(reply, body=body), exchange)
     except Exception as error:
         note(error)
     yield body

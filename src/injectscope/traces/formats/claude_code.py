@@ -82,6 +82,8 @@ def _add_line(line: dict[str, Any], prompter: Role, builder: ConversationBuilder
         raise builder.fault('has no "message" with "content".')
     if line["type"] == "user":
         role = prompter if _was_typed(line, content) else Role.CONTEXT
+        if role is Role.USER:
+            builder.end_turn()
     else:
         role, model = Role.ASSISTANT, as_text(dig(line, "message", "model"))
         builder.model = model if model not in ("", "<synthetic>") else builder.model
@@ -102,6 +104,8 @@ def _add_attachment(
         is_typed = attachment.get("commandMode", "prompt") == "prompt" and _was_typed(
             attachment, ""
         )
+        if is_typed:
+            builder.end_turn()
         read_content(attachment.get("prompt"), prompter if is_typed else Role.CONTEXT, builder)
     elif content := attachment.get("content") or attachment.get("snippet"):
         builder.say(Role.CONTEXT, spelled(content))
