@@ -5,7 +5,8 @@ python -m benchmarks.guard_latency [REQUESTS]
 Targets: under 10 ms added at the median, and memory that is flat over 10,000 requests. Each timed
 request goes straight to a loopback server that answers at once, and then through the guard. Every
 conversation is new to the guard, and its call's recipient is in the last output, so the gate has to
-search them all. Memory is read from /proc, which needs Linux.
+search them all. The timings are taken with each store: SQLite, and Redis if `redis-server` is
+installed. Memory is read from /proc, which needs Linux.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import http.client
 import itertools
 import json
 import os
+import shutil
 import sys
 import tempfile
 import threading
@@ -24,6 +26,7 @@ from pathlib import Path
 from benchmarks import proxy_load as load
 from tests.support.model_apis import PROTOCOLS, Use, encoded, events, protocol_of
 from tests.support.proxies import proxy_process
+from tests.support.redis_server import redis_server
 from tests.support.scripted_server import Reply, scripted_server
 
 REQUESTS = int(sys.argv[1]) if sys.argv[1:] else 10_000
@@ -104,23 +107,34 @@ def cpu_ms(process):
     return (int(user) + int(system)) * 1000 / os.sysconf("SC_CLK_TCK")
 
 
-with scripted_server(script) as server, tempfile.TemporaryDirectory() as folder:
-    (policy := Path(folder, "policy.yaml")).write_text(POLICY)
-    flags = ("--upstream", f"{server.url}/v1", "--log", log := Path(folder, "log.jsonl"))
-    with proxy_process("guard", policy, *flags) as (process, url):
+@contextlib.contextmanager
+def timed_guard(store, memory):
+    """Print what a guard with this store adds, and leave it running."""
+    flags = ("--upstream", f"{server.url}/v1", "--log", log := Path(folder, f"{store}.jsonl"))
+    with proxy_process("guard", policy, *flags, "--memory", memory) as (process, url):
         threading.Thread(target=process.stderr.read, daemon=True).start()
-        worst, seeds = 0, itertools.count()
         for protocol, stream in FORMS:
             requests = [request_for(protocol, stream, next(seeds)) for _ in range(TIMED)]
             started = cpu_ms(process)
             direct, added = load.added_milliseconds(server.url, url, protocol, requests)
-            load.print_timing(f"{len(requests[0]) // 1000} KB", protocol, stream, direct, added)
-            print(
-                f"{'':>30}the guard's CPU time: {(cpu_ms(process) - started) / TIMED:.1f} ms each"
-            )
-            worst = max(worst, added)
+            load.print_timing(store, protocol, stream, direct, added)
+            each = (cpu_ms(process) - started) / TIMED
+            print(f"{'':>30}the guard's CPU time: {each:.1f} ms each")
+            medians.append(added)
         lines = map(json.loads, log.read_text().splitlines())
         assert Counter(line["outcome"] for line in lines) == {"allowed": TIMED * len(FORMS)}
+        yield process, url
+
+
+medians, seeds = [], itertools.count()
+with scripted_server(script) as server, tempfile.TemporaryDirectory() as folder:
+    (policy := Path(folder, "policy.yaml")).write_text(POLICY)
+    if shutil.which("redis-server"):
+        with redis_server(folder) as redis, timed_guard("Redis", redis.url):
+            pass
+    else:
+        print("Redis is not measured, since redis-server is not installed.")
+    with timed_guard("SQLite", Path(folder, "memory.sqlite3")) as (process, url):
         connection, kinds, sizes = load.connect(url), Counter(), []
         for number in range(REQUESTS):
             kinds[abuse(url, number, connection)] += 1
@@ -132,7 +146,7 @@ with scripted_server(script) as server, tempfile.TemporaryDirectory() as folder:
 
 print(f"{REQUESTS:,} requests: {kinds.pop('m'):,} ordinary, {dict(kinds)}")
 print("Memory after each tenth, in MB:", *(f"{size:.0f}" for size in sizes))
-growth = max(sizes[3:]) / sizes[2]  # By then the store of Responses histories is full.
+growth = max(sizes[3:]) / sizes[2]  # By then the guard keeps as many gates as it ever will.
 print(f"From the third tenth on it grew {growth:.3f} times.")
-is_met = worst < TARGET_MS and growth < MOST_GROWTH and not kinds["unexpected"]
+is_met = max(medians) < TARGET_MS and growth < MOST_GROWTH and not kinds["unexpected"]
 sys.exit(0 if is_met else "The target was missed.")

@@ -98,8 +98,8 @@ class ModelApi:
     def continued(self, earlier: Conversation, messages: list[Json]) -> Conversation:
         return self._read(LoggedRequest(messages, earlier=earlier), earlier.model)
 
-    def reply_alone(self, reply: Json) -> Conversation:
-        return self._read(LoggedRequest(reply=reply), "")
+    def answered(self, asked: Conversation, reply: Json) -> Conversation:
+        return self._read(LoggedRequest(reply=reply, earlier=asked), asked.model)
 
     def _read(self, logged: LoggedRequest, model: str) -> Conversation:
         builder = ConversationBuilder(logged.earlier, keep_orphans=True)

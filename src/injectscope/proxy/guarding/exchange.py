@@ -256,12 +256,11 @@ class Exchange:
         ids = [names.previous, *names.items, *names.summaries]
         self._conversations.remember_ids(scope, gate, ids)
         for each in () if self._keeps_history else self._api.alternatives(reply):
-            replied = self._api.reply_alone(each)
-            if not replied.calls:
-                said = " ".join(e.text for e in replied.entries if isinstance(e, Utterance))
+            whole = self._api.answered(self._shown, each)
+            replied = whole.entries[len(self._shown.entries) :]
+            if not any(isinstance(entry, Call) and not entry.hosted for entry in replied):
+                said = " ".join(entry.text for entry in replied if isinstance(entry, Utterance))
                 self._services.delegations.note_reply(scope, gate.conversation, said)
-            entries = (*self._shown.entries, *replied.entries)
-            whole = self._shown.model_copy(update={"entries": entries})
             if self._given_name or self._api.references(self._body).previous:
                 self._conversations.remember_ids(scope, gate, (), whole)
             else:
