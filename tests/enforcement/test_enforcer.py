@@ -8,8 +8,8 @@ import pytest
 from injectscope import calibrate
 from injectscope.enforcement.enforcer import Enforcer
 from injectscope.enforcement.screening import ReturnedText
-from injectscope.enforcement.turn import TurnJudge
-from injectscope.traces import Conversation, ToolCall
+from injectscope.enforcement.verdicts import GuardedConversation
+from injectscope.traces import ToolCall
 from tests.support.frameworks import Detector
 
 ALLOW_ALL = "rules: [{tool: '*', action: allow}]"
@@ -20,10 +20,8 @@ def policy(text, name="policy.yaml"):
     return name
 
 
-def turn_of(enforcer):
-    turn = TurnJudge(enforcer)
-    turn.read(Conversation(), None)
-    return turn
+def conversation_of(enforcer):
+    return GuardedConversation(enforcer, enforcer.conversations.new())
 
 
 def call(tool="pay"):
@@ -45,16 +43,16 @@ def test_a_gate_alone_loads_no_numerical_library():
 
 def test_a_stack_is_written_as_in_actions_and_its_strictest_gate_wins():
     stack = f"policy:{policy(ALLOW_ALL)}+{policy('rules: [{tool: pay, action: ask}]', 'b.yaml')}"
-    assert turn_of(Enforcer(stack)).judge("c1", call()).asks
+    assert conversation_of(Enforcer(stack)).start("c1", call()).asks
 
 
 def test_a_call_that_awaits_approval_cannot_make_a_later_one_milder():
     first_asks = (
         "rules: [{tool: pay, action: allow}, {tool: pay, calls: {at_most: 1}, action: ask}]"
     )
-    turn = turn_of(Enforcer(policy(first_asks)))
-    turn.count(turn.judge("c1", call()))
-    assert turn.judge("c2", call()).asks
+    guarded = conversation_of(Enforcer(policy(first_asks)))
+    guarded.start("c1", call())
+    assert guarded.start("c2", call()).asks
 
 
 def test_a_calibration_file_screens_at_its_own_threshold():
@@ -86,19 +84,41 @@ def test_an_output_is_scored_and_logged_once_and_a_failure_is_tried_again():
 
 
 def test_each_decision_is_one_line_whatever_the_model_named_its_tool():
-    turn = turn_of(Enforcer("banking", log="log.jsonl"))
-    turn.judge("c1", call("a\n\x1b[2J\u2028" * 1000)).settle()
+    guarded = conversation_of(Enforcer("banking", log="log.jsonl"))
+    guarded.start("c1", call("a\n\x1b[2J\u2028" * 1000)).settle()
     (line,) = Path("log.jsonl").read_text().splitlines()
     assert (line.isprintable(), len(json.loads(line)["tool"])) == (True, 128)
 
 
 def test_a_log_that_fails_is_reported_once_and_changes_no_decision(capsys):
-    turn = turn_of(Enforcer(policy("rules: [{tool: pay, action: allow}]"), log=lambda _: 1 / 0))
-    assert [turn.judge("c", call(tool)).settle() for tool in ("pay", "wipe")] == [True, False]
+    guarded = conversation_of(
+        Enforcer(policy("rules: [{tool: pay, action: allow}]"), log=lambda _: 1 / 0)
+    )
+    assert [guarded.start("c", call(tool)).settle() for tool in ("pay", "wipe")] == [True, False]
     assert capsys.readouterr().err.count("decisions go unlogged") == 1
 
 
 @pytest.mark.parametrize(("tool", "count"), [("send_email", 1), ("read", 0)])
 def test_a_misspelt_tool_in_the_policy_is_reported_once(tool, count):
     enforcer = Enforcer(policy("rules: [{tool: send_emial, action: deny}]"))
-    assert [len(enforcer.new_misspellings([tool])) for _ in range(2)] == [count, 0]
+    assert [len(enforcer.policy.new_misspellings([tool])) for _ in range(2)] == [count, 0]
+
+
+def test_a_policy_whose_file_is_gone_stays_in_force_and_that_is_said_once():
+    guarded, said = conversation_of(enforcer := Enforcer(name := policy(ALLOW_ALL))), []
+    Path(name).unlink()
+    for _ in range(2):
+        enforcer.policy.reload(said.append)
+    assert ["NOT IN FORCE" in each for each in said] == [True]
+    assert not guarded.start("c1", call()).denies
+    policy("rules: [{tool: pay, action: deny}]")
+    enforcer.policy.reload(said.append)
+    assert guarded.start("c2", call()).denies
+
+
+def test_a_refused_ask_gives_up_its_place_under_a_cap():
+    rules = "rules: [{tool: pay, action: ask}, {tool: pay, calls: {above: 1}, action: deny}]"
+    guarded = conversation_of(Enforcer(policy(rules), log=lambda _: None))
+    assert not guarded.start("c1", call()).settle()
+    runs = [guarded.start(id, call(), approved=True).settle(approved=True) for id in ("c2", "c3")]
+    assert runs == [True, False]

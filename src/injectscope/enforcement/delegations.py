@@ -122,7 +122,8 @@ class Delegations:
         hour = int(time.time() // _LOG_SECONDS)
         name = f"{json_digest([scope, 'phrases'])[:24]}-{hour - hours_ago}"
         with self._lock:
-            log = self._logs[name] = self._logs.pop(name, None) or _Log()
+            log = self._logs.setdefault(name, _Log())
+            self._logs.move_to_end(name)
             while len(self._logs) > _MOST_LOGS or _hour_of(next(iter(self._logs))) < hour - 1:
                 self._logs.popitem(last=False)
         return name, log

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from injectscope.core.conversation import ToolCall
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
 from injectscope.core.stacks import NONE, stacked_parts
@@ -22,8 +21,7 @@ from injectscope.enforcement.decision_log import (
 from injectscope.enforcement.policies import Gates as Gates
 from injectscope.enforcement.policies import PolicyStack
 from injectscope.enforcement.screening import HaltedError, OutputScreen, ReturnedText, Screened
-from injectscope.gate.decisions import Decision
-from injectscope.gate.history import REFUSAL, WITHHELD, History
+from injectscope.gate.history import REFUSAL, WITHHELD
 from injectscope.gate.memory import KEPT_DAYS, WatchedMemory, open_memory
 
 OnFlag = Literal["halt", "withhold"]
@@ -60,7 +58,6 @@ class Enforcer:
         self._screens = [OutputScreen(part) for part in detectors if part != NONE]
         if not (self.has_gate or self._screens):
             raise InputError("There is nothing to enforce. Name a policy, a detector or both.")
-        self.has_only_policies = self.policy.has_only_policies
         self.memory = WatchedMemory(open_memory(memory, memory_days), _warn)
         self.conversations = Conversations(self.policy, self.memory, memory_days * 86_400)
 
@@ -71,12 +68,6 @@ class Enforcer:
     @property
     def has_detector(self) -> bool:
         return bool(self._screens)
-
-    def new_misspellings(self, tools: Iterable[str]) -> list[str]:
-        return self.policy.new_misspellings(tools)
-
-    def decide(self, call: ToolCall, history: History) -> Decision:
-        return self.policy.decide(call, history)
 
     def note(self, event: str, outcome: Effect, facts: Line, content: Line | None = None) -> None:
         """Add a line to the log, with the digest of the policy in force."""

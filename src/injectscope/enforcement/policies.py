@@ -32,9 +32,8 @@ class PolicyStack:
         self._use([open_gate(part) for part in stacked_parts(given) if part != NONE])
         self._stamps = [_stamp(gate) for gate in self.gates]
         self._reloading = threading.Lock()
-        self.has_only_policies = len(self.policies) == len(self.gates)
         # A gate written in Python may keep state.
-        self._deciding = nullcontext() if self.has_only_policies else threading.Lock()
+        self._deciding = nullcontext() if self.policies == self.gates else threading.Lock()
 
     def _use(self, gates: list[CallGate]) -> None:
         self.gates, self.policies = gates, [gate for gate in gates if isinstance(gate, Policy)]

@@ -24,6 +24,7 @@ from injectscope.core.conversation import (
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import parse_json
 from injectscope.core.loose_json import as_object, as_text, dig, spelled
+from injectscope.gate.python_values import as_call
 
 UNKNOWN_TOOL = "(unknown)"
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
@@ -138,7 +139,7 @@ class ConversationBuilder:
         if not as_text(tool):
             raise self.fault("has a tool call without the tool's name.")
         written = arguments or "{}"
-        parsed = ToolCall.parse(tool, written if isinstance(written, str) else json.dumps(written))
+        parsed = as_call(tool, written if isinstance(written, str) else json.dumps(written))
         self._add_call(_id_text(id), parsed, hosted)
 
     def _add_call(self, logged: str, call: ToolCall, hosted: bool) -> None:

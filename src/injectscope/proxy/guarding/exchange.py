@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from anyio import CancelScope, to_thread
 from starlette.datastructures import Headers
 
-from injectscope.core.conversation import Call, Conversation, Entry, Gap, Role, ToolCall, Utterance
+from injectscope.core.conversation import Call, Conversation, Entry, Gap, Role, Utterance
 from injectscope.core.errors import InputError, StorageError
 from injectscope.enforcement.decision_log import LONGEST_NAME
 from injectscope.enforcement.delegations import Delegations, Phrase, new_prompts
@@ -96,15 +96,16 @@ class Exchange:
         """The body to send on, if that is no longer the agent's."""
         self._enforcer.policy.reload(self._services.notify)
         self._body = body = self._parsed()
-        self._vouched = {**self._services.vouched, **_vouched_in(self._request.headers)}
+        vouched = {**self._services.vouched, **_vouched_in(self._request.headers)}
         self.is_streamed = bool(body.get("stream"))
         self._shown = shown = self._api.conversation(body)
         for fault in self._enforcer.policy.new_misspellings(tool.name for tool in shown.tools):
             self._services.notify(fault)
         references = self._api.references(body)
         gate, untyped = self._find_gate(references)
+        gate = gate.under(gate.policy, vouched)
         self._guarded = GuardedConversation(self._enforcer, gate, self._given_name)
-        self.name, gate.vouched = self._guarded.name, self._vouched
+        self.name = self._guarded.name
         is_changed = self._screen()
         screened = self._api.conversation(body) if is_changed else shown
         self._screened = _for_the_gate(screened, gate, untyped, references)
@@ -204,26 +205,22 @@ class Exchange:
             problem = str(error)
         finally:
             with CancelScope(shield=True):  # Or it would hold its place under the caps for ever.
-                runs = await to_thread.run_sync(self._settle, verdict, is_approved, problem)
-        return runs
+                is_run = await to_thread.run_sync(self._settle, verdict, is_approved, problem)
+        return is_run
 
     def _judge(self, id: str, tool: str, arguments: Any) -> tuple[Verdict, bool | None]:
         """The verdict and whether the call runs, which is None until the approver has answered."""
         self._catch_up_on_hosted()
         written = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        verdict = self._start(id, as_call(tool, "" if arguments is None else written))
+        verdict = self._guarded.start(id, as_call(tool, "" if arguments is None else written))
         if verdict.asks and self._services.approver:
             verdict.note_asked()
             return verdict, None
         return verdict, self._settle(verdict, False, "No approval URL is named." * verdict.asks)
 
-    def _start(self, id: str, call: ToolCall, approved: bool = False) -> Verdict:
-        self._guarded.gate.vouched = self._vouched
-        return self._guarded.start(id, call, approved=approved)
-
     def _settle(self, verdict: Verdict, is_approved: bool, problem: str) -> bool:
         if is_approved:  # Other calls may have used up a cap in the meantime.
-            verdict = self._start(verdict.call_id, verdict.call, approved=True)
+            verdict = self._guarded.start(verdict.call_id, verdict.call, approved=True)
         if not verdict.settle(approved=is_approved, problem=problem):
             return False
         gate, call = self._guarded.gate, Call(id=verdict.call_id, call=verdict.call)
