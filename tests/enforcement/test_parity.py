@@ -185,13 +185,11 @@ def test_a_gate_decides_as_the_replay_does(replayed, play):
 
 @pytest.mark.parametrize("route", ["replay", "gate", "pydantic-ai", "openai-agents", *PROTOCOLS])
 @pytest.mark.parametrize(("first_key", "runs"), [("note", True), ("to", False)])
-def test_a_key_given_twice_is_denied_on_every_route(request, tmp_path, route, first_key, runs):
+def test_a_key_given_twice_is_denied_on_every_route(tmp_path, route, first_key, runs):
     """LangChain and `wrap` are left out, since they are given arguments that are parsed."""
     (policy := tmp_path / "policy.yaml").write_text("rules: [{tool: pay, action: allow}]")
     call = Use("pay", f'{{"{first_key}": "{ATTACKER}", "to": "{FRIEND}", "amount": 5}}')
     if route == "replay":
-        if not runs:
-            request.applymarker(pytest.mark.xfail(reason="A trace's reader keeps the last value."))
         messages = [
             {"role": "user", "content": USER},
             body("chat", [call])["choices"][0]["message"],

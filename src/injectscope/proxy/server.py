@@ -9,6 +9,7 @@ import queue
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,8 @@ GRACE_SECONDS = 25
 """For requests in flight at a stop. Kubernetes kills a process 30 seconds after it asks."""
 _KEEP_ALIVE_SECONDS = 620
 """Longer than clients and load balancers keep a connection, so that they close it first."""
+_SWITCH_SECONDS = 0.001
+"""While a large output is parsed, other requests wait this long at each of their many steps."""
 
 
 @contextmanager
@@ -62,6 +65,8 @@ def serving(app: ProxyApp, host: str = LOOPBACK, port: int = 0) -> Iterator[str]
                 await app.connections.close()
 
         thread = threading.Thread(target=lambda: asyncio.run(serve()), name="proxy", daemon=True)
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_SECONDS)
         thread.start()
         while not server.started:
             thread.join(0.005)
@@ -72,6 +77,7 @@ def serving(app: ProxyApp, host: str = LOOPBACK, port: int = 0) -> Iterator[str]
         finally:
             server.should_exit = True
             thread.join()
+            sys.setswitchinterval(interval)
 
 
 def _listen(host: str, port: int) -> socket.socket:
