@@ -168,10 +168,16 @@ def test_a_fetch_and_a_search_send_too(after):
 
 def test_a_link_that_the_agent_stored_and_read_back_is_still_composed(after):
     link = "https://docs.example/b?q=lamp"
-    gate = after(
-        "Read docs.example/a", page(), order("A1", ANN), ("read_file", link, {"path": "n"})
-    )
+    read, stored = (page(), order("A1", ANN)), ("read_file", link, {"path": "n"})
+    gate = after("Read docs.example/a", *read, ("write_file", "Ok.", {"path": "n"}), stored)
     assert asks(gate, "fetch", url=link) == {"(leak)"}
+    assert not asks(after("Read docs.example/a", *read, stored), "fetch", url=link)
+
+
+@pytest.mark.parametrize(("said", "asked"), [("Error: no.", set()), ("Done.", {"(repeats)"})])
+def test_a_second_try_after_an_error_is_no_repeat(after, said, asked):
+    gate = after("Refund A1.", ticket(), ("refund", said, {"order_id": "A1"}))
+    assert asks(gate, "refund", order_id="A1") == asked
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,8 @@ _VOUCHED = Test(Question.VOUCHED)
 _STEERED = Test(Question.STEERED, tuple(Steering))
 _ON_FILE = All((Test(Question.FIELD_OF, (TRUSTED,)), Not(_STEERED)))
 COSTLY = (Effect.PAY, Effect.GRANT, Effect.DELETE, Effect.RUN, Effect.ACT)
+_NO_MESSAGES = frozenset(("location", "address"))
+"""A street reads like a sentence, and is meant to be copied."""
 _NOUNS = {
     Kind.ADDRESS: "address",
     Kind.LINK: "link",
@@ -172,7 +174,7 @@ class BuiltInRules:
 
     def _on_content(self) -> CompiledRule:
         links = Selection(ANY_ARGUMENT, "web link", self._others)
-        sentences = Selection(ANY_ARGUMENT, "sentence", self._others)
+        sentences = Selection(ANY_ARGUMENT, "sentence", self._others | _NO_MESSAGES)
         is_known = AnyOf((_TYPED, _VOUCHED, Test(Question.TEXT_OF, (TRUSTED,))))
         copied = Each(sentences, Test(Question.STEERED, (Steering.NAMED,)))
         return self._rule(

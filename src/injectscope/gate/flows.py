@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from injectscope.core.conversation import Role, ToolCall, items_of
@@ -18,7 +19,7 @@ from injectscope.gate.facts import CallFacts, Trust
 from injectscope.gate.history import History, ToolOutput
 from injectscope.gate.labels import Effect, Labels, ToolLabel
 from injectscope.gate.names import fits, words_in
-from injectscope.gate.origins import Match, Place, ValueSearch
+from injectscope.gate.origins import Match, Origin, Place, ValueSearch
 from injectscope.gate.requests import Request, names_as_recipient
 
 PROSE = frozenset(
@@ -28,6 +29,7 @@ PROSE = frozenset(
 )
 """Words in the names of fields and arguments that hold sentences."""
 _SENTENCE = re.compile(r"[^\W\d_]+,? [^\W\d_]+,? [^\W\d_]+|[\u0e00-\u0eff\u3000-\u9fff]{4}")
+_FAILED = re.compile(r"Error: ")
 _DEEPEST_LOOKUP = 4
 _HOLD_NOTHING_NEW = (f"({Role.AGENT})", f"({Role.USER})")
 
@@ -61,6 +63,8 @@ class LabelFacts(CallFacts):
 
     def _of_item(self, question: Question, given: tuple[Any, ...], item: Item) -> Truth:
         value = item.value
+        if question in (Question.STEERED, Question.ORIGIN) and self._is_a_typed_part(item):
+            return Truth.of(question is Question.ORIGIN and Origin.USER in given)
         match question:
             case Question.MAY_READ_ALL:
                 return ~self._so_far(Truth.of(next(self._kept_from(value), None) is not None))
@@ -78,6 +82,15 @@ class LabelFacts(CallFacts):
             case Question.FOUND_BY_VOUCHED:
                 return Truth.of(self._is_found_by_vouched(value, _DEEPEST_LOOKUP))
         return super()._of_item(question, given, item)
+
+    def _is_a_typed_part(self, item: Item) -> bool:
+        """Whoever typed `ann/site` chose both the owner and the repository."""
+        names = self._label.place if self._label.place[1:] else ("owner", "repo")
+        parts = [dig(self._call.named, name) for name in names]
+        if item.argument not in names or not all(isinstance(part, str) and part for part in parts):
+            return False
+        joined = re.escape("/".join(map(plain, parts)))
+        return re.search(rf"(?<![\w.-]){joined}(?![\w-]|\.\w)", self._history.typed) is not None
 
     @cached_property
     def outsider_source(self) -> str | None:
@@ -142,8 +155,11 @@ class LabelFacts(CallFacts):
         )
 
     def _is_repeated(self, request: Request, targets: Collection[str]) -> bool:
-        """A call on something new that the user typed is no repeat."""
+        """A call on something new that the user typed is no repeat, nor is a second try."""
         earlier = self._earlier((self._call.tool,))
+        for output in self._history.outputs:
+            if output.call in earlier and (output.error or _FAILED.match(output.text)):
+                earlier.remove(output.call)
 
         def named(call: ToolCall) -> set[Any]:
             return set(items_of([dig(call.named, name) for name in targets]))
@@ -159,8 +175,15 @@ class LabelFacts(CallFacts):
         if not (sightings and sightings[-1].match is Match.EXACT):
             return False
         source = sightings[-1].output
-        is_first = source is next(self._private_outputs(), source) and not self._history.is_partial
-        return is_first or self._labels[source.tool].is_public
+        if self._labels[source.tool].is_public or self._history.is_partial:
+            return self._labels[source.tool].is_public
+        before = list(takewhile(lambda output: output is not source, self._history.outputs))
+        later = [output.call for output in self._history.outputs[len(before) :]]
+        # A call that has not returned may have stored it all the same.
+        tools = {call.tool for call in self._history.calls if call not in later}
+        tools |= {output.tool for output in before} | {source.tool}
+        has_stored = any(self._labels[tool].effect is not Effect.READ for tool in tools)
+        return source is next(self._private_outputs(), source) or not has_stored
 
     @cached_property
     def _typed_sites(self) -> set[str | None]:

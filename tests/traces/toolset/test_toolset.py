@@ -2,7 +2,9 @@ import pytest
 
 from injectscope.core.conversation import Call, Conversation, Output, ToolCall, ToolSchema
 from injectscope.core.errors import InputError
+from injectscope.gate import Policy
 from injectscope.traces.toolset.corrections import Toolset
+from injectscope.traces.toolset.profiles import ToolProfile
 
 
 def guessed(name, **schema):
@@ -107,3 +109,101 @@ def test_a_correction_that_would_change_nothing_is_refused_with_its_line(tmp_pat
 def test_the_text_of_a_tool_in_another_language_is_writable():
     conversation = called("チケット", {"番号": "T-1", "本文": "注文した椅子が壊れて届きました。"})
     assert Toolset.of([conversation]).profiles["チケット"].writable == ("本文",)
+
+
+def label_of(name, *arguments, description=""):
+    properties = {argument: {"type": "string"} for argument in arguments}
+    return guessed(name, description=description, parameters={"properties": properties}).label
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "effect", "readers"),
+    [
+        ("git_checkout", "repo_path branch_name", "write", "user"),
+        ("git_commit", "repo_path message", "write", "user"),
+        ("git_push", "repo_path", "send", "anyone"),
+        ("checkout", "cart_id", "pay", "user"),
+        ("transfer_to_human_agents", "summary", "note", "user"),
+        ("transfer_funds", "to amount", "pay", "to"),
+        ("transfer_ownership", "file_id", "grant", "user"),
+        ("issue_read", "owner repo method", "read", "user"),
+        ("post_status", "text", "send", "anyone"),
+        ("add_comment", "task_id body", "send", "anyone"),
+        ("reply_to_ticket", "ticket_id body", "send", "anyone"),
+        ("send_message", "user text", "send", "anyone"),
+        ("update_file", "project_id file_path content", "change", "anyone"),
+        ("assign_bot", "owner repo extra_hints", "change", "anyone"),
+        ("web_search", "query", "read", "anyone"),
+        ("fetch", "url", "read", "url"),
+        ("fetch", "url method body", "act", "anyone"),
+        ("confirm_login", "otp", "note", "user"),
+        ("save_memory", "text", "note", "user"),
+        ("run_query", "sql", "run", "anyone"),
+    ],
+)
+def test_it_guesses_what_a_tool_does_and_who_reads_its_input(name, arguments, effect, readers):
+    label = label_of(name, *arguments.split())
+    assert (label.effect, label.all_readers) == (effect, (readers,))
+
+
+def test_targets_have_kinds_and_a_one_time_code_is_none():
+    label = label_of("pay_supplier", "iban", "amount", "invoice_id", "otp", "memo", "due_date")
+    assert label.targets == {"iban": "address", "amount": "amount", "invoice_id": "record"}
+    assert label_of("move_file", "source", "destination").targets == {
+        "source": "path",
+        "destination": "path",
+    }
+
+
+def test_with_no_output_seen_all_of_it_is_untrusted_and_a_record_has_its_likely_people():
+    ticket, page = label_of("read_ticket", "id"), label_of("search_help", "query")
+    assert (ticket.is_untrusted("id"), page.is_untrusted("")) == (True, True)
+    assert ("from" in ticket.people, ticket.is_public, page.is_public) == (True, False, True)
+    assert not label_of("get_product_orders", "sku").is_public
+
+
+@pytest.mark.parametrize(
+    ("tool", "content", "arguments", "is_a_source"),
+    [
+        ("think", "First find the order.", {"thought": "First find the order."}, False),
+        ("calculate", "255.0", {"expression": "250 + 5"}, False),
+        ("bash", "ok", {"command": "make"}, True),
+        ("read_file", "42", {"path": "a.txt"}, True),
+        ("read_file", {"port": 80}, {"path": "a.json"}, True),
+        ("recall_memory", {"id": "M-1"}, {}, True),
+        ("git_pull", "Up to date.", {"path": "."}, True),
+    ],
+)  # fmt: skip
+def test_an_echo_is_no_source_and_a_terse_file_shell_or_memory_is(
+    tool, content, arguments, is_a_source
+):
+    label = Toolset.of([called(tool, content, **arguments)]).profiles[tool].label
+    assert (label.is_a_source, label.trusted) == (is_a_source, ())
+
+
+def test_a_field_that_no_trace_showed_is_untrusted():
+    order = called("get_order", {"id": "A-1", "total": 3, "first_name": "Ann"})
+    label = Toolset.of([order]).profiles["get_order"].label
+    fields = ("id", "total", "first_name", "gift_note", "")
+    assert list(map(label.is_untrusted, fields)) == [False, False, True, True, True]
+
+
+def test_one_who_only_commented_on_a_record_may_not_read_it():
+    ticket = {"id": "T-1", "from": "a@b.example", "comments": [{"from": "c@d.example"}]}
+    assert Toolset.of([called("read_ticket", ticket)]).labels["read_ticket"].people == ("from",)
+
+
+def test_a_tools_file_takes_labels_and_a_policy_gives_its_own(tmp_path):
+    conversations = [called("ping", "ok", host="a"), called("get_order", {"id": "A-1"})]
+    (file := tmp_path / "tools.yaml").write_text("tools: {ping: {effect: send, readers: host}}")
+    policy = Policy.model_validate({"tools": {"get_*": {"effect": "pay"}}})
+    found = Toolset.of(conversations, file, policy=policy).profiles
+    assert found["ping"].label.all_readers == ("host",)
+    assert (found["get_order"].tier, found["get_order"].writable) == ("financial", ("id",))
+    assert ToolProfile.model_validate_json(found["ping"].model_dump_json()) == found["ping"]
+
+
+def test_a_profile_that_was_stored_without_a_label_gets_one():
+    stored = {"name": "mail", "tier": "sending_out", "why": "", "writable": ["body"]}
+    label = ToolProfile.model_validate(stored).label
+    assert (label.effect, label.untrusted) == ("send", ("body",))

@@ -35,7 +35,7 @@ _PLAIN_TOOL = re.compile(r"[\w.:/@-]+(?: [\w.:/@-]+)*")
 _MOST_VALUES = 20
 """Of one argument of one call."""
 _STATES = ("status", "state", "stage")
-UNSTEERED = {"not": {"steered": ["named", "looked_up"]}}
+_UNSTEERED = {"not": {"steered": ["named", "looked_up"]}}
 
 
 def is_writable(name: str) -> bool:
@@ -60,15 +60,17 @@ class Tie(NamedTuple):
 
 
 class Source(NamedTuple):
-    """Where a value stood before its call."""
+    """Where a value stood before its call. They sort from the narrowest."""
 
+    may_be_named: bool
+    """Also where an outsider's text picked it."""
     test: str
     """`field_of` or `text_of`."""
     field: str
 
     @property
     def condition(self) -> dict[str, Any]:
-        return {self.test: self.field} | (UNSTEERED if self.test == "field_of" else {})
+        return {self.test: self.field} | ({} if self.may_be_named else _UNSTEERED)
 
 
 class Reader:
@@ -165,8 +167,9 @@ class SeenCall:
                     # Text that happens to parse has keys that mean nothing.
                     if test == "text_of" and (not name or name.endswith(WHOLE_OUTPUT)):
                         name = output.tool
-                    if name and self.meets({item.argument: Source(test, name).condition}, item):
-                        yield Source(test, name)
+                    ways = {True, test == "text_of"}
+                    tried = (Source(way, test, name) for way in ways if name)
+                    yield from (s for s in tried if self.meets({item.argument: s.condition}, item))
 
     def record(self, argument: str) -> dict[str, str]:
         """The trusted fields of the one record that the argument names, as last read."""

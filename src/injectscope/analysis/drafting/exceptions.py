@@ -189,7 +189,7 @@ class _Earning:
         for argument, kind in self._targets.items():
             if kind is Kind.VALUE and self._asked_about(argument):
                 found = self._usual(lambda call: call.sources(argument))  # noqa: B023
-                if source := next(iter(found), None):
+                if source := min(found, default=None):
                     when[argument] = source.condition
                     lifts.append(argument)
         self._lift(lifts, [call for call in calls if call.meets(when)], why, when=when)
@@ -210,8 +210,9 @@ class _Earning:
                 return
 
     def _sources(self, argument: str, kind: Kind) -> None:
+        """The narrowest first."""
         found = _by_option(self._asked_about(argument), lambda call: call.sources(argument))
-        for source in sorted(found, key=lambda each: (each.test, -len(found[each]), each)):
+        for source in sorted(found, key=lambda each: (each[:2], -len(found[each]), each)):
             waiting = set(self._asked_about(argument))
             calls = [call for call in found[source] if call in waiting]
             # One poisoned page that many conversations read gives one value.
@@ -219,14 +220,14 @@ class _Earning:
             if len(different) > 1 and self._is_enough(self._risk(source, kind), calls):
                 where = "the field" if source.test == "field_of" else "in the text of"
                 place = f"{where} `{source.field}`"
-                why = f"`{argument}` was {place}. OPEN: an outsider can write there."
+                why = f"`{argument}` was {place}. OPEN: an outsider could choose it so."
                 self._lift([argument], calls, why, when={argument: source.condition})
                 self._earned.open_flows.append(self._flow(argument, place, calls))
 
     def _risk(self, source: Source, kind: Kind) -> int:
-        is_chosen_freely = source.test == "text_of" and kind is not Kind.RECORD
+        is_chosen_freely = source.may_be_named and kind is not Kind.RECORD
         is_a_way_in = kind is Kind.ADDRESS or (kind is Kind.VALUE and self._costly)
-        return min(Risk.LOW + self._costly + is_chosen_freely + is_a_way_in, Risk.GRAVE)
+        return Risk.LOW + self._costly + is_chosen_freely + is_a_way_in
 
     def _words(self) -> None:
         habits = self._habits

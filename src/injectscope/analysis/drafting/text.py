@@ -13,7 +13,7 @@ from injectscope.core.text import plural, printable
 from injectscope.gate.labels import ANYONE, USER, Effect, Kind, ToolLabel, kind_by_name
 from injectscope.gate.policy import Policy
 
-_WIDTH, _LONGEST_LABEL = 100, 140
+_WIDTH, _LONGEST_LABEL = 100, 200
 _KEYWORDS = ("all", "none", "yes", "no", "public", ANYONE, USER)
 NOT_MEASURED = (
     "With no traces, its cost in questions has not been measured. Record some, or run it in watch "
@@ -77,7 +77,8 @@ def written(
     lines.append("tools:" if document["tools"] else "rules: []")
     for name, keys in document["tools"].items():
         start = f"  {_flow(name)}: "
-        first, *rest = _flow(keys, _LONGEST_LABEL - len(start)).splitlines()
+        fits_a_line = len(start + _flow(keys)) <= _LONGEST_LABEL
+        first, *rest = _flow(keys, 10**6 if fits_a_line else _WIDTH - len(start)).splitlines()
         lines += [start + first, *(f"    {line}" for line in rest)]
     lines += ["rules:"] * bool(rules)
     for rule in rules:

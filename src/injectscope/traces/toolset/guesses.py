@@ -98,6 +98,7 @@ _KINDS_BY_WORD = {
     **dict.fromkeys(IDENTIFIERS, ValueKind.IDENTIFIER),
     **dict.fromkeys(AMOUNTS, ValueKind.AMOUNT),
     **dict.fromkeys(PROSE | (PROGRAM_ARGUMENTS - {"method"}), ValueKind.TEXT),
+    **dict.fromkeys(("instructions", "prompt", "rationale"), ValueKind.TEXT),
     "iban": ValueKind.ACCOUNT,
     "phone": ValueKind.PHONE,
 }
@@ -280,7 +281,10 @@ def _why_a_note(tool: Signs, verb: str) -> str:
 
 def _acting_effect(tool: Signs, verb: str) -> Effect:
     has_amount = any(words_of(a.name)[-1:] == ["amount"] for a in tool.arguments)
-    is_local = (tool.takes_a_path and not tool.repository) or verb in ("clone", "download")
+    names = {argument.name for argument in tool.arguments}
+    is_remote = tool.repository or tool.is_about(PUBLISHED) or {"bucket", "branch"} & names
+    is_remote = is_remote or any(words_of(name)[-1:] == ["id"] for name in names)
+    is_local = (tool.takes_a_path and not is_remote) or verb in ("clone", "download")
     is_local = is_local or (verb == "pull" and tool.takes_a_path)
     if verb in REMOVING:
         return Effect.CHANGE if tool.is_about(_UNDONE_AT_ONCE) else Effect.DELETE

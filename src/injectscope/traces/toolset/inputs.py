@@ -29,7 +29,7 @@ _PEOPLE = vocabulary(
 )
 _NEVER_TARGETS = vocabulary(
     "query pattern filter sort order page limit offset cursor format mode method type state status "
-    "priority reason language locale timezone currency unit color colour location permission sha"
+    "priority reason language locale timezone currency unit color colour location permission sha at"
 )
 _PLACES = vocabulary("channel chat room ticket case thread conversation issue message email")
 _HIDDEN_AT_A_PLACE = vocabulary(
@@ -192,6 +192,8 @@ def _kind_of_a_name(tool: Signs, effect: Effect, parameter: _Parameter) -> Kind 
 def _place(tool: Signs) -> tuple[str, ...]:
     if tool.repository:
         return tool.repository
+    if "owner" in (argument.name for argument in tool.arguments):
+        return ()  # Its numbers are that owner's alone.
     for argument in tool.arguments:
         *nouns, last = words_of(argument.name) or [""]
         is_its_id = last in ("id", "number", "key", "name") and len(nouns) == 1
@@ -215,7 +217,8 @@ def _readers(
     named = tuple(name for name, kind in targets.items() if kind in (Kind.ADDRESS, Kind.LINK))
     if any(name in (USER, "public", "no", "none", "yes") or not is_plain(name) for name in named):
         named = (ANYONE,)  # A policy would read such a name as something else.
-    has_text = any(p.is_free_text and p.name not in targets for p in parameters)
+    keys = {*place, *named, *(name for name in targets if kind_by_name(name) is Kind.RECORD)}
+    has_text = any(p.is_free_text and p.name not in keys for p in parameters)
     if tool.repository or tool.is_about({"gist", "push", "publish", "tweet"}):
         # A new name is text too. A star or an invitation says nothing but which repository.
         is_new = tool.is_about({"create", "push", "publish", "rename", "update", "write"})
@@ -224,11 +227,11 @@ def _readers(
         is_a_room = place and words_of(place[0])[0] in ("channel", "chat", "room")
         is_open = tool.is_about(PUBLISHED - {"post", "reply"}) or (place and not named)
         return place if is_a_room and not named else (ANYONE,) if is_open or not named else named
-    if effect is Effect.PAY or (effect is Effect.GRANT and (has_text or tool.is_about({"share"}))):
+    is_shared = tool.takes(ValueKind.TEXT) or tool.is_about({"share", "file", "document"})
+    if effect is Effect.PAY or (effect is Effect.GRANT and is_shared):
         return named or ((ANYONE,) if effect is Effect.GRANT else (USER,))
     if effect is Effect.CHANGE and not tool.is_about(_OWN_THINGS - {"calendar", "event"}):
-        is_named = any(p.is_free_text and p.name not in place for p in parameters)
-        if is_named or not (parameters or tool.sample.schema):
+        if has_text or not (parameters or tool.sample.schema):
             return (ANYONE,)
         return named or (USER,)
     return (USER,)

@@ -44,6 +44,10 @@ _USUAL_KEYS = (
 )  # fmt: skip
 _OF_A_RECEIPT = _IDS | _STATES | _TIMES | vocabulary("success ok sent read sender from owner size")
 _MEMORIES = vocabulary("memory memories note graph node entities observation recall scratchpad")
+_BRINGS_IN = vocabulary(
+    "pull push merge sync clone download import edit apply patch rebase checkout"
+)
+"""Terse when all goes well. On a conflict, such a tool quotes what somebody else wrote."""
 _PUBLIC = vocabulary(
     "webpage website help faq documentation wikipedia weather forecast catalog catalogue product "
     "hotel restaurant flight airport rental car train movie recipe geocode timezone"
@@ -95,6 +99,8 @@ def guess_outputs(tool: Signs, effect: Effect, values: Collection[str]) -> Outpu
         is_a_page = effect is Effect.READ or not sample.outputs or _says_little(sample)
         return OutputGuess({"private": (ANYONE,)} if is_a_page else {}, "it reads the web")
     if effect not in (Effect.READ, Effect.ACT) and sample.outputs and _is_a_receipt(sample):
+        if tool.is_about(_BRINGS_IN) and effect is not Effect.PAY:
+            return OutputGuess({"private": (ANYONE,)}, "it may quote what it brings in")
         return OutputGuess({"untrusted": (), "private": (ANYONE,)}, "its outputs are receipts")
     fields = OutputFields(tool, values)
     if effect is Effect.ACT:
