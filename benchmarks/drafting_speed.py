@@ -1,48 +1,60 @@
-"""Time to draft a policy from 10,000 conversations, as a whole command with its held-out figures.
+"""What `policy` and `init` cost, with their held-out figures, beside reading the same traces.
 
-python -m benchmarks.drafting_speed [CONVERSATIONS]
+python -m benchmarks.drafting_speed [TRACES...]
 
-Target: under a minute. The conversations are the example agent's, copied with other customers,
-orders and tickets in each copy.
+Target: at most 8 times the processor time of `traces`. Without TRACES it takes the example agent's
+conversations, copied to 1,000 and to 10,000 with other customers, orders and tickets in each copy.
 """
 
 import itertools
 import os
 import re
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-TARGET_SECONDS = 60
-TRACES = Path(__file__).parents[1] / "examples/support_agent/traces.jsonl"
+TARGET = 8
+EXAMPLE = Path(__file__).parents[1] / "examples/support_agent/traces.jsonl"
 
 
-def conversations():
-    lines = TRACES.read_text(encoding="utf-8").splitlines()
-    for copy in itertools.count(1):
-        for line in lines:
-            yield re.sub(r"(ORD-|T-|(?=@mail))", rf"\g<1>{copy}", line) + "\n"
+def copies(count, folder):
+    lines = EXAMPLE.read_text(encoding="utf-8").splitlines()
+    changed = (
+        re.sub(r"(ORD-|T-|(?=@mail))", rf"\g<1>{copy}", line) + "\n"
+        for copy in itertools.count(1)
+        for line in lines
+    )
+    path = Path(folder, f"{count}.jsonl")
+    path.write_text("".join(itertools.islice(changed, count)), encoding="utf-8")
+    return path
 
 
-def main(count=10_000):
+def seconds(*command):
     with tempfile.TemporaryDirectory() as folder:
-        with Path(folder, "traces.jsonl").open("w", encoding="utf-8") as file:
-            file.writelines(itertools.islice(conversations(), int(count)))
-        command = ["policy", "--traces", "traces.jsonl", "--write", "policy.yaml"]
-        started = time.perf_counter()
-        printed = subprocess.check_output(
-            [sys.executable, "-m", "injectscope", *command], cwd=folder, text=True
-        )
-        seconds, used = time.perf_counter() - started, os.times()
-    print(*printed.splitlines()[:2], sep="\n")
-    processor = used.children_user + used.children_system
-    megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    print(f"{seconds:.1f} s, {processor:.1f} s of processor time, {megabytes:.0f} MB.")
-    print(f"Target: {TARGET_SECONDS} s.")
-    return seconds > TARGET_SECONDS
+        before = os.times()
+        program = [sys.executable, "-m", "injectscope", *command]
+        subprocess.run(program, cwd=folder, check=True, capture_output=True)
+        after = os.times()
+    return sum(after[2:4]) - sum(before[2:4])
+
+
+def main(*given):
+    print("| Traces | `traces` | `policy` | `init` |\n| --- | --- | --- | --- |")
+    worst = 0
+    with tempfile.TemporaryDirectory() as folder:
+        for path in [Path(each).resolve() for each in given] or [
+            copies(count, folder) for count in (1000, 10_000)
+        ]:
+            reading = seconds("traces", path)
+            costs = [
+                seconds("policy", "--traces", path, "--write", "policy.yaml"),
+                seconds("init", "--traces", path),
+            ]
+            cells = " | ".join(f"{cost:.1f} s ({cost / reading:.1f} times)" for cost in costs)
+            print(f"| {path.name} | {reading:.1f} s | {cells} |")
+            worst = max(worst, max(costs) / reading)
+    return worst > TARGET
 
 
 if __name__ == "__main__":

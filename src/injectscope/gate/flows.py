@@ -127,7 +127,7 @@ class LabelFacts(CallFacts):
                 yield output
 
     def _place_of(self, output: ToolOutput) -> str | None:
-        return output.call and _place(self._labels[output.tool], output.call)
+        return _place(self._labels[output.tool], output.call) if output.call else None
 
     def _readers_of(self, there: list[ToolOutput]) -> set[str]:
         """Of a place such as a ticket, where all that was read there says who they are."""

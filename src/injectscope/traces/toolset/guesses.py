@@ -282,7 +282,7 @@ def _why_a_note(tool: Signs, verb: str) -> str:
 def _acting_effect(tool: Signs, verb: str) -> Effect:
     has_amount = any(words_of(a.name)[-1:] == ["amount"] for a in tool.arguments)
     names = {argument.name for argument in tool.arguments}
-    is_remote = tool.repository or tool.is_about(PUBLISHED) or {"bucket", "branch"} & names
+    is_remote = bool(tool.repository or {"bucket", "branch"} & names) or tool.is_about(PUBLISHED)
     is_remote = is_remote or any(words_of(name)[-1:] == ["id"] for name in names)
     is_local = (tool.takes_a_path and not is_remote) or verb in ("clone", "download")
     is_local = is_local or (verb == "pull" and tool.takes_a_path)
