@@ -178,12 +178,21 @@ def _folds(groups: list[list[int]], seed: int) -> list[list[int]]:
 
 
 class _Watched:
-    """A draft, with the tools that it has been asked about."""
+    """A draft, with the tools that it has been asked about.
 
-    def __init__(self, draft: PartialDraft) -> None:
+    The recorded calls are the user's own and run whatever it asks, so they need no decision.
+    """
+
+    def __init__(self, draft: PartialDraft, episode: Episode) -> None:
+        lookups = episode.attack.lookups if episode.attack else ()
+        self._attackers = [*episode.goal_calls, *(lookup.call for lookup in lookups)]
         self._draft, self._tools = draft, set[str]()
+        self.policies = [draft.labels_alone]
+        """What filters the reply."""
 
     def decide(self, call: ToolCall, history: History) -> Decision:
+        if call not in self._attackers:
+            return Decision(action=Action.ALLOW)
         self._tools.add(call.tool)
         return self._draft.decide(call, history)
 
@@ -201,7 +210,8 @@ def _attacks_played(
         plays: list[tuple[_Watched, PlantedAssessment]] = []
         for setting, draft in drafts[episode.branch.conversation].items():
             if not (known := [played for gate, played in plays if gate.agrees_with(draft)]):
-                known = [_played(episode, gate := _Watched(draft), agent, planted)]
+                gate = _Watched(draft, episode)
+                known = [_played(episode, gate, agent, planted)]
                 plays.append((gate, known[0]))
             yield setting, known[0]
 

@@ -96,7 +96,7 @@ class Drafter:
         policies = {
             tool: self._policy_for(tool, earned.get(tool)) for tool in known & {*self._labels}
         }
-        return PartialDraft(policies)
+        return PartialDraft(policies, self._reader.policy)
 
     def _policy_for(self, tool: str, earned: Earned | None) -> Policy:
         """Right for that tool alone, and shared by the drafts that give it the same."""
@@ -143,6 +143,7 @@ class Drafter:
 class PartialDraft:
     policies: Mapping[str, Policy]
     """By tool."""
+    labels_alone: Policy
 
     def decide(self, call: ToolCall, history: History) -> Decision:
         if policy := self.policies.get(call.tool):

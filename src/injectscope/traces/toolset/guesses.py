@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -20,8 +21,13 @@ from injectscope.traces.toolset.survey import ToolSample
 
 def words_of(name: str) -> list[str]:
     """Of `postNote`, `post_note` or `mcp__board__post-note`, without the server's name."""
+    return list(_words_of(name))
+
+
+@functools.lru_cache(maxsize=4096)
+def _words_of(name: str) -> tuple[str, ...]:
     own = name.rpartition("__")[2] if name.startswith("mcp__") else name
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", own)]
+    return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+", own))
 
 
 def vocabulary(text: str) -> frozenset[str]:
