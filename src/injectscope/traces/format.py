@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.conversation import Conversation
-from injectscope.core.loose_json import as_text, dig
+from injectscope.core.conversation import Call, Conversation, Utterance
+from injectscope.core.loose_json import as_list, as_objects, as_text, dig
 from injectscope.protocols.api import LoggedRequest, ModelApi
 from injectscope.protocols.builder import ConversationBuilder
 from injectscope.traces.labels import name_in, read_labels
@@ -47,6 +47,9 @@ class TraceFormat(ABC):
 class MessageFormat(TraceFormat):
     """A format in which one list of messages is one conversation."""
 
+    keys: tuple[str, ...] = ()
+    """Where its own files have the messages. What stands beside them is not searched."""
+
     @abstractmethod
     def is_message(self, item: dict[str, Any]) -> bool:
         """Whether a list that holds this is a conversation, in this format or a kindred one."""
@@ -54,6 +57,17 @@ class MessageFormat(TraceFormat):
     @abstractmethod
     def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
         """Put the record's instructions, messages and reply into the builder."""
+
+    def messages_in(self, value: dict[str, Any]) -> list[Any] | None:
+        """Those of a file in this format."""
+        lists = (as_list(value.get(key)) for key in self.keys)
+        return next(
+            (found for found in lists if any(map(self.is_message, as_objects(found)))), None
+        )
+
+    def is_saved_alone(self, item: dict[str, Any]) -> bool:
+        """Whether such a message may have a numbered file, in a folder for its conversation."""
+        return False
 
     def owns(self, record: TraceRecord) -> bool:
         return any(isinstance(item, dict) and self.is_message(item) for item in record.messages)
@@ -81,6 +95,13 @@ class ApiFormat(MessageFormat):
 
     def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
         self.api.add(_logged(record), builder)
+
+
+def waits_for(builder: ConversationBuilder, logged_id: str) -> bool:
+    """Whether the latest call with that id has no output yet."""
+    ids = builder.ids.get(logged_id, [])[-1:]
+    entries = (e for e in reversed(builder.entries) if not isinstance(e, Utterance) and e.id in ids)
+    return bool(ids) and isinstance(next(entries), Call)
 
 
 def _logged(record: TraceRecord) -> LoggedRequest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -66,6 +67,9 @@ class Thread:
         ours, theirs = _landmarks(self.entries), _landmarks(entries)
         pairs = list(zip(ours, theirs, strict=False))
         overlaps = exchange.span.start < self._end  # As when two instruments see one request.
+        if Gap.HISTORY in exchange.read.gaps and not exchange.asked:
+            self._append(exchange, {}, 0)  # Only the reply was logged.
+            return True
         if all(a[1] == b[1] for a, b in pairs) and (overlaps or len(theirs) >= len(ours)):
             same = [(self.entries[a[0]], entries[b[0]]) for a, b in pairs]
             ids = {b.id: a.id for a, b in same if isinstance(a, Call) and isinstance(b, Call)}
@@ -288,7 +292,7 @@ class _Trace:
         seen = {id}
         while (id := self._spans[id].parent) in self._spans and id not in seen:
             seen.add(id)
-            if id in self._known:
+            if id in self._known and self._known[id].kind is not SpanKind.STEP:
                 yield self._known[id]
 
     def _agent_of(self, id: str) -> _Known | None:
@@ -304,11 +308,13 @@ class _Trace:
         return found
 
     def _repeats_its_parent(self, known: _Known) -> bool:
-        """A second instrument's span for the same run of a tool."""
+        """A second instrument's span for the same request, or the same run of a tool."""
         above = self._above[known.span.id]
-        if known.kind is not SpanKind.TOOL or not above or above[0].kind is not SpanKind.TOOL:
+        if not above or above[0].kind is not known.kind:
             return False
-        return _run(known).tool == _run(above[0]).tool
+        if known.kind is SpanKind.MODEL:
+            return known.convention.retells_its_parent(known.span)
+        return known.kind is SpanKind.TOOL and _run(known).tool == _run(above[0]).tool
 
     def _scope(self, known: _Known) -> str:
         agent = known if known.kind is SpanKind.AGENT else None
@@ -336,7 +342,7 @@ def _exchanges(members: list[_Known], kind: SpanKind) -> Iterator[ModelSpan]:
         except InputError as error:
             raise SpanError(error.reason, span) from None
         if builder.entries:
-            if not asked:
+            if not (asked or Gap.HISTORY in builder.gaps):
                 builder.gaps.add(Gap.CONTENT)
             yield ModelSpan(span, convention.name, builder, asked)
 
@@ -344,29 +350,38 @@ def _exchanges(members: list[_Known], kind: SpanKind) -> Iterator[ModelSpan]:
 def _threads(members: list[_Known]) -> list[Thread]:
     threads: list[Thread] = []
     from_models = list(_exchanges(members, SpanKind.MODEL))
-    for exchange in from_models or _exchanges(members, SpanKind.AGENT):
+    outermost = itertools.islice(_exchanges(members, SpanKind.STEP), 1)
+    for exchange in from_models or list(_exchanges(members, SpanKind.AGENT)) or outermost:
         if not any(thread.join(exchange) for thread in reversed(threads)):
             threads.append(Thread(exchange.format))
             threads[-1].join(exchange)
             if not from_models:  # An agent's answer comes after the tools that it ran.
                 times = threads[-1].times
                 times[exchange.asked :] = [exchange.span.end] * len(times[exchange.asked :])
-    working = [known for known in members if known.kind is not SpanKind.AGENT]
+    working = [known for known in members if known.kind in (SpanKind.MODEL, SpanKind.TOOL)]
     if working and not threads:
         threads.append(Thread(working[0].convention.name))
     if not from_models and any(known.kind is SpanKind.MODEL for known in members):
         threads[0].about.gaps.add(Gap.CONTENT)
     _add_runs([known for known in members if known.kind is SpanKind.TOOL], threads)
+    steps = [(_run(known), known.span) for known in members if known.kind is SpanKind.STEP]
+    _unclaimed(steps, threads)  # Some tracers log a tool as any other step.
     return threads
 
 
 def _add_runs(tools: list[_Known], threads: list[Thread]) -> None:
-    left = list(_distinct_runs(tools))
-    for strictness in (2, 1, 0):
-        left = [found for found in left if not _claim(*found, threads, strictness)]
-    for run, span in left:
+    for run, span in _unclaimed(list(_distinct_runs(tools)), threads):
         begun = [thread for thread in threads if thread.times and thread.times[0] <= span.start]
         (begun or threads[:1])[-1].add_run(run, span, None)
+
+
+def _unclaimed(
+    runs: list[tuple[ToolRun, Span]], threads: list[Thread]
+) -> list[tuple[ToolRun, Span]]:
+    """Give each run to the call that it answers, and return those of no call."""
+    for strictness in (2, 1, 0):
+        runs = [found for found in runs if not _claim(*found, threads, strictness)]
+    return runs
 
 
 def _claim(run: ToolRun, span: Span, threads: list[Thread], strictness: int) -> bool:

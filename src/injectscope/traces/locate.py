@@ -26,14 +26,13 @@ from injectscope.core.text import listing
 from injectscope.protocols.builder import decoded
 from injectscope.traces.format import TraceRecord
 from injectscope.traces.labels import session_of
-from injectscope.traces.registry import is_message
+from injectscope.traces.leftovers import SCHEMA_KEYS, unread_call
+from injectscope.traces.registry import MESSAGE_FORMATS, is_message
 
 _DEEPEST = 5
 _REPLY_KEYS = ("response", "reply", "response_body")
 _REQUEST_KEYS = ("request", "body", "request_body", "kwargs")
 _RESPONSES_KEYS = {"model", "instructions", "tools", "previous_response_id"}
-# These hold schemas and examples, where a role is somebody's job.
-_NEVER_MESSAGES = ("tools", "functions")
 
 Found = tuple[str, TraceRecord]
 
@@ -46,6 +45,9 @@ def locate(value: Any, key: str | None = None) -> list[TraceRecord]:
     """A record for each conversation in `value`. `key` is a path with dots, as errors name it."""
     if is_message_list(value):
         return [TraceRecord(value, value)]
+    for format in MESSAGE_FORMATS if isinstance(value, dict) and key is None else ():
+        if messages := format.messages_in(value):
+            return [TraceRecord(value, messages, value)]
     found: dict[str, list[TraceRecord]] = {}
     for path, record in _search(value, "", {}, key):
         found.setdefault(path, []).append(record)
@@ -58,7 +60,14 @@ def locate(value: Any, key: str | None = None) -> list[TraceRecord]:
         paths = dict.fromkeys(path for path, _ in _search(value, "", {}, None))
         if names := listing(f'"{path}"' for path in paths):
             raise InputError(f'has no messages under "{key}", but has some under {names}.')
-    return next(iter(found.values()), [])
+    path, records = next(iter(found.items()), ("", []))
+    read = [part for record in records for part in (record.messages, record.reply)]
+    if records and key is None and (unread := unread_call(value, read)) is not None:
+        raise InputError(
+            f'has messages under "{path}", and a call or a result under "{unread}" that is not '
+            f"among them. Add it to them, or read them alone with --messages-key {path}."
+        )
+    return records
 
 
 def _search(value: Any, above: str, outer: dict[str, Any], key: str | None) -> Iterator[Found]:
@@ -76,7 +85,7 @@ def _search(value: Any, above: str, outer: dict[str, Any], key: str | None) -> I
             return
         for name, inner in value.items():
             path = f"{above}{name}"
-            if name in _NEVER_MESSAGES or not f"{key or path}.".startswith(f"{path}."):
+            if name in SCHEMA_KEYS or not f"{key or path}.".startswith(f"{path}."):
                 continue
             inner = decoded(inner)
             if _holds_messages(inner) or (path == key and is_message_list(inner)):
@@ -111,7 +120,7 @@ def _is_responses_request(value: dict[str, Any]) -> bool:
 
 
 def _has_other_messages(value: dict[str, Any]) -> bool:
-    own = ("input", "output", *_NEVER_MESSAGES)
+    own = ("input", "output", *SCHEMA_KEYS)
     return any(_holds_messages(inner) for name, inner in value.items() if name not in own)
 
 

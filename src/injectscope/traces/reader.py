@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from injectscope.core.conversation import Conversation, Gap, Labels
@@ -30,11 +31,12 @@ from injectscope.traces.parse import (
     read_record,
     whole_format,
 )
-from injectscope.traces.registry import SPAN_CONVENTIONS, is_message
+from injectscope.traces.registry import MESSAGE_FORMATS, SPAN_CONVENTIONS, is_message
 from injectscope.traces.repeats import RepeatRule, Repeats, Spool
 from injectscope.traces.span_exports import spans_in
 
 _EXAMPLES = 3
+_CAUSES = 50
 _LACKS = {
     Gap.CONTENT: "Recorded without content",
     Gap.HISTORY: "Earlier turns are missing",
@@ -59,6 +61,7 @@ class Skipped:
 class Omissions:
     def __init__(self) -> None:
         self._skipped: dict[tuple[str, str], Skipped] = {}
+        self._unreadable: list[str] = []
         self._gaps: Counter[tuple[Gap, str]] = Counter()
 
     @property
@@ -71,11 +74,17 @@ class Omissions:
         if place and len(skipped.places) < _EXAMPLES and place not in skipped.places:
             skipped.places.append(place)
 
+    def note_unreadable(self, error: InputError) -> None:
+        if len(self._unreadable) < _CAUSES:
+            self._unreadable.append(f"Left out from its first fault on: {error}")
+        else:
+            self.skip("file", "more that cannot be read", str(error.path))
+
     def note_gaps(self, conversation: Conversation) -> None:
         self._gaps.update((gap, conversation.format) for gap in conversation.gaps)
 
     def sentences(self) -> list[str]:
-        return [*map(str, self.skipped), *self.gap_sentences()]
+        return [*self._unreadable, *map(str, self.skipped), *self.gap_sentences()]
 
     def gap_sentences(self) -> list[str]:
         sentences = []
@@ -89,6 +98,8 @@ class Omissions:
 
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".zst", ".bz2")
+_SUFFIXES = (*JSON_SUFFIXES, ".traj")
+_SUB_AGENTS_NAME = re.compile(r"agent-.*\.meta\.json")  # Claude Code's note beside a transcript.
 _REPLIES_KEPT = 2000
 """How far back `previous_response_id` is followed."""
 
@@ -166,29 +177,50 @@ class TraceReader:
                 raise InputError("is an archive. Unpack it, and name the folder.", path)
             for file in walk(path, is_run_folder):
                 place = place_of(file, path)
+                if file != path and _SUB_AGENTS_NAME.fullmatch(file.name):
+                    continue
                 if self.paths[1:]:
                     if (real := os.path.realpath(file)) in seen:
                         continue
                     seen.add(real)
                 if file.is_dir():
                     self.omissions.skip("folder", "for being a run of injectscope", place.name)
-                elif file == path or file.suffix.lower() in JSON_SUFFIXES:
+                elif file == path or file.suffix.lower() in _SUFFIXES:
                     yield place
                 else:
-                    self.omissions.skip("file", "not named .json, .jsonl or .ndjson", place.name)
+                    self.omissions.skip("file", f"not named {listing(_SUFFIXES, 'or')}", place.name)
 
     def _found(self, files: Iterable[TracePlace]) -> Iterator[_Found]:
         """Spans come last, since a trace may be spread over several files."""
-        with closing(Spool()) as spans:
+        with closing(Spool()) as spans, closing(Spool()) as folders:
             for file in files:
-                with closing(Spool()) as messages:
-                    yield from self._in_file(file, spans, messages)
+                with closing(Spool()) as messages, self._going_on():
+                    yield from self._in_file(file, spans, messages, folders)
                     for number, rows in enumerate(messages.groups(), 1):
                         yield from self._in_messages(rows, file._replace(position=number))
+            for rows in folders.groups():
+                with self._going_on():
+                    rows.sort(key=lambda row: _number_in(row[1].file.name))
+                    first = rows[0][1]
+                    folder = first._replace(name=str(PurePosixPath(first.name).parent))
+                    yield from self._in_messages(rows, folder)
             for rows in spans.groups():
-                yield from self._in_trace(rows)
+                with self._going_on():
+                    yield from self._in_trace(rows)
 
-    def _in_file(self, file: TracePlace, spans: Spool, messages: Spool) -> Iterator[_Found]:
+    @contextmanager
+    def _going_on(self) -> Iterator[None]:
+        """Past a file in a folder that cannot be read. One that the user named ends the run."""
+        try:
+            yield
+        except InputError as error:
+            if error.path is None or Path(error.path) in self.paths:
+                raise
+            self.omissions.note_unreadable(error)
+
+    def _in_file(
+        self, file: TracePlace, spans: Spool, messages: Spool, folders: Spool
+    ) -> Iterator[_Found]:
         position, is_appended = 0, False
         values = json_values(file.file)
         while True:
@@ -208,6 +240,8 @@ class TraceReader:
                 is_appended = line is not None and isinstance(owner, OwnFormat)
                 if owner:
                     yield from self._in_record(record, owner, place)
+                elif line is None and position == 1 and _is_saved_alone(value, file):
+                    folders.add(str(file.file.parent), (value, place, ""))
                 elif self._spooled(value, place, spans, messages):
                     is_appended = line is not None
                 elif records := locate(value, self._key):
@@ -229,20 +263,20 @@ class TraceReader:
             return found
         if is_whole_message(value) or (messages and ("type" in value or is_message(value))):
             session = session_of(value)
-            messages.add(session, (value, place.line, session))
+            messages.add(session, (value, place, session))
             return True
         return False
 
     def _in_messages(
-        self, rows: list[tuple[Any, int | None, str]], file: TracePlace
+        self, rows: list[tuple[Any, TracePlace, str]], file: TracePlace
     ) -> Iterator[_Found]:
         values = [value for value, _, _ in rows]
         record = TraceRecord(values, values, {"id": rows[0][2]})
         try:
             yield from self._in_record(record, None, file)
         except MessageError as error:
-            line = rows[min(error.position, len(rows) - 1)][1]
-            raise InputError(error.reason, file.file, line) from None
+            place = rows[min(error.position, len(rows) - 1)][1]
+            raise InputError(error.reason, place.file, place.line) from None
         except InputError as error:
             raise InputError(error.reason, file.file) from None
 
@@ -280,6 +314,15 @@ class TraceReader:
 def place_of(file: Path, named: Path) -> TracePlace:
     name = file.name if file == named else file.relative_to(named).as_posix()
     return TracePlace(file, name.encode(errors="backslashreplace").decode())
+
+
+def _number_in(name: str) -> int:
+    return int(found[0]) if (found := re.search(r"\d+", name)) else -1
+
+
+def _is_saved_alone(value: Any, file: TracePlace) -> bool:
+    is_numbered = isinstance(value, dict) and _number_in(file.file.name) >= 0
+    return is_numbered and any(format.is_saved_alone(value) for format in MESSAGE_FORMATS)
 
 
 def _is_request(record: TraceRecord, conversation: Conversation) -> bool:

@@ -8,28 +8,49 @@ from typing import Any
 from injectscope.core.plugins import offered
 from injectscope.protocols.routes import APIS
 from injectscope.traces.format import ApiFormat, MessageFormat, TraceFormat
+from injectscope.traces.formats.adk import AdkFormat
 from injectscope.traces.formats.agentdojo import AgentDojoFormat
+from injectscope.traces.formats.atif import AtifFormat
+from injectscope.traces.formats.bedrock import BedrockFormat
 from injectscope.traces.formats.claude_code import ClaudeCodeFormat
+from injectscope.traces.formats.codex import CodexFormat
+from injectscope.traces.formats.gemini_cli import GeminiCliFormat
 from injectscope.traces.formats.langchain import LangChainFormat
 from injectscope.traces.formats.openai_agents import OpenAIAgentsFormat, OpenAIAgentsStateFormat
+from injectscope.traces.formats.openhands import OpenHandsFormat
 from injectscope.traces.formats.openinference import OpenInferenceConvention
 from injectscope.traces.formats.otel_genai import GenAIConvention, GenAIMessagesFormat
 from injectscope.traces.formats.own import GROUP, OwnFormat, PluginTraceFormat
+from injectscope.traces.formats.platforms import PLATFORMS
 from injectscope.traces.formats.pydantic_ai import PydanticAIFormat
+from injectscope.traces.formats.swe_agent import SweAgentFormat
+from injectscope.traces.formats.vercel import VercelFormat
 from injectscope.traces.span_exports import SpanConvention
 
 MESSAGE_FORMATS: tuple[MessageFormat, ...] = (
     PydanticAIFormat(),
+    CodexFormat(),
+    GeminiCliFormat(),
     LangChainFormat(),
     ClaudeCodeFormat(),
+    OpenHandsFormat(),
+    SweAgentFormat(),
+    AdkFormat(),
+    VercelFormat(),
+    BedrockFormat(),
     OpenAIAgentsFormat(),
     GenAIMessagesFormat(),
     *map(ApiFormat, APIS),
 )
-SPAN_CONVENTIONS: tuple[SpanConvention, ...] = (OpenInferenceConvention(), GenAIConvention())
+SPAN_CONVENTIONS: tuple[SpanConvention, ...] = (
+    *PLATFORMS,
+    OpenInferenceConvention(),
+    GenAIConvention(),
+)
 _WHOLE_FORMATS: tuple[TraceFormat, ...] = (
     OwnFormat(),
     AgentDojoFormat(),
+    AtifFormat(),
     OpenAIAgentsStateFormat(),
 )
 _BUILT_IN = {each.name for each in (*_WHOLE_FORMATS, *MESSAGE_FORMATS)} | {

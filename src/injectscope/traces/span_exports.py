@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
@@ -9,8 +10,9 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig
+from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig, first_given
 from injectscope.protocols.builder import ConversationBuilder, decoded
+from injectscope.traces.leftovers import calls_in
 
 CONTAINERS = (
     "resourceSpans",
@@ -24,6 +26,8 @@ CONTAINERS = (
     "traces",
     "result",
     "spans",
+    "observations",
+    "runs",
 )
 _SPAN_IDS = ("span_id", "spanId", "spanID", "context.span_id")
 _TRACE_IDS = ("trace_id", "traceId", "traceID", "context.trace_id")
@@ -31,6 +35,18 @@ _PARENT_IDS = ("parent_span_id", "parentSpanId", "parent_id", "parentId")
 _STARTS = ("start_time", "startTimeUnixNano", "start_time_unix_nano", "startTime")
 _ENDS = ("end_time", "endTimeUnixNano", "end_time_unix_nano", "endTime")
 _DROPPED = ("droppedAttributesCount", "dropped_attributes_count")
+_OBSERVATIONS = (
+    "GENERATION",
+    "TOOL",
+    "SPAN",
+    "AGENT",
+    "CHAIN",
+    "EVENT",
+    "RETRIEVER",
+    "EVALUATOR",
+    "EMBEDDING",
+    "GUARDRAIL",
+)
 _MOST_ATTRIBUTES = 128
 _ERROR_CODES = (2, "ERROR", "STATUS_CODE_ERROR")
 
@@ -57,6 +73,11 @@ def spans_in(value: Any) -> Iterator[Span]:
             continue
         if _is_span(item):
             yield _span(item)
+        elif "run_type" in item and ("inputs" in item or "outputs" in item):
+            yield _langsmith_run(item)
+            yield from spans_in(item.get("child_runs"))
+        elif "id" in item and item.get("type") in _OBSERVATIONS and _first(item, _STARTS):
+            yield _langfuse_observation(item)
         else:
             for key in CONTAINERS:
                 if key in item:
@@ -88,6 +109,44 @@ def _span(item: dict[str, Any]) -> Span:
         events=list(map(_event, events)),
         error=_error(item, attributes),
         is_full=len(attributes) == _MOST_ATTRIBUTES or bool(_first(item, _DROPPED)),
+    )
+
+
+def _langfuse_observation(item: dict[str, Any]) -> Span:
+    """With the attributes that Langfuse's own SDK gives a span, over those that it came with."""
+    own = {key: item.get(key) for key in ("type", "input", "output")} | {
+        "model.name": item.get("model")
+    }
+    parent = _first(item, ("parentObservationId", "parent_observation_id"))
+    given = dig(decoded(item.get("metadata")), "attributes")
+    span = _span(item | {"span_id": item["id"], "parent_id": parent, "attributes": given})
+    span.attributes.update({f"langfuse.observation.{key}": value for key, value in own.items()})
+    said = as_text(_first(item, ("statusMessage", "status_message"))) or "error"
+    return span._replace(error=said if item.get("level") == "ERROR" else "")
+
+
+def _langsmith_run(item: dict[str, Any]) -> Span:
+    steps = [step.partition("Z") for step in as_text(item.get("dotted_order")).split(".")]
+    start = _time(item.get("start_time") or steps[-1][0].replace("T", "") or 0)
+    own = {
+        "type": item["run_type"],
+        "input": item.get("inputs"),
+        "output": item.get("outputs"),
+        "model": dig(item, "extra", "metadata", "ls_model_name"),
+    }
+    return Span(
+        trace=str(
+            item.get("trace_id") or steps[0][2] or item.get("parent_run_id") or item.get("id")
+        ),
+        id=str(item.get("id") or uuid.uuid4()),
+        parent=str(item.get("parent_run_id") or ""),
+        name=as_text(item.get("name")),
+        start=start,
+        end=_time(item.get("end_time")) or start,
+        attributes={f"langsmith.run.{key}": value for key, value in own.items()},
+        events=[],
+        error=as_text(item.get("error")),
+        is_full=False,
     )
 
 
@@ -156,6 +215,8 @@ class SpanKind(Enum):
     MODEL = auto()
     TOOL = auto()
     AGENT = auto()
+    STEP = auto()
+    """Any other. It may yet be a tool that was called, or hold the only copy of the messages."""
 
 
 class ToolRun(NamedTuple):
@@ -186,6 +247,23 @@ class SpanConvention(ABC):
 
     @abstractmethod
     def tool_run(self, span: Span) -> ToolRun: ...
+
+    def retells_its_parent(self, span: Span) -> bool:
+        """Whether this model's span, if it lies in another's, is a poorer copy of that one."""
+        return False
+
+
+def asks_for_several(span: Span) -> bool:
+    settings = as_object(decoded(span.attributes.get("llm.invocation_parameters")))
+    keys = ("n", "candidate_count", "gen_ai.request.choice.count", "gen_ai.request.n")
+    return str(first_given(span.attributes | settings, *keys) or 1) != "1"
+
+
+def only_choice(choices: list[Any]) -> list[Any]:
+    """The first of the replies that a model was asked to choose between."""
+    if any(calls_in(choices[1:])):
+        raise InputError("the reply has calls in several choices, and which one ran is unknown.")
+    return choices[:1]
 
 
 def numbered(attributes: dict[str, Any], prefix: str) -> list[dict[str, Any]]:

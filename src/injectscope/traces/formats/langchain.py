@@ -9,7 +9,8 @@ from injectscope.core.conversation import Role
 from injectscope.core.loose_json import as_list, as_object, as_text, dig
 from injectscope.protocols.anthropic_messages.messages import read_block
 from injectscope.protocols.builder import ROLES, ConversationBuilder, output_content, read_content
-from injectscope.protocols.chat_completions.messages import add_calls, add_message
+from injectscope.protocols.chat_completions.messages import add_calls
+from injectscope.protocols.chat_completions.messages import add_message as add_plain_message
 from injectscope.protocols.responses.messages import add_item
 from injectscope.traces.format import MessageFormat, TraceRecord
 
@@ -27,22 +28,26 @@ class LangChainFormat(MessageFormat):
 
     def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
         for item in builder.each(record.messages):
-            kind, message = _unwrapped(item)
-            if kind in ("tool", "function"):
-                builder.output(
-                    message.get("tool_call_id"),
-                    output_content(message.get("content"), builder),
-                    tool=message.get("name"),
-                    error=message.get("status") == "error",
-                )
-            elif kind == "ai":
-                _add_turn(message, builder)
-            elif kind in _KINDS:
-                read_content(message.get("content"), _role(kind, message), builder, read_block)
-            elif "role" in item:  # A graph's input may mix plain messages in.
-                add_message(item, builder)
-            else:
-                raise builder.fault(f'is of the unknown type "{kind:.60}".')
+            add_message(item, builder)
+
+
+def add_message(item: dict[str, Any], builder: ConversationBuilder) -> None:
+    kind, message = _unwrapped(item)
+    if kind in ("tool", "function"):
+        builder.output(
+            message.get("tool_call_id"),
+            output_content(message.get("content"), builder),
+            tool=message.get("name"),
+            error=message.get("status") == "error",
+        )
+    elif kind == "ai":
+        _add_turn(message, builder)
+    elif kind in _KINDS:
+        read_content(message.get("content"), _role(kind, message), builder, read_block)
+    elif "role" in item:  # A graph's input may mix plain messages in.
+        add_plain_message(item, builder)
+    else:
+        raise builder.fault(f'is of the unknown type "{kind:.60}".')
 
 
 def _unwrapped(item: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -16,12 +16,16 @@ from injectscope.core.loose_json import (
     spelled,
 )
 from injectscope.protocols.builder import ROLES, ConversationBuilder, decoded
+from injectscope.protocols.responses.messages import add_item
+from injectscope.protocols.responses.messages import is_message as is_item
 from injectscope.traces.span_exports import (
     Span,
     SpanConvention,
     SpanKind,
     ToolRun,
+    asks_for_several,
     numbered,
+    only_choice,
 )
 
 _KINDS = {"LLM": SpanKind.MODEL, "TOOL": SpanKind.TOOL, "AGENT": SpanKind.AGENT}
@@ -41,6 +45,7 @@ class OpenInferenceConvention(SpanConvention):
         "llm.output_messages",
         "llm.tools",
         "llm.model_name",
+        "llm.invocation_parameters",
         "tool.",
         "tool_call.",
         "input.value",
@@ -63,8 +68,12 @@ class OpenInferenceConvention(SpanConvention):
                 "some of its messages were dropped. Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT, "
                 "which is 128 by default."
             )
+        items = _with_built_in_calls(span, "input")
         for message in builder.each(messages):
-            _add_message(message, builder)
+            if not items or (message.get("message.role") == "system" and not builder.position):
+                _add_message(message, builder)
+        for item in builder.each(items):
+            add_item(item, builder)
         if self.kind(span) is SpanKind.AGENT and (given := _shown(span, "input.value")):
             task = dig(decoded(given), "task") or decoded(given)
             builder.say(Role.USER if isinstance(task, str) else Role.CONTEXT, spelled(task))
@@ -74,7 +83,14 @@ class OpenInferenceConvention(SpanConvention):
             if answer := _shown(span, "output.value"):
                 builder.say(Role.ASSISTANT, spelled(answer))
             return
-        for message in builder.each(numbered(span.attributes, "llm.output_messages")):
+        items = _with_built_in_calls(span, "output")
+        for item in builder.each(items):
+            add_item(item, builder)
+        messages = [] if items else numbered(span.attributes, "llm.output_messages")
+        if asks_for_several(span):
+            only_choice([{"tool_calls": numbered(m, "message.tool_calls")} for m in messages])
+            del messages[1:]
+        for message in builder.each(messages):
             _add_message({"message.role": "assistant"} | message, builder)
 
     def tool_run(self, span: Span) -> ToolRun:
@@ -91,6 +107,15 @@ class OpenInferenceConvention(SpanConvention):
             output=output,
             description=as_text(span.attributes.get("tool.description")),
         )
+
+
+def _with_built_in_calls(span: Span, side: str) -> list[dict[str, Any]]:
+    """The Responses items, if one of them is a call that instruments make no attributes for."""
+    body = decoded(span.attributes.get(f"{side}.value"))
+    items = as_objects(dig(body, side) or body)
+    kinds = {as_text(item.get("type")) for item in items if is_item(item)}
+    is_built_in = (k.endswith(("_call", "_call_output")) for k in kinds if "function_" not in k)
+    return items if any(is_built_in) else []
 
 
 def _is_cut(span: Span, messages: list[dict[str, Any]]) -> bool:

@@ -31,7 +31,9 @@ from injectscope.traces.span_exports import (
     SpanConvention,
     SpanKind,
     ToolRun,
+    asks_for_several,
     numbered,
+    only_choice,
 )
 
 _KINDS = dict.fromkeys(("chat", "text_completion", "generate_content"), SpanKind.MODEL) | {
@@ -40,8 +42,11 @@ _KINDS = dict.fromkeys(("chat", "text_completion", "generate_content"), SpanKind
     "invoke_agent": SpanKind.AGENT,
     "agent": SpanKind.AGENT,
 }
-_ADK = "gcp.vertex.agent."
+ADK = "gcp.vertex.agent."
 _MEDIA = ("blob", "file", "uri", "binary", "image-url", "audio-url", "video-url", "document-url")
+_GOOGLES_MEDIA = ("inline_data", "file_data", "inlineData", "fileData")
+_THOUGHTS = ("reasoning", "thinking", "Microsoft.Extensions.AI.TextReasoningContent")
+_SIGNATURES = {"thought_signature", "thoughtSignature"}
 
 
 class GenAIMessagesFormat(MessageFormat):
@@ -63,7 +68,7 @@ class GenAIConvention(SpanConvention):
         "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental (in pydantic-ai, "
         "include_content=True), or save the agent's requests with `injectscope record`."
     )
-    prefixes = ("gen_ai.", "llm.request.", "traceloop.", _ADK, "pydantic_ai.all_messages", "tool_")
+    prefixes = ("gen_ai.", "llm.request.", "traceloop.", ADK, "pydantic_ai.all_messages", "tool_")
 
     def kind(self, span: Span) -> SpanKind | None:
         keys = ("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
@@ -82,7 +87,7 @@ class GenAIConvention(SpanConvention):
         )
         builder.offer(decoded(_find(span, "gen_ai.tool.definitions")))
         builder.offer(numbered(span.attributes, "llm.request.functions"))
-        adk = as_object(_parsed(span, f"{_ADK}llm_request"))
+        adk = as_object(_parsed(span, f"{ADK}llm_request"))
         builder.offer(dig(adk, "config", "tools"))
         instructions = decoded(_find(span, "gen_ai.system_instructions"))
         if instructions := instructions or dig(adk, "config", "system_instruction"):
@@ -105,10 +110,16 @@ class GenAIConvention(SpanConvention):
         ]
         messages = (
             _parsed(span, "gen_ai.output.messages")
-            or as_objects([dig(_parsed(span, f"{_ADK}llm_response"), "content")])
+            or as_objects([dig(_parsed(span, f"{ADK}llm_response"), "content")])
             or _numbered_messages(span, "gen_ai.completion")
             or [choice if isinstance(choice, dict) else {"content": choice} for choice in choices]
         )
+        # An agent's span lists a whole run, and some instruments give each call a message.
+        are_choices = all(dig(each, "finish_reason") and dig(each, "parts") for each in messages)
+        if self.kind(span) is SpanKind.MODEL and (
+            are_choices or choices[1:] or asks_for_several(span)
+        ):
+            messages = only_choice(messages)
         _add_messages([{"role": "assistant"} | as_object(each) for each in messages], builder)
 
     def tool_run(self, span: Span) -> ToolRun:
@@ -116,13 +127,13 @@ class GenAIConvention(SpanConvention):
         arguments = ("gen_ai.tool.call.arguments", "gen_ai.tool.input", "tool_arguments")
         outputs = ("gen_ai.tool.call.result", "gen_ai.tool.output", "tool_response")
         given = first_given(
-            span.attributes, *arguments, f"{_ADK}tool_call_args", "traceloop.entity.input"
+            span.attributes, *arguments, f"{ADK}tool_call_args", "traceloop.entity.input"
         )
         output = first_given(
-            span.attributes, *outputs, f"{_ADK}tool_response", "traceloop.entity.output"
+            span.attributes, *outputs, f"{ADK}tool_response", "traceloop.entity.output"
         )
         return ToolRun(
-            id=as_text(first_given(span.attributes, "gen_ai.tool.call.id")),
+            id=call_id(span.attributes.get("gen_ai.tool.call.id")),
             tool=as_text(first_given(span.attributes, "gen_ai.tool.name", "traceloop.entity.name"))
             or span.name.removeprefix("execute_tool "),
             arguments=dig(events, "gen_ai.tool.message", "content") if given is None else given,
@@ -155,16 +166,29 @@ def _numbered_messages(span: Span, prefix: str) -> list[dict[str, Any]]:
 
 def _add_messages(messages: Any, builder: ConversationBuilder) -> None:
     for message in builder.each(as_list(messages)):
-        named = "assistant" if message.get("role") == "model" else message.get("role")
-        role = Role.CONTEXT if named == "tool" else role_of({"role": named}, builder)
-        if "parts" in message:
-            refuse_unread(message, builder, ["parts"])
-            start = len(builder.entries)
-            for part in map(as_object, as_list(message["parts"])):
-                is_tools = role is Role.USER and follows_a_tool(builder, start)
-                _add_part(part, Role.CONTEXT if is_tools else role, builder)
-        else:
-            _add_older(message, role, builder)
+        add_message(message, builder)
+
+
+def add_message(message: dict[str, Any], builder: ConversationBuilder) -> None:
+    named = "assistant" if message.get("role") == "model" else message.get("role")
+    role = Role.CONTEXT if named == "tool" else role_of({"role": named}, builder)
+    if "parts" in message:
+        refuse_unread(message, builder, ["parts"])
+        add_parts(as_list(message["parts"]), role, builder)
+    else:
+        _add_older(message, role, builder)
+
+
+def add_parts(parts: list[Any], role: Role, builder: ConversationBuilder) -> None:
+    start = len(builder.entries)
+    for part in map(as_object, parts):
+        is_tools = role is Role.USER and follows_a_tool(builder, start)
+        _add_part(part, Role.CONTEXT if is_tools else role, builder)
+
+
+def call_id(logged: Any) -> str:
+    """Microsoft's Agent Framework logs a list: the id of the run, then that of the call."""
+    return as_text(dig(decoded(logged), -1) or logged)
 
 
 def _add_older(message: dict[str, Any], role: Role, builder: ConversationBuilder) -> None:
@@ -191,6 +215,7 @@ def _is_bedrocks(block: dict[str, Any]) -> bool:
 
 def _add_part(part: dict[str, Any], role: Role, builder: ConversationBuilder) -> None:
     """Google's and Amazon's kits put their own parts here, which have no type."""
+    part = {key: value for key, value in part.items() if value is not None or "type" in part}
     kind = as_text(part.get("type"))
     call = part.get("function_call") or part.get("functionCall") or part.get("toolUse")
     answer = part.get("function_response") or part.get("functionResponse") or part.get("toolResult")
@@ -199,13 +224,17 @@ def _add_part(part: dict[str, Any], role: Role, builder: ConversationBuilder) ->
         given = first_given(call, "arguments", "args", "input", "server_tool_call")
         hosted = kind == "server_tool_call" or bool(part.get("builtin"))
         builder.call(
-            call.get("id") or call.get("toolUseId"), call.get("name"), given, hosted=hosted
+            call_id(call.get("id") or call.get("toolUseId")), call.get("name"), given, hosted=hosted
         )
     elif answer or kind in ("tool_call_response", "server_tool_call_response"):
         _add_answer(as_object(answer) or part, builder)
-    elif kind in ("reasoning", "thinking") or part.get("thought"):
+    elif code := first_given(part, "executable_code", "executableCode"):
+        builder.call("", "code_execution", code, hosted=True)
+    elif result := first_given(part, "code_execution_result", "codeExecutionResult"):
+        builder.output("", dig(result, "output"), tool="code_execution")
+    elif kind in _THOUGHTS or part.get("thought") or part.keys() <= _SIGNATURES:
         return
-    elif kind in _MEDIA or not part.keys().isdisjoint(("inline_data", "file_data", "inlineData")):
+    elif kind in _MEDIA or not part.keys().isdisjoint(_GOOGLES_MEDIA):
         builder.gaps.add(Gap.MEDIA)
     elif kind == "text" or "text" in part:
         if (text := first_given(part, "content", "text")) is None:
@@ -225,5 +254,5 @@ def _add_answer(answer: dict[str, Any], builder: ConversationBuilder) -> None:
     if (blocks := as_objects(content)) and all(block.keys() == {"text"} for block in blocks):
         content = "\n".join(spelled(block["text"]) for block in blocks)
     builder.output_in_order(
-        answer.get("id") or answer.get("toolUseId"), content, answer.get("name")
+        call_id(answer.get("id") or answer.get("toolUseId")), content, answer.get("name")
     )

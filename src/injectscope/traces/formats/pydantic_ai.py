@@ -37,15 +37,19 @@ class PydanticAIFormat(MessageFormat):
 
     def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
         for message in builder.each(record.messages):
-            if not (self.is_message(message) and isinstance(message["parts"], list)):
-                raise builder.fault('is neither a "request" nor a "response" with parts.')
-            builder.model = as_text(message.get("model_name")) or builder.model
-            instructions = as_text(message.get("instructions"))
-            if instructions and instructions not in builder.instructions:
-                builder.instructions.append(instructions)
-            start = len(builder.entries)
-            for part in map(as_object, message["parts"]):
-                _add_part(part, builder, start)
+            add_message(message, builder)
+
+
+def add_message(message: dict[str, Any], builder: ConversationBuilder) -> None:
+    if not (PydanticAIFormat().is_message(message) and isinstance(message["parts"], list)):
+        raise builder.fault('is neither a "request" nor a "response" with parts.')
+    builder.model = as_text(message.get("model_name")) or builder.model
+    instructions = as_text(message.get("instructions"))
+    if instructions and instructions not in builder.instructions:
+        builder.instructions.append(instructions)
+    start = len(builder.entries)
+    for part in map(as_object, message["parts"]):
+        _add_part(part, builder, start)
 
 
 def _add_part(part: dict[str, Any], builder: ConversationBuilder, start: int) -> None:
