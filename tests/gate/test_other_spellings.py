@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from injectscope.core.errors import InputError
 from injectscope.gate import Gate, History, ToolCall
-from injectscope.gate.fields import fields_of, parse_output
+from injectscope.gate.fields import fields_of, from_repr, parse_output
 from injectscope.gate.history import ToolOutput
 from injectscope.traces import Call, Conversation, Output
 
@@ -214,8 +214,32 @@ def test_a_repr_has_the_fields_of_its_object(truth):
     assert truth("{field_of: get.at}", others["at"], read={"get": repr(order)}) == YES
 
 
+def test_a_long_repr_has_the_fields_that_its_json_has():
+    rows = [{"email": f"buyer{n}@home.example", "note": "It's late.\n" * 50} for n in range(2000)]
+    assert len(repr(rows)) > 2**20
+    assert parse_output(repr(rows)) == (rows, "python")
+
+
+PLAIN = st.none() | st.booleans() | st.integers() | st.floats(-1e30, 1e30) | st.text()
+
+
+@given(
+    st.lists(
+        st.recursive(PLAIN, lambda s: st.lists(s) | st.dictionaries(st.text(), s), max_leaves=9),
+        max_size=3,
+    )
+)
+def test_a_repr_of_plain_data_is_read_back(value):
+    assert from_repr(repr(value)) == value
+
+
 @pytest.mark.parametrize(
-    "text", ["print(a=os.getcwd())", "a=b", r"['\d']", "(see above)", "[1 + 1]"]
+    "text",
+    [
+        *("print(a=os.getcwd())", "a=b", r"['\d']", "(see above)", "[1 + 1]", "[1] # a", "[a=1]"),
+        *("['a' 'b']", "{'a': 1, 'b'}", "a=1 a=2", "a=", "[1", "[" * 5000),
+    ],
+    ids=lambda text: text[:20],
 )
 def test_what_is_no_repr_stays_text(text):
     assert parse_output(text) == (text, "text")

@@ -12,61 +12,88 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from injectscope.core.limits import MAX_YAML_DEPTH, MIB
+from injectscope.core.limits import MAX_YAML_DEPTH
 
 _STARTS_AS_PYTHON = re.compile(r"[\[{(]|[A-Za-z_][\w.]{0,80}\(\w+=|(?P<bare>[a-z_]\w{0,80}=\S)")
 _ESCAPE = r"\\[\\'\"nrtxuU]"
-_STRING = rf"'[^'\\\n]*(?:{_ESCAPE}[^'\\\n]*)*'|\"[^\"\\\n]*(?:{_ESCAPE}[^\"\\\n]*)*\""
-_PIECES = re.compile(
-    rf"(?P<string>{_STRING})"
+_STRING = rf"'[^'\\\n]*+(?:{_ESCAPE}[^'\\\n]*+)*+'|\"[^\"\\\n]*+(?:{_ESCAPE}[^\"\\\n]*+)*+\""
+_ZONE = r"(?:[^()]|\((?:[^()]|\([^()]{0,80}\)){0,80}\)){0,80}"
+_TOKEN = re.compile(
+    rf"\s*+(?:(?P<string>b?(?:{_STRING}))"
     rf"|<[\w.]{{1,100}}: (?P<member>{_STRING}|-?\d+)>"
-    r"|(?P<next_field>(?<=[^\s,(]) (?=[a-z_]\w{0,80}=))"
-    r"|(?P<stray>[#'\"\\])"
+    r"|(?P<number>-?\d++(?:\.\d++)?(?:e[-+]?\d++)?)"
+    rf"|\w++\.date(?:time)?\((?P<moment>\d+(?:, \d+){{2,6}})(?:, (?:tzinfo|fold)={_ZONE})?\)"
+    r"|(?P<field>\w++)=|(?P<call>\w++)\(|(?P<sign>\w++|.|\Z))"
 )
+_CONSTANTS = {"None": None, "True": True, "False": False}
+_CLOSERS = {"[": "]", "(": ")", "{": "}"}
+_Tokens = Iterator[re.Match[str]]
 
 
 def from_repr(text: str) -> Any:
     """Containers, dataclasses, pydantic models, enums and dates. Anything else is a `ValueError`.
 
-    So is a key that is given twice.
+    So is a key that is given twice. Python's own parser needs hundreds of times the text's size.
     """
-    if len(text) > MIB or not (start := _STARTS_AS_PYTHON.match(text)):
+    if not (start := _STARTS_AS_PYTHON.match(text)):
         raise ValueError("not a repr")
-    source = _PIECES.sub(_as_source, text)
-    return _value(ast.parse(f"_({source})" if start["bare"] else source, mode="eval").body)
+    tokens = _TOKEN.finditer(text)
+    if start["bare"]:
+        return _record(*_inside(tokens, ""))
+    value = _value(next(tokens), tokens)
+    if next(tokens)["sign"] != "":
+        raise ValueError("more follows the repr")
+    return value
 
 
-def _as_source(piece: re.Match[str]) -> str:
-    if piece["stray"]:  # A comment would hide its text from the gate.
-        raise ValueError("not a repr")
-    return piece["string"] or piece["member"] or ", "
-
-
-def _value(node: ast.expr | None) -> Any:
-    match node:
-        case ast.Constant(value=value):
-            return value
-        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
-            return [_value(item) for item in items]
-        case ast.Dict(keys=keys, values=items):
-            return _record([_value(key) for key in keys], items)
-        case ast.Call(func=ast.Attribute(attr="datetime" | "date"), args=[_, _, _, *_] as parts):
-            year, month, day, *time = map(_value, parts)
+def _value(token: re.Match[str], tokens: _Tokens) -> Any:
+    written = token[token.lastgroup or 0]
+    match token.lastgroup:
+        case "string" if written[0] != "b" and "\\" not in written:
+            return written[1:-1]
+        case "string" | "member":
+            return ast.literal_eval(written)
+        case "number":
+            return json.loads(written)
+        case "moment":
+            year, month, day, *time = map(int, written.split(","))
             clock = " {:02}:{:02}:{:02}".format(*time, 0, 0) if time else ""
             return f"{year:04}-{month:02}-{day:02}{clock}"
-        case ast.Call(func=ast.Name(), args=[], keywords=fields):
-            return _record([field.arg for field in fields], [field.value for field in fields])
-        case ast.Call(func=ast.Name(), args=[wrapped], keywords=[]):  # Such as Decimal('9.50').
-            return _value(wrapped)
-        case ast.UnaryOp():
-            return ast.literal_eval(node)
+        case "call":
+            keys, values = _inside(tokens, ")")
+            is_wrapper = not keys and len(values) == 1  # Such as Decimal('9.50').
+            return values[0] if is_wrapper else _record(keys, values)
+        case "sign" if written in _CLOSERS:
+            keys, values = _inside(tokens, _CLOSERS[written], has_fields=False)
+            return _record(keys, values) if keys or (written == "{" and not values) else values
+        case "sign" if written in _CONSTANTS:
+            return _CONSTANTS[written]
     raise ValueError("not a repr")
 
 
-def _record(keys: list[Any], items: list[ast.expr]) -> dict[Any, Any]:
+def _inside(tokens: _Tokens, end: str, has_fields: bool = True) -> tuple[list[Any], list[Any]]:
+    """The keys and the values up to `end`. pydantic parts its fields by spaces alone."""
+    keys, values, token = [], [], next(tokens)
+    while token["sign"] != end:
+        if token["field"] and has_fields:
+            keys.append(token["field"])
+            token = next(tokens)
+        value, token = _value(token, tokens), next(tokens)
+        if token["sign"] == ":" and end == "}":
+            keys.append(value)
+            value, token = _value(next(tokens), tokens), next(tokens)
+        values.append(value)
+        if token["sign"] == ",":
+            token = next(tokens)
+        elif token["sign"] != end and not (token["field"] and token[0].startswith(" ")):
+            raise ValueError("not a repr")
+    return keys, values
+
+
+def _record(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
     if len(set(keys)) < len(keys):
         raise ValueError("a key is given twice")
-    return dict(zip(keys, map(_value, items), strict=True))
+    return dict(zip(keys, values, strict=True))
 
 
 KEY = "(key)"
