@@ -96,9 +96,9 @@ class ConversationBuilder:
     def say(self, role: Role, text: str) -> None:
         """An empty message is kept only where it parts two others, or is the user's.
 
-        What comes in the user's role before the model has ended its turn is a tool's doing.
+        What comes in the user's role between an output and the turn's end is a tool's doing.
         """
-        if role is Role.USER and self._progress is not _Turn.ENDED:
+        if role is Role.USER and self._progress is _Turn.ANSWERED:
             role = Role.CONTEXT
         self._note_said(role)
         if role is Role.SYSTEM and not self.entries:
@@ -110,6 +110,10 @@ class ConversationBuilder:
         if role is not Role.ASSISTANT:
             self._turn = None
 
+    @property
+    def awaits_output(self) -> bool:
+        return self._progress is _Turn.CALLED
+
     def end_turn(self) -> None:
         """For a format which knows that a person typed the next message."""
         self._progress = _Turn.ENDED
@@ -117,7 +121,7 @@ class ConversationBuilder:
     def _note_said(self, role: Role) -> None:
         if role is Role.ASSISTANT and self._progress is _Turn.ANSWERED:
             self._progress = _Turn.ENDED
-        elif role is not Role.ASSISTANT and self._progress is _Turn.CALLED:
+        elif role is Role.CONTEXT and self._progress is _Turn.CALLED:
             self._progress = _Turn.ANSWERED
 
     def _say_around(self, text: str, start: int) -> None:
@@ -332,6 +336,8 @@ def read_content(
     content: Any, role: Role, builder: ConversationBuilder, own_part: PartReader | None = None
 ) -> None:
     """Text parts in a row are one message. Nothing but a text part is ever the user's."""
+    if role is Role.USER and builder.awaits_output:  # On the wire, it is that call's answer.
+        role = Role.CONTEXT
     if isinstance(content, dict) and "type" in content:
         content = [content]
     if not isinstance(content, list):
