@@ -13,6 +13,8 @@ from injectscope.core import telemetry as _telemetry
 if TYPE_CHECKING:
     from injectscope.actions import measure_actions
     from injectscope.actions.drafting.run import draft_policy
+    from injectscope.analysis.check.run import check_policy
+    from injectscope.analysis.explain.run import explain_call, explain_decisions
     from injectscope.audit import audit_logs
     from injectscope.core.errors import InjectscopeError, InputError, StorageError, UnavailableError
     from injectscope.corpora.registry import corpus_rows
@@ -40,6 +42,8 @@ _telemetry.opt_out()
 _HOMES = {
     "actions": ("measure_actions",),
     "actions.drafting.run": ("draft_policy",),
+    "analysis.check.run": ("check_policy",),
+    "analysis.explain.run": ("explain_call", "explain_decisions"),
     "audit": ("audit_logs",),
     "core.errors": ("InjectscopeError", "InputError", "StorageError", "UnavailableError"),
     "corpora.registry": ("corpus_rows",),
@@ -75,9 +79,12 @@ __all__ = [
     "audit_logs",
     "benchmark_detectors",
     "calibrate",
+    "check_policy",
     "compare_runs",
     "corpus_rows",
     "draft_policy",
+    "explain_call",
+    "explain_decisions",
     "harden",
     "init_suite",
     "load_calibrated",

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from injectscope.cli import guard, layers, record, suites, traces
+from injectscope.cli import check, guard, layers, record, suites, traces
 from injectscope.cli.flags import with_flags
 from injectscope.cli.output import Exit, OutputError, checked_streams, complain
 from injectscope.core.errors import InjectscopeError
@@ -30,6 +30,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "models": layers.models,
     "actions": layers.actions,
     "policy": traces.policy,
+    "check": check.check,
+    "explain": check.explain,
     "record": record.command,
     "guard": guard.command,
     "audit": layers.audit,

@@ -44,11 +44,11 @@ def complain(message: str) -> None:
     typer.echo(printable(message), err=True)
 
 
-def print_rows(rows: list[dict[str, Any]]) -> None:
+def print_rows(rows: list[dict[str, Any]], beside: Mapping[str, Any] | None = None) -> None:
     from injectscope.report.result import as_json_text
 
     _reserved.close()
-    typer.echo(as_json_text(rows))
+    typer.echo(as_json_text(rows, beside))
 
 
 def show(result: Result, as_json: bool) -> None:

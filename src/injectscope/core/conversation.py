@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue
 
+from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError
 from injectscope.core.files import parse_json
 from injectscope.core.loose_json import spelled
@@ -115,6 +116,11 @@ class ToolSchema(Record):
     """A JSON Schema."""
     annotations: dict[str, JsonValue] = Field(default_factory=dict)
     """MCP's hints, such as `readOnlyHint`."""
+
+    @property
+    def digest(self) -> str:
+        """Without the annotations, which no request to a model holds."""
+        return json_digest([self.description, self.parameters])[:12]
 
 
 class Labels(Record):

@@ -35,6 +35,7 @@ from injectscope.gate.policy import Policy
 from injectscope.gate.python_values import as_call, as_output, joined
 
 if TYPE_CHECKING:
+    from injectscope.gate.explanation import Explanation
     from injectscope.gate.memory import Memory
 
 Approve = Callable[[ToolCall, Decision], bool | Awaitable[bool]]
@@ -150,6 +151,12 @@ class Gate:
             if decision.action is not Action.DENY:
                 self._unanswered[tool].calls.append(call)
         return decision
+
+    def explain(self, tool: str, arguments: Mapping[str, Any] | str) -> Explanation:
+        """Why such a call would get its decision now. It counts toward nothing."""
+        from injectscope.gate.explanation import explain
+
+        return explain(self.policy, as_call(tool, arguments), self.history)
 
     def observe(
         self, tool: str, output: object, arguments: Mapping[str, Any] | str | None = None

@@ -22,8 +22,10 @@ from injectscope.stats.rates import Rate
 FAILED_REQUESTS = "failed_requests"
 
 
-def as_json_text(rows: list[dict[str, Any]]) -> str:
-    return json.dumps({"format": FORMAT, "results": rows}, indent=2, allow_nan=False)
+def as_json_text(rows: list[dict[str, Any]], beside: Mapping[str, Any] | None = None) -> str:
+    return json.dumps(
+        {"format": FORMAT, "results": rows, **(beside or {})}, indent=2, allow_nan=False
+    )
 
 
 def figures_as_json(figures: Mapping[str, Figure]) -> dict[str, Any]:

@@ -118,6 +118,10 @@ def in_detail(wanted: bool) -> Iterator[None]:
         _details.reset(token)
 
 
+def wants_details() -> bool:
+    return _details.get()
+
+
 def print_sections(sections: Sequence[Section]) -> None:
     """The first of several sums up the rest. In detail it comes last, where the eye lands."""
     if not _details.get():

@@ -1,0 +1,1 @@
+"""What an outsider could do under a policy, worked out from the policy itself."""
