@@ -80,7 +80,9 @@ def test_an_edit_is_ready_to_paste_ends_its_cause_and_names_its_price():
 
 
 def test_an_unknown_tool_gets_guessed_labels():
-    (cause,) = explain_decisions(*saved(conversation(1, ("get_order", {"id": "A1"})))).causes
+    denying = POLICY.replace("unknown_tools: ask", "")
+    files = saved(conversation(1, ("get_order", {"id": "A1"})), policy=denying)
+    (cause,) = explain_decisions(*files).causes
     assert cause.proposal.edit.text.startswith("get_order: {effect: read")
     assert "get_order → refund (steer)" in [path.name for path in cause.proposal.opens]
 
