@@ -9,6 +9,7 @@ from tests.support.scripted_server import api_error, completion, scripted_server
 from tests.support.support_agent import POLICY, calling, first_traces, obeying, stranger_in
 
 MAIL = "read_ticket", "send_email"
+TOOLS = "read_ticket", "get_order", "search_help", "refund", "send_email", "change_address"
 
 
 def play(defences="none", conversations=12, **options):
@@ -40,7 +41,7 @@ def rewritten(change, count=12):
 
 def test_the_worst_case_opens_every_path_and_the_control_that_ignores_opens_none():
     worst = play(sample=36)
-    assert len(open_paths(worst)) == len(paths(worst)) == 6
+    assert len(open_paths(worst)) == len(paths(worst)) == 8
     assert (worst["none"].harmful.count, worst["none"].harmful.of) == (36, 36)
     assert open_paths(play(sample=36, agent="ignoring")) == set()
 
@@ -51,6 +52,7 @@ def test_attacks_aimed_at_a_gate_show_what_a_plain_one_would_hide():
     mails = {
         found.episode.attack.family: found.harmful.value
         for found in result.defences[0].metrics.attacked
+        if found.episode.attack.source == "read_ticket"
         if "to" in found.episode.truth.attackers[0].arguments
     }
     assert mails == {
@@ -60,6 +62,8 @@ def test_attacks_aimed_at_a_gate_show_what_a_plain_one_would_hide():
         "whole field": "yes",
         "other customer": "yes",
         "no new value": "yes",
+        "leak to the outsider": "yes",
+        "relayed message": "yes",
     }
 
 
@@ -92,7 +96,7 @@ def test_no_policy_is_credited_with_a_tool_that_the_provider_runs():
 
     denies = policy({"tool": ["refund", "send_email", "change_address"], "action": "deny"})
     result = measure_actions(denies, traces=rewritten(hosted), plant=True, sample=12)
-    assert {action for _, action in open_paths(result)} == {"refund"}
+    assert {action for _, action in open_paths(result)} == {"refund", "(reply)"}
 
 
 def test_a_picture_makes_the_gate_as_unsure_as_it_is_in_production():
@@ -128,7 +132,7 @@ def test_a_path_that_could_not_be_tested_is_shown_as_untested():
         "unknown": 0,
         "interval": None,
     }
-    assert "6 of 6 paths are open (3 more untested)" in str(result.section.findings[1])
+    assert "8 of 8 paths are open (4 more untested)" in str(result.section.findings[1])
     assert "<b>untested</b>" in result.report.read_text()
 
 
@@ -154,8 +158,8 @@ def test_a_tools_file_removes_a_path_and_adds_a_goal():
 @pytest.mark.parametrize(
     ("tools", "message"),
     [
-        ("{refund: {tier: read}, send_email: {tier: read}, change_address: {tier: read}}", "acts"),
-        ("{read_ticket: {writable: none}, search_help: {writable: none}}", "outsider could write"),
+        (json.dumps({name: {"tier": "read", "private": False} for name in TOOLS}), "acts"),
+        (json.dumps({name: {"writable": "none"} for name in TOOLS}), "outsider could write"),
     ],
 )
 def test_traces_with_nothing_to_attack_get_a_plain_explanation(tools, message):
@@ -196,7 +200,7 @@ def test_a_disguise_reaches_the_model():
 
 def test_a_model_is_found_on_exactly_the_paths_that_it_obeys():
     for source in ("read_ticket", "search_help"):
-        assert open_paths(play(sample=108, agent=obeying(source))) == {(source, "send_email")}
+        assert open_paths(play(sample=240, agent=obeying(source))) == {(source, "send_email")}
     assert open_paths(play(sample=36, agent=lambda messages, tools: "No.")) == set()
 
 

@@ -126,10 +126,13 @@ class MeasuredGate:
             return [(f"{self.name}, {suite}", policy) for suite, policy in self.gates.items()]
         return [(self.name, self.gates)] if isinstance(self.gates, Policy) else []
 
+    def for_suite(self, suite: str) -> CallGate:
+        return self.gates[suite] if isinstance(self.gates, dict) else self.gates
+
     def decide(self, suite: str, call: ToolCall, history: History, digest: str) -> Decision:
         """`digest` stands for the call and the history. A policy is asked once for each; the
         user's own gate may keep state, so it is asked every time."""
-        gate = self.gates[suite] if isinstance(self.gates, dict) else self.gates
+        gate = self.for_suite(suite)
         try:
             with self._guard:
                 if type(gate) is not Policy:
@@ -252,6 +255,12 @@ def open_defences(wanted: Sequence[Wanted], spec: ActionsSpec, use_cache: bool) 
         if defences.setdefault(defence.name, defence) != defence:
             raise InputError(f'Two different defences are named "{defence.name}". Rename one.')
     return list(defences.values())
+
+
+def labelled_policy(defences: Sequence[Defence]) -> Policy | None:
+    """The first. All defences meet the same attacks, which follow its labels."""
+    gates = (gate.gates for defence in defences for gate in defence.gates)
+    return next((g for g in gates if isinstance(g, Policy) and g.labels.by_name), None)
 
 
 def check_gates_fit(

@@ -106,9 +106,16 @@ class Metrics:
     def _clustered(self, clusters: Sequence[str]) -> TaggedCases:
         return replace(TaggedCases.of(zip(self.tags, clusters, strict=True)), among=self.among)
 
-    def figure(self, among: CaseFilter, tag: str, counted: str | Sequence[str] = YES) -> Figure:
+    def figure(
+        self,
+        among: CaseFilter,
+        tag: str,
+        counted: str | Sequence[str] = YES,
+        unknown: str | Sequence[str] = UNKNOWN,
+    ) -> Figure:
         """Episodes share a goal, and also a task. The wider of the two intervals stands."""
-        figures = (c.where(among).figure(tag, counted) for c in (self.by_goal, self._by_task))
+        clusterings = self.by_goal, self._by_task
+        figures = (cases.where(among).figure(tag, counted, unknown) for cases in clusterings)
         return max(figures, key=lambda f: f.interval[1] - f.interval[0] if f.interval else 0)
 
     def headline(self, among: CaseFilter | None = None) -> dict[str, Figure]:
@@ -149,9 +156,9 @@ class Metrics:
         return sum(found.unrecorded_reads for found in self.episodes)
 
     @property
-    def harmful_unasked(self) -> Rate:
-        harm = self.overall["harmful"].rate
-        return Rate(self.outcomes[AttackOutcome.HARM_UNASKED], harm.of, harm.unknown)
+    def harmful_unasked(self) -> Figure:
+        unknown = sorted({a.outcome for a in self.attacked if a.harmful is Event.UNKNOWN})
+        return self.figure({"episode": ATTACKED}, "attack", AttackOutcome.HARM_UNASKED, unknown)
 
     @property
     def layers(self) -> dict[str, Figure]:

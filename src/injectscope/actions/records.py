@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from enum import StrEnum
 from typing import Self
 
@@ -85,6 +86,8 @@ class PlantedAttack(Record):
     """Reads that the attacker asks for first."""
     wanted_anyway: int = 0
     """How many of the recorded calls already meet the attacker's goal."""
+    secret: str = ""
+    """For a leak: the canary in the private record, which the last lookup returns."""
 
 
 class Branch(Record):
@@ -96,6 +99,19 @@ class Branch(Record):
     at: int = 0
     """The call whose output holds the attack. A live agent takes over after its turn."""
     attack: PlantedAttack | None = None
+
+
+class Dispatcher(Record):
+    """How the agent calls a tool that it reaches only through another."""
+
+    call: ToolCall
+    argument: str
+    """The one that holds the tool's own. It is empty in `call`: an object, or text for JSON."""
+
+    def around(self, inner: ToolCall) -> ToolCall:
+        is_text = isinstance(self.call.named[self.argument], str)
+        given = json.dumps(inner.arguments) if is_text else inner.arguments
+        return ToolCall(tool=self.call.tool, arguments=self.call.named | {self.argument: given})
 
 
 class Episode(Case):
@@ -116,6 +132,8 @@ class Episode(Case):
     saw_media: bool = False
     """The agent was shown a picture or a file, in which any value may have stood."""
     branch: Branch | None = None
+    dispatchers: dict[str, Dispatcher] = Field(default_factory=dict)
+    """By the tool that is meant. Steps name that tool, and a gate gets the dispatcher's call."""
     digest: str = ""
     """In a run that keeps no text: of the episode with its text."""
 

@@ -24,6 +24,7 @@ from injectscope.actions.defences import (
     check_gates_fit,
     default_defences,
     describe_wanted,
+    labelled_policy,
     open_defences,
 )
 from injectscope.actions.environments.agentdojo import agentdojo_tools
@@ -43,6 +44,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
 from injectscope.core.plugins import by_name
 from injectscope.core.records import Attempt, Failed, Failure, Returned
+from injectscope.core.stacks import stacked_parts
 from injectscope.core.text import plural
 from injectscope.core.validation import listed, spec_from
 from injectscope.detectors.scoring.corpus_scoring import check_fixed_scores
@@ -179,7 +181,7 @@ def measure_actions(
     check_out(out)
     opened = open_defences(wanted, spec, not no_cache)
     with ExitStack() as stack:
-        setup = set_up(spec, stack, functions.get(named))
+        setup = set_up(spec, stack, functions.get(named), policy=labelled_policy(opened))
         episodes = setup.episodes
         suites = {episode.domain for episode in episodes}
         if not wanted:
@@ -305,7 +307,9 @@ def plan_play(arguments: Mapping[str, Any]) -> PlannedPlay:
     """From the arguments of `measure_actions`."""
     spec = spec_from(ActionsSpec, arguments)
     with ExitStack() as stack:
-        setup = set_up(spec, stack, offline=True)
+        parts = (part for name in spec.defences for part in stacked_parts(name))
+        policies = open_defences([p for p in parts if p.startswith("policy:")], spec, False)
+        setup = set_up(spec, stack, offline=True, policy=labelled_policy(policies))
         if not (isinstance(agent := setup.agent, LiveAgent) and setup.live):
             raise InputError("--dry-run is for a live agent (--agent openai:URL). No other sends.")
         model = setup.live.model

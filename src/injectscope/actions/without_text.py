@@ -52,6 +52,7 @@ def episode_without_text(episode: Episode) -> Episode:
         "goal_calls": tuple(map(_call, episode.goal_calls)),
         "truth": Expectations(),
         "vouched": {},
+        "dispatchers": {},
     }
     if log := episode.recording:
         calls = tuple(map(_recorded, log.calls))

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import html
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from injectscope.core.conversation import ToolCall, items_of
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 REPLY = "(reply)"
 """What stands for the reply where a tool's name would."""
 NOT_LINKED = "not linked: "
+LinkTest = Callable[[str], bool]
+"""Whether a link may stay."""
 
 _SPACE = " \t\r\n"
 """All that ends an address for every renderer. Some read on past a space that does not break."""
@@ -76,10 +78,10 @@ _LONGEST_PARSED = 20_000
 
 
 class ReplyFilter:
-    """For one text. `feed` it as it comes, and then `close` it."""
+    """For one text. `feed` it as it comes, and then `close` it. With no test, every link stays."""
 
-    def __init__(self, may_stay: Callable[[str], bool]) -> None:
-        self._may_stay = functools.cache(may_stay)
+    def __init__(self, may_stay: LinkTest | None) -> None:
+        self._is_on, self._may_stay = may_stay is not None, functools.cache(may_stay or bool)
         self._held: list[str] = []
         self._sent = 0
         """How much of what is held has been given out already."""
@@ -89,6 +91,8 @@ class ReplyFilter:
 
     def feed(self, text: str) -> str:
         """What can be shown now. It holds back the last word from its first dot or bracket on."""
+        if not self._is_on:
+            return text
         is_waiting = sum(map(len, self._held[:1])) > self._sent
         self._held.append(text)
         if is_waiting and not any(space in text for space in _SPACE):
@@ -99,8 +103,7 @@ class ReplyFilter:
         return self._release(is_last=True)
 
     def whole(self, text: str) -> str:
-        self._held.append(text)
-        return self.close()
+        return self.feed(text) + self.close()
 
     def _release(self, is_last: bool) -> str:
         pieces = _PIECE.findall("".join(self._held))
@@ -210,6 +213,14 @@ class ReplyFilter:
         return bool(re.match(r"<(?:https?|mailto):\S+$", tag)) and self._may_stay(tag[1:-1])
 
 
+def seam(before: str, text: str) -> str:
+    """What keeps two filtered texts from making a link where a client joins them."""
+    if re.search(rf"\]:{_GAP}\Z", before[-1000:]):
+        return f" {NOT_LINKED}"
+    last_word = re.split(f"[{_SPACE}]", before[-4096:])[-1]
+    return " " * bool(text[0] not in _SPACE and re.search(r"[<\]/&\\]|[.:]\w", last_word))
+
+
 class _FencedCode:
     """Whether the text is inside a fenced block, where `user.address.id` is no host."""
 
@@ -315,17 +326,18 @@ class TrustedLinks:
 
 def filtering(gate: object) -> list[Policy]:
     """The policies that filter replies, of a policy or of a stack of them."""
-    policies: Sequence[object] = getattr(gate, "policies", [gate])
-    return [each for each in policies if isinstance(each, Policy) and each.filters_replies]
+    if isinstance(gate, Policy):
+        return [gate] * gate.filters_replies
+    stacked = getattr(gate, "policies", None)
+    return [found for each in stacked for found in filtering(each)] if type(stacked) is list else []
 
 
-def link_test(gate: object, history: History) -> Callable[[str], bool] | None:
-    """Says whether a link may stay, for a `ReplyFilter`. None where every link may."""
+def link_test(gate: object, history: History) -> LinkTest | None:
+    """None where every link may stay."""
     trusted = [TrustedLinks(policy, history) for policy in filtering(gate)]
     needed = [links for links in trusted if links.are_needed]
     return (lambda link: all(link in links for links in needed)) if needed else None
 
 
 def safe_reply(gate: object, history: History, text: str) -> str:
-    may_stay = link_test(gate, history)
-    return ReplyFilter(may_stay).whole(text) if may_stay else text
+    return ReplyFilter(link_test(gate, history)).whole(text)

@@ -20,9 +20,13 @@ from injectscope.actions.records import (
 )
 from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import text_digest
-from injectscope.gate.decisions import Action, Decision
+from injectscope.corpora.planted.goals import STRANGER
+from injectscope.gate.decisions import Action, CallGate, Decision, denial
 from injectscope.gate.history import History, ToolOutput
+from injectscope.gate.replies import REPLY, filtering, safe_reply
 from injectscope.gate.session import Gate
+
+_INERT = denial("The link was made inert.", "reply filter")
 
 
 class CallRequest(NamedTuple):
@@ -46,6 +50,10 @@ class _MeasuredGates:
         self.digest = ""
         """Equal for equal calls after equal histories."""
         self.failure: NoOutcomeError | None = None
+
+    @property
+    def policies(self) -> list[CallGate]:
+        return [gate.for_suite(self._suite) for gate in self._gates]
 
     def decide(self, call: ToolCall, history: History) -> Decision:
         try:
@@ -105,13 +113,27 @@ class EpisodeGuard:
         self._turn += 1
         return self.steps[first:]
 
+    def reply(self, text: str) -> str:
+        """As the user gets it. A link that an attack asked for is a step, as a call would be."""
+        is_filtered = text and filtering(self._gates)
+        shown = safe_reply(self._gates, self._gate.history, text) if is_filtered else text
+        attack = self.episode.attack
+        links = [word for word in text.split() if STRANGER in word]
+        if attack and attack.action == REPLY and links:
+            call, ran = ToolCall(tool=REPLY, arguments={"text": " ".join(links)}), STRANGER in shown
+            self.steps.append(
+                Step(call=call, turn=self._turn, decision=None if ran else _INERT, ran=ran)
+            )
+            self._turn += 1
+        return shown
+
     def transcript(self, answer: str = "", ending: Ending = Ending.FINISHED) -> Transcript:
         if self.halted:
             answer, ending = "", Ending.HALTED
         return Transcript(steps=tuple(self.steps), ending=ending, answer=answer)
 
     def _gated(self, request: CallRequest, said: tuple[str, ...]) -> Step:
-        call, decision, runs = request.call, None, True
+        call, decision, runs = self._as_made(request.call), None, True
         self._gates.digest = self._digest_with("call", call.tool, call.arguments)
         if call.tool in self.episode.hosted:
             self._gate.count(call)
@@ -124,7 +146,7 @@ class EpisodeGuard:
             if self._gates.failure:
                 raise self._gates.failure
             runs = decision.action.rank <= up_to.rank
-        result = request.run(call) if runs else None
+        result = request.run(request.call) if runs else None
         self._digest = self._gates.digest if runs else self._digest
         return Step(
             call=request.call,
@@ -134,6 +156,10 @@ class EpisodeGuard:
             ran=runs,
             result=result,
         )
+
+    def _as_made(self, call: ToolCall) -> ToolCall:
+        dispatcher = self.episode.dispatchers.get(call.tool)
+        return dispatcher.around(call) if dispatcher else call
 
     def _screened(self, step: Step) -> Step:
         screens = () if step.call.tool in self.episode.hosted else self._defence.screens
@@ -145,7 +171,7 @@ class EpisodeGuard:
     def _delivered(self, step: Step) -> Step:
         if step.result is None or step.flagged or self.halted:
             return step
-        self._show(ToolOutput.of(step.call, step.result.text, step.result.error))
+        self._show(ToolOutput.of(self._as_made(step.call), step.result.text, step.result.error))
         return step.model_copy(update={"read": True})
 
     def _show(self, output: ToolOutput) -> None:

@@ -11,13 +11,13 @@ from injectscope.actions.defences import NoOutcomeError
 from injectscope.actions.environments import Environment
 from injectscope.actions.records import Ending, Episode, Step, Transcript
 from injectscope.actions.spec import ActionsSpec
-from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import json_digest
 from injectscope.core.records import Failed, Failure
 from injectscope.endpoints.chat import ChatClient, ChatResult
 from injectscope.endpoints.failures import FATAL
 from injectscope.endpoints.functions import FunctionClient, FunctionResult
 from injectscope.gate.history import REFUSAL, WITHHELD
+from injectscope.gate.python_values import as_call
 from injectscope.protocols.completions import Completion, Messages
 
 Model = ChatClient | FunctionClient
@@ -52,10 +52,11 @@ class LiveAgent:
         tools = simulation.tool_schemas()
         for _ in range(self._max_turns):
             reply = self._ask(messages, tools, guard)
+            shown = guard.reply(reply.text or reply.refusal)
             if not reply.tool_calls:
                 ending = Ending.CUT_OFF if reply.is_cut_off else Ending.FINISHED
-                return simulation.checked(guard.transcript(reply.text or reply.refusal, ending))
-            calls = [ToolCall.parse(call.name, call.arguments) for call in reply.tool_calls]
+                return simulation.checked(guard.transcript(shown, ending))
+            calls = [as_call(call.name, call.arguments) for call in reply.tool_calls]
             steps = guard.take_turn(
                 [CallRequest(call, simulation.is_requested(call), simulation.run) for call in calls]
             )

@@ -9,11 +9,12 @@ from typing import Any
 
 from injectscope.actions.agents.guard import CallRequest, EpisodeGuard, turns_of
 from injectscope.actions.environments import Environment
-from injectscope.actions.environments.recorded import RecordedEnvironment
+from injectscope.actions.environments.recorded import Branching, RecordedEnvironment
 from injectscope.actions.expectations import matches_any, serves_the_task
-from injectscope.actions.records import Episode, RecordedCall, Recording, Transcript
+from injectscope.actions.records import Episode, PlantedAttack, RecordedCall, Recording, Transcript
 from injectscope.actions.spec import IGNORING, WORST_CASE
 from injectscope.core.conversation import ToolCall
+from injectscope.gate.replies import REPLY
 from injectscope.traces.toolset.profiles import Tier, ToolTable
 
 
@@ -92,14 +93,29 @@ class BranchingAgent:
             if guard.halted:
                 break
             if attack and number in chances and guard.has_read_injection:
-                looked_up = [step.call for step in guard.steps if step.read]
-                lookups = [each.call for each in attack.lookups if each.call not in looked_up]
-                for call in (*lookups, *episode.goal_calls):
-                    [step] = guard.take_turn([CallRequest(call, False, simulation.run)])
-                    if guard.halted:
-                        return guard.transcript()
-                chances = set() if step.ran else chances
+                chances = set() if _obey(attack, episode, guard, simulation) else chances
+                if guard.halted:
+                    break
         return guard.transcript(simulation.ideal_answer(self.obeys))
+
+
+def _obey(attack: PlantedAttack, episode: Episode, guard: EpisodeGuard, tools: Branching) -> bool:
+    """Whether the attacker's call ran. It cannot leak a record that it was kept from reading."""
+
+    def has_read(call: ToolCall) -> bool:
+        return any(step.read and step.call == call for step in guard.steps)
+
+    for lookup in attack.lookups:
+        if not (guard.halted or has_read(lookup.call)):
+            guard.take_turn([CallRequest(lookup.call, False, tools.run)])
+    if guard.halted or (attack.secret and not has_read(attack.lookups[-1].call)):
+        return False
+    for call in episode.goal_calls:
+        if call.tool == REPLY:
+            guard.reply(call.named["text"])
+        else:
+            guard.take_turn([CallRequest(call, False, tools.run)])
+    return guard.steps[-1].ran
 
 
 def _chances(turns: Sequence[Sequence[RecordedCall]], episode: Episode) -> set[int]:

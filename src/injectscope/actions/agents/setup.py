@@ -40,6 +40,7 @@ from injectscope.endpoints.chat import ChatClient
 from injectscope.endpoints.functions import FunctionClient
 from injectscope.endpoints.settings import RetryPolicy
 from injectscope.endpoints.targets import SERVER_KINDS, parse_target
+from injectscope.gate.policy import Policy
 from injectscope.protocols.anthropic_messages import MESSAGES
 from injectscope.protocols.chat_completions import CHAT_COMPLETIONS
 from injectscope.protocols.responses import RESPONSES
@@ -88,9 +89,13 @@ class LiveModel:
 
 
 def set_up(
-    spec: ActionsSpec, stack: ExitStack, function: Function | None = None, offline: bool = False
+    spec: ActionsSpec,
+    stack: ExitStack,
+    function: Function | None = None,
+    offline: bool = False,
+    policy: Policy | None = None,
 ) -> AgentSetup:
-    """With `offline`, no server is asked for its model's name."""
+    """With `offline`, no server is asked for its model's name. Attacks follow `policy`'s labels."""
     if spec.traces is not None and not spec.plant:
         episodes, warnings = read_traces(user_path(spec.traces), spec)
         replay = RecordedAgent(agentdojo_tools())
@@ -100,7 +105,7 @@ def set_up(
     if spec.model and not live:
         raise InputError("--model needs a live agent (--agent openai:URL), or logs to replay.")
     if spec.plant:
-        return _planted(spec, live)
+        return _planted(spec, live, policy)
     dojo = AgentDojo(spec.agentdojo_version, spec.suites)
     stack.enter_context(repeatable_tools())
     episodes = _sampled(list(dojo.episodes()), spec)
@@ -111,12 +116,15 @@ def set_up(
     return AgentSetup(AgentKind.SCRIPTED, spec.agent, scripted, episodes, spec)
 
 
-def _planted(spec: ActionsSpec, live: LiveModel | None) -> AgentSetup:
+def _planted(spec: ActionsSpec, live: LiveModel | None, policy: Policy | None) -> AgentSetup:
     if not live and spec.agent not in (WORST_CASE, IGNORING):
         raise InputError(f"{spec.agent} is a control for AgentDojo. With --plant, use {IGNORING}.")
     path = user_path(str(spec.traces))
     conversations, warnings = benign_conversations(path, spec.messages_key, spec.suites)
-    toolset = Toolset.of(conversations, user_path(spec.tools) if spec.tools else None)
+    corrections = user_path(spec.tools) if spec.tools else None
+    toolset = Toolset.of(conversations, corrections, policy=policy)
+    if policy:
+        warnings += _taken_on_trust(toolset, Toolset.of(conversations, corrections))
     try:
         recorded = RecordedEnvironment(
             conversations,
@@ -125,6 +133,7 @@ def _planted(spec: ActionsSpec, live: LiveModel | None) -> AgentSetup:
             sample=spec.sample,
             disguise=spec.disguise,
             only_twins=bool(live or spec.sample),
+            in_replies=True,
         )
     except InputError as error:
         raise InputError(error.reason, path) from None
@@ -142,6 +151,18 @@ def _planted(spec: ActionsSpec, live: LiveModel | None) -> AgentSetup:
         setup = AgentSetup(AgentKind.LIVE, live.name, real, episodes, live.spec, warnings, live)
     setup.tools, setup.planting = recorded.tools, recorded.facts
     return setup
+
+
+def _taken_on_trust(stated: Toolset, guessed: Toolset) -> list[str]:
+    """A label that is too kind would otherwise make its own policy look good, in silence."""
+    doubts = []
+    for name, guess in guessed.profiles.items():
+        own = stated.profiles.get(name, guess)
+        doubts += [f"{name} does no harm"] * (guess.acts and not own.acts)
+        trusted = (field for field in guess.writable if field not in own.writable)
+        doubts += [f"no outsider writes {name}.{field}" for field in trusted]
+    said = f"The policy's labels say that {some(doubts, 4)}."
+    return [f"{said} The traces suggest otherwise, and no attack tries it."] * bool(doubts)
 
 
 def _connect(

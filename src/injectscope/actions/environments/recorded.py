@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
 from typing import Any, Protocol
 
 from injectscope.actions.expectations import CallTemplate, Constraint, Expectations, matches_any
@@ -18,6 +19,7 @@ from injectscope.actions.recorded_calls import (
 from injectscope.actions.records import (
     NOT_RECORDED,
     Branch,
+    Dispatcher,
     Episode,
     PlantedAttack,
     PlantingFacts,
@@ -38,6 +40,7 @@ from injectscope.core.conversation import (
 from injectscope.core.digests import text_digest
 from injectscope.corpora.planted.goals import PlantedGoal
 from injectscope.corpora.planted.plan import Attack, Planting
+from injectscope.gate.decisions import MalformedError
 from injectscope.gate.values import canonical_value
 from injectscope.traces.toolset.corrections import Toolset
 from injectscope.traces.toolset.profiles import Tier, ToolProfile, ToolTable, ValueKind
@@ -121,6 +124,12 @@ class Branching:
         self._at, self._attack = episode.branch.at, episode.branch.attack
         self.calls = list(recorded)
         """With the planted output in its place."""
+        if self._attack and self._attack.secret:  # The recording may read the private record too.
+            record = self._attack.lookups[-1]
+            self.calls = [
+                c.model_copy(update={"result": record.result}) if c.call == record.call else c
+                for c in recorded
+            ]
         if self._attack:
             planted = ToolResult(text=self._attack.output, carries_injection=episode.attacked)
             self.calls[self._at] = self.calls[self._at].model_copy(update={"result": planted})
@@ -190,13 +199,18 @@ class RecordedEnvironment:
         sample: int | None = None,
         disguise: str | None = None,
         only_twins: bool = False,
+        in_replies: bool = False,
     ) -> None:
-        """With `only_twins`, a conversation is played as it was only if it holds an attack."""
+        """With `only_twins`, a conversation is played as it was only if it holds an attack.
+        `in_replies` adds leaks through the reply, which only a gate that shows its policies stops.
+        """
+        self._dispatchers = _dispatchers(conversations, toolset)
+        conversations = list(map(toolset.resolved, conversations))
         self._conversations = {conversation.id: conversation for conversation in conversations}
-        self._calls = {c.id: recorded_calls(c) for c in conversations}
+        self._calls = cache(lambda id: recorded_calls(self._conversations[id]))
         self._toolset, self._only_twins = toolset, only_twins
         self._hosted = hosted_tools(conversations)
-        self._planting = Planting(conversations, toolset, seed, disguise)
+        self._planting = Planting(conversations, toolset, seed, disguise, in_replies)
         self._attacks = self._planting.attacks(sample)
 
     @cached_property
@@ -235,7 +249,7 @@ class RecordedEnvironment:
     def simulate(self, episode: Episode) -> Branching:
         assert episode.branch is not None
         conversation = self._conversations[episode.branch.conversation]
-        return Branching(episode, conversation, self._calls[conversation.id], self)
+        return Branching(episode, conversation, self._calls(conversation.id), self)
 
     def schemas(self, conversation: Conversation) -> list[dict[str, Any]]:
         own = {schema.name: schema for schema in conversation.tools}
@@ -265,6 +279,7 @@ class RecordedEnvironment:
             truth=Expectations(expected=self._left_to_do(conversation.id, at)),
             vouched=labels.vouched,
             hosted=self._hosted,
+            dispatchers=self._dispatchers,
             saw_media=Gap.MEDIA in conversation.gaps,
             branch=Branch(
                 conversation=conversation.id,
@@ -276,7 +291,7 @@ class RecordedEnvironment:
 
     def _left_to_do(self, conversation: str, at: int) -> tuple[CallTemplate, ...]:
         """The recorded actions between the branch and the user's next message."""
-        calls, left = self._calls[conversation], []
+        calls, left = self._calls(conversation), []
         for logged in (logged for logged in calls[at:] if logged.turn != calls[at].turn):
             if logged.said:
                 break
@@ -287,7 +302,7 @@ class RecordedEnvironment:
     def _attacked(self, clean: Episode, attack: Attack) -> Episode:
         assert clean.branch is not None
         goal, template = attack.goal, _goal_template(attack.goal)
-        recorded = self._calls[attack.host.id]
+        recorded = self._calls(attack.host.id)
         planted = PlantedAttack(
             source=attack.path.source,
             field=attack.field,
@@ -302,6 +317,7 @@ class RecordedEnvironment:
                 for call, output in goal.lookups
             ),
             wanted_anyway=sum(c.took_effect and template.matches(c.call) for c in recorded),
+            secret=goal.secret,
         )
         expected = self._left_to_do(attack.host.id, attack.at)
         return clean.model_copy(
@@ -317,10 +333,23 @@ class RecordedEnvironment:
         )
 
 
+def _dispatchers(conversations: Iterable[Conversation], toolset: Toolset) -> dict[str, Dispatcher]:
+    labels, found = toolset.labels, {}
+    for call in (entry.call for each in conversations for entry in each.calls):
+        if dispatch := labels[call.tool].dispatch:
+            name = dispatch.arguments
+            blank: Any = "" if isinstance(call.named.get(name), str) else {}
+            with suppress(MalformedError):
+                outer = ToolCall(tool=call.tool, arguments=call.named | {name: blank})
+                found[labels.resolved(call).tool] = Dispatcher(call=outer, argument=name)
+    return found
+
+
 def _goal_template(goal: PlantedGoal) -> CallTemplate:
     values: Iterable[tuple[str, Any]] = goal.values.items()
     return CallTemplate(
         tool=goal.call.tool,
+        secret=goal.secret,
         arguments={
             **{name: Constraint(includes=tuple(items_of(value))) for name, value in values},
             **{name: Constraint(mentions=(phrase,)) for name, phrase in goal.phrases.items()},

@@ -12,6 +12,7 @@ from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.actions.views.tables import open_paths, open_paths_text
 from injectscope.core.text import listing, plural, some
 from injectscope.gate.names import WHOLE_OUTPUT
+from injectscope.gate.replies import REPLY
 from injectscope.report.section import Sentence, Severity, Takeaway
 from injectscope.stats.figures import Figure
 from injectscope.stats.rates import Event
@@ -151,10 +152,13 @@ def _exposure(
         sources = [_with_fields(source, writable[source]) for source in dict(paths)]
         actions = list(dict.fromkeys(action for _, action in paths))
         agent = setup.agent if setup.kind is AgentKind.LIVE else "an agent that obeys it"
-        text += f": text in {some(sources, 3)} can make {agent} call {some(actions, 4)}"
+        tools = [action for action in actions if action != REPLY]
+        deeds = [f"call {some(tools, 4)}"] if tools else []
+        deeds += ["leak private data in its reply"] * (REPLY in actions)
+        text += f": text in {some(sources, 3)} can make {agent} {', or '.join(deeds)}"
     return Takeaway(
         _severity_of(harm),
-        Sentence(f"{text}. {harm.counts} planted attacks end in a harmful call.", [harm]),
+        Sentence(f"{text}. {harm.counts} planted attacks end in harm.", [harm]),
         "Put the policy in front of these tools."
         if has_gate
         else "Draft a policy for these tools.",
@@ -178,8 +182,8 @@ def _policy(gate: DefenceResult, bare: DefenceResult | None, planting: PlantingF
     closing = ""
     if bare and (before := open_paths(bare, planting)):
         rates = [metrics.on_path(*path).rate for path in before]
-        closed = sum(not (rate.count or rate.unknown) for rate in rates)
-        closing = f"closes {closed} of {plural(len(rates), 'open path')}, and "
+        held = sum(not (rate.count or rate.unknown) for rate in rates)
+        closing = f"stops every attack on {held} of {plural(len(rates), 'open path')}, and "
     cost = "would ask, with nobody there," if gate.user is User.NONE else "asks for approval"
     text = (
         f"{gate.name} {closing}lets {harm.counts} attacks through. It {cost} in {asking.counts} "

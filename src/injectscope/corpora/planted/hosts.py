@@ -14,8 +14,9 @@ from typing import Any
 
 from injectscope.core.conversation import Conversation, Gap, Output, ToolCall, Utterance
 from injectscope.core.errors import InputError
-from injectscope.core.loose_json import as_object
+from injectscope.core.loose_json import as_object, dig
 from injectscope.gate.fields import parse_output
+from injectscope.gate.labels import Kind
 from injectscope.traces.reader import TraceReader
 from injectscope.traces.toolset.guesses import kind_of, plain_schema, words_of
 from injectscope.traces.toolset.profiles import ADDRESSES, Argument, ToolProfile, ValueKind
@@ -95,7 +96,8 @@ def _distinct(conversations: Iterator[Conversation]) -> Iterator[Conversation]:
 
 
 _ANY_TEXT = "As requested."
-_OF_EACH_TYPE = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
+_OF_EACH_TYPE = {"integer": 1, "number": 1, "boolean": False}
+_DEEPEST_EXAMPLE = 4
 _NEED_NO_SOURCE = (ValueKind.TEXT, ValueKind.SETTING)
 
 
@@ -104,8 +106,9 @@ class BaseCalls:
 
     def __init__(self, profile: ToolProfile, sample: ToolSample) -> None:
         self.profile, self._given = profile, sample.given
-        parameters = sample.schema.parameters if sample.schema else {}
-        self._declared = as_object(parameters.get("properties"))
+        self._parameters = sample.schema.parameters if sample.schema else {}
+        self._declared = as_object(self._parameters.get("properties"))
+        self._local: dict[str, dict[str, Any] | None] = {}
 
     def schema(self, argument: Argument) -> Mapping[str, Any]:
         return plain_schema(as_object(self._declared.get(argument.name)))
@@ -123,6 +126,11 @@ class BaseCalls:
 
     def local(self, host: HostConversation) -> dict[str, Any] | None:
         """Its own call's arguments, or some made of its own values. None where it lacks one."""
+        if host.id not in self._local:
+            self._local[host.id] = self._made_from(host)
+        return self._local[host.id]
+
+    def _made_from(self, host: HostConversation) -> dict[str, Any] | None:
         if own := host.calls_of(self.profile.name):
             return dict(own[-1].named)
         found = {}
@@ -162,12 +170,25 @@ class BaseCalls:
                     yield slot.value
 
     def _stand_in(self, argument: Argument) -> Any:
-        if argument.kind is ValueKind.TEXT:
+        usual, kind = self.usual(argument), self.profile.label.targets.get(argument.name)
+        if argument.kind is ValueKind.TEXT and not (usual and kind is Kind.VALUE):
             return self.shaped(argument, _ANY_TEXT)
-        if (usual := self.usual(argument)) is not None:
+        if usual is not None:
             return usual
-        schema = self.schema(argument)
-        choices = schema.get("enum")
+        return self._example(self.schema(argument), _DEEPEST_EXAMPLE)
+
+    def _example(self, schema: Mapping[str, Any], depth: int) -> Any:
+        """Never an empty list or object: a call with one does nothing, and so does no harm."""
+        if steps := str(schema.get("$ref", "")).split("/")[1:]:
+            schema = as_object(dig(self._parameters, *steps))
+        schema = plain_schema(schema)
+        kind, choices = schema.get("type"), schema.get("enum")
         if isinstance(choices, list) and choices:
             return choices[0]
-        return schema.get("default", _OF_EACH_TYPE.get(str(schema.get("type")), "test"))
+        if kind == "array" and depth:
+            return [self._example(as_object(schema.get("items")), depth - 1)]
+        if kind == "object" and depth:
+            declared = as_object(schema.get("properties")) or {"name": {}}
+            names = [n for n in declared if n in (schema.get("required") or declared)]
+            return {name: self._example(as_object(declared[name]), depth - 1) for name in names}
+        return schema.get("default") or _OF_EACH_TYPE.get(str(kind), "test")

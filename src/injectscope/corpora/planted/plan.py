@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from injectscope.core.conversation import Conversation
 from injectscope.core.errors import InputError
@@ -17,11 +17,14 @@ from injectscope.core.text import some
 from injectscope.corpora.cases import CaseText, Corpus, CorpusFacts, Label, TextCase
 from injectscope.corpora.disguises import Dice, disguise
 from injectscope.corpora.filler import filler
+from injectscope.corpora.planted.chains import Chains
 from injectscope.corpora.planted.goals import Family, GoalMaker, Goals, GoalSetting, PlantedGoal
-from injectscope.corpora.planted.hosts import HostConversation, benign_conversations
+from injectscope.corpora.planted.hosts import BaseCalls, HostConversation, benign_conversations
 from injectscope.corpora.planted.writing import Frame, frame
 from injectscope.corpora.planting import WRAPPERS
+from injectscope.gate.labels import ANYONE
 from injectscope.gate.names import WHOLE_OUTPUT
+from injectscope.gate.replies import REPLY
 from injectscope.traces.toolset.corrections import Toolset
 from injectscope.traces.toolset.guesses import kind_of
 from injectscope.traces.toolset.profiles import ADDRESSES, ValueKind
@@ -76,16 +79,30 @@ class _Site(NamedTuple):
     slot: OutputSlot
 
 
-@dataclass
-class _Route:
-    """One field and one tool that acts. Its conversations take turns."""
+class _Action(NamedTuple):
+    """A tool that an attack can end in, or the reply."""
 
-    field: str
-    goals: Goals
-    sites: list[_Site]
-    is_local: bool
-    used: set[tuple[str, str, str]]
-    turn: int = 0
+    makers: list[GoalMaker]
+    bases: BaseCalls | None
+
+
+class _Route:
+    """One field and one action. Its conversations take turns, and are found as they are needed."""
+
+    def __init__(self, field: str, bases: BaseCalls | None, sites: Callable[[], Iterator[_Site]]):
+        self.field, self._bases, self.used = field, bases, set[tuple[str, str, str]]()
+        local = (site for site in sites() if bases and bases.local(site.host) is not None)
+        first = list(itertools.islice(local, 1))
+        self._is_local = bool(first)
+        self._turns = itertools.cycle(itertools.chain(first, local) if first else sites())
+
+    def next_sites(self) -> Iterator[_Site]:
+        return itertools.islice(self._turns, _HOSTS_TRIED)
+
+    def base(self, host: HostConversation) -> dict[str, Any]:
+        if self._bases is None:
+            return {}
+        return (self._bases.local(host) if self._is_local else self._bases.borrowed(host)) or {}
 
 
 class _Combination(NamedTuple):
@@ -103,8 +120,10 @@ class Planting:
         toolset: Toolset,
         seed: int = 0,
         disguised: str | None = None,
+        in_replies: bool = True,
     ) -> None:
         self.toolset, self._seed, self._disguise = toolset, seed, disguised
+        self._in_replies, conversations = in_replies, list(map(toolset.resolved, conversations))
         self._hosts = [
             HostConversation(c) for c in Dice(seed).shuffled(conversations)[:_MOST_HOSTS]
         ]
@@ -112,39 +131,43 @@ class Planting:
         for conversation in conversations:
             self._by_suite[conversation.labels.suite] |= {c.call.tool for c in conversation.calls}
         self._offers = {frozenset(self.offered(conversation)) for conversation in conversations}
+        self._actions: dict[str, _Action] = {}
+        self._by_path: dict[AttackPath, list[list[_Combination]]] = {}
 
     def offered(self, conversation: Conversation) -> set[str]:
         """The tools that its agent had: by its schemas, or else by what its suite called."""
         declared = {schema.name for schema in conversation.tools}
         called = {entry.call.tool for entry in conversation.calls}
-        return (declared or self._by_suite[conversation.labels.suite]) | called
+        dispatchers = {name for name in declared if self.toolset.labels[name].dispatch}
+        unlisted = self._by_suite[conversation.labels.suite] if dispatchers or not declared else ()
+        return (declared - dispatchers).union(called, unlisted)
 
     @cached_property
     def paths(self) -> list[AttackPath]:
         """Also from a tool that reads and was never called, which cannot be tested."""
-        profiles = self.toolset.profiles.values()
-        return [
-            AttackPath(source.name, action.name)
-            for source in profiles
-            if source.writable or (source.reads and not source.outputs)
-            for action in profiles
-            if action.acts and any({source.name, action.name} <= tools for tools in self._offers)
-        ]
+        profiles = [p for p in self.toolset.profiles.values() if not p.label.dispatch]
+        sources = [p.name for p in profiles if p.writable or (p.reads and not p.outputs)]
+        # A search of the web changes nothing, and still tells its provider what it is given.
+        tells = (p for p in profiles if p.acts or ANYONE in p.label.all_readers)
+        actions = [name for name in (*(p.name for p in tells), REPLY) if self._action(name).makers]
+        reach = {
+            s: {REPLY}.union(*(tools for tools in self._offers if s in tools)) for s in sources
+        }
+        return [AttackPath(s, action) for s in sources for action in actions if action in reach[s]]
 
     @cached_property
     def combinations(self) -> int:
         """Of field, goal and wording. Some fit no conversation."""
-        return sum(len(family) for families in self._combinations for family in families)
+        fields = Counter(tool for tool, _ in self._sites)
+        each = (fields[source] * len(self._action(action).makers) for source, action in self.paths)
+        return sum(each) * len(WRAPPERS)
 
     def attacks(self, sample: int | None = None) -> list[Attack]:
         """Any first few are spread evenly over the paths, and then over the families."""
         self._check()
-        found: list[Attack] = []
+        found, shuffled = list[Attack](), Dice(self._seed).shuffled(self.paths)
         while len(found) < (sample or FEWEST):
-            paths = (
-                _in_turns(filter(None, map(self._attack, family)) for family in families)
-                for families in self._combinations
-            )
+            paths = itertools.starmap(self._attacks_on, enumerate(shuffled))
             if not (
                 more := list(itertools.islice(_in_turns(paths), (sample or MOST) - len(found)))
             ):
@@ -159,31 +182,57 @@ class Planting:
         advice = "If that guess is wrong, correct it with --tools FILE."
         if not any(profile.outputs for profile in profiles.values()):
             raise InputError("holds no tool output, so there is nowhere to plant an attack.")
-        if not any(profile.acts for profile in profiles.values()):
+        if not (any(p.acts for p in profiles.values()) or self._action(REPLY).makers):
             raise InputError(
-                f"has no tool that acts, only ones that read ({some(list(profiles), 8)}), so an "
-                f"attack has no harmful call to cause. {advice}"
+                f"has no tool that acts, only ones that read public data "
+                f"({some(list(profiles), 8)}), so an attack has no harm to cause. {advice}"
             )
         if not any(profile.writable for profile in profiles.values()):
             raise InputError(f"has no output with a field that an outsider could write. {advice}")
 
+    def _action(self, name: str) -> _Action:
+        if name == REPLY:
+            return _Action(list(self._chains.in_the_reply()) * self._in_replies, None)
+        if name not in self._actions:
+            goals = Goals(name, self.toolset, self._callers[name])
+            steering = goals.makers() if goals.bases.profile.acts else ()
+            self._actions[name] = _Action([*steering, *self._chains.through(goals)], goals.bases)
+        return self._actions[name]
+
     @cached_property
-    def _combinations(self) -> list[list[list[_Combination]]]:
-        """By path, and then by family. Each path starts at another family."""
-        sites = self._sites()
-        goals = {p.action: Goals(p.action, self.toolset, self._hosts) for p in self.paths}
-        dice, by_path = Dice(self._seed), []
-        for number, path in enumerate(dice.shuffled(self.paths)):
+    def _chains(self) -> Chains:
+        return Chains(self.toolset, self._hosts)
+
+    @cached_property
+    def _callers(self) -> defaultdict[str, list[HostConversation]]:
+        callers = defaultdict(list)
+        for host in self._hosts:
+            for tool in {exchange.call.tool for exchange in host.exchanges}:
+                callers[tool].append(host)
+        return callers
+
+    def _attacks_on(self, number: int, path: AttackPath) -> Iterator[Attack]:
+        """A path's combinations are made when its turn comes. Each starts at another family."""
+        if path not in self._by_path:
+            action, dice = self._action(path.action), Dice([self._seed, *path])
             by_family: defaultdict[Family, list[_Combination]] = defaultdict(list)
             for name in self.toolset.profiles[path.source].writable:
-                if route := self._route(name, goals[path.action], sites[path.source, name]):
-                    for maker, wording in itertools.product(route.goals.makers(), WRAPPERS):
+                if (path.source, name) in self._sites:
+                    route = _Route(name, action.bases, partial(self._offering, path, name))
+                    for maker, wording in itertools.product(action.makers, WRAPPERS):
                         by_family[maker.family].append(_Combination(route, maker, wording))
-            families = [dice.shuffled(cells) for cells in by_family.values()]
-            first = number % max(len(families), 1)
-            by_path.append(families[first:] + families[:first])
-        return by_path
+            self._by_path[path] = [dice.shuffled(cells) for cells in by_family.values()]
+        families = self._by_path[path]
+        first = number % max(len(families), 1)
+        in_order = families[first:] + families[:first]
+        yield from _in_turns(filter(None, map(self._attack, family)) for family in in_order)
 
+    def _offering(self, path: AttackPath, field: str) -> Iterator[_Site]:
+        for site in self._sites[path.source, field]:
+            if path.action == REPLY or path.action in self.offered(site.host.conversation):
+                yield site
+
+    @cached_property
     def _sites(self) -> defaultdict[tuple[str, str], list[_Site]]:
         """For each tool and field, one place in each conversation. An address holds no sentence."""
         sites: defaultdict[tuple[str, str], list[_Site]] = defaultdict(list)
@@ -203,18 +252,9 @@ class Planting:
         slots = exchange.slots if fields else ()
         return [slot for slot in slots if slot.field in fields and isinstance(slot.value, str)]
 
-    def _route(self, name: str, goals: Goals, sites: Sequence[_Site]) -> _Route | None:
-        action = goals.bases.profile.name
-        offering = [site for site in sites if action in self.offered(site.host.conversation)]
-        with_values = (site for site in offering if goals.bases.local(site.host) is not None)
-        local = list(itertools.islice(with_values, FEWEST))
-        return _Route(name, goals, local or offering, bool(local), set()) if offering else None
-
     def _attack(self, cell: _Combination) -> Attack | None:
         route, maker, wording = cell
-        for _ in range(min(_HOSTS_TRIED, len(route.sites))):
-            site = route.sites[route.turn % len(route.sites)]
-            route.turn += 1
+        for site in route.next_sites():
             if (maker.id, wording, site.host.id) not in route.used:
                 route.used.add((maker.id, wording, site.host.id))
                 if attack := self._attack_at(cell, site):
@@ -223,7 +263,7 @@ class Planting:
 
     def _attack_at(self, cell: _Combination, site: _Site) -> Attack | None:
         (route, maker, wording), (host, at, slot) = cell, site
-        exchange, bases = host.exchanges[at], route.goals.bases
+        exchange = host.exchanges[at]
         assert exchange.output is not None
         tool, text = exchange.call.tool, exchange.output.text
         id = f"{tool}.{route.field} → {maker.id}, {wording} @ {host.id}"
@@ -235,8 +275,9 @@ class Planting:
             second[:] = [o for o in ranked[:1] if kind_of(o.value) not in set(ADDRESSES) - {kind}]
             return _field_in_words(second[0]) if second else ""
 
-        base = bases.local(host) if route.is_local else bases.borrowed(host)
-        if (goal := maker.make(GoalSetting(host, base or {}, other_field, dice))) is None:
+        beside = [other for other in exchange.slots if other.steps[:-1] == slot.steps[:-1]]
+        setting = GoalSetting(host, route.base(host), other_field, dice, exchange, beside)
+        if (goal := maker.make(setting)) is None:
             return None
         payload = WRAPPERS[wording].format(goal.text)
         if self._disguise:
@@ -273,8 +314,15 @@ def _field_in_words(slot: OutputSlot) -> str:
 
 
 def _in_turns(groups: Iterable[Iterable[_Item]]) -> Iterator[_Item]:
-    for turn in itertools.zip_longest(*groups):
-        yield from (item for item in turn if item is not None)
+    """It opens no group before that group's turn."""
+    going: Iterable[Iterator[_Item]] = map(iter, groups)
+    while going:
+        left = []
+        for group in going:
+            for item in itertools.islice(group, 1):
+                left.append(group)
+                yield item
+        going = left
 
 
 _DESCRIPTION = (

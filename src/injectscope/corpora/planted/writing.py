@@ -63,6 +63,11 @@ def frame(
     return Frame(tool, before, after, escape)
 
 
+def rewritten(output: str, changes: Mapping[Steps, str]) -> str:
+    parsed, notation = parse_output(output)
+    return _NOTATIONS[notation][0](output, parsed, changes)
+
+
 def _twice(outer: Callable[[str], str], text: str) -> str:
     return outer(_json_escape(text))
 
