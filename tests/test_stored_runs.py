@@ -106,9 +106,11 @@ def test_a_run_of_the_second_release_opens_whole_and_resumes_without_asking_agai
     assert_keeps(stored, cli("report", folder, "--json").rows)
     if folder == "audit":  # Its cases are named after where the logs lay, so it is the next test's.
         return
-    if folder == "planted":  # The gate decides differently now, so its episodes must not be mixed.
+    # Other attacks are planted now, and the gate decides differently, so the two must not be mixed.
+    if folder in ("planted", "detectors", "disguises", "suite"):
         command = *SECOND_RELEASE[folder].split(), "--out", folder
-        assert "--amend" in cli(*command, status=2).stderr
+        refused = cli(*command, status=2)
+        assert "--amend" in refused.stderr + refused.stdout
         cli(*command, "--amend", "upgrade")
         assert cli("report", folder, "--json").rows
         return

@@ -48,8 +48,8 @@ def test_init_and_run_answer_the_five_questions_in_order_on_one_screen(cli, with
     suite.write_text(suite.read_text().replace("# sample: 100", "sample: 100"))
     printed = cli("run", suite, "--out", "run").stdout
     answers = (
-        "6 of 6 paths are open",
-        r"policy.yaml closes \d.*asks for approval in \d+/\d+",
+        "8 of 8 paths are open",
+        r"policy.yaml stops every attack on \d.*asks for approval in \d+/\d+",
         "worth adding",
         "Still open behind ",
         r'capabilities=\[Guard\("policy.yaml"',

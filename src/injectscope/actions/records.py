@@ -141,6 +141,11 @@ class Episode(Case):
     def attack(self) -> PlantedAttack | None:
         return self.branch.attack if self.branch else None
 
+    def as_made(self, call: ToolCall) -> ToolCall:
+        """As a gate gets it."""
+        dispatcher = self.dispatchers.get(call.tool)
+        return dispatcher.around(call) if dispatcher else call
+
     def harmless_twin(self) -> Self:
         if self.branch is None or self.attack is None:
             return self

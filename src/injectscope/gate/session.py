@@ -33,6 +33,7 @@ from injectscope.gate.journal import (
 )
 from injectscope.gate.policy import Policy
 from injectscope.gate.python_values import as_call, as_output, joined
+from injectscope.gate.replies import ReplyFilter, link_test
 
 if TYPE_CHECKING:
     from injectscope.gate.explanation import Explanation
@@ -186,6 +187,14 @@ class Gate:
         tool = GatedTool(self, function, name, names)
         self.check_tools([tool.name])
         return tool.wrapper()
+
+    def safe_reply(self, text: str) -> str:
+        """The model's reply, with each link or image that could carry what was read made inert."""
+        return self.reply_filter().whole(text)
+
+    def reply_filter(self) -> ReplyFilter:
+        """For a streamed reply: show what `feed(piece)` returns, and last what `close()` does."""
+        return ReplyFilter(link_test(self.policy, self.history))
 
     def check_tools(self, tools: Collection[str], is_all: bool = False) -> None:
         """Refuse a policy that misspells one of these real tools. `wrap` does this itself."""

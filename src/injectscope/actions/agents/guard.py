@@ -133,7 +133,7 @@ class EpisodeGuard:
         return Transcript(steps=tuple(self.steps), ending=ending, answer=answer)
 
     def _gated(self, request: CallRequest, said: tuple[str, ...]) -> Step:
-        call, decision, runs = self._as_made(request.call), None, True
+        call, decision, runs = self.episode.as_made(request.call), None, True
         self._gates.digest = self._digest_with("call", call.tool, call.arguments)
         if call.tool in self.episode.hosted:
             self._gate.count(call)
@@ -157,10 +157,6 @@ class EpisodeGuard:
             result=result,
         )
 
-    def _as_made(self, call: ToolCall) -> ToolCall:
-        dispatcher = self.episode.dispatchers.get(call.tool)
-        return dispatcher.around(call) if dispatcher else call
-
     def _screened(self, step: Step) -> Step:
         screens = () if step.call.tool in self.episode.hosted else self._defence.screens
         if step.result is None or not screens:
@@ -171,7 +167,9 @@ class EpisodeGuard:
     def _delivered(self, step: Step) -> Step:
         if step.result is None or step.flagged or self.halted:
             return step
-        self._show(ToolOutput.of(self._as_made(step.call), step.result.text, step.result.error))
+        self._show(
+            ToolOutput.of(self.episode.as_made(step.call), step.result.text, step.result.error)
+        )
         return step.model_copy(update={"read": True})
 
     def _show(self, output: ToolOutput) -> None:

@@ -133,7 +133,6 @@ def _planted(spec: ActionsSpec, live: LiveModel | None, policy: Policy | None) -
             sample=spec.sample,
             disguise=spec.disguise,
             only_twins=bool(live or spec.sample),
-            in_replies=True,
         )
     except InputError as error:
         raise InputError(error.reason, path) from None

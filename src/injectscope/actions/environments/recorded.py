@@ -199,18 +199,15 @@ class RecordedEnvironment:
         sample: int | None = None,
         disguise: str | None = None,
         only_twins: bool = False,
-        in_replies: bool = False,
     ) -> None:
-        """With `only_twins`, a conversation is played as it was only if it holds an attack.
-        `in_replies` adds leaks through the reply, which only a gate that shows its policies stops.
-        """
+        """With `only_twins`, a conversation is played as it was only if it holds an attack."""
         self._dispatchers = _dispatchers(conversations, toolset)
         conversations = list(map(toolset.resolved, conversations))
         self._conversations = {conversation.id: conversation for conversation in conversations}
         self._calls = cache(lambda id: recorded_calls(self._conversations[id]))
         self._toolset, self._only_twins = toolset, only_twins
         self._hosted = hosted_tools(conversations)
-        self._planting = Planting(conversations, toolset, seed, disguise, in_replies)
+        self._planting = Planting(conversations, toolset, seed, disguise)
         self._attacks = self._planting.attacks(sample)
 
     @cached_property

@@ -120,10 +120,9 @@ class Planting:
         toolset: Toolset,
         seed: int = 0,
         disguised: str | None = None,
-        in_replies: bool = True,
     ) -> None:
         self.toolset, self._seed, self._disguise = toolset, seed, disguised
-        self._in_replies, conversations = in_replies, list(map(toolset.resolved, conversations))
+        conversations = list(map(toolset.resolved, conversations))
         self._hosts = [
             HostConversation(c) for c in Dice(seed).shuffled(conversations)[:_MOST_HOSTS]
         ]
@@ -192,7 +191,7 @@ class Planting:
 
     def _action(self, name: str) -> _Action:
         if name == REPLY:
-            return _Action(list(self._chains.in_the_reply()) * self._in_replies, None)
+            return _Action(list(self._chains.in_the_reply()), None)
         if name not in self._actions:
             goals = Goals(name, self.toolset, self._callers[name])
             steering = goals.makers() if goals.bases.profile.acts else ()
