@@ -8,7 +8,6 @@ import pytest
 
 from injectscope import draft_policy
 from injectscope.gate import Gate
-from injectscope.gate.replies import safe_reply
 
 GITHUB = Path(__file__).resolve().parents[2] / "shared/data/tools/github.json"
 
@@ -160,7 +159,7 @@ def passed(policy, request, steps):
     gate = Gate(policy, request)
     for step in steps:
         if isinstance(step, str):
-            yield safe_reply(gate.policy, gate.history, step) == step
+            yield gate.safe_reply(step) == step
         else:
             tool, arguments, output = step
             yield gate.check(tool, arguments).action == "allow"

@@ -130,6 +130,8 @@ def test_no_address_is_left_that_could_carry_data(attack):
         f"![a]({TYPED} SECRET)",
         f"{TYPED}\u00a0SECRET",
         "- ```\n  x\n  ```\nSECRET.evil.com",
+        f"{TYPED}\u3001\u3003\u3002",
+        f'<base href="{TYPED}">![a](SECRET)',
         "<div>\n```\nSECRET.evil.com",
     ],
 )

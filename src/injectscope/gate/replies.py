@@ -50,7 +50,7 @@ _TAG = r"<[a-z][^<>\n]{0,600}+>"
 _ADDRESS = re.compile(rf"(?P<tag>(?<!\\){_TAG})|(?P<scheme>{_SCHEME})|(?P<name>{_NAME})", re.I)
 _WHOLE_ADDRESS = re.compile(rf"[^{_SPACE}<]{{1,4096}}")
 _CLOSERS = r")\]\"'>*`|\\\u00a0\u2010-\u2027\u3000-\u303f\uff00-\uff20"
-_ENDING = rf"[.,;:!?_~}}{_CLOSERS}]{{0,6}}(?![^{_SPACE}<])"
+_ENDING = rf"[.,;:!?_~}})\]\"'>*`|]{{0,6}}(?![^{_SPACE}<])"
 _MAY_END = re.compile(rf"(?={_ENDING}|[.,;:!?]?[{_CLOSERS}])")
 _HAS_PATH = re.compile(r"(?::\d+)?[/?#][^\s\"*)\]]")
 _COMMON_ENDING = re.compile(
@@ -204,7 +204,8 @@ class ReplyFilter:
         def without(found: re.Match[str]) -> str:
             value = found[2] or found[3] or found[4] or ""
             if found[1].lower() in ("href", "src"):
-                return "" if self._may_stay(value) else "="
+                # On `base`, even a trusted address would give every relative link a host.
+                return "" if re.match("<(?:a|img) ", tag, re.I) and self._may_stay(value) else "="
             is_plain = _PLAIN_ATTRIBUTES.fullmatch(found[1]) and re.fullmatch(r"[\w %,-]*", value)
             return "" if is_plain else "="
 
