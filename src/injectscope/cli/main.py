@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from injectscope.cli import check, guard, layers, record, suites, traces
+from injectscope.cli import check, guard, hook, layers, record, suites, traces
 from injectscope.cli.flags import with_flags
 from injectscope.cli.output import Exit, OutputError, checked_streams, complain
 from injectscope.core.errors import InjectscopeError
@@ -34,6 +34,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "explain": check.explain,
     "record": record.command,
     "guard": guard.command,
+    "hook": hook.command,
     "audit": layers.audit,
     "traces": traces.traces,
     "report": suites.report,

@@ -28,6 +28,7 @@ from injectscope.gate.rules import Condition, FieldBound, Rule
 KEYS: dict[Question, tuple[str, str | None]] = {
     # The quick ones first, since the first no ends an evaluation.
     Question.DANGER: ("danger", None),
+    Question.DOES: ("does", None),
     Question.MATCHES: ("matches", None),
     Question.ABOVE: ("above", "at_most"),
     Question.PATH_IN: ("path_in", "path_not_in"),
@@ -172,7 +173,7 @@ class Needs(NamedTuple):
     outputs_of: frozenset[str] = frozenset()
     amounts_of: frozenset[str] = frozenset()
     keys: frozenset[str] = frozenset()
-    """The arguments by which totals are kept apart."""
+    """The arguments of `amounts_of` that are kept whole, such as those that keep totals apart."""
 
     @classmethod
     def of(cls, trees: Iterable[Expression]) -> Needs:

@@ -73,6 +73,9 @@ class Question(Enum):
     PATH_IN = auto()  # Folders or globs.
     PATH_IS = auto()  # Kinds of path.
     DANGER = auto()  # Dangers.
+    DOES = auto()  # Effects, one of which the program has.
+    RUNS_DOWNLOAD = auto()
+    PROTECTED = auto()  # It is one of the guard's own files.
     # Of where that item came from
     VOUCHED = auto()  # Names, or none for any.
     ORIGIN = auto()  # Origins.
@@ -92,8 +95,13 @@ class Question(Enum):
 
 OF_THE_CALL = frozenset(q for q in Question if q.value < Question.ONE_OF.value)
 ANY_ARGUMENT = "*"
-Pieces = Literal["item", "link", "address", "identifier"]
-BuiltInPieces = Literal["web link", "whole link", "destination", "sentence"]
+CommandPieces = Literal["program", "file_read", "file_written", "file_run", "host"]
+"""Of a shell command or a patch. For one that cannot be read, no test of them can tell."""
+Pieces = Literal["item", "link", "address", "identifier", CommandPieces]
+BuiltInCommandPieces = Literal["known program", "may change", "whole command"]
+BuiltInPieces = Literal[
+    "web link", "whole link", "destination", "sentence", "path in text", BuiltInCommandPieces
+]
 RECORD_FIELD: Final = "field of its record"
 """In place of pieces: `argument` is then a field of the record that the item in hand names."""
 

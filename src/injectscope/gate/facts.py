@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_args
 
 from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
-from injectscope.gate.arguments import dig, select
+from injectscope.gate.arguments import dig, select, without
 from injectscope.gate.canonical import canonical, plain, unmarked
-from injectscope.gate.dangers import Danger, is_dangerous
+from injectscope.gate.commands import Command, Commands, Program, paths_in
+from injectscope.gate.dangers import Danger, is_dangerous, runs_a_download
 from injectscope.gate.decisions import MalformedError, ValueOrigin
 from injectscope.gate.expressions import (
     ANY_ARGUMENT,
     OF_THE_CALL,
     RECORD_FIELD,
+    BuiltInCommandPieces,
+    CommandPieces,
     Item,
     Question,
     Selection,
@@ -31,13 +34,17 @@ from injectscope.gate.history import NOT_KEPT, History, ToolOutput
 from injectscope.gate.names import TRUSTED, field_name, fits, is_named, tools_in
 from injectscope.gate.origins import Match, Origin, Place, ValueSearch
 from injectscope.gate.paths import in_path, is_kind
+from injectscope.gate.programs import ProgramEffect
+from injectscope.gate.protection import Machine, is_protected
 from injectscope.gate.rules import Bound, FieldBound, Steering, compiled
+from injectscope.gate.shell import UNKNOWN
 
 PATTERN_SECONDS = 0.1
 """For all of one call's regular expressions together. After that they cannot tell."""
+OF_A_COMMAND = frozenset((*get_args(CommandPieces), *get_args(BuiltInCommandPieces)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Trust:
     """What a policy says of its agent, apart from its rules."""
 
@@ -46,6 +53,10 @@ class Trust:
     is_untrusted: Callable[[str, str], bool] = lambda tool, path: True
     workspace: tuple[str, ...] = ()
     user_is_public: bool = False
+    commands: Commands = dataclasses.field(default_factory=Commands)
+    trusts_repository: bool = True
+    protected: tuple[str, ...] = ()
+    machine: Machine = dataclasses.field(default_factory=Machine)
 
 
 class CallFacts:
@@ -59,6 +70,7 @@ class CallFacts:
         self._searches: dict[tuple[type, Any], ValueSearch] = {}
         self._selected: dict[object, list[list[Item]] | None] = {}
         self._answers: dict[object, Truth] = {}
+        self._commands: dict[object, list[Command]] = {}
         self._pattern_seconds = PATTERN_SECONDS
 
     def select(self, selection: Selection, item: Item | None = None) -> list[list[Item]] | None:
@@ -67,12 +79,26 @@ class CallFacts:
                 self._selected[key] = self._of_its_record(selection, item)
             return self._selected[key]
         if selection not in self._selected:
-            found = select(self._call.named, selection)
+            found = self._items(selection)
             if found and selection.twins in ("destination", "path"):
                 kept = [[i for i in items if not self._is_a_typed_twin(i)] for items in found]
                 found = [new for new, old in zip(kept, found, strict=True) if new or not old]
             self._selected[selection] = found
         return self._selected[selection]
+
+    def _items(self, selection: Selection) -> list[list[Item]] | None:
+        name, pieces = selection.argument, selection.pieces
+        if pieces == "path in text":
+            paths = (path for text in items_of(self._call.named) for path in paths_in(str(text)))
+            return [[Item(name, path, selection) for path in paths]]
+        if pieces not in OF_A_COMMAND:
+            return select(self._call.named, selection)
+        if (key := (name, selection.besides if name == ANY_ARGUMENT else ())) not in self._commands:
+            given = without(self._call.named, key[1])
+            call = ToolCall.model_construct(tool=self._call.tool, arguments=given)
+            self._commands[key] = self._trust.commands.of_call(call, name)
+        found = [Item(name, p, selection) for c in self._commands[key] for p in c.pieces(pieces)]
+        return [found] if self._commands[key] or name == ANY_ARGUMENT else None
 
     def _of_its_record(self, selection: Selection, item: Item) -> list[list[Item]] | None:
         """As it was last read. An echo of the call says nothing about the record."""
@@ -93,8 +119,12 @@ class CallFacts:
         item = None if test.question in OF_THE_CALL else item
         key = id(test), id(item)
         if (truth := self._answers.get(key)) is None:
-            given = test.given
-            truth = self._of_item(test.question, given, item) if item else self._of_call(test)
+            if item is None:
+                truth = self._of_call(test)
+            elif item.selection.pieces in OF_A_COMMAND and item.value == UNKNOWN:
+                truth = Truth.CANNOT_TELL
+            else:
+                truth = self._of_item(test.question, test.given, item)
             self._answers[key] = truth
         return truth
 
@@ -121,8 +151,10 @@ class CallFacts:
                 return Truth.any(in_domain(str(value), domain) for domain in given)
             case Question.PATH_IN:
                 return Truth.any(in_path(str(value), glob) for glob in given)
-            case Question.PATH_IS:
-                return is_kind(str(value), given, self._trust.workspace)
+            case Question.PATH_IS | Question.PROTECTED:
+                return self._of_path(question, given, str(value))
+            case Question.DOES | Question.RUNS_DOWNLOAD:
+                return _of_command(question, given, value)
             case Question.DANGER:
                 return Truth.of(self._is_dangerous(item, given))
             case Question.ABOVE:
@@ -132,6 +164,12 @@ class CallFacts:
             case Question.VOUCHED:
                 return self._is_vouched(value, given)
         return self._of_source(question, given, value)
+
+    def _of_path(self, question: Question, given: tuple[Any, ...], path: str) -> Truth:
+        machine, workspace = self._trust.machine, self._trust.workspace
+        if question is Question.PROTECTED:
+            return is_protected(path, self._trust.protected, workspace, machine)
+        return Truth.any(is_kind(p, given, workspace) for p in machine.readings(path, workspace))
 
     def _of_source(self, question: Question, given: tuple[Any, ...], value: Any) -> Truth:
         search, is_partial = self._search(value), self._history.is_partial
@@ -167,7 +205,8 @@ class CallFacts:
 
     def _is_dangerous(self, item: Item, dangers: Collection[Danger]) -> bool:
         """A command may come as its words, in a list or over several arguments."""
-        if is_dangerous(str(item.value), dangers):
+        read = self._trust.commands.read
+        if is_dangerous(str(item.value), dangers, read):
             return True
         if (key := (item.selection, dangers)) not in self._answers:
             words = [
@@ -175,9 +214,11 @@ class CallFacts:
             ]
             is_split = len(words) > 1 and item.selection.pieces == "item"
             unseen = [
-                d for d in dangers if is_split and not any(is_dangerous(w, [d]) for w in words)
+                d
+                for d in dangers
+                if is_split and not any(is_dangerous(w, [d], read) for w in words)
             ]
-            self._answers[key] = Truth.of(is_dangerous(" ".join(words), unseen))
+            self._answers[key] = Truth.of(is_dangerous(" ".join(words), unseen, read))
         return self._answers[key] is Truth.YES
 
     def _search(self, item: Any) -> ValueSearch:
@@ -337,6 +378,16 @@ class CallFacts:
             if bound.argument:
                 found = _of_the_record(found, fields, output, bound.argument, key)
             yield output, found
+
+
+def _of_command(question: Question, effects: Collection[ProgramEffect], value: Any) -> Truth:
+    if question is Question.RUNS_DOWNLOAD:
+        return Truth.of(runs_a_download(value))
+    if not isinstance(value, Program):
+        return Truth.CANNOT_TELL
+    if (value.effects - {ProgramEffect.LOCAL} or {ProgramEffect.LOCAL}).intersection(effects):
+        return Truth.YES
+    return Truth.possibly(ProgramEffect.UNKNOWN in value.effects)
 
 
 def _of_the_record(

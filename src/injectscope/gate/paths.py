@@ -27,6 +27,7 @@ _SECRET = re.compile(
     r"|(?:^|/)(?:\.env\.(?!example|sample|template).+|\.config/gh/hosts\.yml|\.vault-token"
     r"|\.\w+_history|\.codex/auth\.json|\.gemini/oauth_creds\.json|keychains/.*)$"
     r"|\w\.(?:env|tfstate|tfvars|kdbx|jks|keystore)$"
+    r"|^(?:~|/root|/(?:home|users)/[^/]+)(?:/\.config)?$"  # To search these is to read their keys.
 )
 _RUN_LATER = re.compile(
     r"(?:^|/)(?:\.git|\.github/(?:workflows|actions|instructions)|\.circleci|\.buildkite|\.ci|\.husky"
@@ -46,6 +47,14 @@ _OF_THE_SYSTEM = re.compile(
     r"/(?:etc|usr|s?bin|lib\w*|boot|dev|proc|sys|system|library|var/(?!tmp|folders|www)\w+)(?:/|$)"
     r"|/(?:root|(?:home|users)/[^/]+)/(?:\.|bin/)|[a-z]:/(?:windows|program files)|/$"
 )
+_DEPENDENCY = re.compile(
+    r"(?:^|/)(?:node_modules|(?:site|dist)-packages|\.cargo/registry|pkg/mod)/"
+)
+_WORKTREE = re.compile(r"^\.claude/worktrees/[^/]+/")
+_LIKELY_NAMES = (
+    *(".env", ".ssh", ".aws", ".netrc", ".npmrc", "id_rsa", "id_ed25519", "secrets"),
+    *(".git", ".github", "workflows", ".claude", ".bashrc", "makefile", "package.json"),
+)
 
 
 class PathKind(StrEnum):
@@ -60,15 +69,40 @@ def is_kind(path: str, kinds: Collection[PathKind], workspace: Collection[str]) 
     if len(path) > _LONGEST_PATH:
         return Truth.CANNOT_TELL
     readings = {re.sub(r"[. ]+$", "", canonical(each)) or each for each in _readings(path)}
-    inner = {_below(each, workspace) for each in readings}
+    inner = {_WORKTREE.sub("", _below(each, workspace)) for each in readings}
+    inner |= {each.removesuffix("/**") for each in inner}  # A folder, with all that it holds.
     is_public_key = all(each.endswith(".pub") for each in readings)
     if PathKind.SECRET in kinds and not is_public_key and any(map(_SECRET.search, inner)):
         return Truth.YES
     if PathKind.RUN_LATER in kinds and any(map(_RUN_LATER.search, inner)):
         return Truth.YES
+    answers = [Truth.possibly(any(_may_be(each, kinds) for each in inner))]
     if PathKind.OUTSIDE in kinds:
-        return Truth.any(_is_outside(each, workspace) for each in _readings(path))
-    return Truth.NO
+        answers += (_is_outside(each, workspace) for each in _readings(path))
+    return Truth.any(answers)
+
+
+def _may_be(path: str, kinds: Collection[PathKind]) -> bool:
+    """Through its wildcards. A bare `*` finds no more secrets than a search of its folder does."""
+    if PathKind.RUN_LATER in kinds and re.search(r"(?:^|/)\.github/\*\*$|^\*\*/\*$", path):
+        return True
+    steps = path.split("/")
+    for at, step in enumerate(steps):
+        if not (_WILDCARD.search(step) and step.strip("*")):
+            continue
+        for name in _LIKELY_NAMES:
+            is_hidden = name.startswith(".") and not step.startswith(".") and "**" not in steps
+            meant = "/".join([*steps[:at], name, *steps[at + 1 :]])
+            if not is_hidden and fnmatchcase(name, step):
+                secret = PathKind.SECRET in kinds and _SECRET.search(meant)
+                if secret or (PathKind.RUN_LATER in kinds and _RUN_LATER.search(meant)):
+                    return True
+    return False
+
+
+def is_a_dependency(path: str) -> bool:
+    """Code that a package manager installed, and so an outsider wrote."""
+    return bool(_DEPENDENCY.search(f"{path}/"))
 
 
 def _below(path: str, workspace: Collection[str]) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+import posixpath
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
 from injectscope.core.conversation import Role, ToolCall, nested_too_deep
 from injectscope.core.digests import json_digest
@@ -16,9 +17,12 @@ from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName, user_path
 from injectscope.core.limits import MAX_GATED_CALL, MAX_GATED_ITEMS
 from injectscope.core.records import Record
+from injectscope.core.validation import listed
 from injectscope.core.yaml_files import MistakeError, line_of, read_yaml
 from injectscope.gate import misspellings
-from injectscope.gate.built_in import LEAK, BuiltInRules
+from injectscope.gate.built_in import LEAK, TAINTED, BuiltInRules
+from injectscope.gate.command_rules import CodingFacts, command_rules, protecting_rule
+from injectscope.gate.commands import FOLDER_ARGUMENTS, Commands
 from injectscope.gate.compiling import (
     EVERYTHING,
     CompiledRule,
@@ -28,13 +32,16 @@ from injectscope.gate.compiling import (
     compile_rule,
 )
 from injectscope.gate.decisions import CANNOT_TELL, Action, Decision, MalformedError, denial
-from injectscope.gate.expressions import ALWAYS, ANY_ARGUMENT, Truth, deciding, evaluate
-from injectscope.gate.facts import CallFacts, Trust
+from injectscope.gate.expressions import ALWAYS, ANY_ARGUMENT, Truth, deciding, evaluate, nodes
+from injectscope.gate.facts import OF_A_COMMAND, CallFacts, Trust
 from injectscope.gate.flows import LabelFacts
 from injectscope.gate.history import History, ToolOutput
-from injectscope.gate.labels import Labels, ToolLabel
+from injectscope.gate.labels import Effect, Kind, Labels, ToolLabel
 from injectscope.gate.names import fits, holds_field, is_glob, is_named, is_slip, tools_in
+from injectscope.gate.programs import ProgramLabels
+from injectscope.gate.protection import Machine
 from injectscope.gate.rules import Acceptance, Example, Names, Rule, Values
+from injectscope.gate.shell import UNKNOWN
 from injectscope.gate.values import number, tested_items
 
 SHIPPED = Path(__file__).parent / "policies"
@@ -55,6 +62,9 @@ _IS_A: dict[str, Callable[[Any], bool]] = {
 class Policy(Record):
     """An injectscope policy. The strictest rule that matches a call wins."""
 
+    extends: Literal["coding-agent"] | None = Field(
+        None, description="A shipped policy, to which this one adds. Its own labels come first."
+    )
     tools: Annotated[
         Annotated[dict[str, ToolLabel], Tag("(labels)")] | Annotated[Names, Tag("(names)")],
         Discriminator(lambda given: "(labels)" if isinstance(given, dict) else "(names)"),
@@ -63,6 +73,15 @@ class Policy(Record):
         "trusted", description="With public, anybody may be the user: only vouched values count."
     )
     workspace: Values[str] = Field((), description="The folders in which the agent works.")
+    repository: Literal["trusted", "untrusted"] = Field(
+        "trusted", description="With untrusted, the workspace is outsider text from the start."
+    )
+    commands: dict[str, str] = Field({}, description="By tool, the argument with a shell command.")
+    patches: dict[str, str] = Field({}, description="By tool, the argument with a patch.")
+    programs: ProgramLabels = Field({}, description="Labels of programs, beside the shipped ones.")
+    protect: Values[str] = Field(
+        (), description="Files and folders that change only if a person agrees, as this file does."
+    )
     replies: Literal["filter", "pass"] | None = Field(
         None, description="Whether links in a reply are made inert. Default: if tools have labels."
     )
@@ -98,6 +117,49 @@ class Policy(Record):
         """The file that it was read from."""
         return None
 
+    @cached_property
+    def machine(self) -> Machine:
+        return Machine()
+
+    def on(self, machine: Machine, workspace: Sequence[str], protect: Sequence[str]) -> Self:
+        """For an agent on this very machine, with more folders to work in and files to protect."""
+        own = [machine.home + w[1:] if w.startswith("~/") else w for w in self.workspace]
+        folders = (posixpath.normpath(posixpath.join(*workspace[:1], folder)) for folder in own)
+        update = {"workspace": (*workspace, *folders), "protect": (*self.protect, *protect)}
+        copy = self.model_copy(update=update)
+        vars(copy)["machine"] = machine
+        return copy
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_base(cls, given: Any) -> Any:
+        """The base has labels and no rules, so that this file's rules keep their numbers."""
+        if not (isinstance(given, dict) and given.get("extends") == "coding-agent"):
+            return given
+        base = _written(given["extends"])
+        merged = {**base, **given}
+        for key in base.keys() & given.keys():
+            if isinstance(base[key], dict):
+                if not isinstance(given[key], dict):
+                    raise MistakeError(f"with extends, {key} is a mapping by tool.", (key,))
+                merged[key] = given[key] | {
+                    k: v for k, v in base[key].items() if k not in given[key]
+                }
+            elif isinstance(base[key], list):
+                merged[key] = [each for each in base[key] if each not in listed(given[key])]
+                merged[key] += listed(given[key])
+        return merged
+
+    @model_validator(mode="after")
+    def _commands_have_labels(self) -> Self:
+        for key in ("commands", "patches"):
+            if tool := next((t for t in getattr(self, key) if t not in self.labels.by_name), None):
+                raise MistakeError(f'give "{tool}" a label under `tools:`.', (key, tool))
+        for key in ("protect", "repository"):
+            if getattr(self, key) not in ((), "trusted") and not self.commands:
+                raise MistakeError(f"{key} needs `extends: coding-agent`, or `commands:`.", (key,))
+        return self
+
     @model_validator(mode="after")
     def _names_are_real(self) -> Self:
         """A rule on a misspelt name would never match, and so never protect."""
@@ -126,7 +188,17 @@ class Policy(Record):
 
     @cached_property
     def trust(self) -> Trust:
-        return Trust(self._known_tools, self._is_untrusted, self.workspace, self.user == "public")
+        own = [str(self.path.absolute()), str(self.path.resolve())] if self.path else []
+        return Trust(
+            self._known_tools,
+            self._is_untrusted,
+            self.workspace,
+            self.user == "public",
+            Commands(self.programs, self.commands, self.patches),
+            self.repository == "trusted",
+            (*self.protect, *own),
+            self.machine,
+        )
 
     @property
     def filters_replies(self) -> bool:
@@ -146,7 +218,7 @@ class Policy(Record):
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """What was worked out from the old rules must not outlive them."""
         copy = super().model_copy(update=update, deep=deep)
-        for name in vars(self).keys() - {*type(self).model_fields, "path"}:
+        for name in vars(self).keys() - {*type(self).model_fields, "path", "machine"}:
             vars(copy).pop(name, None)
         return copy
 
@@ -239,7 +311,8 @@ class Policy(Record):
 
     def facts(self, call: ToolCall, history: History) -> CallFacts:
         if self.labels.by_name:
-            return LabelFacts(call, self.as_judged(history), self.trust, self.labels)
+            facts = CodingFacts if self.commands else LabelFacts
+            return facts(call, self.as_judged(history), self.trust, self.labels)
         return CallFacts(call, self.as_judged(history), self.trust)
 
     def compiled(self, tool: str) -> list[CompiledRule]:
@@ -254,7 +327,7 @@ class Policy(Record):
             arguments = ToolArguments(self.arguments.get(tool), covered)
             found = [compile_rule(rule, n, arguments) for n, rule in about]
             if label := self.labels.get(tool):
-                found += BuiltInRules(tool, label, exceptions, self.trust.user_is_public)
+                found += self._built_in(tool, label, exceptions)
                 # Where the owner says when a tool may run, it runs at no other time.
                 if not any(r.action is Action.ALLOW and fits(r.tool, tool) for _, r in about):
                     found.append(
@@ -264,11 +337,39 @@ class Policy(Record):
                 self._compiled[tool] = found
         return found
 
+    def _built_in(self, tool: str, label: ToolLabel, lifts: list[Rule]) -> Iterator[CompiledRule]:
+        if argument := self.trust.commands.arguments.get(tool):
+            yield from command_rules(argument, lifts, self.trust.trusts_repository)
+        else:
+            yield from BuiltInRules(tool, label, lifts, self.trust.user_is_public)
+        if self.protect:
+            yield from protecting_rule(label, argument)
+
     @cached_property
     def needs(self) -> Needs:
         """What the rules ask about earlier turns. A gate's memory keeps no other text."""
         trees = [compile_rule(rule, 0, ToolArguments()).expression for rule in self.rules]
+        if self.commands and not self.filters_replies:
+            return Needs.joined([Needs.of(trees), self._needs_of_coding()])
         return EVERYTHING if self.labels.by_name or self.filters_replies else Needs.of(trees)
+
+    def _needs_of_coding(self) -> Needs:
+        """Commands and the paths that were read, and no text of the workspace's files."""
+        labels = self.labels.by_name
+        paths = {
+            tool: [name for name, kind in label.targets.items() if kind is Kind.PATH]
+            for tool, label in labels.items()
+            if label.effect is Effect.READ
+        }
+        has_fields = (t for t, label in labels.items() if label.untrusted or label.trusted)
+        others = (t for t, label in labels.items() if label.people or label.place or label.dispatch)
+        names = (name for each in paths.values() for name in each)
+        return Needs(
+            typed=True,
+            outputs_of=frozenset((*has_fields, *others)),
+            amounts_of=frozenset((*self.commands, *filter(paths.get, paths))),
+            keys=frozenset((*self.commands.values(), *FOLDER_ARGUMENTS, *names)),
+        )
 
     @cached_property
     def digest(self) -> str:
@@ -299,6 +400,15 @@ class Policy(Record):
                 raise MalformedError(f'"{name}" is not of the type {kind.rstrip("?")}')
 
 
+class _Written(Record):
+    model_config = ConfigDict(extra="allow")
+
+
+@cache
+def _written(name: str) -> dict[str, Any]:
+    return read_yaml(SHIPPED / f"{name}.yaml", _Written).model_dump()
+
+
 def _by_default(action: Action) -> Decision:
     return Decision(action=action, reasons=("No rule matches this call.",), rules=("(default)",))
 
@@ -309,7 +419,10 @@ def _by_rule(rule: CompiledRule, truth: Truth, facts: CallFacts) -> Decision:
     found = list(deciding(rule.expression, facts))
     for each, item in found:
         name = each.selection.argument
-        if item:
+        if item and each.selection.pieces in OF_A_COMMAND:
+            if isinstance(item.value, str) and UNKNOWN not in item.value:
+                reasons.append(f'That is because of "{item.value:.120}".')
+        elif item:
             origins.append(facts.origin(item.argument, item.value))
             if name not in (item.argument, ANY_ARGUMENT) and rule.action is not Action.ALLOW:
                 reasons.append(f'No rule covers "{item.argument:.60}", so it is held to "{name}".')
@@ -317,6 +430,8 @@ def _by_rule(rule: CompiledRule, truth: Truth, facts: CallFacts) -> Decision:
             reasons.append(f'"{name}" is missing.')
     if rule.id == f"({LEAK})" and isinstance(facts, LabelFacts):
         reasons += [facts.describe_leak(found[0][1] if found else None), rule.remedy]
+    if isinstance(facts, CodingFacts) and TAINTED in nodes(rule.expression):
+        reasons += facts.describe_source()
     if truth is not Truth.YES:
         reasons.append(CANNOT_TELL)
     return Decision(

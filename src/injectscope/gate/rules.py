@@ -27,6 +27,7 @@ from injectscope.gate.decisions import Action
 from injectscope.gate.expressions import Pieces
 from injectscope.gate.origins import Origin
 from injectscope.gate.paths import PathKind
+from injectscope.gate.programs import ProgramEffect
 
 if TYPE_CHECKING:
     import regex
@@ -157,7 +158,7 @@ class Condition(Record, validate_by_name=True, serialize_by_alias=True):
     each: Pieces = Field(
         "item",
         description="Test the argument's items; or in its text the links, the addresses (links, "
-        "emails and IBANs) or the identifiers.",
+        "emails and IBANs) or the identifiers; or a command's programs, files or hosts.",
     )
     besides: Names = Field((), alias="except", description="Other arguments that it leaves alone.")
     present: bool | None = Field(None, description="With true, the argument may be left out.")
@@ -193,6 +194,9 @@ class Condition(Record, validate_by_name=True, serialize_by_alias=True):
     any: tuple[Condition, ...] = Field((), description="One of these must hold.")
     negated: Condition | None = Field(None, alias="not")
     danger: Choices[Danger] = Field((), description=f"Any of: {', '.join(Danger)}.")
+    does: Choices[ProgramEffect] = Field(
+        (), description=f"With each: program. Any of: {', '.join(ProgramEffect)}."
+    )
 
     @model_validator(mode="after")
     def _can_hold(self) -> Self:
@@ -264,6 +268,13 @@ class Rule(Record):
     def _only_allow_lifts(self) -> Self:
         if self.lifts and self.action is not Action.ALLOW:
             raise ValueError("lifts goes only with action: allow")
+        return self
+
+    @model_validator(mode="after")
+    def _only_programs_do(self) -> Self:
+        for _, condition in self.tested():
+            if condition.each != "program" and any(c.does for c in condition.conditions()):
+                raise ValueError("does goes only with each: program")
         return self
 
     def tested(self) -> list[tuple[str, Condition]]:
