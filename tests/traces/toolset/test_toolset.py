@@ -133,6 +133,7 @@ def label_of(name, *arguments, description=""):
         ("send_message", "user text", "send", "anyone"),
         ("update_file", "project_id file_path content", "change", "anyone"),
         ("assign_bot", "owner repo extra_hints", "change", "anyone"),
+        ("browser_press_key", "key", "change", "anyone"),
         ("web_search", "query", "read", "anyone"),
         ("fetch", "url", "read", "url"),
         ("fetch", "url method body", "act", "anyone"),

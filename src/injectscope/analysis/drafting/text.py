@@ -21,7 +21,7 @@ NOT_MEASURED = (
 )
 _LEGEND = (
     "The labels are guesses: confirm each. What one leaves out takes the cautious value, so every "
-    "field that is not `trusted` is an outsider's."
+    "field that is not `trusted` is an outsider's. If anybody can be the user, add `user: public`."
 )
 
 

@@ -219,6 +219,8 @@ def _readers(
         named = (ANYONE,)  # A policy would read such a name as something else.
     keys = {*place, *named, *(name for name in targets if kind_by_name(name) is Kind.RECORD)}
     has_text = any(p.is_free_text and p.name not in keys for p in parameters)
+    if tool.is_about({"browser"}):  # Whatever it does to a page, that page's author can see.
+        return (ANYONE,)
     if tool.repository or tool.is_about({"gist", "push", "publish", "tweet"}):
         # A new name is text too. A star or an invitation says nothing but which repository.
         is_new = tool.is_about({"create", "push", "publish", "rename", "update", "write"})
