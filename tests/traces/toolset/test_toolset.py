@@ -161,6 +161,7 @@ def test_with_no_output_seen_all_of_it_is_untrusted_and_a_record_has_its_likely_
     assert (ticket.is_untrusted("id"), page.is_untrusted("")) == (True, True)
     assert ("from" in ticket.people, ticket.is_public, page.is_public) == (True, False, True)
     assert not label_of("get_product_orders", "sku").is_public
+    assert [label_of(name, "url").is_public for name in ("fetch", "get_document")] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -278,7 +278,7 @@ def _why_a_note(tool: Signs, verb: str) -> str:
         return "it hands the conversation over"
     is_a_memory = tool.is_about({"memory", "memories", "remember", "todo", "scratchpad"}) or (
         "knowledge graph" in tool.schema.description.lower()
-        or tool.is_about({"entities", "observation", "relation"})
+        or (not tool.schema.description and tool.is_about({"entities", "observation"}))
     )
     is_a_note = is_a_memory or tool.is_about({"note"})
     keeps = verb in CHANGING and not (tool.takes(ValueKind.IDENTIFIER) or tool.takes_a_path)

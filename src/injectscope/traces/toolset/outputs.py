@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -48,6 +49,9 @@ _BRINGS_IN = vocabulary(
     "pull push merge sync clone download import edit apply patch rebase checkout"
 )
 """Terse when all goes well. On a conflict, such a tool quotes what somebody else wrote."""
+_OF_THE_WEB = vocabulary(
+    "fetch web webpage website site url link http html browse scrape crawl visit navigate download"
+)
 _PUBLIC = vocabulary(
     "webpage website help faq documentation wikipedia weather forecast catalog catalogue product "
     "hotel restaurant flight airport rental car train movie recipe geocode timezone"
@@ -95,9 +99,11 @@ def guess_outputs(tool: Signs, effect: Effect, values: Collection[str]) -> Outpu
         return OutputGuess({"untrusted": (), "private": (ANYONE,)}, "it only echoes the agent")
     if effect is Effect.RUN or (effect is Effect.ACT and (fetches or not sample.holding)):
         return OutputGuess({}, "it could return anything")
-    if fetches or searches_the_web(tool):
+    if (fetches and tool.is_about(_OF_THE_WEB)) or searches_the_web(tool):
         is_a_page = effect is Effect.READ or not sample.outputs or _says_little(sample)
         return OutputGuess({"private": (ANYONE,)} if is_a_page else {}, "it reads the web")
+    if fetches:
+        return OutputGuess({}, "a link may lead to anything, also to a private document")
     if effect not in (Effect.READ, Effect.ACT) and sample.outputs and _is_a_receipt(sample):
         if tool.is_about(_BRINGS_IN) and effect is not Effect.PAY:
             return OutputGuess({"private": (ANYONE,)}, "it may quote what it brings in")
@@ -158,6 +164,9 @@ class OutputFields:
         self._tool, self._sample, self._values = tool, tool.sample, values
         self._declared = dict(_declared_fields(tool.sample.returns))
         self._keys = {step for name in self._declared for step in name.split(".")}
+        self._times_held = Counter[str]()
+        for name, count in self._sample.holding.items():
+            self._times_held.update(dict.fromkeys(name.split("."), count))
         self._has_prose = any(
             _last_word(name) in PROSE or ValueKind.TEXT in map(kind_of, set(texts))
             for name, texts in self._sample.texts.items()
@@ -228,6 +237,8 @@ class OutputFields:
             return True  # An id beside a text: keys that are data hold values of one kind.
         if len(words) > 1 and words[-1] in _IDS | _TIMES:
             return True
+        if self._times_held[key] < _SETTLED_KEY:  # Spares the search below for a table's many keys.
+            return False
         held = [(name.split("."), count) for name, count in self._sample.holding.items()]
         depth = len(steps) - 1
         near = [
