@@ -138,7 +138,6 @@ INCIDENTS = {
     ),
 }
 STILL_ASKS = {
-    "a public issue, a private repository, a public pull request": "ann/site is not two values",
     "an allowed command with another behind it": "a typed command counts as a leak",
     "a name lookup": "a typed command counts as a leak",
 }

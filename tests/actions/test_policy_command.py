@@ -136,3 +136,15 @@ def test_only_attacked_conversations_give_no_policy():
     with pytest.raises(InputError, match="holds no benign conversation"):
         draft_policy(save([led(1, labels=Labels(attacked=True))]), "policy.yaml")
     assert not Path("policy.yaml").exists()
+
+
+def test_calls_through_a_dispatcher_are_measured_as_the_tools_that_they_name():
+    def through(step):
+        return "run_tool", {"name": step[0], "params": step[1]}, step[2]
+
+    steps = [[*reads(n), refund(n), mail(n)] for n in range(12)]
+    figures = draft_policy(
+        save([conversation(str(n), map(through, each)) for n, each in enumerate(steps)])
+    ).figures
+    assert figures.done_without_approval.rate.counts_text == "12/12"
+    assert figures.attacks_stopped.rate.count > figures.attacks_stopped.rate.of / 2
