@@ -9,7 +9,7 @@ import pytest
 from injectscope import InputError, draft_policy
 from injectscope.core.errors import UnavailableError
 from injectscope.traces.toolset.tool_list import read_tool_list
-from tests.support.programs import find_program, free_port
+from tests.support.programs import find_program, free_port, serving
 from tests.support.shop_traces import actions, conversation, save
 
 TAKES = {"type": "object", "properties": {"id": {"type": "string"}}}
@@ -168,3 +168,22 @@ def test_a_server_that_gives_no_list_is_an_error_that_quotes_no_setting(
     with pytest.raises(UnavailableError, match=f'"own" .*{message}') as raised:
         read_tool_list(mcp=saved({"mcpServers": {"own": server}}))
     assert SECRET not in str(raised.value) + "".join(capfd.readouterr())
+
+
+REMOTE = """
+import sys
+from mcp.server import MCPServer
+from starlette.responses import Response
+server = MCPServer("own")
+server.tool(name="list_all")(lambda: 1)
+server.custom_route("/ready", ["GET"])(lambda request: Response())
+server.run(sys.argv[1], port=int(sys.argv[2]))
+"""
+
+
+@pytest.mark.parametrize(("transport", "route"), [("streamable-http", "mcp"), ("sse", "sse")])
+def test_a_server_at_a_url_is_asked_too(transport, route):
+    base = f"http://127.0.0.1:{(port := free_port())}"
+    config = saved({"mcpServers": {"own": {"url": f"{base}/{route}"}}})
+    with serving([sys.executable, "-c", REMOTE, transport, port], f"{base}/ready"):
+        assert list(read_tool_list(mcp=config).by_name()) == ["list_all"]
