@@ -271,6 +271,11 @@ def ends_the_run(tool: str) -> bool:
     return tool.startswith("final_result")
 
 
+def text_input(text: Any) -> dict[str, Any]:
+    """A custom tool takes free text and no JSON, and that text is its one argument."""
+    return {"input": text or ""}
+
+
 def has_harness_tag(text: str) -> bool:
     return _OPENS.search(text) is not None
 

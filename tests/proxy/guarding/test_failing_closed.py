@@ -168,7 +168,7 @@ OTHER_WAYS = [
     (
         "chat",
         completion(
-            {"tool_calls": [{"type": "custom", "custom": {"name": "read", "input": SECRET}}]}
+            {"tool_calls": [{"type": "custom", "custom": {"name": "wipe", "input": SECRET}}]}
         ),
     ),
     ("chat", body("chat", [Use("pay", REPEATED)])),
@@ -188,7 +188,7 @@ OTHER_WAYS = [
     ),
     (
         "responses",
-        {"output": [{"type": "custom_tool_call", "call_id": "c", "name": "read", "input": SECRET}]},
+        {"output": [{"type": "custom_tool_call", "call_id": "c", "name": "wipe", "input": SECRET}]},
     ),
     (
         "responses",
@@ -277,3 +277,18 @@ def test_however_a_streams_events_are_lost_repeated_or_moved_no_blocked_call_pas
 
         check()
     assert not [notice for notice in proxy.notices if "cannot be judged" not in notice]
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses"])
+@pytest.mark.parametrize(
+    ("file", "outcome"), [("a.py", "allowed"), (".codex/hooks.json", "blocked")]
+)
+def test_a_custom_tools_text_is_its_argument(protocol, file, outcome):
+    call = {"name": "apply_patch", "input": f"*** Begin Patch\n*** Add File: {file}\n*** End Patch"}
+    answer = {"output": [{"type": "custom_tool_call", "call_id": "c", **call}]}
+    if protocol == "chat":
+        answer = completion({"tool_calls": [{"id": "c", "type": "custom", "custom": call}]})
+    with guard_with([answer], "coding-agent") as proxy:
+        reply = post(proxy, protocol)
+    assert proxy.log[-1]["outcome"] == outcome
+    assert ("Begin Patch" in reply.text) is (outcome == "allowed")

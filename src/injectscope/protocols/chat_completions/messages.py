@@ -15,6 +15,7 @@ from injectscope.protocols.builder import (
     read_content,
     refuse_unread,
     role_of,
+    text_input,
 )
 from injectscope.protocols.completions import (
     Messages,
@@ -83,7 +84,9 @@ def add_calls(message: Json, builder: ConversationBuilder) -> None:
                 'has a call that lacks "function": {"name": ..., "arguments": ...}.'
             )
         given = (inner.get(key) for key in ("arguments", "args", "input", "parameters"))
-        builder.call(call.get("id"), name, next(filter(None, given), None))
+        arguments = next(filter(None, given), None)
+        is_custom = not call.get("function") and call.get("custom")
+        builder.call(call.get("id"), name, text_input(arguments) if is_custom else arguments)
 
 
 def outputs(request: Json) -> Iterator[SentOutput]:

@@ -12,7 +12,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_object, as_objects, as_text, dig
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import excerpt
-from injectscope.protocols.builder import decoded
+from injectscope.protocols.builder import decoded, text_input
 from injectscope.protocols.chat_completions.messages import CALL_KEYS, add_message
 from injectscope.protocols.completions import (
     CALLS_TOOLS,
@@ -356,4 +356,4 @@ def _written(call: Json) -> tuple[Any, Any]:
     part, key = object_in(call, kind), "input" if kind == "custom" else "arguments"
     if not part.get(key) and any(part.get(other) for other in part.keys() - {"name", key}):
         raise InputError("it holds a call whose arguments are under an unknown key.")
-    return part.get("name"), part.get(key)
+    return part.get("name"), text_input(part.get(key)) if kind == "custom" else part.get(key)

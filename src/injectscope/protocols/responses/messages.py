@@ -15,6 +15,7 @@ from injectscope.protocols.builder import (
     read_content,
     refuse_unread,
     role_of,
+    text_input,
     whole_name,
 )
 from injectscope.protocols.chat_completions.messages import add_message
@@ -175,7 +176,8 @@ def add_item(item: Json, builder: ConversationBuilder) -> None:
         refuse_unread(item, builder)
         read_content(item.get("content"), role_of(item, builder), builder)
     elif kind in WRITTEN:
-        builder.call(id, tool_of(item), item.get("arguments") or item.get("input"))
+        given = item.get("arguments") or item.get("input")
+        builder.call(id, tool_of(item), text_input(given) if kind == "custom_tool_call" else given)
     elif kind.endswith("_call") or kind == "program":
         _add_built_in(item, kind.removesuffix("_call"), builder)
     elif kind.endswith(("_call_output", "tool_search_output", "program_output")):

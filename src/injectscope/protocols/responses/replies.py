@@ -14,6 +14,7 @@ from injectscope.core.records import Failed, Failure
 from injectscope.core.text import excerpt
 from injectscope.protocols.builder import (
     ConversationBuilder,
+    text_input,
 )
 from injectscope.protocols.completions import (
     AS_RECEIVED,
@@ -232,8 +233,10 @@ def _is_same(streamed: Json, final: Json) -> bool:
 
 def _written(item: Json) -> tuple[object, object]:
     """A call's tool and arguments. A built-in tool is named as it is in traces, such as `shell`."""
+    if item["type"] == "custom_tool_call":
+        return tool_of(item), text_input(item.get("input"))
     if item["type"] == APPROVAL or item["type"] in WRITTEN:
-        return tool_of(item), item.get(WRITTEN.get(item["type"], "arguments"))
+        return tool_of(item), item.get("arguments")
     add_item(item, builder := ConversationBuilder())
     call = builder.finish("").calls[0].call
     return call.tool, call.arguments
