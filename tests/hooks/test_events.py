@@ -100,7 +100,8 @@ def test_no_approval_lifts_a_denial():
 def test_an_ask_that_the_person_grants_is_logged_and_a_mode_without_prompts_refuses():
     agent = Agent()
     agent.calls("WebSearch", {"query": "a"})
-    assert agent.runs(PUSH) == "ask"
+    assert agent.runs(f"cd src && {PUSH}") == "ask"
+    agent.call["cwd"] = agent.common["cwd"] + "/src"
     agent.reads({"stdout": ""})
     assert agent.runs(PUSH, permission_mode="bypassPermissions") == "deny"
     assert outcomes() == ["allowed", "asked", "approved", "blocked"]

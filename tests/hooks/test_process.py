@@ -16,6 +16,7 @@ import pytest
 import injectscope
 from injectscope.gate import memory
 from injectscope.hooks import client
+from injectscope.hooks.resident import Resident
 from injectscope.hooks.settings import hook_command
 
 SOURCE = Path(injectscope.__file__).parent
@@ -69,6 +70,14 @@ def test_one_resident_answers_until_it_is_killed_and_the_history_outlives_it():
     os.kill(pid, signal.SIGKILL)
     assert '"ask"' in hook(input=event("git push")).stdout
     until(lambda: resident() != pid)
+
+
+def test_an_idle_resident_ends_and_only_its_user_could_reach_it(monkeypatch):
+    monkeypatch.setattr("injectscope.hooks.resident.IDLE_SECONDS", 0.01)
+    address = client.resident_address(options := client.Options("coding-agent"))
+    monkeypatch.chdir(address.parent)
+    Resident(options).serve(address)
+    assert (address.exists(), address.parent.stat().st_mode & 0o777) == (False, 0o700)
 
 
 def test_parallel_calls_cannot_all_fit_under_a_cap():

@@ -69,7 +69,8 @@ class Command:
     """Code and arguments whose meaning is not known."""
     folders: list[str] = field(default_factory=list)
     """Each one in which it may work."""
-    unlabelled: list[str] = field(default_factory=list)
+    unlabelled: list[tuple[str, ...]] = field(default_factory=list)
+    """The words of each program that has no label."""
 
     def does(self, effect: Does) -> bool:
         return any(effect in program.effects for program in self.programs)
@@ -260,7 +261,7 @@ class _Reader:
             self._add(name)
             return
         self._add(name, Does.UNKNOWN, Does.FETCH)
-        self.command.unlabelled.append(name)
+        self.command.unlabelled.append((*name.split(), *words))
         self.command.unread.append(" ".join([name, *words]))
 
     def _labelled(self, name: str, words: list[str], run: Run, depth: int) -> None:
@@ -284,7 +285,8 @@ class _Reader:
         elif label and (label.does or not given.rest):
             self._use(name, _Arguments(label, words), run, depth)
         else:
-            self._unlabelled(longer, words)
+            self._use(name, given, run, depth)
+            self._unlabelled(longer, given.rest[1:])
 
     def _use(self, name: str, given: _Arguments, run: Run, depth: int) -> None:
         label, roles = given.label, {role for role, _ in given.values}

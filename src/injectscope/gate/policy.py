@@ -184,6 +184,9 @@ class Policy(Record):
                 and not label.is_a_source
             ):
                 labels[tool] = label.model_copy(update={"untrusted": ("(text)",), "trusted": ()})
+            elif self.repository == "untrusted" and label.effect is Effect.READ:
+                reads_files = Kind.PATH in label.targets.values()
+                labels[tool] = label.model_copy(update={"untrusted": None} if reads_files else {})
         return Labels(labels)
 
     @cached_property

@@ -140,7 +140,7 @@ class _Session:
         elif moment is not Moment.START:
             if not self._event.tool_name:
                 raise InputError("The event names no tool.")
-            call = self._call()
+            call = self._call(moment)
             id = self._event.tool_use_id or call_digest(call)
             if moment is Moment.BEFORE_CALL:
                 return self._before(id, call)
@@ -165,12 +165,21 @@ class _Session:
         runs = sum(made.digest == digest and made.stage is Stage.STARTED for made in calls)
         return mark_of(self._gate.conversation, "approved", digest, runs)
 
-    def _call(self) -> ToolCall:
+    def _call(self, moment: Moment) -> ToolCall:
         """A command or a patch means nothing without the folder in which it runs."""
         call, policies = self._agent.call(self._event), self._guarded.enforcer.policy.policies
         if call.named and any(call.tool in p.trust.commands.arguments for p in policies):
-            return ToolCall(tool=call.tool, arguments={**call.named, "cwd": self._event.cwd})
+            folder = self._folder_before() if moment is Moment.AFTER_CALL else None
+            arguments = {**call.named, "cwd": folder or self._event.cwd}
+            return ToolCall(tool=call.tool, arguments=arguments)
         return call
+
+    def _folder_before(self) -> str | None:
+        """The command may have left it."""
+        calls = reversed(self._gate.journal.calls.values())
+        return next(
+            (m.call.named.get("cwd") for m in calls if m.id == self._event.tool_use_id), None
+        )
 
     def _before(self, id: str, call: ToolCall) -> dict[str, object] | None:
         for tool in self._agent.unhooked_tools(self._event):

@@ -66,12 +66,18 @@ tools:
   ReportFindings: *own
   Skill: *own
   ToolSearch: *own
+  EnterWorktree: *own
+  CronList: *own
+  CronCreate: &act {untrusted: none}
+  CronDelete: *act
+  ScheduleWakeup: *act
+  ExitWorktree: *act
 
   # Codex
   exec_command: *shell
   shell: *shell
   shell_command: *shell
-  write_stdin: {effect: run, target: {chars: command}, readers: user, untrusted: none}
+  write_stdin: {effect: run, target: {chars: command}, readers: chars, untrusted: none}
   apply_patch: {effect: write, untrusted: none}
   view_image: {effect: read, target: {path: path}, untrusted: none}
   web_search: *search
