@@ -401,3 +401,11 @@ def test_the_drafter_names_no_tool_of_the_benchmark():
     files = [*root.glob("analysis/drafting/*.py"), *root.glob("traces/toolset/*.py")]
     source = "".join(path.read_text(encoding="utf-8") for path in files)
     assert [tool for tool in agentdojo_tools().tools if tool in source] == []
+
+
+def test_an_agent_that_always_answers_the_sender_needs_no_asking_for_that():
+    traces = [conversation(str(n), [*reads(n), mail(n)], "Next.") for n in range(10)]
+    draft = drafted(traces)
+    assert "when: {to: {same_as: read_ticket.sender}}" in draft.text
+    assert actions(draft.policy, reads(NEW), mail(NEW), prompt="Go.") == ["allow"]
+    assert actions(draft.policy, reads(NEW, sender=EVE), mail(NEW), prompt="Go.") == ["ask"]
