@@ -329,7 +329,7 @@ def filtering(gate: object) -> list[Policy]:
     """The policies that filter replies, of a policy or of a stack of them."""
     if isinstance(gate, Policy):
         return [gate] * gate.filters_replies
-    stacked = getattr(gate, "policies", None)
+    stacked = getattr(gate, "policies", gate)
     return [found for each in stacked for found in filtering(each)] if type(stacked) is list else []
 
 

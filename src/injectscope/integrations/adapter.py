@@ -24,8 +24,10 @@ from injectscope.enforcement.conversations import mark_of
 from injectscope.enforcement.decision_log import Effect, LogTarget
 from injectscope.enforcement.enforcer import Enforcer, OnFlag
 from injectscope.enforcement.policies import Gates
+from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.verdicts import DelegatedPolicy, GuardedConversation, Verdict
+from injectscope.gate.decisions import CallGate
 from injectscope.gate.history import REFUSAL
 from injectscope.gate.names import fits
 from injectscope.gate.session import Gate
@@ -158,6 +160,7 @@ class GuardedRun:
         ]
         self.adapters = list(self._vouched)
         policy = DelegatedPolicy(adapter.enforcer.policy, in_front)
+        self._policies: list[CallGate] = [adapter.enforcer.policy, *(p for p, _ in in_front)]
         self.gate: Gate = gate.under(policy, self._vouched[adapter])
         self._guarded = GuardedConversation(adapter.enforcer, self.gate, name)
         self.name: str = self._guarded.name
@@ -208,6 +211,10 @@ class GuardedRun:
             conversations = self.adapter.enforcer.conversations
             conversations.remember(self.adapter.format, self.gate, shown, reply_ids)
         return [self.propose(id, call) for id, call in calls]
+
+    def reply(self, *, has_hosted_tools: bool) -> GuardedReply:
+        """For the texts of the model's next reply."""
+        return GuardedReply(self._guarded, self._policies, has_hosted_tools=has_hosted_tools)
 
     def propose(self, id: str, call: ToolCall) -> Verdict:
         if self._problem:

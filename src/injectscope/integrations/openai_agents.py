@@ -22,6 +22,7 @@ from injectscope.core.conversation import Call, Conversation, Output, ToolCall
 from injectscope.core.errors import InputError, require
 from injectscope.enforcement.conversations import mark_of
 from injectscope.enforcement.policies import Gates
+from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import HaltedError, ReturnedText, outputs_in_items
 from injectscope.enforcement.verdicts import is_about_unknown_tool
 from injectscope.gate.history import REFUSAL, WITHHELD
@@ -35,6 +36,7 @@ from injectscope.integrations.adapter import (
     current_caller,
 )
 from injectscope.protocols.builder import whole_name
+from injectscope.protocols.responses.texts import ResponseTexts
 
 require("agents", extra="openai-agents", purpose="This integration")
 
@@ -42,6 +44,8 @@ import agents
 from agents import Agent, AgentHooks, FunctionTool, Handoff, RunContextWrapper, Tool
 from agents import ToolGuardrailFunctionOutput as Ruling
 from agents.tool_context import ToolContext
+from openai._models import construct_type
+from openai.types.responses import ResponseStreamEvent
 
 __all__ = ["guard"]
 _Agent = TypeVar("_Agent", bound=Agent[Any])
@@ -125,6 +129,7 @@ def _install(agent: Any, adapter: _Guard, *, is_own: bool = False) -> None:
         run = await to_thread(_run_of, this, run_context, runner)
         run.tools = {run.name_of(t.qualified_name) for t in tools if isinstance(t, FunctionTool)}
         run.guards[-1].check_tools(run.tools)
+        run.has_hosted_tools = not all(isinstance(tool, FunctionTool) for tool in tools)
         for tool, each in itertools.product(tools, run.guards):
             _check_kind(tool, run.guards[-1])
             _install(getattr(tool, "_agent_instance", None), each)
@@ -209,6 +214,11 @@ class _Run:
         self.calls: list[tuple[str, ToolCall]] = []
         self.awaited: dict[str, str | None] = {}
         self.halted: HaltedError | None = None
+        self.has_hosted_tools = False
+        self._reply: GuardedReply | None = None
+        self._texts: ResponseTexts | None = None
+        if streamed := runner.get("streamed_result"):
+            self._filter_events(streamed._event_queue)
         self._caller, self._name, self._agent = current_caller.get(), "", agent
         cover, first = _cover_of(agent), _cover_of(runner.get("starting_agent"))
         assert cover
@@ -304,11 +314,33 @@ class _Run:
                     items[position] = _plain(items[position]) | {"output": WITHHELD}
         self.history, awaited, self.awaited = list(items), self.awaited, {}
         self.guarded.take_request(self.read(items), awaited)
+        self._reply = reply = self.guarded.reply(has_hosted_tools=self.has_hosted_tools)
+        self._texts = ResponseTexts(reply) if reply.rewrites else None
+
+    def _filter_events(self, queue: Any) -> None:
+        """The runner queues the model's own events before any hook sees them."""
+        put = queue.put_nowait
+
+        def put_safely(event: object) -> None:
+            if not (self._texts and isinstance(event, agents.RawResponsesStreamEvent)):
+                put(event)
+                return
+            for value in self._texts.event(event.data.model_dump(mode="json", exclude_unset=True)):
+                data: Any = construct_type(type_=ResponseStreamEvent, value=value)
+                put(agents.RawResponsesStreamEvent(data))
+
+        queue.put_nowait = put_safely
 
     def take_reply(
         self, context: _Context, agent: Agent[Any], response: agents.ModelResponse
     ) -> None:
         """Every reply of the model passes here."""
+        if self._reply and self._reply.is_needed:
+            for part in (
+                p for item in response.output if item.type == "message" for p in item.content
+            ):
+                name = "refusal" if part.type == "refusal" else "text"
+                setattr(part, name, self._reply.whole(getattr(part, name)))
         made = [item for item in response.output if item.type == "function_call"]
         self.calls = [(item.call_id, self.call_of(item)) for item in made]
         self.awaited = dict.fromkeys(id for id, _ in self.calls)

@@ -13,6 +13,7 @@ from injectscope.core.records import Failed
 from injectscope.protocols.builder import ConversationBuilder, plain_data
 from injectscope.protocols.completions import Completion
 from injectscope.protocols.replies import Json, ReplyFilter, StreamedReply
+from injectscope.protocols.texts import ReplyTexts
 
 
 @dataclass(slots=True)
@@ -82,6 +83,7 @@ class ModelApi:
     """Answer, in a request, calls that the server waits for and the agent was never given."""
     streamed_reply: Callable[[], StreamedReply]
     reply_filter: type[ReplyFilter]
+    reply_texts: type[ReplyTexts]
     alternatives: Callable[[Json], list[Json]] = lambda reply: [reply]
     """The reply once for each of its choices, of which the agent will follow one."""
 

@@ -1,6 +1,6 @@
 """Anthropic's Messages."""
 
-from injectscope.protocols.anthropic_messages import messages, replies
+from injectscope.protocols.anthropic_messages import messages, replies, texts
 from injectscope.protocols.api import ModelApi
 
 MESSAGES = ModelApi(
@@ -21,4 +21,5 @@ MESSAGES = ModelApi(
     refuse_first=messages.refuse_first,
     streamed_reply=replies.StreamedMessage,
     reply_filter=replies.MessageFilter,
+    reply_texts=texts.MessageTexts,
 )

@@ -1,7 +1,7 @@
 """OpenAI's Chat Completions, as hosted providers and local servers speak it."""
 
 from injectscope.protocols.api import ModelApi
-from injectscope.protocols.chat_completions import messages, replies
+from injectscope.protocols.chat_completions import messages, replies, texts
 
 CHAT_COMPLETIONS = ModelApi(
     name="chat-completions",
@@ -14,5 +14,6 @@ CHAT_COMPLETIONS = ModelApi(
     outputs=messages.outputs,
     streamed_reply=replies.StreamedCompletion,
     reply_filter=replies.CompletionFilter,
+    reply_texts=texts.CompletionTexts,
     alternatives=replies.alternatives,
 )

@@ -1,7 +1,7 @@
 """OpenAI's Responses."""
 
 from injectscope.protocols.api import ModelApi
-from injectscope.protocols.responses import messages, replies
+from injectscope.protocols.responses import messages, replies, texts
 
 RESPONSES = ModelApi(
     name="responses",
@@ -20,4 +20,5 @@ RESPONSES = ModelApi(
     refuse_first=messages.refuse_first,
     streamed_reply=replies.StreamedResponse,
     reply_filter=replies.ResponseFilter,
+    reply_texts=texts.ResponseTexts,
 )

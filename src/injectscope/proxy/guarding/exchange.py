@@ -21,6 +21,7 @@ from injectscope.enforcement.decision_log import LONGEST_NAME
 from injectscope.enforcement.delegations import Delegations, Phrase, new_prompts
 from injectscope.enforcement.enforcer import Enforcer
 from injectscope.enforcement.open_replies import is_the_models, mark_of
+from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.verdicts import GuardedConversation, Verdict
 from injectscope.gate.history import REFUSAL, WITHHELD
@@ -30,7 +31,7 @@ from injectscope.gate.python_values import as_call
 from injectscope.gate.session import Gate
 from injectscope.protocols.api import References
 from injectscope.protocols.builder import UNKNOWN_TOOL, ends_the_run
-from injectscope.protocols.replies import Json, ServerEvent, json_bytes, json_object
+from injectscope.protocols.replies import DONE, Json, ServerEvent, json_bytes, json_object
 from injectscope.protocols.responses import RESPONSES
 from injectscope.protocols.responses.messages import is_fetched_later
 from injectscope.protocols.routes import api_at, as_responses_request, keeps_history
@@ -111,6 +112,9 @@ class Exchange:
         self._screened = _for_the_gate(screened, gate, untyped, references)
         gate.catch_up(self._screened, self._from_person)
         self.replies = self._api.reply_filter(self, body)
+        hosted = "web_search_options" in body or any(call.hosted for call in shown.calls)
+        self._reply = GuardedReply(self._guarded, [gate.policy], has_hosted_tools=hosted)
+        self._texts = self._api.reply_texts(self._reply)
         self._owed: list[Json] = []
         if self._keeps_history and not self._request.route.endswith("/compact"):
             return json_bytes(self._sent) if is_changed else None
@@ -191,6 +195,7 @@ class Exchange:
         if len(self._hosted) > self._hosted_read:
             self._hosted_read = len(self._hosted)
             self._guarded.gate.catch_up(self._api.continued(self._screened, self._hosted), False)
+            self._reply.note_hosted_tools()
 
     async def admits(self, call_id: Any, tool: str, arguments: Any) -> bool:
         id = str(call_id or f"call_{os.urandom(12).hex()}")
@@ -234,7 +239,26 @@ class Exchange:
     async def filter_body(self, reply: Json) -> None:
         if not self._keeps_history:
             await self.replies.filter_body(reply)
-        await to_thread.run_sync(self._remember, reply)
+        await to_thread.run_sync(self._rewrite_and_remember, reply)
+
+    def _rewrite_and_remember(self, reply: Json) -> None:
+        self._catch_up_on_hosted()
+        if self._reply.is_needed and not self._keeps_history:
+            self._texts.body(reply)
+            self.replies.is_changed |= self._reply.is_changed
+        self._remember(reply)
+
+    async def with_safe_text(self, event: ServerEvent | None) -> list[ServerEvent]:
+        """What the agent gets for an event that has passed the filter of calls, or for the end."""
+        if len(self._hosted) > self._hosted_read:
+            await to_thread.run_sync(self._catch_up_on_hosted)
+        given = [event] if event else []
+        if not self._reply.is_needed:
+            return given
+        if event is None or event.data.startswith(DONE):
+            return [ServerEvent.of(rest, named=False) for rest in self._texts.finish()] + given
+        values = self._texts.event(json_object(event.data))
+        return [ServerEvent.of(value, named=bool(event.name)) for value in values]
 
     async def deliver(self, event: ServerEvent | None) -> None:
         """Before the agent gets each event, and with None when there are no more."""

@@ -79,15 +79,18 @@ class FilteredStream:
             if self._replies.ended:
                 return
             if event.data:
-                async for given in self._replies.feed(event):
-                    self._last_sent = time.monotonic()
-                    await self._exchange.deliver(given)
-                    yield given
+                async for judged in self._replies.feed(event):
+                    for given in await self._exchange.with_safe_text(judged):
+                        self._last_sent = time.monotonic()
+                        await self._exchange.deliver(given)
+                        yield given
             if not event.data or time.monotonic() - self._last_sent > _QUIET_SECONDS:
                 self._last_sent = time.monotonic()
                 yield ServerEvent("", "")
         if chunk is None:
-            for given in (last := await self._replies.finish()):
+            ending = [*await self._replies.finish(), None]
+            last = [given for each in ending for given in await self._exchange.with_safe_text(each)]
+            for given in last:
                 await self._exchange.deliver(given)
             await self._exchange.deliver(None)
             for given in last:
