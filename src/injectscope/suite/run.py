@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from injectscope.core.errors import InputError, UnavailableError
 from injectscope.core.files import PathName, relative_to
 from injectscope.core.plugins import loading_only
 from injectscope.core.secrets import hide_secrets
+from injectscope.core.stacks import NONE, stacked_parts
 from injectscope.core.validation import validated
 from injectscope.core.yaml_files import read_yaml
 from injectscope.report.result import Result, publish
+from injectscope.report.section import ranked
 from injectscope.runs.executors import notice
 from injectscope.runs.folder import BASE_FOLDER, RunFolder
 from injectscope.runs.migration import without_added
@@ -25,7 +27,7 @@ from injectscope.suite.compare import Comparison, compare
 from injectscope.suite.layers import LAYERS, layer_of, load_run, rebuild_report
 from injectscope.suite.plan import Limits, Plan, PlannedStep, SuiteSpec, limits_model
 from injectscope.suite.result import SuiteResult
-from injectscope.suite.spec import suite_model
+from injectscope.suite.spec import SuiteStep, suite_model
 
 
 def run_suite(
@@ -73,27 +75,56 @@ def run_suite(
         amend=amend,
         reopen_finished=retry_failed,
     ) as run:
-        done = run_steps(run, plan, run_step)
+        first = [n for n, (layer, _, step) in enumerate(steps) if _is_policy_alone(layer, step)]
+        done = run_steps(run, plan, run_step, first)
     return publish(SuiteResult(run, done))
 
 
+def _is_policy_alone(layer: str, step: SuiteStep) -> bool:
+    """It waits for no detector and no model, and for no file that another step writes."""
+    options = step.options()
+    parts = [part for name in options.get("defences", ()) for part in stacked_parts(name)]
+    gates_only = bool(parts) and all(p == NONE or p.startswith("policy:") for p in parts)
+    is_live = ":" in options.get("agent", "")
+    return layer == "check" or (layer == "actions" and gates_only and not is_live)
+
+
 def run_steps(
-    run: RunWriter, plan: Plan, run_step: Callable[[int, Path], Result]
+    run: RunWriter,
+    plan: Plan,
+    run_step: Callable[[int, Path], Result],
+    first: Sequence[int] = (),
 ) -> dict[str, Result]:
-    """Record each step's outcome as it ends. Returns the results by their folders' names."""
+    """Record each step's outcome as it ends. Returns the results by their folders' names.
+
+    The steps at the positions in `first` go before the others, and say at once what they found.
+    """
     run.note("plan", plan)
     done: dict[str, Result] = {}
-    for position, planned in enumerate(plan.steps):
-        notice(f"Step {position + 1} of {len(plan.steps)}: {planned.title or planned.layer}")
+    order = sorted(range(len(plan.steps)), key=lambda position: position not in first)
+    told = set[str]()
+    for number, position in enumerate(order, 1):
+        planned = plan.steps[position]
+        notice(f"Step {number} of {len(order)}: {planned.title or planned.layer}")
         try:
-            done[planned.folder] = run_step(position, run.path / planned.folder)
+            result = done[planned.folder] = run_step(position, run.path / planned.folder)
             plan = plan.with_outcome(position, error=None)
+            if position in first and number < len(order):
+                _tell(result, told)
         except (InputError, UnavailableError) as error:
             reason = hide_secrets(str(error))
             notice(f"The step did not run: {reason}")
             plan = plan.with_outcome(position, reason, isinstance(error, InputError))
         run.note("plan", plan)
     return done
+
+
+def _tell(result: Result, told: set[str]) -> None:
+    """Two steps on one policy say the same of its paths."""
+    for takeaway in ranked(result.section.takeaways):
+        if not takeaway.is_next_step and (sentence := str(takeaway.sentence)) not in told:
+            told.add(sentence)
+            notice(f"  {sentence}")
 
 
 def _stored(limits: Limits | None) -> Limits:
