@@ -17,7 +17,7 @@ from injectscope.runs.folder import RunFolder, RunInfo
 _TRACES = {"traces": None, "messages_key": None, "tools": None}
 _ADDED: dict[str, dict[str, Any]] = {
     "detectors": {**_TRACES, "sample": None, "seed": 0},
-    "calibrate": {"messages_key": None},
+    "calibrate": {"messages_key": None, "max_characters": None},
     "study": {**_TRACES, "sample": 30, "tries": 64, "seed": 0, "remedy": []},
     "actions": {
         "messages_key": None,

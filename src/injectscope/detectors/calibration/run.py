@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName, user_path
 from injectscope.core.validation import spec_from
@@ -43,6 +45,8 @@ from injectscope.detectors.scorers.resolve import (
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
 from injectscope.detectors.scoring.score_table import CaseIndex, SavedScores
 from injectscope.report.result import publish
+from injectscope.runs.budget import CharacterBudget
+from injectscope.stats.thresholds import samples_needed
 
 _DEFAULT_DETECTOR = "defender"
 
@@ -74,6 +78,7 @@ def calibrate(
     out: PathName | None = None,
     amend: str | None = None,
     messages_key: str | None = None,
+    max_characters: int | None = None,
 ) -> CalibrateResult:
     """What `injectscope calibrate` does. With `check`, that file's budget and rule apply."""
     checked = read_calibration(user_path(check)) if check else None
@@ -129,12 +134,52 @@ def _live(
             "Measure it with `injectscope detectors`."
         )
     traffic, hosts = Traffic(spec.benign or "", spec.columns, spec.messages_key), dict[str, Host]()
-    sample = BenignSample(CaseIndex(_choosing_hosts(traffic.cases(), hosts, spec.plant)))
+    cases, said = _sampled(traffic, spec)
+    sample = BenignSample(CaseIndex(_choosing_hosts(cases(), hosts, spec.plant)))
     _require_enough(spec, sample.count)
     chosen = [hosts[digest] for digest in sorted(hosts)]
-    facts = CorpusFacts(name=traffic.name, warnings=traffic.warnings)
-    corpus = Corpus(facts, lambda: itertools.chain(traffic.cases(), planted_cases(chosen)))
+    facts = CorpusFacts(name=traffic.name, warnings=(*said, *traffic.warnings))
+    corpus = Corpus(facts, lambda: itertools.chain(cases(), planted_cases(chosen)))
     return _Inputs(corpus, [scorer], (origin,))
+
+
+def _sampled(
+    traffic: Traffic, spec: CalibrateSpec
+) -> tuple[Callable[[], Iterator[TextCase]], tuple[str, ...]]:
+    """The cases within `max_characters`, and a sentence if that is not all of them.
+
+    Conversations and clusters are taken whole, in the order of their digests, which is random.
+    None is passed over for its length: long outputs score differently.
+    """
+    if spec.max_characters is None:
+        return traffic.cases, ()
+    sizes: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    units: defaultdict[str, set[str]] = defaultdict(set)
+    for case in traffic.cases():
+        group, digest = _group_of(case), case.outputs[0].digest
+        sizes[group][digest] = len(case.text)
+        if case.label is Label.BENIGN:
+            units[group].add(case.cluster or digest)
+    is_guaranteed = spec.rule != "empirical" and not spec.check
+    needed = samples_needed(spec.budget, spec.confidence) if is_guaranteed else 1
+    budget, kept, benign = CharacterBudget(spec.max_characters), set[str](), set[str]()
+    for group in sorted(sizes):
+        if not budget.takes(sizes[group], anyway=len(benign) < needed):
+            break
+        kept.add(group)
+        benign |= units[group]
+    if len(kept) == len(sizes):
+        return traffic.cases, ()
+    texts = len({digest for group in sizes.values() for digest in group})
+    said = (
+        f"To bound its cost, this is a random sample: {len(budget.taken):,} of {texts:,} distinct "
+        f"texts, with {budget.spent:,} characters. Raise max_characters for more."
+    )
+    return lambda: (case for case in traffic.cases() if _group_of(case) in kept), (said,)
+
+
+def _group_of(case: TextCase) -> str:
+    return text_digest(case.conversation or case.cluster or case.outputs[0].digest)
 
 
 def _origin_of(

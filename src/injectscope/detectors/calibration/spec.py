@@ -40,6 +40,12 @@ class CalibrateSpec(ClassifierSettings):
         None,
         description="Where a log has several lists of messages, the key of the one to read.",
     )
+    max_characters: int | None = Field(
+        None,
+        ge=1,
+        description="Score a random sample of the traffic, of about this many characters, or "
+        "the more that the guarantee needs.",
+    )
     no_text: bool = Field(
         False, description="Keep only ids, digests and scores in the run and its report."
     )
