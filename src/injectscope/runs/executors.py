@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -94,7 +94,7 @@ def _start(work: Callable[[], Output]) -> Future[Output]:
     return future
 
 
-_LOG_EVERY_SECONDS = 15
+_LOG_EVERY_SECONDS = 10
 
 
 class Advance(Protocol):
@@ -108,15 +108,16 @@ def notice(message: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Advance]:
     """Yield a function that advances the bar. Without a terminal, a line is logged now and then."""
     console, label = Console(stderr=True), printable(excerpt(label, 40))
+    out_of = "" if total is None else f"/{total}"
+    time_left = (bars.TimeRemainingColumn(), bars.TextColumn("left")) if out_of else ()
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
-        bars.TextColumn("{task.fields[steps]}/{task.total}"),
-        bars.TimeRemainingColumn(),
-        bars.TextColumn("left"),
+        bars.TextColumn("{task.fields[steps]}" + out_of),
+        *time_left,
         console=console,
         transient=True,
         redirect_stdout=False,
@@ -134,7 +135,15 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Advance]:
         if not console.is_terminal and time.monotonic() - logged > _LOG_EVERY_SECONDS:
             logged = time.monotonic()
             left = f", {timedelta(seconds=task.time_remaining)} left" if task.time_remaining else ""
-            notice(f"{label}: {done}/{total}{left}")
+            notice(f"{label}: {done}{out_of}{left}")
 
     with display:
         yield advance
+
+
+def with_progress(label: str, items: Iterable[Item], total: int | None = None) -> Iterator[Item]:
+    """An item counts once the next is asked for."""
+    with progress(label, len(items) if isinstance(items, Sized) else total) as advance:
+        for item in items:
+            yield item
+            advance(1)
