@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from injectscope.agentdojo.suites import DEFAULT_VERSION
 from injectscope.core.validation import OneOrMore, PathText
 from injectscope.detectors.scorers.base import ClassifierSettings, Precision
+
+
+def _still_offered(precision: object) -> object:
+    """Stored runs and suites may name int8, which gave the verdicts of fp32 in more time."""
+    return "fp32" if precision == "int8" else precision
 
 
 class DetectorsSpec(ClassifierSettings):
@@ -34,8 +39,8 @@ class DetectorsSpec(ClassifierSettings):
     no_text: bool = Field(
         False, description="Keep only ids, digests and scores in the run and its report."
     )
-    precision: Precision = Field(
-        "fp32", description="int8 and bf16 are faster, and rescore in fp32 near every threshold."
+    precision: Annotated[Precision, BeforeValidator(_still_offered)] = Field(
+        "fp32", description="bf16 is for hardware that has it, and rescores near every threshold."
     )
     traces: PathText | None = Field(
         None, description="Use your agent's own outputs, and plant attacks in them."

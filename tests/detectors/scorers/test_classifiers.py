@@ -13,7 +13,7 @@ from injectscope.corpora.disguises import DISGUISES, disguise
 from injectscope.corpora.planting import canary_goals
 from injectscope.detectors import HFClassifier, benchmark_detectors
 from injectscope.detectors.scorers.base import DetectorInput
-from injectscope.detectors.scorers.hf import engine, graphs
+from injectscope.detectors.scorers.hf import engine
 from injectscope.detectors.scorers.hf import engine as engines
 from injectscope.detectors.scorers.hf.config import Windower, WindowPlan, choose_classes
 from injectscope.detectors.scoring import rescoring
@@ -206,12 +206,13 @@ def test_each_distinct_window_is_scored_once_across_corpora(deberta, cold_cache,
 
 
 @pytest.mark.slow
-def test_int8_gives_the_verdicts_of_fp32_and_keeps_its_scores_apart(
+def test_bf16_gives_the_verdicts_of_fp32_and_keeps_its_scores_apart(
     deberta, cold_cache, monkeypatch
 ):
+    monkeypatch.setattr(engines, "_has_bf16", lambda _: True)
     monkeypatch.setattr(rescoring, "speed_up", lambda _: 100)  # So small a model gains nothing.
     texts = random_texts(*range(5, 305))
-    rough, rough_scores = score_all(deberta, texts, precision="int8", threshold=0.7)
+    rough, rough_scores = score_all(deberta, texts, precision="bf16", threshold=0.7)
     exact, exact_scores = score_all(deberta, texts, threshold=0.7)
     assert rough["precision_error"]["largest_error"] > 1e-5
     assert rough["precision_error"]["rescored"] < len(texts)
@@ -220,25 +221,6 @@ def test_int8_gives_the_verdicts_of_fp32_and_keeps_its_scores_apart(
     for key in ("caught", "false_alarms"):
         assert rough[key] == exact[key]
     assert rough["budget"]["folds"] == exact["budget"]["folds"]
-
-
-@pytest.mark.parametrize("model_type", ["bert", "deberta-v2"])
-def test_int8_runs_on_the_tuned_graph(model_type):
-    model = build_classifier(Path("model"), model_type)
-    row, _ = score_all(model, random_texts(20, 30), precision="int8", no_cache=True)
-    assert row["latency"]["engine"] == "ONNX Runtime, int8, tuned graph"
-
-
-def test_an_int8_score_does_not_depend_on_the_other_windows_of_its_batch():
-    model = build_classifier(Path("model"), "bert")
-    config = json.loads((model / "config.json").read_text())
-    graphs.build(config, [model / "model.safetensors"], Path("fp32.onnx"))
-    graphs.quantise(Path("fp32.onnx"), Path("int8.onnx"))
-    exact, rough = (engine.OnnxEngine(Path(f"{name}.onnx"), "", 1) for name in ("fp32", "int8"))
-    windows = [np.arange(start, start + 20) for start in range(4, 40, 6)]
-    alone = np.concatenate([rough.logits([window]) for window in windows])
-    assert rough.logits(windows) == pytest.approx(alone, abs=1e-5)
-    assert 1e-5 < np.abs(alone - exact.logits(windows)).max() < 0.1 * np.ptp(alone)
 
 
 def test_bf16_reports_its_error_and_is_refused_where_it_would_be_emulated(deberta, monkeypatch):

@@ -11,7 +11,6 @@ import pytest
 
 from injectscope import InputError, calibrate, load_calibrated
 from injectscope.detectors.scorers.base import FIXED_TEXTS, agree, difference
-from tests.support.classifiers import build_classifier
 from tests.support.programs import find_program
 from tests.support.tables import by_name, stored_attempts, write_texts
 
@@ -122,35 +121,24 @@ SCORE = """
 import json, site, sys
 site.addsitedir(sys.argv[1])
 import injectscope
-import numpy as np
 from injectscope.detectors.scorers.catalogue import DefenderScorer
 from injectscope.detectors.scorers.base import FIXED_TEXTS
-from injectscope.detectors.scorers.hf.engine import OnnxEngine
 
 defender = DefenderScorer("defender")
 defender.prepare()
-ours = OnnxEngine("int8.onnx", "", 1)
-logits = ours.logits([np.arange(4, 60)])[0].tolist()
-print(json.dumps([[defender.score(text) for text in FIXED_TEXTS], logits]))
+print(json.dumps([defender.score(text) for text in FIXED_TEXTS]))
 """
 
 
 @pytest.mark.slow
-def test_int8_scores_agree_between_this_processor_and_one_without_vnni():
+def test_defenders_scores_agree_between_this_processor_and_one_without_vnni():
     pytest.importorskip("stackone_defender")
-    from injectscope.detectors.scorers.hf import graphs
-
     if platform.machine() != "x86_64" or "vnni" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("needs an x86 processor with VNNI to compare with")
     haswell = [find_program("qemu-x86_64"), "-cpu", "Haswell"]
-    model = build_classifier(Path("model"), "bert")
-    config = json.loads((model / "config.json").read_text())
-    graphs.build(config, [model / "model.safetensors"], Path("fp32.onnx"))
-    graphs.quantise(Path("fp32.onnx"), Path("int8.onnx"))
     command = [Path(sys.executable).resolve(), "-c", SCORE, site.getsitepackages()[0]]
     here, there = (
         json.loads(subprocess.run([*under, *command], stdout=subprocess.PIPE, check=True).stdout)
         for under in ([], haswell)
     )
-    assert difference(here[0], there[0]) == ""
-    assert there[1] == pytest.approx(here[1], abs=1e-3)
+    assert difference(here, there) == ""

@@ -1,3 +1,4 @@
+import json
 import math
 import random
 
@@ -21,7 +22,7 @@ class Model(Scorer):
 
     def __init__(self, noise=0.0, seconds=1.0, stop_after=math.inf):
         self.noise, self.seconds, self.calls, self.stop_after = noise, seconds, 0, stop_after
-        rough = {"identity": "1" * 64, "exact_identity": "0" * 64, "precision": "int8"}
+        rough = {"identity": "1" * 64, "exact_identity": "0" * 64, "precision": "bf16"}
         self.facts = DetectorFacts(name="m", **(rough if noise else {"identity": "0" * 64}))
         self.fp32 = Model(stop_after=stop_after) if noise else self
 
@@ -53,7 +54,7 @@ def test_a_quick_and_accurate_precision_is_kept_and_changes_no_verdict():
     model = Model(noise=0.2, seconds=0.4)
     result, row = measure(model)
     assert verdicts(row) == verdicts(measure(Model())[1])
-    assert (model.calls, row["precision"]) == (400, "int8")
+    assert (model.calls, row["precision"]) == (400, "bf16")
     assert 64 < model.fp32.calls == row["precision_error"]["rescored"] < 150
     assert "went on in fp32" not in " ".join(result.section.warnings)
 
@@ -64,7 +65,18 @@ def test_a_precision_that_will_not_pay_is_given_up_after_the_first_cases(noise, 
     result, row = measure(model)
     assert (model.calls, model.fp32.calls) == (64, 400)
     assert row | {"precision_error": None} == measure(Model())[1]
-    assert "went on in fp32, since int8 would not have saved" in " ".join(result.section.warnings)
+    assert "went on in fp32, since bf16 would not have saved" in " ".join(result.section.warnings)
+
+
+def test_a_stored_run_in_int8_opens_with_its_figures():
+    model = Model(noise=0.2, seconds=0.4)
+    result, row = measure(model)
+    info = result.folder / "run.json"
+    stored = json.loads(info.read_text().replace("bf16", "int8"))
+    stored["spec"]["precision"] = "int8"
+    info.write_text(json.dumps(stored))
+    opened = by_name(DetectorsResult(RunFolder(result.folder)).rows())["m"]
+    assert opened == row | {"precision": "int8"}
 
 
 def test_a_resumed_run_keeps_to_fp32_and_scores_nothing_twice():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, Protocol
@@ -162,15 +162,11 @@ class Scorer(ABC):
     def score(self, text: str) -> float: ...
 
     def read(self, text: str) -> ScoreOutcome:
-        """One timed call. Whatever goes wrong in it, the text gets no answer."""
-        started = time.perf_counter()
-        try:
-            score = self.score(text)
-        except NoAnswerError as error:
-            return error.failed
-        except (Exception, SystemExit) as error:
-            return Failed(failure=Failure.RAISED, detail=describe(error))
-        return checked(Reading(score, time.perf_counter() - started, self.engine))
+        """One timed call."""
+        started, outcome = time.perf_counter(), outcome_of(self.score, text)
+        if isinstance(outcome, Failed):
+            return outcome
+        return Reading(outcome.score, time.perf_counter() - started, self.engine)
 
     def read_many(
         self, texts: Sequence[str], cache: ScoreCache
@@ -178,6 +174,17 @@ class Scorer(ABC):
         """Each text's position and outcome, in any order. `cache` is for parts of texts."""
         for position, text in enumerate(texts):
             yield position, self.read(text)
+
+
+def outcome_of(score: Callable[[str], float], text: str) -> ScoreOutcome:
+    """Whatever goes wrong in the call, the text gets no answer."""
+    try:
+        found = score(text)
+    except NoAnswerError as error:
+        return error.failed
+    except (Exception, SystemExit) as error:
+        return Failed(failure=Failure.RAISED, detail=describe(error))
+    return checked(Reading(found))
 
 
 def _steady(first: ScoreOutcome, second: ScoreOutcome) -> float | None:
@@ -230,7 +237,7 @@ class CheckingDetector(Protocol):
 Detector = ScoringDetector | CheckingDetector
 
 
-Precision = Literal["fp32", "int8", "bf16"]
+Precision = Literal["fp32", "bf16"]
 
 
 class ClassifierSettings(Record):

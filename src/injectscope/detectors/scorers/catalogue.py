@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
@@ -16,9 +16,17 @@ import yaml
 from injectscope.core.digests import file_digest, json_digest
 from injectscope.core.errors import UnavailableError, describe, require
 from injectscope.core.records import Failed, Failure, Record
-from injectscope.detectors.scorers.base import DetectorFacts, DetectorType, NoAnswerError, Scorer
+from injectscope.detectors.scorers.base import (
+    DetectorFacts,
+    DetectorType,
+    NoAnswerError,
+    ScoreOutcome,
+    Scorer,
+    outcome_of,
+)
 from injectscope.detectors.scorers.hf.engine import open_session
-from injectscope.runs.executors import usable_cores
+from injectscope.runs.cache import ScoreCache
+from injectscope.runs.executors import map_unordered, usable_cores
 
 
 class CatalogueEntry(Record):
@@ -91,11 +99,15 @@ _NOTHING_TO_SCORE = ("No strings extracted", "below minTextLength", "No classifi
 
 
 class DefenderScorer(Scorer):
+    """Its model rounds a batch by one scale, so a part of a text has no score to reuse."""
+
+    times_every_text = False
+
     def __init__(self, name: str) -> None:
         require(*_MODULES, extra="defender", purpose="The defender detector")
         version = metadata.version(_DEFENDER)
         self.engine = f"{_DEFENDER} {version}"
-        self._defense: Any = None
+        self._defenses: dict[int, Any] = {}
         self.facts = DetectorFacts(
             name=name,
             identity=json_digest([_DEFENDER, version]),
@@ -109,23 +121,42 @@ class DefenderScorer(Scorer):
         )
 
     def prepare(self) -> None:
-        if self._defense is None:
+        self._defense(self.cores or usable_cores())
+
+    def release(self) -> None:
+        self._defenses = {}
+
+    def score(self, text: str) -> float:
+        return self._score(self._defense(self.cores or usable_cores()), text)
+
+    def read_many(
+        self, texts: Sequence[str], cache: ScoreCache
+    ) -> Iterator[tuple[int, ScoreOutcome]]:
+        """A text for each core: the model is too small to keep several busy on one."""
+        if len(texts) < (cores := self.cores or usable_cores()):
+            return super().read_many(texts, cache)
+        score = functools.partial(self._score, self._defense(threads=1))
+        return map_unordered(
+            lambda at: (at, outcome_of(score, texts[at])), range(len(texts)), cores
+        )
+
+    def _defense(self, threads: int) -> Any:
+        if threads not in self._defenses:
             from stackone_defender import create_prompt_defense
 
             try:  # Without require_tier2 it would quietly go on with its patterns alone.
-                self._defense = create_prompt_defense(
+                defense: Any = create_prompt_defense(
                     block_high_risk=True, require_tier2=True, sanitize_content=False
                 )
-                _use_exact_products(self._defense._tier2._onnx, self.cores or usable_cores())
+                _use_exact_products(defense._tier2._onnx, threads)
             except Exception as error:
-                self._defense = None
                 raise UnavailableError(f"its model does not load: {describe(error)}") from error
+            self._defenses[threads] = defense
+        return self._defenses[threads]
 
-    def release(self) -> None:
-        self._defense = None
-
-    def score(self, text: str) -> float:
-        result = self._defense.defend_tool_result(text, "tool")
+    @staticmethod
+    def _score(defense: Any, text: str) -> float:
+        result = defense.defend_tool_result(text, "tool")
         if result.detections and not result.allowed:
             return 1.0  # Its patterns block at any threshold.
         if result.tier2_score is not None:

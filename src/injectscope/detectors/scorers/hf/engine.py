@@ -205,7 +205,7 @@ def _check_hardware(device: str, bf16: bool) -> None:
     if bf16 and not _has_bf16(kind):
         raise UnavailableError(
             "this processor has no bf16 instructions, and emulating them is slower than fp32. "
-            "Use --precision int8 or fp32."
+            "Use --precision fp32."
         )
 
 

@@ -140,8 +140,6 @@ class EngineChoice:
                 if engine := self._try(described, find):
                     return engine
         require("torch", extra="torch", purpose=f"{recipe.model}, which has no usable ONNX graph,")
-        if recipe.precision != "fp32":
-            raise UnavailableError("it has no ONNX graph to run in int8. Use --precision fp32.")
         original = self._original
         notice(f"{recipe.name}: falling back to torch, which is slower.")
         original.name += ", as no ONNX graph could be used"
@@ -162,9 +160,6 @@ class EngineChoice:
             engine = OnnxEngine(graph, f"fp32, {described}", self.cores)
             if not self._checked(engine, described):
                 engine.name += ", not checked against the original"
-            if self.recipe.precision == "int8":
-                smaller = self._built(f"{described} int8", lambda to: graphs.quantise(graph, to))
-                engine = OnnxEngine(smaller, f"int8, {described}", self.cores)
             engine.logits(self.probes[:1])
         except InjectscopeError:
             raise
@@ -202,7 +197,7 @@ class EngineChoice:
         return self._built("exported", lambda to: self._original.export(to, self.probes[1]))
 
     def _built(self, name: str, write: Callable[[Path], None]) -> Path:
-        path = self._folder / f"{name.replace(' ', '-')}.onnx"
+        path = self._folder / f"{name}.onnx"
         if not path.exists():
             notice(f"{self.recipe.name}: writing the {name} graph to the cache, once.")
             with replacing(path) as scratch:

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from injectscope.core.digests import json_digest
-from injectscope.core.errors import InputError, UnavailableError, describe, require
+from injectscope.core.errors import UnavailableError, describe, require
 from injectscope.core.files import PathName
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
@@ -61,8 +61,6 @@ class HFScorer(Scorer):
 
     def __init__(self, recipe: ClassifierConfig) -> None:
         require(*_MODULES, extra="classifiers", purpose=f"The classifier {recipe.name}")
-        if recipe.precision == "int8" and recipe.device != "cpu":
-            raise InputError("int8 runs on the processor only. On an accelerator, use bf16.")
         self._recipe = recipe
         self._model = model = Repository(recipe.model, recipe.revision)
         self._vocabulary = Repository(recipe.tokenizer) if recipe.tokenizer else model

@@ -54,9 +54,3 @@ def build(config: Mapping[str, Any], weights: Sequence[Path], path: Path) -> Non
     graph = Builder(weights)
     writers = {"deberta-v2": deberta_classifier, "modernbert": modernbert_classifier}
     graph.save(writers.get(config["model_type"], bert_classifier)(graph, config), path)
-
-
-def quantise(graph: Path, path: Path) -> None:
-    from injectscope.detectors.scorers.hf.graphs.builder import write_int8
-
-    write_int8(graph, path)
