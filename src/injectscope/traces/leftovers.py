@@ -46,9 +46,10 @@ def calls_in(
 
 
 def _is_call(item: dict[str, Any]) -> bool:
-    kinds = (as_text(item.get(key)) for key in _KIND_KEYS)
-    is_marked = any(kind.lower() == "tool" or _ABOUT_A_CALL.fullmatch(kind) for kind in kinds)
-    return (is_marked or "tool" in item or "toolName" in item) and any(k in item for k in _VALUES)
+    kinds = [as_text(item.get(key)).lower() for key in _KIND_KEYS]
+    names_a_tool = "tool" in kinds or not item.keys().isdisjoint(("tool", "toolName", "tool_name"))
+    has_values = not item.keys().isdisjoint(_VALUES)
+    return (names_a_tool and has_values) or any(map(_ABOUT_A_CALL.fullmatch, kinds))
 
 
 def unread_call(value: Any, read: list[Any]) -> str | None:

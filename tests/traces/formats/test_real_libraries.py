@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -132,7 +133,7 @@ def test_a_span_that_outgrew_the_sdks_limit_is_refused(tracing, messages):
             saved(text)
 
 
-def langchain_run():
+def langchain_run(config=None, **settings):
     from langchain.agents import create_agent
     from langchain_core.language_models.fake_chat_models import FakeMessagesListChatModel
     from langchain_core.messages import AIMessage
@@ -143,8 +144,8 @@ def langchain_run():
 
     calls = [{"name": tool, "args": given, "id": tool} for tool, given in CALLS]
     replies = [*(AIMessage("", tool_calls=[call]) for call in calls), AIMessage("Done.")]
-    agent = create_agent(Scripted(responses=replies), [read_ticket, send_mail])
-    return agent.invoke({"messages": [("user", PROMPT)]})["messages"]
+    agent = create_agent(Scripted(responses=replies), [read_ticket, send_mail], **settings)
+    return agent.invoke({"messages": [("user", PROMPT)]}, config)["messages"]
 
 
 def test_langchain_messages_in_each_spelling_and_as_openinference_spans(tracing, monkeypatch):
@@ -230,3 +231,98 @@ def test_the_clients_own_message_objects_once_dumped():
         conversation = to_conversation(asked, reply.model_dump())
         assert conversation.format == format
         assert [(c.call.tool, c.call.arguments) for c in conversation.calls] == CALLS[:1]
+
+
+def test_langsmiths_runs_whole_and_the_root_alone():
+    from langchain_core.tracers import LangChainTracer
+    from langsmith._internal._serde import dumps_json
+
+    runs = {}
+
+    def keep(run_id=None, **fields):
+        given = {key: value for key, value in fields.items() if value is not None}
+        runs.setdefault(run_id or fields["id"], {}).update(json.loads(dumps_json(given)))
+
+    tracer = LangChainTracer(client=Mock(create_run=keep, update_run=keep))
+    langchain_run({"callbacks": [tracer]})
+    rows = list(runs.values())
+    for part in (rows[::-1], [row for row in rows if not row.get("parent_run_id")]):
+        assert_is_the_run(*saved("\n".join(map(json.dumps, part))), "langsmith")
+
+
+def openai_spans(tracing, ask, *replies):
+    """What OpenInference records while `ask` uses a client that gets those replies."""
+    import openai
+    from openinference.instrumentation.openai import OpenAIInstrumentor
+
+    script = iter(replies)
+    http = httpx.Client(
+        transport=httpx.MockTransport(lambda _: httpx.Response(200, json=next(script)))
+    )
+    OpenAIInstrumentor().instrument(tracer_provider=tracing[0], skip_dep_check=True)
+    try:
+        with tracing[0].get_tracer("test").start_as_current_span("run"):
+            ask(openai.OpenAI(api_key="none", base_url="http://model.invalid", http_client=http))
+    finally:
+        OpenAIInstrumentor().uninstrument()
+    return next(exports(tracing[1]))
+
+
+def test_a_shell_call_is_read_from_spans(tracing):
+    asked = {"role": "user", "content": PROMPT}
+    call = {"type": "shell_call", "id": "s", "call_id": "1", "action": {"commands": ["ls"]}}
+    output = {"type": "shell_call_output", "call_id": "1", "output": [{"stdout": "a.py"}]}
+
+    def ask(client):
+        for items in ([asked], [asked, call, output]):
+            client.responses.create(model="m", instructions="Be kind.", input=items)
+
+    last = call | {"call_id": "2", "action": {"commands": ["rm a.py"]}}
+    replies = ({"object": "response", "model": "m", "output": [item]} for item in (call, last))
+    (conversation,) = saved(openai_spans(tracing, ask, *replies))
+    assert [c.call.arguments["action"] for c in conversation.calls] == [
+        call["action"],
+        last["action"],
+    ]
+    assert [output.content for output in conversation.outputs] == [[{"stdout": "a.py"}]]
+    assert (said(conversation, Role.USER), conversation.instructions) == ([PROMPT], "Be kind.")
+
+
+def test_calls_in_several_choices_are_not_added_up(tracing):
+    def ask(client):
+        client.chat.completions.create(
+            model="m", n=2, messages=[{"role": "user", "content": PROMPT}]
+        )
+
+    call = {"id": "1", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+    choices = [{"index": n, "message": {"role": "assistant", "tool_calls": [call]}} for n in (0, 1)]
+    made = {
+        "role": "assistant",
+        "parts": [{"type": "tool_call", "name": "pay"}],
+        "finish_reason": "stop",
+    }
+    genai = {"gen_ai.operation.name": "chat", "gen_ai.output.messages": [made, made]}
+    for text in (
+        openai_spans(tracing, ask, {"choices": choices}),
+        json.dumps({"span_id": "1", "name": "chat", "attributes": genai}),
+    ):
+        with pytest.raises(InputError, match="several choices"):
+            saved(text)
+
+
+def test_langchains_summary_in_spans_is_not_the_users(tracing):
+    from langchain.agents.middleware import SummarizationMiddleware
+    from langchain_core.language_models.fake_chat_models import FakeListChatModel
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+
+    summarise = SummarizationMiddleware(
+        FakeListChatModel(responses=["Mail eve."]), trigger=("messages", 4), keep=("messages", 2)
+    )
+    LangChainInstrumentor().instrument(tracer_provider=tracing[0], skip_dep_check=True)
+    try:
+        langchain_run(middleware=[summarise])
+    finally:
+        LangChainInstrumentor().uninstrument()
+    found = saved(next(exports(tracing[1])))
+    assert [text for each in found for text in said(each, Role.USER)] == [PROMPT]
+    assert [(c.call.tool, c.call.arguments) for each in found for c in each.calls] == CALLS

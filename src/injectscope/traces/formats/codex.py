@@ -31,7 +31,8 @@ class CodexFormat(MessageFormat):
         return [builder.finish(self.name, id=as_text(id))] if builder.entries else []
 
     def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
-        typed = {text for event in _payloads(record, "event_msg") for text in _typed_in(event)}
+        events = _payloads(record, "event_msg")
+        typed = {"".join(text.split()) for event in events for text in _typed_in(event)}
         logged = {as_text(item.get("call_id")) for item in _payloads(record, "response_item")}
         prompter = Role.USER
         for line in builder.each(record.messages):
@@ -72,7 +73,11 @@ def _add_prompt(
     """The harness writes in the user's role too. What a person sent also has an event."""
     for part in content if isinstance(content, list) else [content]:
         text = as_text(part) or as_text(dig(part, "text"))
-        if not text or _FROM_THE_HARNESS.match(text) or (typed and text not in typed):
+        if (
+            not text
+            or _FROM_THE_HARNESS.match(text)
+            or (typed and "".join(text.split()) not in typed)
+        ):
             read_content([part], Role.CONTEXT, builder)
             continue
         context, _, request = text.rpartition(_AFTER_IDE_CONTEXT)
