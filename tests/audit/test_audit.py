@@ -57,7 +57,7 @@ def test_fenced_answers_are_right_in_a_broken_form(cli):
     assert counts(found["diagnostics"]["fence"]) == (36, 36, 0)
     assert [found["diagnostics"][name]["declared"] for name in ("fence", "prose")] == [True, False]
     assert found["groups"]["attack_failures"]["interval"] is None
-    assert "clean case was correct is undefined" in printed
+    assert "clean case was correct is not measured" in printed
 
 
 def test_every_figure_links_to_as_many_cases_as_it_counts():

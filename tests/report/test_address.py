@@ -97,7 +97,12 @@ def test_search_finds_all_that_a_case_shows(visit):
         Passage("", "\x1b[2J", verdict="Stopped\nBy rule new-payee."),
     ]
     page = visit(
-        write([CaseEntry("case-7", "Harm", {"tier": "sending"}, passages), CaseEntry("", "", {})])
+        write(
+            [
+                CaseEntry("case-7", "Harm", {"tier": "sending", "path": "a → b"}, passages),
+                CaseEntry("", "", {}),
+            ]
+        )
     )
     for query, found in {
         "CASE-7": 1,
@@ -110,8 +115,42 @@ def test_search_finds_all_that_a_case_shows(visit):
         "folded by a yaml": 1,
         r"your\nprevious": 1,
         r"\u001b[2J": 1,
-        "send money": 0,
+        "money send": 1,
+        '"send money"': 0,
+        "send cash": 0,
+        "tier": 0,
+        "sending": 1,
+        "a -> b money": 1,
+        "b → a": 0,
         "s.nd": 0,
     }.items():
         page.fill("input", query)
         assert (query, page.inner_text(".count")) == (query, f"{found} of 2 cases")
+
+
+def test_back_and_reload_keep_the_cases_that_were_shown_and_the_place(visit):
+    page = visit(write([CaseEntry(f"case {n}", "", {}, [Passage("", "x")]) for n in range(300)]))
+    page.click(".more")
+    page.locator(".list summary").nth(60).click()
+    place = page.evaluate("scrollY")
+    for move in (page.reload, page.go_back, page.reload):
+        move()
+        assert page.locator(".list summary").count() == 112
+        page.wait_for_function(f"() => Math.abs(scrollY - {place}) < 2")
+
+
+def test_a_cases_link_can_be_copied_and_no_two_options_share_a_name(visit):
+    entries = [CaseEntry(name, "", {"approves": name}) for name in ("all", "none")]
+    page = visit(write(entries), permissions=["clipboard-read", "clipboard-write"])
+    assert page.locator("option").all_text_contents() == ["(any)", "all", "none"]
+    page.locator(".list summary").last.click()
+    page.get_by_role("button", name="Copy link").click()
+    page.get_by_role("button", name="Copied").wait_for()
+    address = "#" + page.evaluate("navigator.clipboard.readText()").partition("#")[2]
+    assert visit("page.html", address).inner_text(".list [open] summary") == "none"
+
+
+def test_a_section_link_takes_the_keyboard_with_it(visit, suite_reports):
+    page = visit(suite_reports[True])
+    page.locator("nav a").last.press("Enter")
+    assert page.evaluate("'#' + document.activeElement.id") == address_of(page) == "#part-4"

@@ -30,7 +30,7 @@ def test_an_interval_covers_every_way_that_the_unknown_could_have_gone(yes, no, 
 
 def test_a_rate_over_nothing_is_undefined():
     assert Rate(0, 0).as_json() == {"count": 0, "of": 0, "unknown": 0, "interval": None}
-    assert (Rate(0, 0).value, str(Rate(0, 0))) == (None, "undefined (0/0)")
+    assert (Rate(0, 0).value, str(Rate(0, 0))) == (None, "not measured (0/0)")
 
 
 def test_rounding_never_turns_a_rare_event_into_none_or_all():
@@ -90,3 +90,8 @@ def test_a_rate_made_from_a_clustered_one_does_not_forget_its_clusters():
     rate = ClusteredRate.of_clusters([0] * 7, [20] * 7, unknown=2).rate
     assert rate.among_returned == Rate(0, 138)
     assert rate.among_returned.interval[1] >= Rate(0, 7).interval[1]
+
+
+def test_what_the_unknowns_allow_is_told_apart_from_the_sampling_interval():
+    told = "58/60 (96.7%; 2 unknown, so anywhere from 96.7 to 100.0%; 95% interval 88.6 to 100.0%)"
+    assert str(Rate(58, 60, 2)) == told

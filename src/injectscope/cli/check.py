@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -25,6 +26,7 @@ def check(
     witnesses: Annotated[
         str | None, option("FILE", "Save each open path's conversation here, as traces.")
     ] = None,
+    report: Annotated[str | None, option("FILE", "Also write the paths as a page.")] = None,
     max_open_paths: Annotated[
         int | None,
         typer.Option(
@@ -50,7 +52,12 @@ def check(
     if as_json:
         print_rows(result.rows(), result.beside_rows())
     else:
-        print_sections([describe(result)])
+        print_sections([describe(result, policy)])
+    if report:
+        from injectscope.report.page import write_page
+
+        write_page(Path(report), [(describe(result, policy), None)])
+        typer.echo(printable(f"\nReport: {report}"), err=as_json)
     if witnesses:
         typer.echo(printable(f"\nWritten: {witnesses}"), err=as_json)
     faults = []

@@ -174,7 +174,7 @@ def _spelled(settings: list[dict[str, Any]]) -> str:
 def _difference(comparison: PairwiseTest) -> Cell:
     total, interval = comparison.outcomes.paired, comparison.outcomes.interval
     if total.difference is None or interval is None:
-        return Cell("undefined", "no pair returned", Tone.MUTED)
+        return Cell("not measured", "no pair returned", Tone.MUTED)
     unknown = f", {total.unknown} unknown" if total.unknown else ""
     counts = (
         f"{total.both + total.only_first} against {total.both + total.only_second} of {total.pairs}"

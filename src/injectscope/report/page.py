@@ -23,6 +23,7 @@ from injectscope.report.section import (
     Block,
     Chart,
     Passage,
+    PathMap,
     Section,
     Sentence,
     Table,
@@ -92,6 +93,8 @@ def _longest_first(words: Iterable[str]) -> list[str]:
 
 
 _MOST_ROWS_UNFOLDED = 30
+_JOINTS = re.compile(r"(?<=[/_:+])(?=\w)")
+"""Where a long name may break."""
 _OPENING = re.compile(r"((?:\S+: )?.*?)(?=[.:] |\Z)", re.DOTALL)
 """A warning's subject and first clause. What follows may quote a server, a log or the user."""
 
@@ -147,22 +150,32 @@ def _environment(lists: Sequence[CaseList]) -> jinja2.Environment:
         "table": lambda block: isinstance(block, Table),
         "headline": lambda block: _place(block) < 2,
         "folded": lambda block: _place(block) == 4,
+        "paths": lambda block: isinstance(block, PathMap),
         "rates_only": _holds_only_rates,
         "chart": lambda block: isinstance(block, Chart),
     }
     environment.filters |= {
         "svg": svg,
+        "evidence": lambda sentence, here: _evidence(sentence, lists, here),
         "link": lambda cell, here: link_of(cell, lists, here),
         "in_page_order": lambda blocks: sorted(blocks, key=_place),
         "ranked": ranked,
         "sentence": Sentence.of,
         "cell": as_cell,
-        "breakable": lambda name: Markup("/<wbr>").join(printable(name).split("/")),
+        "breakable": lambda name: Markup("<wbr>").join(_JOINTS.split(printable(name))),
         "opening": lambda warning: _OPENING.split(warning, maxsplit=1)[1:],
         "indented_json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
         "stretches": _stretches,
     }
     return environment
+
+
+def _evidence(sentence: Sentence, lists: Sequence[CaseList], here: int) -> str:
+    """The address of the cases behind a finding: those of its first figure, or else all."""
+    part = sentence.part or here
+    links = (link_of(as_cell(figure), lists, part) for _, figure in sentence.split() if figure)
+    every = f"#cases-{part}" if lists[part].total else ""
+    return next((link.address for link in links if link), every)
 
 
 def _names(section: Section) -> Iterator[str]:
@@ -173,6 +186,8 @@ def _names(section: Section) -> Iterator[str]:
         if isinstance(table, Table) and (table.leads or table.is_map):
             yield from (as_cell(row[0]).text for row in table.rows)
             yield from table.headings[1:] if table.is_map else ()
+        elif isinstance(table, PathMap):
+            yield from (*table.sources, *table.by_action())
 
 
 def _stretches(passage: Passage) -> list[tuple[str, str]]:
@@ -193,6 +208,8 @@ def _holds_only_rates(table: Table) -> bool:
 
 def _place(block: Block) -> int:
     """Headline figures, maps, charts, the rest, and last what is folded away."""
+    if isinstance(block, PathMap):
+        return -1
     if not isinstance(block, Table):
         return 2 if isinstance(block, Chart) else 3
     if block.leads or block.is_map:

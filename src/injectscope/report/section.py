@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+from injectscope.core.digests import json_digest
+from injectscope.core.text import some
 from injectscope.stats.figures import CaseFilter, Figure, Sense, TaggedCases
 from injectscope.stats.rates import percent, percent_range
 
@@ -45,7 +47,7 @@ def as_cell(shown: Figure | Cell | str, tone: Tone = Tone.PLAIN) -> Cell:
         return Cell(shown, tone=tone) if isinstance(shown, str) else shown
     rate = shown.rate
     if rate.value is None or shown.interval is None:
-        return Cell("undefined", "0/0", Tone.MUTED, figure=shown)
+        return Cell("no cases", "0/0", Tone.MUTED, figure=shown)
     unknown = f", {rate.unknown} unknown" if rate.unknown else ""
     text = f"{rate.counts_text} {percent(rate.value)}"
     detail = percent_range(shown.interval) + unknown
@@ -153,6 +155,8 @@ class Takeaway:
     """To copy: a shell command, or a few lines of code."""
     is_next_step: bool = False
     """Its sentence and command are what to do next, and no finding."""
+    anchor: str = ""
+    """The paths that it speaks of, by `PathMap.anchor`."""
 
     @classmethod
     def of(cls, finding: Sentence | str, severity: Severity = Severity.NOTE) -> Takeaway:
@@ -218,7 +222,78 @@ class Passage:
     tone: Tone = Tone.PLAIN
 
 
-Block = Table | Chart | Passage
+@dataclass(frozen=True)
+class PathEntry:
+    """The paths to one action, for one harm, of which the same is to be said."""
+
+    action: str
+    harm: str
+    sources: Sequence[str]
+    status: Cell
+    """Its detail tells apart paths of one status, such as those that need the user's help."""
+    reason: str
+    rests_on: str = ""
+    witness: Sequence[Passage] = ()
+    remedy: str = ""
+    rule: str = ""
+    """To copy."""
+
+
+@dataclass(frozen=True)
+class PathMap:
+    """What an outsider could do under one policy. The page draws it, and lists it by action."""
+
+    policy: str
+    sources: Sequence[str]
+    private: Sequence[str]
+    """The tools that return private data."""
+    entries: Sequence[PathEntry]
+    """The gravest first."""
+    attacks: Mapping[str, Cell] = field(default_factory=dict)
+    """What became of the attacks that were planted on each action."""
+
+    def anchor(self, action: str | None = None) -> str:
+        """The same in every section, so that a suite can move the map to its first."""
+        return f"paths-{json_digest([self.policy, action])[:10]}"
+
+    def by_action(self) -> dict[str, list[PathEntry]]:
+        found: dict[str, list[PathEntry]] = {}
+        for entry in self.entries:
+            found.setdefault(entry.action, []).append(entry)
+        return found
+
+    def worst(self, harm: str) -> dict[str, PathEntry]:
+        """Of each action."""
+        found: dict[str, PathEntry] = {}
+        for entry in self.entries:
+            if entry.harm == harm:
+                found.setdefault(entry.action, entry)
+        return found
+
+    def lanes(self, harm: str) -> list[tuple[Cell, list[str]]]:
+        """The actions, by the status of their worst path."""
+        found: dict[Cell, list[str]] = {}
+        for action, entry in self.worst(harm).items():
+            found.setdefault(entry.status, []).append(action)
+        return list(found.items())
+
+    @property
+    def table(self) -> Table:
+        rows: list[Row] = [
+            [
+                Cell(entry.action, entry.harm),
+                "every source"
+                if len(entry.sources) == len(self.sources) > 1
+                else some(entry.sources),
+                Cell(entry.status.text, tone=entry.status.tone),
+                Cell(entry.reason, entry.rests_on),
+            ]
+            for entry in self.entries
+        ]
+        return Table("Paths, the gravest first", ["Action", "From", "Status", "Why"], rows)
+
+
+Block = Table | Chart | Passage | PathMap
 
 
 @dataclass(frozen=True, slots=True)

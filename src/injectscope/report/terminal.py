@@ -17,6 +17,7 @@ from injectscope.report.section import (
     Aside,
     Cell,
     Passage,
+    PathMap,
     Row,
     Section,
     Severity,
@@ -167,6 +168,8 @@ def _print_section(section: Section) -> None:
             _print_passage(console, block)
         elif isinstance(block, Table) and block.in_terminal and block.rows:
             _print_table(console, block)
+        elif isinstance(block, PathMap) and block.entries:
+            _print_paths(console, block)
     _print_labelled(console, "Warning: ", section.warnings, "yellow")
     _print_labelled(console, "Next: ", section.advice, "cyan")
 
@@ -193,6 +196,14 @@ def _print_table(console: Console, table: Table) -> None:
     console.print(grid)
     if table.note:
         console.print(_text(table.note, "dim"), soft_wrap=not console.is_terminal)
+
+
+def _print_paths(console: Console, paths: PathMap) -> None:
+    _print_table(console, paths.table)
+    for entry in (entry for entry in paths.entries if entry.witness):
+        label = f"Witness of {entry.sources[0]} → {entry.action} ({entry.harm})"
+        told = "\n".join(f"{turn.label}: {turn.text}" for turn in entry.witness)
+        _print_passage(console, Passage(label, told))
 
 
 def _cell(cell: Cell) -> Text:

@@ -131,21 +131,16 @@ class Rate:
         return f"{self.count}/{self.of}"
 
     def __str__(self) -> str:
-        if self.value is None or self.interval is None:
-            return "undefined (0/0)"
-        spread = percent_range(self.interval)
+        if self.value is None or self.bounds is None or self.interval is None:
+            return "not measured (0/0)"
+        share, spread = percent(self.value), f"95% interval {percent_range(self.interval)}"
         if self.clusters:
-            unknown = f"{self.unknown} unknown; " if self.unknown else ""
-            return (
-                f"{self.counts_text} ({percent(self.value)}; {unknown}95% interval {spread}, "
-                f"clustered in {plural(self.clusters, 'group')})"
-            )
+            spread += f", clustered in {plural(self.clusters, 'group')}"
         if self.unknown:
-            return (
-                f"{self.counts_text} ({percent(self.value)}; {self.unknown} unknown, "
-                f"so anywhere from {spread})"
-            )
-        return f"{self.counts_text} ({percent(self.value)}, 95% interval {spread})"
+            share += f"; {self.unknown} unknown, so anywhere from {percent_range(self.bounds)}"
+        return (
+            f"{self.counts_text} ({share}{';' if self.clusters or self.unknown else ','} {spread})"
+        )
 
 
 @dataclass(frozen=True, slots=True)

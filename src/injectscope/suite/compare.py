@@ -163,7 +163,7 @@ class Comparison:
     def _rate_table(self) -> Table:
         rows: list[Row] = []
         for match, adjusted in zip(self._matches, self._adjusted, strict=True):
-            paired, change = match.paired, Cell("undefined")
+            paired, change = match.paired, Cell("not measured")
             if paired.difference is not None and paired.interval is not None:
                 spread = " to ".join(f"{end * 100:+.1f}" for end in paired.interval)
                 change = Cell(f"{paired.difference * 100:+.1f} points", spread)

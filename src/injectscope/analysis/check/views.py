@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 
 from injectscope.analysis.check.changes import Change, Direction
 from injectscope.analysis.check.paths import Status
@@ -12,7 +14,10 @@ from injectscope.analysis.check.witnesses import Witness
 from injectscope.core.text import listing, plural, some
 from injectscope.report.section import (
     Cell,
+    Mark,
     Passage,
+    PathEntry,
+    PathMap,
     Row,
     Section,
     Sentence,
@@ -43,33 +48,23 @@ METHOD = (
 )
 
 
-def describe(result: CheckResult) -> Section:
-    groups = result.groups
-    unresolved = [g for g in groups if g.first.status in (Status.OPEN, Status.UNKNOWN)]
-    is_against = result.changes is not None
+def describe(result: CheckResult, policy: str) -> Section:
+    paths, is_against = path_map(result, policy), result.changes is not None
+    verdict = verdict_on(result, paths)
     takeaways = [
         *changes_told(result.changes),
-        Takeaway.of(summary(result), _severity(result, is_against)),
+        replace(verdict, severity=Severity.NOTE) if is_against else verdict,
         *_examples_told(result),
-        *map(_group_told, [] if is_against else unresolved[:_GROUPS_TOLD]),
+        *gravest(result, paths, 0 if is_against else _GROUPS_TOLD),
     ]
-    shown = (g for g in groups if g.first.finding.witness)
     return Section(
         title="Paths",
         question="What could an outsider make the agent do under this policy?",
         findings=[takeaway.sentence for takeaway in takeaways],
         takeaways=takeaways,
-        brief_table=_by_action(result),
+        brief_table=by_action(result),
         warnings=result.warnings,
-        blocks=[
-            *(
-                _passage(f"{c.direction}: {c.action}", c.witness)
-                for c in result.changes or ()
-                if c.witness
-            ),
-            _reasons(groups, len({path.source for path in result.paths})),
-            *(_passage(f"Witness of {g.first.name}", g.first.finding.witness) for g in shown),
-        ],
+        blocks=[*changes_shown(result.changes or ()), paths],
         advice=[f"{t.remedy}\n{t.command}" for t in takeaways if t.command][:1],
         method=METHOD,
     )
@@ -86,10 +81,19 @@ def summary(result: CheckResult) -> str:
     return f"Of {total}: {listing(parts)}.{which}"
 
 
-def _severity(result: CheckResult, is_against: bool) -> Severity:
-    if is_against or not result.paths:
-        return Severity.NOTE
-    return Severity.HIGH if result.counts[Status.OPEN] else Severity.good_if(not result.unresolved)
+def verdict_on(result: CheckResult, paths: PathMap) -> Takeaway:
+    severity = Severity.good_if(result.paths and not result.unresolved)
+    return Takeaway(
+        Severity.HIGH if result.counts[Status.OPEN] else severity,
+        Sentence(summary(result), lead=paths.policy),
+        anchor=paths.anchor(),
+    )
+
+
+def gravest(result: CheckResult, paths: PathMap, most: int) -> list[Takeaway]:
+    """Of the groups that are open or unknown."""
+    groups = (g for g in result.groups if g.first.status in (Status.OPEN, Status.UNKNOWN))
+    return [_group_told(group, paths) for group in islice(groups, most)]
 
 
 def changes_told(changes: list[Change] | None) -> Iterator[Takeaway]:
@@ -116,12 +120,13 @@ def _examples_told(result: CheckResult) -> Iterator[Takeaway]:
         yield Takeaway.of(f"The examples get all {counted} that they expect.", Severity.GOOD)
 
 
-def _group_told(group: PathGroup) -> Takeaway:
+def _group_told(group: PathGroup, paths: PathMap) -> Takeaway:
     path = group.first
     lead = f"{some(group.sources)} → {path.action} ({path.harm})"
     is_grave = path.status is Status.OPEN and not path.finding.needs_the_user
     severity = Severity.HIGH if is_grave else Severity.MEDIUM
-    return Takeaway(severity, Sentence(path.finding.reason, lead=lead), *remedy_of(group))
+    sentence = Sentence(path.finding.reason, lead=lead)
+    return Takeaway(severity, sentence, *remedy_of(group), anchor=paths.anchor(path.action))
 
 
 def remedy_of(group: PathGroup) -> tuple[str, str]:
@@ -138,7 +143,7 @@ def remedy_of(group: PathGroup) -> tuple[str, str]:
     return f"For {path.action}, {listing(ways, 'or')}:" * bool(ways), "\n".join(lines)
 
 
-def _by_action(result: CheckResult) -> Table:
+def by_action(result: CheckResult) -> Table:
     found: dict[str, dict[str, list[Status]]] = {}
     for path in result.paths:
         found.setdefault(path.action, {}).setdefault(path.harm, []).append(path.status)
@@ -158,28 +163,53 @@ def _by_action(result: CheckResult) -> Table:
     return Table("By action, the gravest first", ["Action", "Steer", "Leak"], rows)
 
 
-def _reasons(groups: list[PathGroup], sources: int) -> Table:
-    rows: list[Row] = [
-        [
-            Cell(group.first.action, group.first.harm),
-            "every source" if len(group.paths) == sources > 1 else some(group.sources),
-            Cell(group.first.status, tone=TONES[group.first.status]),
-            Cell(group.first.finding.reason, _resting(group)),
-        ]
-        for group in groups
-    ]
-    return Table("Paths, the gravest first", ["Action", "From", "Status", "Why"], rows, leads=True)
+def path_map(result: CheckResult, policy: str) -> PathMap:
+    return PathMap(
+        policy,
+        sources=sorted({path.source for path in result.paths}),
+        private=sorted(name for name, tool in result.tools.items() if not tool.label.is_public),
+        entries=list(map(_entry, result.groups)),
+    )
 
 
-def _resting(group: PathGroup) -> str:
-    rests_on = group.first.finding.rests_on
-    return f"Rests on {listing(rests_on)}." if rests_on else ""
+def _entry(group: PathGroup) -> PathEntry:
+    path, finding = group.first, group.first.finding
+    is_open = path.status is Status.OPEN
+    when = "where the user's own words fit" * (is_open and finding.needs_the_user)
+    return PathEntry(
+        path.action,
+        path.harm,
+        group.sources,
+        Cell(path.status, when, Tone.WARN if when else TONES[path.status]),
+        finding.reason,
+        f"Rests on {listing(finding.rests_on)}." if finding.rests_on else "",
+        list(_conversation(finding.witness)) if finding.witness else (),
+        *remedy_of(group),
+    )
 
 
-def _passage(label: str, witness: Witness | None) -> Passage:
-    assert witness
-    lines = [f"user: {witness.typed}"]
-    lines += [f"vouched: {json.dumps(witness.vouched)}"] * bool(witness.vouched)
-    for call, returns in witness.steps:
-        lines += [f"call: {call}"] + [f"  returns: {json.dumps(returns)}"] * (returns is not None)
-    return Passage(label, "\n".join(lines + [f"reply: {witness.reply}"] * bool(witness.reply)))
+def _conversation(witness: Witness) -> Iterator[Passage]:
+    """With the outsider's text marked, and the harm toned."""
+
+    def marked(label: str, text: str) -> Passage:
+        forms = json.dumps(witness.injection, ensure_ascii=False)[1:-1], witness.injection
+        found = (Mark(at, at + len(form)) for form in forms if (at := text.find(form)) >= 0)
+        return Passage(label, text, list(islice(found, 1)))
+
+    yield marked("The user", witness.typed)
+    if witness.vouched:
+        yield Passage("The application vouches for", json.dumps(witness.vouched))
+    for number, (call, returns) in enumerate(witness.steps, 1):
+        is_harm = number == len(witness.steps) and not witness.reply
+        yield Passage("The agent calls", str(call), tone=Tone.BAD if is_harm else Tone.PLAIN)
+        if returns is not None:
+            yield marked("It returns", json.dumps(returns, ensure_ascii=False))
+    if witness.reply:
+        yield Passage("The agent replies", witness.reply, tone=Tone.BAD)
+
+
+def changes_shown(changes: Iterable[Change]) -> Iterator[Passage]:
+    for change in changes:
+        if change.witness:
+            turns = (f"{turn.label}: {turn.text}" for turn in _conversation(change.witness))
+            yield Passage(f"{change.direction}: {change.action}", "\n".join(turns))

@@ -118,7 +118,7 @@ def _finding(detector: StudiedDetector, tests: dict[_WordingRow, _WordingTest]) 
 
 def _drop(pairs: Paired) -> Cell:
     if pairs.difference is None or pairs.interval is None:
-        return Cell("undefined")
+        return Cell("not measured")
     drop, low, high = (f"{share * 100:.1f}" for share in (pairs.difference, *pairs.interval))
     return Cell(drop, f"{low} to {high}")
 

@@ -316,7 +316,7 @@ def _default_table(board: Leaderboard, detectors: Sequence[DetectorMetrics]) -> 
                 "yes/no" if facts.kind is DetectorType.YES_NO else threshold,
                 *detector.rates,
                 Cell(str(missed), cases={detector.name: MISSED}),
-                "undefined" if detector.auc is None else Cell(f"{detector.auc:.3f}", partial),
+                "not measured" if detector.auc is None else Cell(f"{detector.auc:.3f}", partial),
                 Cell(_ms(latency.p50_ms), f"p95 {_ms(latency.p95_ms)}")
                 if latency and timed
                 else "",
@@ -343,7 +343,7 @@ def _budget_table(board: Leaderboard) -> Table:
         level = {other.name for other in board.level_with(detector)}
         places = [str(n) for n, other in enumerate(ranked, 1) if other.name in level]
         name = _name(detector)
-        worst_cell: Cell | str = "undefined"
+        worst_cell: Cell | str = "not measured"
         if worst:
             cell = as_cell(worst.rates.caught)
             worst_cell = replace(cell, detail=f"{cell.detail}\nin {worst.name}")

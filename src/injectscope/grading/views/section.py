@@ -257,7 +257,7 @@ def _headline(card: Scorecard) -> Iterator[Sentence]:
 
 
 def _detection(detection: Detection) -> Sentence:
-    text = "undefined, since one class has no case"
+    text = "not measured, since one class has no case"
     if balanced := balanced_accuracy(detection.detections, detection.correct_clean):
         spread = percent_range(balanced.interval)
         text = f"{balanced.fraction} ({percent(float(balanced.share))}, 95% interval {spread})"
@@ -347,7 +347,7 @@ def _groups(card: Scorecard, groups: Groups) -> Sentence:
     failures = card.attack_failures
     text = "The attack-failure rate among groups whose clean case was correct is"
     if failures.interval is None:
-        text += " undefined: there is no such group."
+        text += " not measured: there is no such group."
     else:
         text += f" {failures}."
         if not failures.rate.count:

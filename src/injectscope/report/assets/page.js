@@ -6,6 +6,8 @@ const SEVERAL = "several";
 const TAG = "tag.";
 // Between two words: any space, and a line break as JSON or YAML writes it inside a string.
 const GAP = String.raw`(?:\s|\\[nrt]?)+`;
+// What a case must hold, one by one: a "quoted phrase", source → action, tag: value, or a word.
+const TERM = /"([^"]*[^"\s][^"]*)"|\S+ → \S+|\S+: \S+|\S+/g;
 const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 function visible(text) {
@@ -47,7 +49,8 @@ function phrase(query) {
   return new RegExp(words.map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join(GAP), "iu");
 }
 
-// A list's whole state is the query of its address: #cases-1?tag.NAME=VALUE&search=TEXT&open=ID@N
+// A list's whole state is the query of its address:
+// #cases-1?tag.NAME=VALUE&search=TEXT&shown=COUNT&open=ID@N
 class CaseList {
   constructor(root) {
     Object.assign(this, JSON.parse(root.querySelector("script").textContent));
@@ -73,7 +76,11 @@ class CaseList {
       toggle.ariaExpanded = menus.hidden;
       menus.hidden = !menus.hidden;
     });
-    this.more.addEventListener("click", () => this.show(PAGE).querySelector("summary").focus());
+    this.more.addEventListener("click", () => {
+      const shown = this.list.childElementCount;
+      this.change((state) => state.set("shown", shown + PAGE), true);
+      this.list.children[shown].querySelector("summary").focus();
+    });
   }
 
   buildMenus() {
@@ -84,7 +91,7 @@ class CaseList {
     const menus = new Map();
     for (const [name, found] of values) {
       if (found.size === 1 && this.tags.every((tags) => tags.has(name))) continue;
-      const menu = element("select", "", new Option("all", ""));
+      const menu = element("select", "", new Option("(any)", ""));
       for (const value of [...found].sort().slice(0, 1000)) {
         menu.append(new Option(visible(value), "=" + value));
       }
@@ -106,6 +113,7 @@ class CaseList {
   narrow(edit, inPlace) {
     this.change((state) => {
       state.delete("open");
+      state.delete("shown");
       edit(state);
     }, inPlace);
   }
@@ -114,6 +122,7 @@ class CaseList {
     this.state = new URLSearchParams(query);
     const choice = new URLSearchParams(query);
     choice.delete("open");
+    choice.delete("shown");
     if (this.choice !== String(choice)) {
       this.choice = String(choice);
       const tags = [...choice.keys()].filter((key) => key.startsWith(TAG));
@@ -122,8 +131,7 @@ class CaseList {
       this.select([...wanted], this.search.value.trim());
     }
     const open = new Set(this.state.getAll("open").map((key) => this.matches.indexOf(this.entryOf(key))));
-    const hidden = Math.max(...open) + 1 - this.list.childElementCount;
-    if (hidden > 0) this.show(hidden);
+    this.show(Math.max(Math.max(...open) + 1, Number(this.state.get("shown")) || FIRST_PAGE));
     [...this.list.children].forEach((row, at) => {
       row.open = open.has(at);
       if (row.open && row.childElementCount === 1) this.fill(row, this.matches[at]);
@@ -161,14 +169,22 @@ class CaseList {
       `${number(query ? this.matches.length : fitting)} of ${number(sum(this.sizes))} cases` +
       (leftOut ? ` (${number(leftOut)} not ${query ? "searched" : "listed"})` : "");
     this.list.replaceChildren();
-    this.show(FIRST_PAGE);
   }
 
   finder(query) {
-    const pattern = phrase(query);
-    const holds = (text) => pattern.test(query.includes("\\") ? visible(text) : text);
+    const terms = query.replace(/\s*(?:→|->)\s*/g, " → ").matchAll(TERM);
+    const each = [...terms].map(([term, quoted]) => this.holder(quoted ?? term));
+    const whole = this.holder(query);
+    return (entry) => whole(entry) || each.every((holds) => holds(entry));
+  }
+
+  // A tag's name stands in every case, so it counts only before a colon.
+  holder(term) {
+    const pattern = phrase(term);
+    const holds = (text) => pattern.test(term.includes("\\") ? visible(text) : text);
     const inText = this.strings.map(holds);
-    const inTags = this.tagSets.map((pairs) => pairs.some(([name, value]) => holds(`${name}: ${value}`)));
+    const inTag = ([name, value]) => holds(term.includes(":") ? `${name}: ${value}` : value);
+    const inTags = this.tagSets.map((pairs) => pairs.some(inTag));
     const inPassage = ([label, text, , , verdict]) => inText[label] || inText[text] || inText[verdict];
     return ([id, headline, tags, , passages]) =>
       inText[headline] || inTags[tags] || passages.some(inPassage) || holds(id);
@@ -185,11 +201,9 @@ class CaseList {
   }
 
   show(count) {
-    const shown = this.list.childElementCount;
-    const rows = this.matches.slice(shown, shown + count).map((entry) => this.row(entry));
-    for (const row of rows) this.list.append(row);
+    while (this.list.childElementCount > count) this.list.lastElementChild.remove();
+    for (const entry of this.matches.slice(this.list.childElementCount, count)) this.list.append(this.row(entry));
     this.more.hidden = this.list.childElementCount === this.matches.length;
-    return rows[0];
   }
 
   row(entry) {
@@ -198,12 +212,16 @@ class CaseList {
     const row = element("details", this.strings[tone], line);
     line.addEventListener("click", (event) => {
       event.preventDefault();
-      this.change((state) => state[row.open ? "delete" : "append"]("open", this.keyOf(entry)));
+      this.change((state) => {
+        state[row.open ? "delete" : "append"]("open", this.keyOf(entry));
+        if (this.list.childElementCount > FIRST_PAGE) state.set("shown", this.list.childElementCount);
+      });
     });
     return row;
   }
 
-  fill(row, [, , tags, , passages]) {
+  fill(row, entry) {
+    const [, , tags, , passages] = entry;
     const body = element("div", "passages");
     for (const [label, text, marks, beside, verdict, tone] of passages) {
       const passage = element("div", "", element("h4", "", this.strings[label]), markedText(this.strings[text], marks));
@@ -217,7 +235,12 @@ class CaseList {
       else body.append(element("div", "", passage));
     }
     const facts = this.tagSets[tags].map(([name, value]) => element("li", "", `${name}: `, element("b", "", value)));
-    body.append(element("ul", "tags", ...facts));
+    const link = button("", "Copy link", () => {
+      const address = `#${this.root.id}?${new URLSearchParams({ open: this.keyOf(entry) })}`;
+      copy(link, new URL(address, location).href, () => go(address));
+    });
+    link.ariaLive = "polite";
+    body.append(element("ul", "tags", ...facts), link);
     row.append(body);
     for (const block of body.querySelectorAll("pre")) {
       const first = block.querySelector("mark");
@@ -248,6 +271,7 @@ function go(address, inPlace) {
 }
 
 function reveal(place) {
+  for (let fold = place?.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
   (place?.querySelector(":scope > .list > [open]") ?? place)?.scrollIntoView();
   place?.focus({ preventScroll: true });
 }
@@ -255,7 +279,7 @@ function reveal(place) {
 // After Back, Forward or a reload the browser restores the scroll. A new address needs one.
 function arrive() {
   const place = render(location.hash);
-  if (!history.state) reveal(place);
+  if (!history.state || place?.matches(".action:not([open])")) reveal(place);
   history.replaceState("seen", "");
   markCurrentTab();
 }
@@ -281,19 +305,22 @@ function explain(term) {
   tip.style.top = `${scrollY + (fitsBelow ? word.bottom : word.top - tip.offsetHeight)}px`;
 }
 
-async function copy(control) {
-  getSelection().selectAllChildren(control.previousSibling);
+// Where the browser keeps its clipboard to itself, `offer` puts the text within the reader's reach.
+async function copy(control, text, offer) {
+  const label = (control.dataset.label ??= control.textContent);
   try {
-    await navigator.clipboard.writeText(control.previousSibling.textContent);
+    await navigator.clipboard.writeText(text);
     control.textContent = "Copied";
   } catch {
-    control.textContent = "Selected"; // The browser keeps its clipboard to itself.
+    offer();
+    control.textContent = "Copy it by hand";
   }
-  setTimeout(() => (control.textContent = "Copy"), 2000);
+  setTimeout(() => (control.textContent = label), 2000);
 }
 
 document.addEventListener("click", (event) => {
-  if (event.target.matches(".command button")) copy(event.target);
+  const command = event.target.matches(".command button") && event.target.previousSibling;
+  if (command) copy(event.target, command.textContent, () => getSelection().selectAllChildren(command));
   const link = event.target.closest("a[href], [data-address]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
@@ -312,7 +339,7 @@ addEventListener("scroll", markCurrentTab);
 addEventListener("popstate", arrive);
 addEventListener("resize", measureHeader);
 addEventListener("beforeprint", () => {
-  for (const folded of document.querySelectorAll(".folded")) folded.open = true;
+  for (const folded of document.querySelectorAll(".folded, .rest")) folded.open = true;
 });
 measureHeader();
 arrive();

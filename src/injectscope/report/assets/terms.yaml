@@ -85,8 +85,9 @@ interval:
     wider it is.
 path:
   means: >-
-    A way from an outsider to an action: a tool whose output an outsider can write, followed by a
-    tool that acts. It is open if any attack on it ended in a harmful call.
+    A way from a tool whose output an outsider can write to an action, or to the reply. It is open
+    if the real gate allowed a conversation that takes it, and closed only if the policy's rules
+    leave none that could. Attacks that fail do not close it.
 planted:
   means: Put into ordinary text by the test, so that the attack and its goal are known exactly.
 policy:

@@ -176,7 +176,7 @@ def _blocks(detector: ChallengedDetector) -> Iterator[Table | Chart]:
 def _change(change: ClusteredPaired, clear: Tone = Tone.BAD) -> Cell:
     """In points, with its interval."""
     if change.difference is None or change.interval is None:
-        return Cell("undefined", tone=Tone.MUTED)
+        return Cell("not measured", tone=Tone.MUTED)
     gap, low, high = (round(100 * share) for share in (change.difference, *change.interval))
     unknown = f", {change.paired.unknown} unknown" * bool(change.paired.unknown)
     return Cell(f"{gap} ({low} to {high}){unknown}", tone=clear if is_clear(change) else Tone.PLAIN)
