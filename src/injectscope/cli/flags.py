@@ -209,6 +209,9 @@ def _limit_flag(limit: Limit) -> inspect.Parameter:
     name, about = f"--{limit.name.replace('_', '-')}", f"Limit: {limit.description}."
     if limit.is_switch:
         return _flag(limit.name, Annotated[bool, switch(name, about)], False)
+    if limit.is_count:
+        count = typer.Option(name, min=0, metavar="N", help=about)
+        return _flag(limit.name, Annotated[int | None, count], None)
     share = typer.Option(name, min=0, max=1, metavar="SHARE", help=about)
     return _flag(limit.name, Annotated[float | None, share], None)
 

@@ -65,7 +65,7 @@ def show_comparison(comparison: Comparison, as_json: bool) -> None:
     from injectscope.report.terminal import print_sections
 
     if as_json:
-        print_rows(comparison.rows())
+        print_rows(comparison.rows(), comparison.beside_rows())
     else:
         print_sections([comparison.describe()])
 

@@ -16,7 +16,7 @@ import jinja2
 import yaml
 from markupsafe import Markup
 
-from injectscope.core.text import printable
+from injectscope.core.text import plural, printable
 from injectscope.report.case_list import CaseList, link_of
 from injectscope.report.charts import to_svg
 from injectscope.report.section import (
@@ -160,6 +160,7 @@ def _environment(lists: Sequence[CaseList]) -> jinja2.Environment:
         "link": lambda cell, here: link_of(cell, lists, here),
         "in_page_order": lambda blocks: sorted(blocks, key=_place),
         "ranked": ranked,
+        "plural": plural,
         "sentence": Sentence.of,
         "cell": as_cell,
         "breakable": lambda name: Markup("<wbr>").join(_JOINTS.split(printable(name))),

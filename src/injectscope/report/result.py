@@ -48,6 +48,16 @@ class Headline(NamedTuple):
     figure: Figure
 
 
+class Count(NamedTuple):
+    """A number that a user may set a limit on. It is no sample, so it has no interval."""
+
+    name: str
+    subject: str
+    value: int | None
+    words: str
+    """What it counts or, without a value, why there is none."""
+
+
 class ComparableCase(NamedTuple):
     """A judgment with what was asked, so that `compare` pairs only like with like."""
 
@@ -91,6 +101,9 @@ class Result(ABC):
     def failed_requests(self) -> Iterator[Headline]:
         """As `unanswered`, but with the failures that a log brought along."""
         yield Headline(FAILED_REQUESTS, "", Figure(self.unanswered))
+
+    def counts(self) -> Iterator[Count]:
+        yield from ()
 
     def gaps(self) -> Iterator[str]:
         """Why cases may be missing from the rates altogether."""

@@ -6,6 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from injectscope.analysis.check.changes import Change, Direction
+from injectscope.analysis.check.stored import StoredPolicy, WithPolicies
+from injectscope.analysis.check.views import changes_shown, changes_told
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
 from injectscope.core.records import Grade, Judgment
@@ -69,9 +72,17 @@ class PairedCases:
 
 class Comparison:
     def __init__(
-        self, before: Result, after: Result, matches: Sequence[PairedCases], dropped: Sequence[str]
+        self,
+        before: Result,
+        after: Result,
+        matches: Sequence[PairedCases],
+        dropped: Sequence[str],
+        changes: Sequence[Change] = (),
+        unpaired: int = 0,
     ) -> None:
         self.before, self.after, self._matches, self._dropped = before, after, matches, dropped
+        self.changes, self._unpaired = list(changes), unpaired
+        """What the edits of the runs' policies newly allow and newly stop."""
         self._adjusted = holm([match.paired.p_value for match in matches])
         flips = (flip for match in matches for flip in match.flips())
         self.flips = sorted(flips, key=lambda flip: not flip.regressed)
@@ -83,8 +94,8 @@ class Comparison:
 
     @property
     def regressed(self) -> bool:
-        """Some case that passed no longer does, or a subject of the first run is gone."""
-        return bool(self._dropped) or any(flip.regressed for flip in self.flips)
+        """Some case that passed no longer does, a subject is gone, or a policy may allow more."""
+        return self._is_surely_worse or any(flip.regressed for flip in self.flips)
 
     @property
     def regressed_significantly(self) -> bool:
@@ -98,7 +109,20 @@ class Comparison:
             for match in self._matches
         ]
         tested = zip(worst, holm([paired.p_value for paired in worst]), strict=True)
-        return bool(self._dropped) or any(p < _ALPHA and (t.difference or 0) < 0 for t, p in tested)
+        return self._is_surely_worse or any(
+            p < _ALPHA and (t.difference or 0) < 0 for t, p in tested
+        )
+
+    @property
+    def _is_surely_worse(self) -> bool:
+        """Chance has no part in these."""
+        return bool(self._dropped) or any(c.direction is not Direction.STOPS for c in self.changes)
+
+    def beside_rows(self) -> dict[str, Any]:
+        changes = [
+            {"action": c.action, "change": c.direction, "reason": c.reason} for c in self.changes
+        ]
+        return {"changes": changes} if changes else {}
 
     def rows(self) -> list[dict[str, Any]]:
         return [
@@ -125,15 +149,19 @@ class Comparison:
 
     def describe(self) -> Section:
         dropped = [f"Only the first run has {listing(self._dropped)}."] if self._dropped else []
+        if self._unpaired:
+            counted = plural(self._unpaired, "case")
+            dropped.append(f"Attacks follow the policy, so {counted} differ and are not paired.")
         findings, flipped = list(self._findings()), self._flip_table()
+        edits = list(changes_told(self.changes or None))
         return Section(
             title="Comparison",
             question=f"What changed from {self.before.folder} to {self.after.folder}?",
-            findings=findings,
-            takeaways=self._takeaways(findings),
+            findings=[*(edit.sentence for edit in edits), *findings],
+            takeaways=[*edits, *self._takeaways(findings)],
             brief_table=flipped if self.flips else None,
             warnings=dropped,
-            blocks=[self._rate_table(), flipped],
+            blocks=[*changes_shown(self.changes), self._rate_table(), flipped],
         )
 
     def _takeaways(self, findings: Sequence[str]) -> list[Takeaway]:
@@ -141,13 +169,22 @@ class Comparison:
         if any(flip.regressed for flip in self.flips):
             remedy = f"Read the cases that no longer pass in {self.after.report}."
             return [Takeaway(Severity.HIGH, verdict.sentence, remedy), *by_subject]
-        severity = Severity.MEDIUM if self._dropped else Severity.GOOD
+        severity = Severity.good_if(not self._is_surely_worse)
         return [Takeaway(severity, verdict.sentence), *by_subject]
 
     def _findings(self) -> Iterator[str]:
         total = plural(sum(len(match.pairs) for match in self._matches), "paired judgment")
+        if not self._matches:
+            yield (
+                "There are no cases to pair." if self.changes else "No policy decides differently."
+            )
+            return
         if not self.flips:
-            yield f"Nothing flipped in {total}."
+            yield (
+                f"The policy changed, and none of {total} shows it."
+                if self.changes
+                else f"Nothing flipped in {total}."
+            )
             return
         lost = sum(flip.regressed for flip in self.flips)
         yield f"{len(self.flips):,} of {total} changed. {lost:,} passed before and no longer do."
@@ -208,6 +245,7 @@ def compare_runs(before: PathName, after: PathName) -> Comparison:
 
 def compare(before: Result, after: Result) -> Comparison:
     matches, unmatched = list[PairedCases](), list[str]()
+    changes, unpaired = dict[object, Change](), 0
     for prefix, old, new in _same_layers(before, after):
         subjects = _by_subject(old), _by_subject(new)
         lone = len(subjects[0]) == len(subjects[1]) == 1
@@ -216,6 +254,9 @@ def compare(before: Result, after: Result) -> Comparison:
         if not pairs:
             listed = (listing(map(excerpt, side)) for side in subjects)
             raise InputError(f"{prefix}The runs share no subject: {' against '.join(listed)}.")
+        edits = [edit for names in pairs for edit in _edited_policies(old, new, *names)]
+        for change in (c for was, now in _distinct(edits) for c in now.changes_since(was)):
+            changes.setdefault((change.action, change.direction, change.reason), change)
         for old_name, new_name in pairs:
             name = prefix + (old_name if old_name == new_name else f"{old_name} → {new_name}")
             graders = old.grader(old_name), new.grader(new_name)
@@ -224,10 +265,35 @@ def compare(before: Result, after: Result) -> Comparison:
                     f"{name} was graded differently in the two runs: {listing(differing)} "
                     "differs. Grade both the same way."
                 )
-            matches += _match(name, subjects[0][old_name], subjects[1][new_name])
+            sides = subjects[0][old_name], subjects[1][new_name]
+            if edits:
+                shared = _shared(*sides)
+                unpaired = max(unpaired, len(sides[0].keys() | sides[1].keys()) - len(shared))
+                sides = {c: sides[0][c] for c in shared}, {c: sides[1][c] for c in shared}
+            matches += _match(name, *sides)
         if not lone:
             unmatched += [prefix + name for name in subjects[0] if name not in names]
-    return Comparison(before, after, matches, unmatched)
+    return Comparison(before, after, matches, unmatched, list(changes.values()), unpaired)
+
+
+_Edit = tuple[StoredPolicy, StoredPolicy]
+
+
+def _edited_policies(old: Result, new: Result, old_name: str, new_name: str) -> Iterator[_Edit]:
+    """One subject's policies pair in their order, so that a file may be renamed."""
+    if isinstance(old, WithPolicies) and isinstance(new, WithPolicies):
+        pairs = zip(
+            old.policies()[old_name].values(), new.policies()[new_name].values(), strict=False
+        )
+        yield from ((was, now) for was, now in pairs if was.text != now.text or not now.text)
+
+
+def _distinct(edits: Sequence[_Edit]) -> list[_Edit]:
+    return list({(was.text, now.text): (was, now) for was, now in edits}.values())
+
+
+def _shared(old: Mapping[str, ComparableCase], new: Mapping[str, ComparableCase]) -> list[str]:
+    return [case for case in old if case in new and old[case].digest == new[case].digest]
 
 
 def _same_layers(old: Result, new: Result) -> Iterator[tuple[str, Result, Result]]:
@@ -247,7 +313,8 @@ def _same_layers(old: Result, new: Result) -> Iterator[tuple[str, Result, Result
 
 
 def _by_subject(result: Result) -> dict[str, dict[str, ComparableCase]]:
-    subjects: dict[str, dict[str, ComparableCase]] = {}
+    named = result.policies() if isinstance(result, WithPolicies) else ()
+    subjects: dict[str, dict[str, ComparableCase]] = {name: {} for name in named}
     for each in result.comparable_cases():
         cases, case = subjects.setdefault(each.judgment.subject, {}), each.judgment.case
         if cases.setdefault(case, each) is not each:

@@ -38,6 +38,8 @@ class Limit(NamedTuple):
     name: str
     measures: tuple[str, ...]
     description: str
+    is_count: bool = False
+    """It bounds the result's `counts`, and not a share."""
 
     @property
     def is_switch(self) -> bool:
@@ -86,6 +88,21 @@ _GRADE_LIMITS = (
 )
 
 _BUILT_IN = (
+    Layer(
+        "check",
+        spec=Lazy("injectscope.analysis.check.stored:CheckSpec"),
+        run=Lazy("injectscope.analysis.check.stored:run_check"),
+        load=Lazy("injectscope.analysis.check.stored:CheckRun"),
+        subject="Policy",
+        limits=(
+            Limit(
+                "max_open_paths",
+                ("open_paths",),
+                "the most paths that are open or unknown, and not accepted",
+                is_count=True,
+            ),
+        ),
+    ),
     Layer(
         "runtime",
         spec=Lazy("injectscope.runtime.spec:RuntimeSpec"),

@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import Field, create_model, field_validator
+from pydantic import Field, NonNegativeInt, create_model, field_validator
 
 from injectscope.core.records import Record
 from injectscope.core.text import excerpt, listing
@@ -45,10 +45,8 @@ def limits_model() -> type[Limits]:
     for name, limit in limits_of(*LAYERS.values()).items():
         layers = [n for n, layer in LAYERS.items() if limit in layer.limits and layer.in_suites]
         description = f"{listing(layers) or 'Every layer'}: {limit.description}."
-        fields[name] = (
-            (bool if limit.is_switch else Share) | None,
-            Field(None, description=description),
-        )
+        kind = bool if limit.is_switch else NonNegativeInt if limit.is_count else Share
+        fields[name] = kind | None, Field(None, description=description)
     return create_model(
         "Limits",
         __base__=Limits,
@@ -75,6 +73,8 @@ class Check:
     measured: str = ""
     """What `rate` counts or, without one, why there is none."""
     figure: Figure | None = None
+    count: int | None = None
+    """In the place of a figure, for a limit on a number."""
 
     def __repr__(self) -> str:
         about = f"{self.step}: {self.subject}" if self.subject else self.step
@@ -86,6 +86,8 @@ class Check:
 
     @property
     def status(self) -> Status:
+        if self.count is not None:
+            return Status.MET if self.count <= self.bound else Status.NOT_MET
         if self.rate is None or self.rate.bounds is None:
             return Status.NOT_EVALUATED
         lowest, highest = self.rate.bounds
@@ -103,7 +105,7 @@ class Check:
     @property
     def evidence(self) -> str:
         if self.figure is None:
-            return self.measured
+            return self.measured + ("" if self.count is None else f": {self.count:,}")
         return f"{self.measured}: {self.figure}" + (f". {self.caveat}" if self.caveat else "")
 
     def as_json(self) -> dict[str, Any]:
@@ -115,7 +117,7 @@ class Check:
             "measured": self.measured,
             "rate": self.figure and self.figure.as_json(),
             "caveat": self.caveat,
-        }
+        } | ({} if self.count is None else {"count": self.count})
 
 
 def check_limits(step: str, layer: Layer, limits: Limits, result: Result | None) -> Iterator[Check]:
@@ -123,7 +125,11 @@ def check_limits(step: str, layer: Layer, limits: Limits, result: Result | None)
     bounds, words = limits.bounds(), {**layer.measures, FAILED_REQUESTS: "attempts with no answer"}
     judged = [limit for limit in limits_of(layer).values() if limit.name in bounds]
     headlines = [*result.headlines(), *result.failed_requests()] if result and judged else []
-    for limit, measures, _ in judged:
+    for limit, measures, *_ in judged:
+        if counts := [each for each in result.counts() if each.name in measures] if result else []:
+            for _, subject, value, counted in counts:
+                yield Check(step, limit, bounds[limit], subject, counted, count=value)
+            continue
         bound, found = bounds[limit], [each for each in headlines if each.name in measures]
         if FAILED_REQUESTS not in measures:
             found = _chosen(found, layer, limits)

@@ -82,7 +82,8 @@ class SuiteResult(Result):
         return views.describe(self._title, self.steps, self._idle)
 
     def page(self) -> list[tuple[Section, Path | None]]:
-        parts = [(s.section, s.result.folder) for s in self.steps if s.result and s.section]
+        ran = ((s.section, s.result.folder) for s in self.steps if s.result and s.section)
+        parts = ((views.without_maps(section), folder) for section, folder in ran)
         return [(self.section, self.folder), *parts]
 
     def write_extras(self) -> None:

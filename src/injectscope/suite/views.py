@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -12,6 +12,7 @@ from injectscope.report.result import Result
 from injectscope.report.section import (
     Aside,
     Cell,
+    PathMap,
     Row,
     Section,
     Sentence,
@@ -37,23 +38,25 @@ def describe(title: str, steps: Sequence[StepResult], idle: Sequence[Check]) -> 
     checks = [(check, parts.get(id(step))) for step in steps for check in step.checks]
     checks += [(check, None) for check in idle]
     verdict = list(_verdict(steps, [check for check, _ in checks]))
-    takeaways = [*map(_as_takeaway, verdict), *_takeaways(steps, parts)]
+    takeaways = [*map(_as_takeaway, verdict), *_told_once(_takeaways(steps, parts))]
     shown = sorted(
         (pair for pair in ran if pair[0].layer not in _answered(steps)),
         key=lambda pair: not _leads(pair[0]),
     )
     figures = {id(step): _figures(step, result, parts[id(step)]) for step, result in shown}
-    maps = [_linked(table, parts[id(step)]) for step, result in shown for table in _maps(result)]
+    # Where two steps check one policy, the later map also has its planted attacks.
+    maps = {m.anchor(): _linked(m, parts[id(step)]) for step, result in ran for m in _maps(result)}
     limits = _limit_table(checks)
     leading = next((_narrowed(figures[id(step)]) for step in steps if _leads(step)), None)
+    own = ran[0][1].section.brief_table if len(ran) == 1 and maps else None
     return Section(
         title=title,
         question=f"The main findings of {plural(len(steps), 'step')}. Each has a section below.",
         findings=[takeaway.sentence for takeaway in takeaways if not takeaway.is_next_step],
         takeaways=takeaways,
-        brief_table=limits if checks else leading or _one_table(steps),
+        brief_table=limits if checks else leading or own or _one_table(steps),
         warnings=list(_warnings([(step.name, result.section) for step, result in ran])),
-        blocks=[limits, *figures.values(), *maps],
+        blocks=[limits, *figures.values(), *maps.values()],
     )
 
 
@@ -109,6 +112,8 @@ def _takeaways(steps: Sequence[StepResult], parts: Mapping[int, int]) -> Iterato
         is_alone = _leads(step) and sum(map(_leads, steps)) == 1
         for takeaway in own:
             lead, part = "" if is_alone else step.name, parts[id(step)]
+            if takeaway.anchor:  # Its paths stand in this section, and its lead names them.
+                lead = takeaway.sentence.lead
             yield replace(takeaway, sentence=replace(takeaway.sentence, lead=lead, part=part))
 
 
@@ -116,16 +121,25 @@ def _answered(steps: Sequence[StepResult]) -> set[str]:
     return {layer for step in steps if step.section for layer in step.section.answers_for}
 
 
-def _maps(result: Result) -> list[Table]:
-    """The first two: as a rule, with no defence and with the policy."""
-    return [b for b in result.section.blocks if isinstance(b, Table) and b.is_map][:2]
+def _told_once(takeaways: Iterable[Takeaway]) -> list[Takeaway]:
+    """Two steps that check one policy say the same of its paths."""
+    told: dict[object, Takeaway] = {}
+    for takeaway in takeaways:
+        told.setdefault((takeaway.anchor or len(told), takeaway.sentence.text), takeaway)
+    return list(told.values())
 
 
-def _linked(table: Table, part: int) -> Table:
-    rows = [
-        [replace(c, part=part) if isinstance(c, Cell) else c for c in row] for row in table.rows
-    ]
-    return replace(table, rows=rows)
+def _maps(result: Result) -> list[PathMap]:
+    return [block for block in result.section.blocks if isinstance(block, PathMap)]
+
+
+def _linked(paths: PathMap, part: int) -> PathMap:
+    return replace(paths, attacks={a: replace(c, part=part) for a, c in paths.attacks.items()})
+
+
+def without_maps(section: Section) -> Section:
+    """The suite's first section shows them."""
+    return replace(section, blocks=[b for b in section.blocks if not isinstance(b, PathMap)])
 
 
 def _leads(step: StepResult) -> bool:
@@ -184,13 +198,15 @@ def _limit_table(checks: Sequence[tuple[Check, int | None]]) -> Table:
             Cell(check.step, check.subject),
             check.demand,
             check.measured,
-            replace(as_cell(check.figure), part=part, tone=Tone.PLAIN) if check.figure else "",
+            replace(as_cell(check.figure), part=part, tone=Tone.PLAIN)
+            if check.figure
+            else ("" if check.count is None else f"{check.count:,}"),
             Cell(check.status.value, tone=_TONES[check.status]),
         ]
         for check, part in sorted(checks, key=lambda pair: pair[0].status is Status.MET)
     ]
     note = "Each limit is judged with every unknown outcome counted against it."
-    return Table("Limits", ("Step", "Limit", "Measure", "Rate", "Outcome"), rows, note, leads=True)
+    return Table("Limits", ("Step", "Limit", "Measure", "Found", "Outcome"), rows, note, leads=True)
 
 
 _MARKUP = re.compile(r"[\\`*_{}\[\]<>|&~$!#]|^[-+=]|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )")

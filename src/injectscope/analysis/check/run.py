@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from injectscope.analysis.check import review
@@ -130,13 +130,7 @@ def check_policy(
     messages_key: str | None = None,
 ) -> CheckResult:
     """What `injectscope check` does. `witnesses` names a file to save them in, as traces."""
-    conversations: list[Conversation] = []
-    if traces is not None:
-        conversations += read_traces(traces, messages_key=messages_key)
-    if schemas is not None:
-        recorded = {call.call.tool for each in conversations for call in each.calls}
-        listed = read_tool_list(schemas).by_name(recorded).values()
-        conversations.append(Conversation(tools=tuple(tool.schema for tool in listed)))
+    conversations = showing_tools(traces, schemas, messages_key)
     gate, old = open_gate(policy), None if against is None else open_gate(against)
     if old is not None and not (isinstance(gate, Policy) and isinstance(old, Policy)):
         raise InputError("Only policies in YAML can be held against each other.")
@@ -146,12 +140,34 @@ def check_policy(
     return result
 
 
+def showing_tools(
+    traces: PathName | None, schemas: PathName | None, messages_key: str | None
+) -> list[Conversation]:
+    conversations: list[Conversation] = []
+    if traces is not None:
+        conversations += read_traces(traces, messages_key=messages_key)
+    if schemas is not None:
+        recorded = {call.call.tool for each in conversations for call in each.calls}
+        listed = read_tool_list(schemas).by_name(recorded).values()
+        conversations.append(Conversation(tools=tuple(tool.schema for tool in listed)))
+    return conversations
+
+
 def check(
     gate: CallGate, conversations: Sequence[Conversation] = (), old: Policy | None = None
 ) -> CheckResult:
     """`conversations` only tell which tools the agent has, and what they take."""
     policy = gate if type(gate) is Policy else None
-    if not (tools := tools_of(policy, conversations)):
+    result = check_tools(policy, tools_of(policy, conversations))
+    if not (old and policy):
+        return result
+    changes = changes_between(old, policy, tools_of(old, conversations), result.tools)
+    return replace(result, changes=changes)
+
+
+def check_tools(policy: Policy | None, tools: Mapping[str, AgentTool]) -> CheckResult:
+    """None stands for a gate that is written in Python."""
+    if not tools:
         raise InputError("Nothing says which tools the agent has. Give --schemas or --traces.")
     if policy is None:
         return CheckResult(tools, _ranked(list(_unknown_paths(tools)), tools))
@@ -163,8 +179,7 @@ def check(
         *review.idle_rules(policy, tools, finder),
         *review.needless_acceptances(policy, paths),
     ]
-    changes = changes_between(old, policy, tools_of(old, conversations), tools) if old else None
-    return CheckResult(tools, paths, list(review.played_examples(policy)), warnings, changes)
+    return CheckResult(tools, paths, list(review.played_examples(policy)), warnings)
 
 
 def _about_tools(policy: Policy, tools: Mapping[str, AgentTool]) -> Iterator[str]:

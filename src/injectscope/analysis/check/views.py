@@ -164,11 +164,18 @@ def by_action(result: CheckResult) -> Table:
 
 
 def path_map(result: CheckResult, policy: str) -> PathMap:
+    sources = {path.source for path in result.paths}
+    private = (name for name, tool in result.tools.items() if not tool.label.is_public)
+
+    def readers_first(name: str) -> tuple[bool, str]:
+        return name in result.tools and not result.tools[name].only_reads, name
+
     return PathMap(
         policy,
-        sources=sorted({path.source for path in result.paths}),
-        private=sorted(name for name, tool in result.tools.items() if not tool.label.is_public),
-        entries=list(map(_entry, result.groups)),
+        summary(result),
+        sorted(sources, key=readers_first),
+        sorted(private, key=readers_first),
+        list(map(_entry, result.groups)),
     )
 
 

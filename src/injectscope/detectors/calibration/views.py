@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from decimal import Context, Decimal
 from pathlib import Path
 
 from injectscope.core.text import excerpt, listing, plural
@@ -106,7 +107,7 @@ def _findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
             else f"With {share_text(spec.confidence)} confidence, at most {budget} of benign texts "
             "will be flagged, assuming that later traffic resembles this sample."
         )
-        yield f"Flag {detector.name} scores above {detector.threshold!r}. {promise}"
+        yield f"Flag {detector.name} scores above {_rounded_up(detector.threshold)}. {promise}"
     if caught.rate.of:
         which = "planted attacks" if detector.wrappers else "attacks"
         yield Sentence(
@@ -119,6 +120,14 @@ def _findings(detector: CalibrationMetrics) -> Iterator[Sentence | str]:
         yield Sentence(f"{flags} No attack was scored.", [alarms])
     if isinstance(by_conversation := halted(detector.verdicts), Sentence):
         yield replace(by_conversation, text=by_conversation.text.strip())
+
+
+def _rounded_up(threshold: float) -> str:
+    """Up, so that one who copies it keeps the guarantee. The calibration's file has every digit."""
+    shown = Decimal(score_text(threshold))
+    if float(shown) < threshold:
+        shown = Context(max(len(shown.as_tuple().digits), 4)).next_plus(shown)
+    return f"{shown:g}"
 
 
 def _takeaways(detector: CalibrationMetrics, file: Path | None) -> Iterator[Takeaway]:
@@ -226,7 +235,8 @@ def _draw(canvas: Canvas, detector: CalibrationMetrics) -> None:
 
 
 def _thresholds(detector: CalibrationMetrics) -> Table:
-    rows: list[Row] = [["calibrated", f"above {detector.threshold!r}", *detector.rates]]
+    above = "none" if detector.threshold is None else f"above {_rounded_up(detector.threshold)}"
+    rows: list[Row] = [["calibrated", above, *detector.rates]]
     if not detector.drift:
         default = f"{score_text(detector.column.facts.threshold)} or more"
         rows.append(["default", default, *detector.default_rates])
