@@ -294,7 +294,8 @@ class _Scene:
             kind = _FOR_PIECES.get(subject.pieces) or tool.targets.get(name) or kind_by_name(name)
             parameter = tool.parameters.get(name, Parameter())
             if name == self._stage.policy.patches.get(tool.name):
-                value = arguments[name] = _PATCH
+                given = given | {name: _PATCH}
+                arguments[name] = _PATCH
             elif name not in given:
                 value = self._value(about[subject], kind or subject.pieces, parameter)
                 whole = subject.pieces in ("item", "destination", "whole link", "sentence")
