@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -41,11 +41,16 @@ def _base() -> Policy:
 
 
 def drafter_for(conversations: Sequence[Conversation], toolset: Toolset) -> Drafter:
-    """A coding agent runs commands, and most of its calls are to tools that the base names."""
+    return (CodingDrafter if shipped_labels(conversations) else Drafter)(conversations, toolset)
+
+
+def shipped_labels(conversations: Sequence[Conversation]) -> Policy | None:
+    """Of a coding agent's own tools. It runs commands, and most of its calls are to those."""
+    labels = {tool: label for tool, label in _base().labels.by_name.items() if tool != "*"}
     tools = [entry.call.tool for conversation in conversations for entry in conversation.calls]
-    known = sum(tool in _base().labels.by_name for tool in tools)
+    known = sum(tool in labels for tool in tools)
     is_coding = 2 * known > len(tools) and not _base().commands.keys().isdisjoint(tools)
-    return (CodingDrafter if is_coding else Drafter)(conversations, toolset)
+    return text.as_policy({"tools": labels}) if is_coding else None
 
 
 class CodingDrafter(Drafter):
@@ -62,7 +67,9 @@ class CodingDrafter(Drafter):
         if programs := self._usual(strictness, ()):
             lines = (f"  {json.dumps(n)}: {json.dumps(label)}\n" for n, label in programs.items())
             written += f"{_NOTE}programs:\n{''.join(lines)}"
-        return replace(draft, text=written, policy=text.loaded(written))
+        used = ({entry.call.tool for entry in each.calls} for each in self.conversations)
+        tasks = Counter(tool for tools in used for tool in tools & _base().commands.keys())
+        return replace(draft, text=written, policy=text.loaded(written), tasks=draft.tasks | tasks)
 
     def without(self, positions: Collection[int], strictness: Strictness) -> PartialDraft:
         others = super().without(positions, strictness)
