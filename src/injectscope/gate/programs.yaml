@@ -38,12 +38,12 @@ hostname: {operands: host}
 ps: {operands: text, flags: {secret: e eww auxe auxeww -E}}
 ? cat, tac, nl, wc, file, cmp, comm, diff, paste, join, column, fold, rev, strings, od, hexdump, md5,
   md5sum, shasum, sha1sum, sha256sum, cksum, zcat, json.tool
-: {options: {read: --files0-from}}
+: {}
 head, tail: {options: {text: -n -c}}
 cut: {options: {text: -d -f -c -b}}
 uniq, xxd: {operands: read write, options: {text: -l -s -f -w}}
 base64: {options: {read: -i, write: -o --output}}
-sort: {options: {text: -k -t, write: -o --output}, flags: {unknown: --compress-program}}
+sort: {options: {text: -k -t, write: -o --output}, flags: {unknown: --compress-program --files0-from}}
 tree: {operands: text, options: {text: -L -I -P, write: -o}}
 grep, egrep, fgrep, rg:
   operands: text read

@@ -139,6 +139,8 @@ class _Reader:
     def _test(self, node: Node) -> None:
         if re.match(r"(?s)\[\[.*\s-(?:eq|ne|[lg][te]|v)\s|\(\(", _source(node)):
             self.script.is_whole = False  # Arithmetic runs what a variable holds.
+        if node.children[0].type == "[" and re.search(r"[<>|&;\n]", _source(node)):
+            self.script.is_whole = False  # To a shell, `[` is a command and these end its words.
         for child in node.named_children:
             if child.type not in ("regex", "extglob_pattern") or re.search(
                 r"\$[({]|`", _source(child)
