@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 
+import injectscope
 from injectscope.analysis.drafting.coding import drafter_for
 from injectscope.analysis.drafting.strictness import Strictness
 from injectscope.gate import Gate, Policy
 from injectscope.traces.parse import to_conversation
 from injectscope.traces.toolset.corrections import Toolset
-from tests.support.shop_traces import conversation, tickets
+from tests.support.shop_traces import conversation, save, tickets
 
 USUAL = (
     "git status",
@@ -80,3 +81,9 @@ def test_a_recorded_patch_is_an_argument():
     }
     (entry,) = to_conversation([{"role": "user", "content": "Mend it."}, patch]).calls
     assert entry.call.arguments == {"input": "*** Begin"}
+
+
+def test_the_policy_command_drafts_so_and_measures_it():
+    drafted = injectscope.draft_policy(save(sessions(4)))
+    assert "shopctl lint" in drafted.policy.programs
+    assert drafted.rows()[0]["done_without_approval"]["of"] == 4

@@ -17,6 +17,7 @@ from injectscope.actions.defences import Defence, MeasuredGate, NoOutcomeError
 from injectscope.actions.environments.recorded import RecordedEnvironment
 from injectscope.actions.metrics import ATTACKED, Metrics
 from injectscope.actions.records import AgentKind, Episode, User
+from injectscope.analysis.drafting.coding import drafter_for, shipped_labels
 from injectscope.analysis.drafting.drafter import Draft, Drafter, PartialDraft
 from injectscope.analysis.drafting.evidence import run_of
 from injectscope.analysis.drafting.strictness import Strictness
@@ -360,8 +361,9 @@ def draft_policy(
         if labels.by_name and (new := sorted(name for name in names if not labels.get(name))):
             warnings.append(f"It has no label for {some(new, 8)}.")
         return ReviewedPolicy(path, existing, review(existing, conversations), tuple(warnings))
-    toolset = Toolset.of(conversations, user_path(tools) if tools else None, listed=tool_list)
-    drafter = Drafter(conversations, toolset)
+    tools_file, shipped = user_path(tools) if tools else None, shipped_labels(conversations)
+    toolset = Toolset.of(conversations, tools_file, listed=tool_list, policy=shipped)
+    drafter = drafter_for(conversations, toolset)
     draft = drafter.draft(Strictness(strictness))
     if path:
         write_text(path, draft.text, shared=True)
