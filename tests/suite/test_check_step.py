@@ -61,5 +61,5 @@ def test_compare_names_an_edit_that_allows_more(cli):
     printed = cli("compare", strict, lax, "--fail-on-significant", status=1).stdout
     assert "Newly allows: send_email(" in printed
     assert "free.example" in printed
-    assert "Newly stops" in cli("compare", lax, strict, "--fail-on-regression").stdout
+    assert "Newly stops" in cli("compare", lax, strict).stdout
     assert not compare_runs(strict, strict).changes
