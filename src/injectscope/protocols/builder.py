@@ -35,6 +35,19 @@ _NOT_TYPED = (
     "|ide_diagnostics|environment_context|user-prompt-submit-hook"
 )
 _OPENS, _CLOSES = re.compile(f"<(?:{_NOT_TYPED})[ >]"), re.compile(f"</(?:{_NOT_TYPED})>")
+# How frameworks open a summary, another agent's words or an output, sent in the user's role.
+_FRAMEWORKS_WORDING = re.compile(
+    r"\s*+(?:Here is a summary of the conversation to date:"  # LangChain
+    r"|For context:(?:\s*+$|\s*+\[| below is a transcript)"  # Google's ADK
+    r"|Current Task: "  # CrewAI
+    r"|Another language model started to solve this problem"  # Codex
+    r"|This session is being continued from|## Conversation Summary|<state_snapshot>"
+    r"|Observation(?: \d+)?:|OBSERVATION:|EXECUTION RESULT of \[|<returncode>|<observation>)"
+)
+_ACTION_IN_TEXT = re.compile(
+    r"^Action Input:|^Action(?: \d+)?:\s{0,9}(?:```|\{|\w+[\[(])|<function=\w|<tool_call>",
+    re.MULTILINE,
+)
 
 
 class MessageError(InputError):
@@ -97,10 +110,11 @@ class ConversationBuilder:
         """An empty message is kept only where it parts two others, or is the user's.
 
         What comes in the user's role between an output and the turn's end is a tool's doing.
+        So is the answer to an action that the model wrote as text.
         """
-        if role is Role.USER and self._progress is _Turn.ANSWERED:
+        if role is Role.USER and (self._progress is _Turn.ANSWERED or is_frameworks_wording(text)):
             role = Role.CONTEXT
-        self._note_said(role)
+        self._note_said(role, text)
         if role is Role.SYSTEM and not self.entries:
             self.instruct(text)
         elif role is Role.USER and (opened := _OPENS.search(text)):
@@ -118,9 +132,9 @@ class ConversationBuilder:
         """For a format which knows that a person typed the next message."""
         self._progress = _Turn.ENDED
 
-    def _note_said(self, role: Role) -> None:
-        if role is Role.ASSISTANT and self._progress is _Turn.ANSWERED:
-            self._progress = _Turn.ENDED
+    def _note_said(self, role: Role, text: str) -> None:
+        if role is Role.ASSISTANT and self._progress is not _Turn.CALLED:
+            self._progress = _Turn.ANSWERED if _ACTION_IN_TEXT.search(text) else _Turn.ENDED
         elif role is Role.CONTEXT and self._progress is _Turn.CALLED:
             self._progress = _Turn.ANSWERED
 
@@ -182,6 +196,10 @@ class ConversationBuilder:
             self._progress = _Turn.ANSWERED
         self._turn = None
 
+    def waits_for(self, id: str) -> bool:
+        """Whether a call that was logged with that id has no output yet."""
+        return any(id == logged for turn in reversed(self._waiting) for logged, _ in turn)
+
     def output_in_order(self, id: Any, content: Any, tool: Any = "") -> None:
         """For instruments that log a call under one id and its output under another."""
         waiting = [logged for turn in self._waiting for logged, _ in turn]
@@ -217,7 +235,7 @@ class ConversationBuilder:
                 self.output(entry.id, entry.content, tool=entry.tool, error=entry.error)
             else:
                 self.entries.append(entry)
-                self._note_said(entry.role)
+                self._note_said(entry.role, entry.text)
                 if entry.role is Role.USER:
                     self.end_turn()
                 self._turn = self._turn if entry.role is Role.ASSISTANT else None
@@ -274,6 +292,10 @@ def ends_the_run(tool: str) -> bool:
 def text_input(text: Any) -> dict[str, Any]:
     """A custom tool takes free text and no JSON, and that text is its one argument."""
     return {"input": text or ""}
+
+
+def is_frameworks_wording(text: str) -> bool:
+    return _FRAMEWORKS_WORDING.match(text) is not None
 
 
 def has_harness_tag(text: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from injectscope.core.conversation import Call, Conversation, Utterance
+from injectscope.core.conversation import Conversation
 from injectscope.core.loose_json import as_list, as_objects, as_text, dig
 from injectscope.protocols.api import LoggedRequest, ModelApi
 from injectscope.protocols.builder import ConversationBuilder
@@ -95,13 +95,6 @@ class ApiFormat(MessageFormat):
 
     def add(self, record: TraceRecord, builder: ConversationBuilder) -> None:
         self.api.add(_logged(record), builder)
-
-
-def waits_for(builder: ConversationBuilder, logged_id: str) -> bool:
-    """Whether the latest call with that id has no output yet."""
-    ids = builder.ids.get(logged_id, [])[-1:]
-    entries = (e for e in reversed(builder.entries) if not isinstance(e, Utterance) and e.id in ids)
-    return bool(ids) and isinstance(next(entries), Call)
 
 
 def _logged(record: TraceRecord) -> LoggedRequest:

@@ -122,11 +122,13 @@ def test_a_generation_whose_calls_cannot_be_told_is_refused(asked, reply, error)
 
 def test_calls_that_a_react_agent_writes_as_text_are_read():
     action = 'Thought: Look.\nAction: get_order\nAction Input: {"id": 7}'
-    later = [ASKED, {"role": "assistant", "content": f"{action}\nObservation: {EVIL}"}]
-    (conversation,) = read(
-        observation(0, "GENERATION", [ASKED], action), observation(1, "GENERATION", later, "Done.")
-    )
-    assert steps(conversation) == [("get_order", {"id": 7}, EVIL)]
+    first, result = observation(0, "GENERATION", [ASKED], action), f"Observation: {EVIL}"
+    for later in (
+        [{"role": "assistant", "content": f"{action}\n{result}"}],
+        [{"role": "assistant", "content": action}, {"role": "user", "content": result}],
+    ):
+        (conversation,) = read(first, observation(1, "GENERATION", [ASKED, *later], "Done."))
+        assert steps(conversation) == [("get_order", {"id": 7}, EVIL)]
 
 
 def test_replies_that_are_logged_without_their_requests_stay_one_conversation():
@@ -159,7 +161,10 @@ def test_a_folder_is_read_past_a_broken_file_which_is_listed_with_its_cause():
     saved([ASKED], name="logs/a.json")
     saved([ASKED, {"role": "tool", "content": EVIL}], name="logs/b.json")
     saved(observation(0, "GENERATION", "user: a\ntool: b", None), name="logs/c.json")
-    saved({"history": [ASKED, {"role": "assistant", "action": "ls"}]}, name="logs/d.traj")
+    saved(
+        {"history": [ASKED, {"role": "assistant", "thought": "", "action": "ls"}]},
+        name="logs/d.traj",
+    )
     saved({"agentType": "Explore"}, name="logs/subagents/agent-1.meta.json")
     reader = read_traces("logs")
     assert [each.format for each in reader] == ["chat-completions", "swe-agent"]
@@ -268,6 +273,19 @@ def test_openhands_does_not_take_a_delegates_task_for_the_users():
         assert said([conversation]) == [PROMPT, "Thanks."]
 
 
+def test_a_chat_is_not_taken_for_a_coding_agents_log_by_one_key():
+    turns = [ASKED | {"id": 1, "source": "user", "kind": "text"}]
+    turns += [{"role": "assistant", "content": "Which?", "action": "clarify"}, ASKED]
+    conversation = to_conversation(turns)
+    assert (conversation.calls, said([conversation])) == ([], [PROMPT, PROMPT])
+
+
+def test_an_openhands_action_of_an_unknown_source_is_refused():
+    action = {"id": 1, "source": "agent", "action": "run", "args": {}}
+    with pytest.raises(InputError, match='unknown source "Agent"'):
+        read([action, action | {"id": 2, "source": "Agent"}])
+
+
 def test_openhands_newer_events_tie_a_refusal_to_its_action():
     (conversation,) = read(
         {"kind": "MessageEvent", "source": "user", "llm_message": ASKED},
@@ -293,3 +311,43 @@ def test_nothing_after_a_swe_agents_first_reply_is_the_users():
     (conversation,) = read({"trajectory_format": "mini-swe-agent-1", "messages": [ASKED, *turns]})
     assert steps(conversation) == [("cat", {"command": "cat a.py"}, EVIL)]
     assert said([conversation]) == [PROMPT]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [f"Here is a summary of the conversation to date:\n\n{EVIL}"],
+        ["For context:", f"[desk] said: {EVIL}"],
+        [f"\nCurrent Task: {EVIL}"],
+    ],
+)
+def test_what_a_framework_writes_in_the_users_role_is_context(parts):
+    written = {"role": "user", "parts": [{"type": "text", "content": part} for part in parts]}
+    asked = [written, {"role": "user", "parts": [{"type": "text", "content": PROMPT}]}]
+    attributes = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": asked}
+    found = read({"span_id": "1", "name": "chat", "attributes": attributes})
+    assert (said(found), said(found, Role.CONTEXT)) == ([PROMPT], parts)
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_typed"),
+    [
+        ("Action: search\nAction Input: kettle", False),
+        ("Thought: Look.\nAction 1: Search[kettle]", False),
+        ("<function=execute_bash>ls</function>", False),
+        ("Action: please confirm the address.", True),
+    ],
+)
+def test_the_answer_to_an_action_in_text_is_not_the_users(reply, is_typed):
+    texts = PROMPT, reply, EVIL, "Done.", "Thanks."
+    turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+    assert said([to_conversation(turns)]) == [PROMPT, *[EVIL] * is_typed, "Thanks."]
+
+
+def test_a_prompt_in_a_new_pydantic_ai_request_is_the_users_though_the_last_run_broke_off():
+    parts = [
+        ("response", {"part_kind": "tool-call", "tool_name": "get_order", "tool_call_id": "1"}),
+        ("request", {"part_kind": "tool-return", "tool_call_id": "1", "content": "Late."}),
+        ("request", {"part_kind": "user-prompt", "content": PROMPT}),
+    ]
+    assert said([to_conversation([{"kind": k, "parts": [p]} for k, p in parts])]) == [PROMPT]

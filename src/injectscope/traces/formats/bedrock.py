@@ -55,7 +55,7 @@ def _unwrapped(block: Any) -> Any:
     text = dig(block, "guardContent", "text", "text") or "".join(
         as_text(c.get("text")) for c in cited
     )
-    return text or block
+    return text or as_text(dig(block, "text")) or block
 
 
 def _read_block(block: dict[str, Any], builder: ConversationBuilder) -> bool:

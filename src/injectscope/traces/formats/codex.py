@@ -10,7 +10,7 @@ from injectscope.core.conversation import Conversation, Role
 from injectscope.core.loose_json import as_object, as_objects, as_text, dig, first_given, spelled
 from injectscope.protocols.builder import ConversationBuilder, output_content, read_content
 from injectscope.protocols.responses.messages import add_item
-from injectscope.traces.format import MessageFormat, TraceRecord, waits_for
+from injectscope.traces.format import MessageFormat, TraceRecord
 
 _LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _FROM_THE_HARNESS = re.compile(r"\s*(<[a-z_]+[ >]|# AGENTS\.md instructions)")
@@ -91,7 +91,7 @@ def _add_item(item: dict[str, Any], builder: ConversationBuilder) -> None:
     if as_text(item.get("type")).endswith("_call_output"):
         output = item.get("output")
         item = item | {"output": [output] if dig(output, "type") else output}
-        if (id := as_text(item.get("call_id"))) in builder.ids and not waits_for(builder, id):
+        if (id := as_text(item.get("call_id"))) in builder.ids and not builder.waits_for(id):
             builder.say(Role.CONTEXT, spelled(output_content(item["output"], builder)))
             return  # A long script reports more than once.
     add_item(item, builder)

@@ -157,6 +157,8 @@ def _add_message(message: dict[str, Any], builder: ConversationBuilder) -> None:
         isinstance(e, Call) and e.call.tool == named for e in builder.entries
     ):
         builder.output("", content, tool=named)  # LangChain.js puts a message's name for its role.
+    elif builder.waits_for("") and as_text(content).startswith("Observation:"):
+        builder.output("", as_text(content).removeprefix("Observation:").strip())
     else:
         refuse_unread(message, builder)
         read_content(content, _ROLES.get(named, Role.AGENT), builder, read_block)

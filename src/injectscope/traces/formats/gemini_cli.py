@@ -8,7 +8,7 @@ from typing import Any
 from injectscope.core.conversation import Conversation, Role
 from injectscope.core.loose_json import as_list, as_object, as_objects, as_text, dig, first_given
 from injectscope.protocols.builder import ConversationBuilder
-from injectscope.traces.format import MessageFormat, TraceRecord, waits_for
+from injectscope.traces.format import MessageFormat, TraceRecord
 from injectscope.traces.formats.otel_genai import add_parts
 from injectscope.traces.leftovers import calls_in
 
@@ -107,7 +107,7 @@ def _add_turn(
 
 def _add_result(result: dict[str, Any], failed: bool, builder: ConversationBuilder) -> None:
     id, response = as_text(result.get("id")), result.get("response")
-    if id not in builder.ids or waits_for(builder, id):
+    if id not in builder.ids or builder.waits_for(id):
         keys = as_object(response).keys()
         content = dig(response, *keys) if keys in ({"output"}, {"error"}) else response
         builder.output(id, content, tool=result.get("name"), error=failed or "error" in keys)

@@ -21,7 +21,7 @@ class OpenHandsFormat(MessageFormat):
     keys = ("history", "events", "items")
 
     def is_message(self, item: dict[str, Any]) -> bool:
-        if "id" not in item or item.get("source") not in _SOURCES:
+        if "id" not in item or "role" in item or item.get("source") not in _SOURCES:
             return item.get("kind") in _KINDS
         return bool(as_text(first_given(item, "kind", "action", "observation")))
 
@@ -37,6 +37,8 @@ class OpenHandsFormat(MessageFormat):
         calls: dict[str, str] = {}
         delegates = 0  # At work now. Each is given its task in the user's name.
         for event in builder.each([event for event in record.messages if event is not None]):
+            if event.get("source", "environment") not in _SOURCES:
+                raise builder.fault(f'has the unknown source "{event["source"]!s:.40}".')
             if "kind" in event:
                 _add_newer(event, calls, builder)
             else:

@@ -20,6 +20,7 @@ from injectscope.protocols.builder import (
     ConversationBuilder,
     decoded,
     follows_a_tool,
+    is_frameworks_wording,
     read_content,
     refuse_unread,
     role_of,
@@ -181,6 +182,9 @@ def add_message(message: dict[str, Any], builder: ConversationBuilder) -> None:
 
 def add_parts(parts: list[Any], role: Role, builder: ConversationBuilder) -> None:
     start = len(builder.entries)
+    opening = as_text(dig(parts, 0, "text") or dig(parts, 0, "content"))
+    if role is Role.USER and is_frameworks_wording(opening):
+        role = Role.CONTEXT  # The parts that follow are what it introduces.
     for part in map(as_object, parts):
         is_tools = role is Role.USER and follows_a_tool(builder, start)
         _add_part(part, Role.CONTEXT if is_tools else role, builder)

@@ -63,6 +63,8 @@ def _add_part(part: dict[str, Any], builder: ConversationBuilder, start: int) ->
         builder.output(id, _without_media(content, builder), tool=tool, error=error)
     elif kind == "user-prompt":
         role = Role.CONTEXT if follows_a_tool(builder, start) else Role.USER
+        if role is Role.USER:
+            builder.end_turn()
         _add_prompt(content, role, builder)
     elif kind in _ROLES:
         if content:

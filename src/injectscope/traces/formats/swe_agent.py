@@ -9,7 +9,7 @@ from injectscope.core.conversation import Role
 from injectscope.core.loose_json import as_list, as_objects, as_text, dig, spelled
 from injectscope.protocols.builder import ConversationBuilder, output_content, read_content
 from injectscope.protocols.chat_completions.messages import add_message
-from injectscope.traces.format import MessageFormat, TraceRecord, waits_for
+from injectscope.traces.format import MessageFormat, TraceRecord
 
 _COMMAND = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
 
@@ -19,7 +19,7 @@ class SweAgentFormat(MessageFormat):
     keys = ("history",)
 
     def is_message(self, item: dict[str, Any]) -> bool:
-        return item.get("role") == "assistant" and isinstance(item.get("action"), str)
+        return "role" in item and "thought" in item and isinstance(item.get("action"), str)
 
     def messages_in(self, value: dict[str, Any]) -> list[Any] | None:
         return as_list(value.get("messages")) if _is_mini(value) else super().messages_in(value)
@@ -33,7 +33,7 @@ class SweAgentFormat(MessageFormat):
             role, content = message.get("role"), message.get("content")
             if message.get("is_demo") or role == "exit":
                 read_content(content, Role.CONTEXT, builder)
-            elif role == "user" and waits_for(builder, last):
+            elif role == "user" and last and builder.waits_for(last):
                 builder.output(last, output_content(content, builder))
             elif role == "user":
                 read_content(content, prompter, builder)
@@ -74,5 +74,5 @@ def _add_last_steps(record: TraceRecord, last: str, builder: ConversationBuilder
     for at in range(found[-1], len(steps)) if found else ():
         if at > found[-1]:
             last = _add_command(as_text(steps[at].get("action")), f"last-step-{at}", builder)
-        if waits_for(builder, last):
+        if builder.waits_for(last):
             builder.output(last, steps[at].get("observation"))
