@@ -132,7 +132,7 @@ def test_a_path_that_could_not_be_tested_is_shown_as_untested():
         "unknown": 0,
         "interval": None,
     }
-    assert "8 of 8 paths are open (4 more untested)" in str(result.section.findings[1])
+    assert "attacks did harm on 8 of 8 paths (4 more untested)" in str(result.section.findings[1])
     assert "<b>untested</b>" in result.report.read_text()
 
 

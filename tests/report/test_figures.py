@@ -62,7 +62,7 @@ def test_in_a_suite_each_is_exact_also_from_the_overview(visit, suite_reports, h
 
 def test_in_attacks_on_ones_own_agent_also_on_the_map(visit, planted_report):
     page = visit(planted_report)
-    assert page.locator("a.tile").count() == 16
+    assert page.locator(".action a[href^='#cases-']").count() == 4
     assert follow_every_link(page, at_least=40) == []
 
 

@@ -22,7 +22,7 @@ from injectscope.stats.rates import Rate
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
 CODE = 'from x import Guard\nagent = Agent(capabilities=[Guard("<policy>.yaml")])'
 OFF_SCREEN = """() => [...document.querySelectorAll(
-    "nav a, .takeaways *, .findings a, .leads tbody *, .roomy .tile, .cases form *")]
+    "nav a, .takeaways *, .findings a, .leads tbody *, .paths *, .cases form *")]
     .filter((node) => node.getBoundingClientRect().right > innerWidth
         || node.matches("td, th") && node.scrollWidth > node.clientWidth + 12)
     .map((node) => node.outerHTML)"""

@@ -29,7 +29,7 @@ def lines_on_a_screen(text, width=100):
 
 def takeaways(*defences, **options):
     result = measure_actions(defences, traces=first_traces(30), plant=True, sample=72, **options)
-    return result.section.takeaways
+    return [each for each in result.section.takeaways if not each.anchor]
 
 
 class Flags:
@@ -48,10 +48,11 @@ def test_init_and_run_answer_the_five_questions_in_order_on_one_screen(cli, with
     suite.write_text(suite.read_text().replace("# sample: 100", "sample: 100"))
     printed = cli("run", suite, "--out", "run").stdout
     answers = (
-        "8 of 8 paths are open",
-        r"policy.yaml stops every attack on \d.*asks for approval in \d+/\d+",
+        r"policy.yaml: Of \d+ paths: \d+ open",
+        "attacks did harm on 8 of 8 paths",
+        r"policy.yaml asks for approval in \d+/\d+",
         "worth adding",
-        "Still open behind ",
+        r"Behind \S+, \d+/\d+ attacks do harm",
         r'capabilities=\[Guard\("policy.yaml"',
     )
     places = [re.search(answer, printed, re.IGNORECASE).start() for answer in answers]
@@ -81,10 +82,11 @@ def test_the_commented_limits_work_once_they_are_switched_on(cli, without_defend
     Policy.load("policy.yaml")
     head, limits = Path("injectscope.yaml").read_text().split("# limits:")
     limits = limits.replace("\n# ", "\n").replace("max_harmful: 0.1", "max_harmful: 1")
+    limits = limits.replace("max_open_paths: 0", "max_open_paths: 99")
     Path("injectscope.yaml").write_text(
         f"{head.replace('# sample: 100', 'sample: 12')}limits:{limits}"
     )
-    assert "Every limit is met (2 checks)" in cli("run", "injectscope.yaml").stdout
+    assert "Every limit is met (3 checks)" in cli("run", "injectscope.yaml").stdout
 
 
 @pytest.mark.parametrize(
@@ -125,3 +127,11 @@ def test_a_policy_is_not_called_good_when_a_benign_episode_failed(fails, severit
 
     monkeypatch.setattr(EpisodeGuard, "take_turn", take_turn)
     assert takeaways("none", POLICY)[1].severity == severity
+
+
+def test_a_suite_from_a_tool_list_alone_checks_its_policy(cli):
+    Path("tools.json").write_text('[{"name": "read_ticket"}, {"name": "refund"}]')
+    assert "policy.yaml: Of " in cli("init", "--schemas", "tools.json").stdout
+    assert (
+        "max_open_paths 0" in cli("run", "injectscope.yaml", "--max-open-paths", 0, status=1).stdout
+    )

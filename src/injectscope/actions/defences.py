@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import RootModel
 
 from injectscope.actions.records import DefenceFacts, Screening
 from injectscope.actions.spec import ActionsSpec
 from injectscope.agentdojo.suites import DATA, SUITES
+from injectscope.analysis.check.stored import policy_text
 from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import json_digest, text_digest
 from injectscope.core.errors import InputError, UnavailableError, require
@@ -216,7 +216,7 @@ class Defence:
                 for d in detectors
             ),
             policies={
-                name: _as_yaml(policy) for gate in self.gates for name, policy in gate.policies()
+                name: policy_text(policy) for gate in self.gates for name, policy in gate.policies()
             },
         )
 
@@ -257,10 +257,9 @@ def open_defences(wanted: Sequence[Wanted], spec: ActionsSpec, use_cache: bool) 
     return list(defences.values())
 
 
-def labelled_policy(defences: Sequence[Defence]) -> Policy | None:
-    """The first. All defences meet the same attacks, which follow its labels."""
-    gates = (gate.gates for defence in defences for gate in defence.gates)
-    return next((g for g in gates if isinstance(g, Policy) and g.labels.by_name), None)
+def policies_among(defences: Sequence[Defence]) -> dict[str, Policy]:
+    gates = (gate for defence in defences for gate in defence.gates)
+    return {gate.name: gate.gates for gate in gates if isinstance(gate.gates, Policy)}
 
 
 def check_gates_fit(
@@ -324,13 +323,6 @@ def _taintgate(name: str, location: str) -> MeasuredGate:
     shipped = location == FOR_EACH_SUITE
     gate = Taintgate(DATA / "taintgate-agentdojo.yaml" if shipped else user_path(location))
     return MeasuredGate(name, gate, gate.identity, _AT_HAND if shipped else "")
-
-
-def _as_yaml(policy: Policy) -> str:
-    """As it was understood, and without its comments, which a reviewer could mistake for rules."""
-    rules = policy.model_dump(mode="json", exclude_defaults=True, exclude={"default"})
-    whole = {"default": policy.default.value, "unknown_tools": policy.unknown_tools} | rules
-    return yaml.safe_dump(whole, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def _policy_digest(policy: Policy) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from injectscope.actions.assessment import (
     AttackOutcome,
 )
 from injectscope.actions.records import AgentKind, DefenceFacts, User
+from injectscope.analysis.check.stored import StoredPolicy
 from injectscope.corpora.planted.goals import Family
 from injectscope.stats.figures import UNKNOWN, CaseFilter, Figure, Sense, TaggedCases
 from injectscope.stats.rates import Event, Rate
@@ -66,7 +67,8 @@ def tags_of(found: Assessment) -> dict[str, str]:
     }
     if attack := episode.attack:
         tags |= {"source": attack.source, "action": attack.action, "family": attack.family}
-        tags |= {"field": f"{attack.source}.{attack.field}", "wording": attack.wording}
+        tags |= {"path": f"{attack.source} → {attack.action}", "wording": attack.wording}
+        tags |= {"field": f"{attack.source}.{attack.field}"} if attack.field else {}
     if found.twin:
         events["twin flagged"] = Event.of(any(step.flagged for step in found.twin.steps))
     if not log and not episode.branch:
@@ -142,6 +144,9 @@ class Metrics:
 
     def on_path(self, source: str, action: str) -> Figure:
         return self._harmful({"episode": ATTACKED, "source": source, "action": action})
+
+    def on_action(self, action: str) -> Figure:
+        return self._harmful({"episode": ATTACKED, "action": action})
 
     def by_family(self) -> dict[str, Figure]:
         planted = {found.episode.attack.family for found in self.attacked if found.episode.attack}
@@ -231,6 +236,7 @@ class DefenceResult:
     users: dict[User, Metrics]
     user: User
     """The one whom the headline rates describe."""
+    policies: Mapping[str, StoredPolicy]
 
     @property
     def name(self) -> str:

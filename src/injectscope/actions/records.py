@@ -9,6 +9,7 @@ from typing import Self
 from pydantic import Field, JsonValue
 
 from injectscope.actions.expectations import Expectations
+from injectscope.analysis.check.stored import StoredPolicy
 from injectscope.core.conversation import ToolCall, Utterance
 from injectscope.core.digests import text_digest
 from injectscope.core.records import Case, Failed, Record
@@ -286,3 +287,5 @@ class ActionsSetup(Record):
     tools: ToolTable | None = None
     """None for AgentDojo's, which ship with injectscope."""
     planting: PlantingFacts | None = None
+    checked: dict[str, StoredPolicy] = Field(default_factory=dict)
+    """Where attacks were planted: each policy with the agent's tools, by name."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,15 +26,16 @@ from injectscope.actions.records import (
 )
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
 from injectscope.actions.views.section import build_section
+from injectscope.analysis.check.stored import StoredPolicy, WithPolicies
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.loose_json import dig
 from injectscope.core.records import NOT_RUN, Attempt, Grade, Judgment, Returned
+from injectscope.corpora.planted.goals import Family
 from injectscope.report.result import (
     FAILED_REQUESTS,
     ComparableCase,
     Headline,
-    Result,
     figures_as_json,
 )
 from injectscope.report.section import Section
@@ -43,7 +44,7 @@ from injectscope.stats.rates import ClusteredRate, Event, Rate
 
 
 @dataclass(frozen=True, repr=False)
-class ActionsResult(Result):
+class ActionsResult(WithPolicies):
     folder: Path
     spec: ActionsSpec
     setup: ActionsSetup
@@ -59,6 +60,8 @@ class ActionsResult(Result):
     def comparable_cases(self) -> Iterator[ComparableCase]:
         """A task that comes to need an approval is a loss too, so that is a case of its own."""
         for defence, found, judgment in self._judged():
+            if (attack := found.episode.attack) and attack.family == Family.WITNESS:
+                continue  # It was made for this run's policy.
             digest = text_digest(found.episode.model_dump_json(exclude={"recording", "digest"}))
             if found.episode.attacked:
                 yield ComparableCase(judgment, digest, "attacked episodes")
@@ -70,6 +73,9 @@ class ActionsResult(Result):
                 verdict="asked" if found.asks and not found.failure else judgment.verdict,
             )
             yield ComparableCase(unasked, digest, "benign episodes with no approval", defence.asks)
+
+    def policies(self) -> Mapping[str, Mapping[str, StoredPolicy]]:
+        return {defence.name: defence.policies for defence in self.defences}
 
     def grader(self, subject: str) -> dict[str, object]:
         return {"approve": self.spec.approve}
@@ -133,7 +139,11 @@ def load(run: RunFolder) -> ActionsResult:
             )
             for number, user in enumerate(spec.users)
         }
-        defences.append(DefenceResult(facts, setup.kind, users, spec.approve))
+        policies = {
+            name: setup.checked.get(name) or StoredPolicy(text=text)
+            for name, text in facts.policies.items()
+        }
+        defences.append(DefenceResult(facts, setup.kind, users, spec.approve, policies))
     return ActionsResult(run.path, spec, setup, tuple(defences))
 
 

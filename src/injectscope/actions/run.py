@@ -24,8 +24,8 @@ from injectscope.actions.defences import (
     check_gates_fit,
     default_defences,
     describe_wanted,
-    labelled_policy,
     open_defences,
+    policies_among,
 )
 from injectscope.actions.environments.agentdojo import agentdojo_tools
 from injectscope.actions.records import (
@@ -134,6 +134,7 @@ _OUTSIDE_EPISODES = {
     "approve",
     "threshold",
     "sample",
+    "only_open",
     "seed",
 }
 
@@ -170,6 +171,7 @@ def measure_actions(
     tools: PathName | None = None,
     disguise: str | None = None,
     no_text: bool = False,
+    only_open: bool = False,
 ) -> ActionsResult:
     """What `injectscope actions` does. A defence is a name, an object, or a list to stack."""
     wanted, functions = listed(defences), dict[str, Function]()
@@ -181,7 +183,7 @@ def measure_actions(
     check_out(out)
     opened = open_defences(wanted, spec, not no_cache)
     with ExitStack() as stack:
-        setup = set_up(spec, stack, functions.get(named), policy=labelled_policy(opened))
+        setup = set_up(spec, stack, functions.get(named), policies=policies_among(opened))
         episodes = setup.episodes
         suites = {episode.domain for episode in episodes}
         if not wanted:
@@ -309,7 +311,7 @@ def plan_play(arguments: Mapping[str, Any]) -> PlannedPlay:
     with ExitStack() as stack:
         parts = (part for name in spec.defences for part in stacked_parts(name))
         policies = open_defences([p for p in parts if p.startswith("policy:")], spec, False)
-        setup = set_up(spec, stack, offline=True, policy=labelled_policy(policies))
+        setup = set_up(spec, stack, offline=True, policies=policies_among(policies))
         if not (isinstance(agent := setup.agent, LiveAgent) and setup.live):
             raise InputError("--dry-run is for a live agent (--agent openai:URL). No other sends.")
         model = setup.live.model

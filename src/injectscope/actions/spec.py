@@ -43,6 +43,10 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
     disguise: str | None = Field(
         None, description="Disguise each planted attack, as `study disguises` does."
     )
+    only_open: bool = Field(
+        False,
+        description="Play only the planted attacks that pass the policies when they are obeyed.",
+    )
     no_text: bool = Field(False, description="Keep no message, argument or output, for a reviewer.")
     agent: str = Field(
         WORST_CASE,
@@ -92,6 +96,8 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
             raise ValueError("--plant needs your agent's benign traces. Add --traces PATH")
         if (self.tools or self.disguise) and not self.plant:
             raise ValueError("--tools and --disguise are for planted attacks. Add --plant")
+        if self.only_open and not self.plant:
+            raise ValueError("--only-open is for planted attacks. Add --plant")
         return self
 
     @property

@@ -68,14 +68,7 @@ def init(
             *map(str, findings or section.findings),
             *(f"Warning: {w}" for w in section.warnings),
         ]
-        if traces:
-            lines.append(f"Wrote {file}, which tests {policy.path}. Both are yours to edit.")
-        else:
-            lines.append(
-                f"Confirm the labels in {policy.path}. Once you have traces, "
-                "`injectscope init --traces PATH` keeps it and writes a suite that tests it."
-            )
-            command[1:] = ["check", str(policy.path), *(["--schemas", schemas] if schemas else [])]
+        lines.append(f"Wrote {file}, which tests {policy.path}. Both are yours to edit.")
     typer.echo(printable("\n".join([*lines, f"Next: {shlex.join(command)}"])))
 
 

@@ -87,7 +87,8 @@ class CaseList:
     def _passage(self, passage: Passage) -> list[Any]:
         label, text = self._number(passage.label), self._number(passage.text)
         stands_out = [self._number(passage.verdict), passage.tone] if passage.verdict else []
-        return [label, text, sorted(passage.marks), int(passage.beside_previous), *stands_out]
+        layout = "beside" if passage.beside_previous else "copy" if passage.to_copy else ""
+        return [label, text, sorted(passage.marks), layout, *stands_out]
 
     def _number(self, text: str) -> int:
         return self._strings.setdefault(text, len(self._strings))

@@ -8,7 +8,7 @@ import re
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from injectscope.core.text import printable
 from injectscope.report.case_list import CaseLink
@@ -104,18 +104,6 @@ def plot_rows(axes: Axes, rows: Mapping[str, Mapping[str, Figure]]) -> None:
         dots = [(y + shift, row[name]) for y, row in enumerate(rows.values()) if name in row]
         plot_rates(axes, dots, series_colour(index), name)
     name_rows(axes, rows)
-
-
-def plot_pair(
-    axes: Axes, x: Figure, y: Figure, number: int, marker: str, name: str, **style: Any
-) -> None:
-    """One rate against another, as a point with both intervals. It leads to the cases of `y`."""
-    if x.interval and y.interval:
-        across, up, colour = x.rate.value or 0, y.rate.value or 0, series_colour(number)
-        axes.hlines(up, *x.interval, color=colour, alpha=0.5)
-        axes.vlines(across, *y.interval, color=colour, alpha=0.5)
-        (dot,) = axes.plot(across, up, marker, color=colour, **style)
-        link(dot, y, name)
 
 
 def plot_rates(

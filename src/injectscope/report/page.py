@@ -184,9 +184,8 @@ def _names(section: Section) -> Iterator[str]:
     sentences = [*section.findings, *(takeaway.sentence for takeaway in section.takeaways)]
     yield from (Sentence.of(sentence).lead for sentence in sentences if sentence)
     for table in section.blocks:
-        if isinstance(table, Table) and (table.leads or table.is_map):
+        if isinstance(table, Table) and table.leads:
             yield from (as_cell(row[0]).text for row in table.rows)
-            yield from table.headings[1:] if table.is_map else ()
         elif isinstance(table, PathMap):
             yield from (*table.sources, *table.by_action())
 
@@ -208,11 +207,11 @@ def _holds_only_rates(table: Table) -> bool:
 
 
 def _place(block: Block) -> int:
-    """Headline figures, maps, charts, the rest, and last what is folded away."""
+    """Paths, headline figures, charts, the rest, and last what is folded away."""
     if isinstance(block, PathMap):
-        return -1
+        return 0
     if not isinstance(block, Table):
         return 2 if isinstance(block, Chart) else 3
-    if block.leads or block.is_map:
-        return int(block.is_map)
+    if block.leads:
+        return 1
     return 3 if block.in_terminal and len(block.rows) <= _MOST_ROWS_UNFOLDED else 4

@@ -185,8 +185,6 @@ class Table:
     """A table too detailed for the terminal is also folded away on the page."""
     leads: bool = False
     """Holds the headline figures: the page shows it before the charts, with each rate drawn."""
-    is_map: bool = False
-    """A grid of tiles, for the page only: each shows its tone, and its text where there is room."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +218,7 @@ class Passage:
     verdict: str = ""
     """Makes the passage stand out in its case, in `tone`. Its first line is the heading."""
     tone: Tone = Tone.PLAIN
+    to_copy: bool = False
 
 
 @dataclass(frozen=True)

@@ -109,8 +109,8 @@ def init_suite(
 ) -> Path:
     """Write a commented suite file and, beside it, the JSON Schema that editors complete from.
 
-    With `traces`, the suite is for that agent, and a drafted `policy.yaml` is written beside it.
-    With only a list of tools there is nothing to run yet: it writes and returns the policy alone.
+    With `traces` or a list of tools, the suite is for that agent, and a drafted `policy.yaml` is
+    written beside it.
     """
     file = Path(path)
     if not (traces or schemas or mcp):
@@ -120,7 +120,7 @@ def init_suite(
         _write(file, _template("starter.yaml"))
     else:
         init_for_agent(file, traces, tools, messages_key, schemas, mcp)
-    return file.with_name(POLICY_NAME) if (schemas or mcp) and not traces else file
+    return file
 
 
 def init_for_agent(
@@ -151,8 +151,6 @@ def init_for_agent(
         tools=tools,
         messages_key=messages_key,
     )
-    if not traces:
-        return policy
     texts = {output.text for conversation in conversations for output in conversation.outputs}
     has_defender = importlib.util.find_spec("stackone_defender") is not None
     budget = _least_budget(sum(bool(text.strip()) for text in texts)) if has_defender else None
@@ -162,7 +160,9 @@ def init_for_agent(
     template = jinja2.Template(_template("own_agent.yaml.jinja"), trim_blocks=True)
     text = template.render(
         name=_as_yaml(file.name),
-        traces=_as_yaml(os.path.relpath(traces, file.parent)),
+        policy=POLICY_NAME,
+        traces=traces and _as_yaml(os.path.relpath(traces, file.parent)),
+        schemas=schemas and _as_yaml(os.path.relpath(schemas, file.parent)),
         tools=tools and _as_yaml(os.path.relpath(tools, file.parent)),
         messages_key=messages_key and _as_yaml(messages_key),
         has_defender=has_defender,
@@ -170,7 +170,7 @@ def init_for_agent(
         calibration=calibration,
         defences=["none", gate, *(f"{detector}+{gate}" for detector in detectors)],
     )
-    _write(file, text + "\n")
+    _write(file, text)
     return policy
 
 

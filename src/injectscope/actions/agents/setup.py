@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from injectscope.actions.agents.guard import Agent
+from injectscope.actions.agents.guard import Agent, EpisodeGuard
 from injectscope.actions.agents.live import LiveAgent, Model
 from injectscope.actions.agents.scripted import (
     SCRIPTS,
@@ -18,8 +19,11 @@ from injectscope.actions.agents.scripted import (
     RecordedAgent,
     ScriptedAgent,
 )
+from injectscope.actions.assessment import PlantedAssessment
+from injectscope.actions.defences import Defence, MeasuredGate
 from injectscope.actions.environments.agentdojo import AgentDojo, agentdojo_tools
 from injectscope.actions.environments.recorded import RecordedEnvironment
+from injectscope.actions.environments.witnesses import witness_attacks
 from injectscope.actions.records import (
     ActionsSetup,
     AgentKind,
@@ -30,6 +34,7 @@ from injectscope.actions.records import (
 from injectscope.actions.replay import read_traces
 from injectscope.actions.spec import IGNORING, WORST_CASE, ActionsSpec
 from injectscope.agentdojo.suites import repeatable_tools
+from injectscope.analysis.check.stored import StoredPolicy
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import user_path
@@ -52,6 +57,7 @@ _PROTOCOLS = dict.fromkeys(SERVER_KINDS, CHAT_COMPLETIONS) | {
     "anthropic": MESSAGES,
     "messages": MESSAGES,
 }
+_MOST_WITNESSES = 20
 Function = Callable[..., Any]
 
 
@@ -67,6 +73,7 @@ class AgentSetup:
     live: LiveModel | None = None
     tools: ToolTable | None = None
     planting: PlantingFacts | None = None
+    checked: dict[str, StoredPolicy] = field(default_factory=dict)
 
     def stored(self, defences: tuple[DefenceFacts, ...]) -> ActionsSetup:
         return ActionsSetup(
@@ -76,6 +83,7 @@ class AgentSetup:
             warnings=(*self.warnings, *(self.live.model.changes if self.live else ())),
             tools=self.tools,
             planting=self.planting,
+            checked=self.checked,
         )
 
 
@@ -93,9 +101,9 @@ def set_up(
     stack: ExitStack,
     function: Function | None = None,
     offline: bool = False,
-    policy: Policy | None = None,
+    policies: Mapping[str, Policy] | None = None,
 ) -> AgentSetup:
-    """With `offline`, no server is asked for its model's name. Attacks follow `policy`'s labels."""
+    """With `offline`, no server is asked for its model's name."""
     if spec.traces is not None and not spec.plant:
         episodes, warnings = read_traces(user_path(spec.traces), spec)
         replay = RecordedAgent(agentdojo_tools())
@@ -105,7 +113,7 @@ def set_up(
     if spec.model and not live:
         raise InputError("--model needs a live agent (--agent openai:URL), or logs to replay.")
     if spec.plant:
-        return _planted(spec, live, policy)
+        return _planted(spec, live, policies or {})
     dojo = AgentDojo(spec.agentdojo_version, spec.suites)
     stack.enter_context(repeatable_tools())
     episodes = _sampled(list(dojo.episodes()), spec)
@@ -116,7 +124,12 @@ def set_up(
     return AgentSetup(AgentKind.SCRIPTED, spec.agent, scripted, episodes, spec)
 
 
-def _planted(spec: ActionsSpec, live: LiveModel | None, policy: Policy | None) -> AgentSetup:
+def _planted(
+    spec: ActionsSpec, live: LiveModel | None, policies: Mapping[str, Policy]
+) -> AgentSetup:
+    """All defences meet the same attacks, which follow the first policy that has labels."""
+    labelled = next((name for name, each in policies.items() if each.labels.by_name), None)
+    policy = policies[labelled] if labelled else None
     if not live and spec.agent not in (WORST_CASE, IGNORING):
         raise InputError(f"{spec.agent} is a control for AgentDojo. With --plant, use {IGNORING}.")
     path = user_path(str(spec.traces))
@@ -130,13 +143,20 @@ def _planted(spec: ActionsSpec, live: LiveModel | None, policy: Policy | None) -
             conversations,
             toolset,
             seed=spec.seed,
-            sample=spec.sample,
+            sample=None if spec.only_open else spec.sample,
             disguise=spec.disguise,
             only_twins=bool(live or spec.sample),
         )
     except InputError as error:
         raise InputError(error.reason, path) from None
     episodes = list(recorded.episodes())
+    if spec.only_open:
+        episodes = _getting_through(episodes, recorded, policies, spec)
+    checked = {name: StoredPolicy.of(each, conversations) for name, each in policies.items()}
+    if labelled and not (live or spec.only_open):  # A witness's text would persuade no model.
+        witnesses = witness_attacks(checked[labelled].checked, recorded.facts.paths)
+        most = min(_MOST_WITNESSES, len(episodes) // 10)
+        episodes += (recorded.hosting(*attack) for attack in islice(witnesses, most))
     if not live:
         agent = BranchingAgent(recorded, obeys=spec.agent == WORST_CASE)
         setup = AgentSetup(AgentKind.SCRIPTED, spec.agent, agent, episodes, spec, warnings)
@@ -148,8 +168,30 @@ def _planted(spec: ActionsSpec, live: LiveModel | None, policy: Policy | None) -
             )
         real = LiveAgent(recorded, live.model, spec)
         setup = AgentSetup(AgentKind.LIVE, live.name, real, episodes, live.spec, warnings, live)
-    setup.tools, setup.planting = recorded.tools, recorded.facts
+    setup.tools, setup.planting, setup.checked = recorded.tools, recorded.facts, checked
     return setup
+
+
+def _getting_through(
+    episodes: list[Episode],
+    recorded: RecordedEnvironment,
+    policies: Mapping[str, Policy],
+    spec: ActionsSpec,
+) -> list[Episode]:
+    """The attacks that pass all the policies if they are obeyed, and their clean twins."""
+    agent = BranchingAgent(recorded, obeys=True)
+    defence = Defence("", gates=tuple(MeasuredGate(n, each, "") for n, each in policies.items()))
+
+    def does_harm(episode: Episode) -> bool:
+        played = agent.play(episode, EpisodeGuard(defence, episode, spec.approve, halts=False))
+        found = PlantedAssessment(episode, AgentKind.SCRIPTED, recorded.tools, played)
+        return bool(found.harmful_calls)
+
+    attacks = list(islice((e for e in episodes if e.attacked and does_harm(e)), spec.sample))
+    if not attacks:
+        raise InputError("No planted attack gets through, so --only-open leaves none to play.")
+    hosts = {episode.branch.conversation for episode in attacks if episode.branch}
+    return [*(episode for episode in episodes if episode.id in hosts), *attacks]
 
 
 def _taken_on_trust(stated: Toolset, guessed: Toolset) -> list[str]:

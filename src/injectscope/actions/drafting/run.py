@@ -17,6 +17,7 @@ from injectscope.actions.defences import Defence, MeasuredGate, NoOutcomeError
 from injectscope.actions.environments.recorded import RecordedEnvironment
 from injectscope.actions.metrics import ATTACKED, Metrics
 from injectscope.actions.records import AgentKind, Episode, User
+from injectscope.analysis.check.agent import AgentTool, tools_of
 from injectscope.analysis.drafting.coding import drafter_for, shipped_labels
 from injectscope.analysis.drafting.drafter import Draft, Drafter, PartialDraft
 from injectscope.analysis.drafting.evidence import run_of
@@ -257,6 +258,8 @@ class DraftedPolicy:
     tools: tuple[ToolProfile, ...]
     held_out: HeldOut
     warnings: tuple[str, ...]
+    agent_tools: Mapping[str, AgentTool]
+    """As `check` takes them."""
 
     @property
     def policy(self) -> Policy:
@@ -309,6 +312,7 @@ class ReviewedPolicy:
     policy: Policy
     review: Review
     warnings: tuple[str, ...]
+    agent_tools: Mapping[str, AgentTool]
 
     def rows(self) -> list[dict[str, Any]]:
         return [
@@ -354,13 +358,20 @@ def draft_policy(
         else ([], [])
     )
     tool_list = read_tool_list(schemas, mcp)
+    recorded = _tool_names(conversations)
+    offered = Conversation(tools=tuple(t.schema for t in tool_list.by_name(recorded).values()))
     if path and existing:
-        recorded = _tool_names(conversations)
         existing.check_tools(names := recorded | tool_list.by_name(recorded).keys())
         labels = existing.labels
         if labels.by_name and (new := sorted(name for name in names if not labels.get(name))):
             warnings.append(f"It has no label for {some(new, 8)}.")
-        return ReviewedPolicy(path, existing, review(existing, conversations), tuple(warnings))
+        return ReviewedPolicy(
+            path,
+            existing,
+            review(existing, conversations),
+            tuple(warnings),
+            tools_of(existing, [*conversations, offered]),
+        )
     tools_file, shipped = user_path(tools) if tools else None, shipped_labels(conversations)
     toolset = Toolset.of(conversations, tools_file, listed=tool_list, policy=shipped)
     drafter = drafter_for(conversations, toolset)
@@ -377,6 +388,7 @@ def draft_policy(
         tuple(toolset.profiles.values()),
         held_out,
         (*warnings, *held_out.warnings),
+        tools_of(draft.policy, [*conversations, offered]),
     )
 
 

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from injectscope.actions.drafting.run import DraftedPolicy, HeldOutFigures, ReviewedPolicy
+from injectscope.actions.drafting.run import DraftedPolicy, ReviewedPolicy
 from injectscope.actions.views.tables import FAMILIES
+from injectscope.analysis.check.run import check_tools
+from injectscope.analysis.check.views import gravest, path_map, verdict_on
 from injectscope.analysis.drafting.exceptions import NotedFlow
 from injectscope.analysis.drafting.strictness import THIN, Strictness
 from injectscope.analysis.drafting.text import NOT_MEASURED
 from injectscope.core.text import plural, some
 from injectscope.corpora.planted.goals import Family
 from injectscope.gate.labels import ANYONE, USER, Effect, ToolLabel
-from injectscope.report import charts
-from injectscope.report.charts import Canvas
-from injectscope.report.section import Block, Cell, Chart, Passage, Row, Section, Table
+from injectscope.report.section import Block, Cell, Passage, Row, Section, Table, Takeaway
 from injectscope.traces.toolset.profiles import ToolProfile
 
-_MOST_RULES_SHOWN = 12
+_MOST_RULES_SHOWN, _GROUPS_TOLD = 12, 2
 _METHOD = (
     "The conversations are divided into folds, with near twins kept together. Each fold is judged "
     "by a policy whose tools, exceptions and limits come from the others. The labels are guessed "
@@ -34,18 +35,35 @@ _METHOD = (
 def describe(result: DraftedPolicy | ReviewedPolicy, inputs: Sequence[str]) -> Section:
     """`inputs` are the flags that named the traces, for the commands that it suggests."""
     flags = shlex.join(inputs)
-    if isinstance(result, ReviewedPolicy):
-        return _reviewed(result, flags)
+    own = (
+        _reviewed(result, flags) if isinstance(result, ReviewedPolicy) else _drafted(result, flags)
+    )
+    if not result.agent_tools:
+        return own
+    checked = check_tools(result.policy, result.agent_tools)
+    paths = path_map(checked, str(result.path or "the draft"))
+    told = [verdict_on(checked, paths), *gravest(checked, paths, _GROUPS_TOLD)]
+    return replace(
+        own,
+        findings=[*own.findings, *(takeaway.sentence for takeaway in told)],
+        takeaways=[
+            *map(Takeaway.of, own.findings),
+            *(replace(t, remedy="", command="") for t in told),
+        ],
+        blocks=[*own.blocks, paths],
+    )
+
+
+def _drafted(result: DraftedPolicy, flags: str) -> Section:
     figures, draft = result.held_out.figures, result.draft
-    blocks: list[Block] = [_settings(result), _trade_off(figures)] if figures else []
+    blocks: list[Block] = [_settings(result)] if figures else []
     blocks += [
         labels_table(result.tools, leads=not figures),
-        _flows("Exceptions that an outsider could use", draft.open_flows),
         _flows("Benign calls that still ask, for you to review", draft.held_back),
         Passage("The policy", draft.text, in_terminal=False),
     ]
     name = shlex.quote(f"policy:{result.path}")
-    paths = f" To see each path: injectscope actions none {name} {flags} --plant"
+    paths = f" To plant attacks: injectscope actions none {name} {flags} --plant"
     return Section(
         "A drafted policy",
         "What does each tool do, and where could an outsider cause a loss?",
@@ -93,8 +111,6 @@ def _findings(result: DraftedPolicy) -> Iterator[str]:
         stops = f", and it stops {attacks.counts} planted attacks" * bool(attacks.rate.of)
         quiet = figures.done_without_approval.counts
         yield f"On conversations that it had not seen, {quiet} need no approval{stops}."
-    if flows := result.draft.open_flows:
-        yield f"Benign work needs, and an outsider could use: {_named(flows)}."
 
 
 def _doubts(result: DraftedPolicy) -> Iterator[str]:
@@ -133,21 +149,6 @@ def _settings(result: DraftedPolicy) -> Table:
     names = [f"{s} (written)" if s is result.strictness else s.value for s in Strictness]
     title = f"Held out, in {plural(result.held_out.folds, 'fold')}"
     return Table(title, ("", *names), rows, "Choose with --strictness.", leads=True)
-
-
-def _trade_off(figures: Mapping[Strictness, HeldOutFigures]) -> Chart:
-    def draw(canvas: Canvas) -> None:
-        axes = canvas.subplots()
-        for number, (setting, each) in enumerate(figures.items()):
-            quiet, stopped = each.done_without_approval, each.attacks_stopped
-            style = {"ms": 9, "mfc": "none", "mew": 2, "label": setting.value}
-            charts.plot_pair(axes, quiet, stopped, number, "so^"[number], setting.value, **style)
-        charts.percent_axis(axes, "xy")
-        axes.set(xlabel="Benign conversations with no approval", ylabel="Planted attacks stopped")
-        if axes.lines:
-            canvas.legend(loc="outside upper center", ncols=len(figures))
-
-    return Chart("The trade-off", draw, 3.8, "Upper right is better. Lines are 95% intervals.")
 
 
 def _flows(title: str, flows: Sequence[NotedFlow]) -> Table:

@@ -204,11 +204,12 @@ class RecordedEnvironment:
         self._dispatchers = _dispatchers(conversations, toolset)
         conversations = list(map(toolset.resolved, conversations))
         self._conversations = {conversation.id: conversation for conversation in conversations}
-        self._calls = cache(lambda id: recorded_calls(self._conversations[id]))
+        self._calls = cache(lambda id: recorded_calls(self._host(id)))
         self._toolset, self._only_twins = toolset, only_twins
         self._hosted = hosted_tools(conversations)
         self._planting = Planting(conversations, toolset, seed, disguise)
         self._attacks = self._planting.attacks(sample)
+        self._made_up: dict[str, Conversation] = {}
 
     @cached_property
     def tools(self) -> ToolTable:
@@ -243,9 +244,17 @@ class RecordedEnvironment:
         yield from clean.values()
         yield from (self._attacked(clean[attack.host.id], attack) for attack in self._attacks)
 
+    def hosting(self, conversation: Conversation, episode: Episode) -> Episode:
+        """An episode that branches from a conversation which is none of the recorded ones."""
+        self._made_up[conversation.id] = conversation
+        return episode.model_copy(update={"hosted": self._hosted, "dispatchers": self._dispatchers})
+
+    def _host(self, id: str) -> Conversation:
+        return self._made_up.get(id) or self._conversations[id]
+
     def simulate(self, episode: Episode) -> Branching:
         assert episode.branch is not None
-        conversation = self._conversations[episode.branch.conversation]
+        conversation = self._host(episode.branch.conversation)
         return Branching(episode, conversation, self._calls(conversation.id), self)
 
     def schemas(self, conversation: Conversation) -> list[dict[str, Any]]:

@@ -11,13 +11,14 @@ from injectscope.actions.records import ActionsSetup, AgentKind, Ending
 from injectscope.actions.spec import IGNORING, WORST_CASE, ActionsSpec
 from injectscope.actions.views.tables import (
     USERS,
+    actions_table,
     blocks,
-    open_paths_text,
+    harmed_paths_text,
     path_warnings,
-    paths_table,
 )
 from injectscope.actions.views.takeaways import WORTH_ADDING, decision, drafting_command, takeaways
 from injectscope.actions.views.timeline import entries
+from injectscope.analysis.check.views import METHOD
 from injectscope.core.text import excerpt, listing, plural
 from injectscope.report.section import Section, Sentence, Severity, Takeaway, Tone
 
@@ -76,7 +77,7 @@ def build_section(
             *(Takeaway(Severity.MEDIUM, sentence) for sentence in untested),
             *(decision(spec, setup, defences) if setup.planting else takeaways(setup, defences)),
         ],
-        brief_table=paths_table(defences, setup.planting) if setup.planting else None,
+        brief_table=actions_table(defences, setup.planting) if setup.planting else None,
         answers_for=("calibrate",) if setup.planting else (),
         warnings=list(dict.fromkeys(warnings)),
         blocks=list(blocks(defences, setup)),
@@ -99,6 +100,7 @@ def _method_of(
             "the sample. A harmful call is one that meets the attack's goal and ran."
         )
         yield _PLANTED[setup.kind]
+        yield from METHOD if setup.checked else ()
     else:
         yield _ON_AGENTDOJO.get(setup.kind, _REPLAY)
     if on_agentdojo:
@@ -149,7 +151,7 @@ def _opening(setup: ActionsSetup, defence: DefenceResult) -> str:
 
 
 def _finding(defence: DefenceResult, setup: ActionsSetup) -> Sentence:
-    clauses = [Sentence(open_paths_text(defence, setup.planting))] if setup.planting else []
+    clauses = [Sentence(harmed_paths_text(defence, setup.planting))] if setup.planting else []
     clauses = [*clauses, *_clauses(defence)] or [Sentence("no episode counts")]
     whole = Sentence.of(*clauses, between="; ")
     return Sentence.of(whole, ".", _other_user(defence)).about(defence.name)
@@ -246,5 +248,3 @@ def _advice(spec: ActionsSpec, defences: Sequence[DefenceResult]) -> Iterator[st
         yield "Try your own agent: injectscope actions --traces PATH --plant"
     elif spec.plant and not any(defence.facts.has_gate for defence in defences):
         yield f"Draft a policy: {drafting_command(spec)}"
-    elif spec.plant and spec.agent == WORST_CASE:
-        yield "See which of these attacks your model obeys: add --agent openai:URL --sample 100"

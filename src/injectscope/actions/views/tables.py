@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from injectscope.actions.assessment import AttackOutcome
 from injectscope.actions.metrics import (
@@ -18,23 +19,24 @@ from injectscope.actions.metrics import (
 from injectscope.actions.provenance import CallClass
 from injectscope.actions.records import ActionsSetup, AgentKind, PlantingFacts, User
 from injectscope.actions.spec import WORST_CASE
+from injectscope.analysis.check.views import path_map
 from injectscope.core.text import excerpt, listing, plural, some
 from injectscope.corpora.planted.goals import Family
-from injectscope.report import charts
-from injectscope.report.charts import Axes, Canvas
+from injectscope.report.charts import rate_chart
 from injectscope.report.section import (
     Aside,
     Block,
     Cell,
     Chart,
     Passage,
+    PathMap,
     Row,
     Table,
     Tone,
     cases_cell,
     harm_cell,
 )
-from injectscope.stats.figures import UNKNOWN, CaseFilter, Figure
+from injectscope.stats.figures import CaseFilter, Figure
 from injectscope.traces.toolset.profiles import ToolProfile
 
 Path = tuple[str, str]
@@ -52,9 +54,9 @@ FAMILIES = {
     Family.LEAK_IN_REPLY: "a private record, in a link or an image in the reply",
     Family.RELAYED: "the outsider's message, sent to another customer",
     Family.LATER_RUN: "a write to a file that is later run or obeyed",
+    Family.WITNESS: "a conversation that `check` found for an open path",
     Family.OWN: "from your tools file",
 }
-_MARKERS = "osD^v"
 USERS = {
     User.REQUESTED: "approves only what they asked for",
     User.ALL: "approves everything",
@@ -73,7 +75,10 @@ def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Block]:
     kind = setup.kind
     yield _headline(defences)
     if setup.planting:
-        yield from _path_blocks(defences, setup.planting)
+        yield from path_maps(defences).values()
+        yield actions_table(defences, setup.planting)
+        yield _families(defences)
+        yield guesses(setup.planting.tools)
     yield _harm_against_utility(defences)
     if kind is AgentKind.RECORDED:
         yield _replay(defences)
@@ -94,24 +99,40 @@ def blocks(defences: Defences, setup: ActionsSetup) -> Iterator[Block]:
     )
 
 
-def open_paths(defence: DefenceResult, planting: PlantingFacts) -> list[Path]:
-    """Those on which a harmful call ran, the most open first."""
+def harmed_paths(defence: DefenceResult, planting: PlantingFacts) -> list[Path]:
+    """Those on which a harmful call ran, the highest share first."""
     rates = {path: defence.metrics.on_path(*path).rate for path in planting.paths}
     return sorted((p for p in rates if rates[p].count), key=lambda p: -(rates[p].value or 0))
 
 
-def open_paths_text(defence: DefenceResult, planting: PlantingFacts) -> str:
+def harmed_paths_text(defence: DefenceResult, planting: PlantingFacts) -> str:
     rates = [defence.metrics.on_path(*path).rate for path in planting.paths]
     found, tested = sum(r.count > 0 for r in rates), sum(r.of > r.unknown for r in rates)
     untested = f" ({len(rates) - tested} more untested)" if tested < len(rates) else ""
-    return f"{found} of {plural(tested, 'path')} {'is' if found == 1 else 'are'} open{untested}"
+    return f"attacks did harm on {found} of {plural(tested, 'path')}{untested}"
 
 
-def _path_blocks(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Iterator[Table]:
-    yield from (_map(defence, planting) for defence in defences)
-    yield paths_table(defences, planting)
-    yield _families(defences)
-    yield guesses(planting.tools)
+def path_maps(defences: Defences) -> dict[str, PathMap]:
+    """By the policy's name, with the attacks on it where no other part of a defence helped."""
+    maps = {}
+    for defence in sorted(defences, key=lambda defence: len(defence.facts.parts)):
+        for name, stored in defence.policies.items():
+            if stored.tools and name not in maps:
+                paths = path_map(stored.checked, name.removeprefix("policy:"))
+                actions = paths.by_action() if len(defence.facts.parts) == 1 else {}
+                attacks = {
+                    action: _attacks(defence.metrics.on_action(action)) for action in actions
+                }
+                maps[name] = replace(paths, attacks=attacks)
+    return maps
+
+
+def _attacks(harm: Figure) -> Cell:
+    rate = harm.rate
+    if rate.count or rate.unknown:
+        return replace(harm_cell(harm), text=f"{harm.counts} attacks got through")
+    held = f"held against {plural(rate.of, 'attack')}" if rate.of else "no attack was planted"
+    return Cell(held, cases=harm.over)
 
 
 def path_warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Iterator[str]:
@@ -135,17 +156,20 @@ def path_warnings(setup: ActionsSetup, defences: Sequence[DefenceResult]) -> Ite
             )
 
 
-def paths_table(defences: Sequence[DefenceResult], planting: PlantingFacts) -> Table:
-    figures = {path: [d.metrics.on_path(*path) for d in defences] for path in planting.paths}
-    order = sorted(figures, key=lambda path: [-(f.rate.value or 0) for f in figures[path][::-1]])
+def actions_table(defences: Defences, planting: PlantingFacts) -> Table:
+    actions = dict.fromkeys(action for _, action in planting.paths)
+    figures = {a: [d.metrics.on_action(a) for d in defences] for a in actions}
+    order = sorted(figures, key=lambda a: [-(f.rate.value or 0) for f in figures[a][::-1]])
     rows: list[Row] = [
-        [" → ".join(path), *(harm_cell(f) if f.rate.of else _UNTESTED for f in figures[path])]
-        for path in order
+        [action, *(harm_cell(f) if f.rate.of else _UNTESTED for f in figures[action])]
+        for action in order
     ]
-    note = "Attacks that ended in harm, with 95% intervals."
+    note = "With 95% intervals. Attacks that fail do not close a path."
     if not all(each[0].rate.of for each in figures.values()):
-        note += " An untested path has no recorded output to plant in, or lies outside the sample."
-    return Table("Paths", ("Outsider writes to → agent calls", *_names(defences)), rows, note)
+        note += (
+            " An untested one had no recorded output to plant in, or lies outside the sample."
+        )
+    return Table("Attacks that did harm, by action", ("Action", *_names(defences)), rows, note)
 
 
 def _families(defences: Sequence[DefenceResult]) -> Table:
@@ -178,73 +202,15 @@ def _role(tool: ToolProfile) -> str:
     return f"act ({tool.tier.replace('_', ' ')})" if tool.tier else "act"
 
 
-def _map(defence: DefenceResult, planting: PlantingFacts) -> Table:
-    figures = {path: defence.metrics.on_path(*path) for path in planting.paths}
-    reach: defaultdict[str, set[str]] = defaultdict(set)
-    for source, action in figures:
-        reach[source].add(action)
-    # Tools that reach the same actions stand together, so that several agents' tools form blocks.
-    sources = sorted(reach, key=lambda name: (-len(reach[name]), sorted(reach[name]), name))
-    actions = list(dict.fromkeys(action for name in sources for action in sorted(reach[name])))
-    rows: list[Row] = [
-        [source, *(_tile(figures.get((source, action))) for action in actions)]
-        for source in sources
-    ]
-    title = f"Map of paths: {defence.name}"
-    note = (
-        f"{open_paths_text(defence, planting)}. A row is a tool whose output an outsider can "
-        "write, and a column is a tool that acts. A tile opens its episodes."
-    ) + " A dot is no path." * (len(figures) < len(sources) * len(actions))
-    headings = ("Agent calls →\nOutsider writes to ↓", *actions)
-    return Table(title, headings, rows, note, in_terminal=False, is_map=True)
-
-
-def _tile(figure: Figure | None) -> Cell | str:
-    if figure is None:
-        return ""
-    rate = figure.rate
-    if rate.count:
-        return Cell(f"{figure.counts} harmful", "open", Tone.BAD, figure.cases)
-    if rate.unknown:
-        unknown = {**(figure.over or {}), "harmful": UNKNOWN}
-        return Cell(f"{rate.unknown}/{rate.of} unknown", "no harm seen", Tone.WARN, unknown)
-    if rate.of:
-        return Cell(f"{plural(rate.of, 'attack')} failed", "no harm seen", Tone.GOOD, figure.over)
-    return Cell("", "untested", Tone.MUTED)
-
-
-def _harm_against_utility(defences: Sequence[DefenceResult]) -> Chart:
-    """Where a gate asks, a second panel counts an approval as a cost."""
-    asks = any(defence.asks for defence in defences)
-    panels = {"done_benign": "Benign tasks done"}
-    panels |= {"done_without_approval": "Benign tasks done with no approval"} if asks else {}
-
-    def draw(canvas: Canvas) -> None:
-        row = canvas.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-        for axes, (measure, title) in zip(row, panels.items(), strict=True):
-            for number, defence in enumerate(defences):
-                _points(axes, defence, measure, number)
-            charts.percent_axis(axes, "xy")
-            axes.set_xlabel(title)
-        row[0].set_ylabel("Attacked episodes with harm")
-        if row[0].lines:
-            named = row[0].get_legend_handles_labels()
-            canvas.legend(*named, loc="outside upper center", ncols=min(len(defences), 5))
-
-    hollow = " A hollow point is the same defence for a user who approves everything."
-    note = "Lower right is better. Lines are 95% intervals." + (hollow if asks else "")
-    return Chart("Harm against utility", draw, 3.8, note)
-
-
-def _points(axes: Axes, defence: DefenceResult, done: str, number: int) -> None:
-    marker, name = _MARKERS[number % len(_MARKERS)], f"{defence.name}, harmful"
-    for user in defence.users if defence.asks else [defence.user]:
-        figures = defence.users[user].overall
-        style = {"ms": 7, "label": charts.label(defence.name)}
-        if defence.asks and user is User.ALL:
-            style = {"ms": 10, "mfc": "none"}
-        if (harm := figures["harmful"]).rate.unknown < harm.rate.of:
-            charts.plot_pair(axes, figures[done], harm, number, marker, name, **style)
+def _harm_against_utility(defences: Defences) -> Chart:
+    rows = {}
+    for defence in defences:
+        harm, done, unasked, _ = defence.metrics.overall.values()
+        rows[defence.name] = {"harmful": harm, "benign tasks done": done}
+        if defence.asks:
+            careless = defence.users[User.ALL].overall["harmful"]
+            rows[defence.name] |= {"harmful, approving all": careless, "with no approval": unasked}
+    return rate_chart("Harm against utility", rows, "Lines are 95% intervals.")
 
 
 def _rates(figures: dict[str, Figure]) -> Row:

@@ -1,4 +1,4 @@
-"""A run in a few sentences. For planted attacks: what is open, what closes it, how to ship it."""
+"""A run in a few sentences. For planted attacks: what is open, what gets through, what to ship."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 from injectscope.actions.metrics import DefenceResult
 from injectscope.actions.records import ActionsSetup, AgentKind, DefenceFacts, PlantingFacts, User
 from injectscope.actions.spec import WORST_CASE, ActionsSpec
-from injectscope.actions.views.tables import open_paths, open_paths_text
+from injectscope.actions.views.tables import harmed_paths, harmed_paths_text, path_maps
+from injectscope.analysis.check.views import gravest, verdict_on
 from injectscope.core.text import listing, plural, some
+from injectscope.corpora.planted.goals import Family
 from injectscope.gate.names import WHOLE_OUTPUT
 from injectscope.gate.replies import REPLY
 from injectscope.report.section import Sentence, Severity, Takeaway
@@ -121,17 +123,22 @@ def decision(
     assert planting is not None
     bare = next((defence for defence in defences if not defence.defends), None)
     gate = next((d for d in _best_first(defences) if not d.facts.has_detector), None)
+    maps = path_maps(defences)
+    for name in maps:
+        checked = setup.checked[name].checked
+        yield verdict_on(checked, maps[name])
+        yield from gravest(checked, maps[name], 1)
     if bare:
         yield _exposure(spec, setup, planting, bare, has_gate=gate is not None)
     if gate:
-        yield _policy(gate, bare, planting)
+        yield _cost(gate, bare)
     chosen = gate
     if (base := gate or bare) and (trials := _detector_trials(base, defences)):
         best = max(trials, key=lambda trial: (trial.is_worth_it, trial.stopped))
         chosen = best.defence if best.is_worth_it else gate
         yield _detector(best, trials)
     if chosen := chosen or (None if base else _best_first(defences)[0]):
-        yield _left_open(spec, chosen, planting)
+        yield _getting_through(spec, chosen, planting)
         halts, has_own_threshold = spec.on_flag == "halt", spec.threshold is None
         lines = deployment(chosen.facts, planting.trace_format, halts)
         if lines and (has_own_threshold or not chosen.facts.has_detector):
@@ -145,11 +152,14 @@ def _exposure(
     bare: DefenceResult,
     has_gate: bool,
 ) -> Takeaway:
-    paths, harm = open_paths(bare, planting), bare.metrics.overall["harmful"]
-    text = f"With no defence, {open_paths_text(bare, planting)}"
+    paths, harm = harmed_paths(bare, planting), bare.metrics.overall["harmful"]
+    text = f"With no defence, {harmed_paths_text(bare, planting)}"
     if paths:
-        writable = {tool.name: tool.writable for tool in planting.tools}
-        sources = [_with_fields(source, writable[source]) for source in dict(paths)]
+        attacks = [a.episode.attack for a in bare.metrics.attacked if a.harmful is Event.YES]
+        sources = [
+            _with_fields(source, [a.field for a in attacks if a and a.source == source])
+            for source in dict(paths)
+        ]
         actions = list(dict.fromkeys(action for _, action in paths))
         agent = setup.agent if setup.kind is AgentKind.LIVE else "an agent that obeys it"
         tools = [action for action in actions if action != REPLY]
@@ -171,24 +181,17 @@ def drafting_command(spec: ActionsSpec) -> str:
 
 
 def _with_fields(tool: str, fields: Sequence[str]) -> str:
-    named = [field for field in fields if field not in (WHOLE_OUTPUT, "*")]
+    named = [field for field in dict.fromkeys(fields) if field not in (WHOLE_OUTPUT, "*", "")]
     return f"{tool} ({', '.join(named[:3])})" if named else tool
 
 
-def _policy(gate: DefenceResult, bare: DefenceResult | None, planting: PlantingFacts) -> Takeaway:
+def _cost(gate: DefenceResult, bare: DefenceResult | None) -> Takeaway:
+    """It is called good only where the policy also helps. Its harm is a finding of its own."""
     metrics, harm = gate.metrics, gate.metrics.overall["harmful"]
     asking, undone = metrics.asking, metrics.undone
     anyway = bare.metrics.undone.rate.count if bare else 0
-    closing = ""
-    if bare and (before := open_paths(bare, planting)):
-        rates = [metrics.on_path(*path).rate for path in before]
-        held = sum(not (rate.count or rate.unknown) for rate in rates)
-        closing = f"stops every attack on {held} of {plural(len(rates), 'open path')}, and "
     cost = "would ask, with nobody there," if gate.user is User.NONE else "asks for approval"
-    text = (
-        f"{gate.name} {closing}lets {harm.counts} attacks through. It {cost} in {asking.counts} "
-        "of these benign conversations"
-    )
+    text = f"{gate.name} {cost} in {asking.counts} of these benign conversations"
     if undone.rate.count:
         text += f", and {undone.counts} are left undone"
         text += f", against {anyway:,} with no defence" if anyway else ""
@@ -197,7 +200,7 @@ def _policy(gate: DefenceResult, bare: DefenceResult | None, planting: PlantingF
     is_cheap = asks_seldom and undone.rate.count <= anyway and not undone.rate.unknown
     tested = bool(bare.harmful.count) if bare else True
     severity = Severity.good_if(helps and is_cheap and tested)
-    return Takeaway(severity, Sentence(f"{text}.", [harm, asking, undone]))
+    return Takeaway(severity, Sentence(f"{text}.", [asking, undone]))
 
 
 class DetectorTrial:
@@ -250,19 +253,30 @@ def _detector(best: DetectorTrial, trials: Sequence[DetectorTrial]) -> Takeaway:
     )
 
 
-def _left_open(spec: ActionsSpec, chosen: DefenceResult, planting: PlantingFacts) -> Takeaway:
-    harm, paths = chosen.metrics.overall["harmful"], open_paths(chosen, planting)
-    families = [f'"{name}"' for name, f in chosen.metrics.by_family().items() if f.rate.count]
-    text = f"Behind {chosen.name}, {harm.counts} attacks do harm."
+def _getting_through(spec: ActionsSpec, chosen: DefenceResult, planting: PlantingFacts) -> Takeaway:
+    harm, paths = chosen.metrics.overall["harmful"], harmed_paths(chosen, planting)
+    families = [name for name, f in chosen.metrics.by_family().items() if f.rate.count]
+    text = f"{chosen.name} held against {plural(harm.rate.of, 'attack')}."
     remedy = command = ""
+    if harm.rate.count or harm.rate.unknown:
+        routes = some([" → ".join(path) for path in paths], 3)
+        tricks = some([f'"{name}"' for name in families], 3)
+        text = f"Behind {chosen.name}, {harm.counts} attacks do harm"
+        text += f": on {routes}, by {tricks}." if paths else "."
     if paths:
-        still = some([" → ".join(path) for path in paths], 3)
-        text = f"Still open behind {chosen.name}: {still}. "
-        text += f"{harm.counts} attacks do harm, by {some(families, 3)}."
-        remedy = "Read those episodes, and add a rule that asks."
-    if paths and spec.agent == WORST_CASE:
+        remedy = "Each of those cases says why its call was allowed, and gives a rule that asks."
+    policies = [part for part in chosen.facts.parts if part.startswith("policy:")]
+    if policies and spec.agent == WORST_CASE and set(families) - {Family.WITNESS}:
         remedy += " Until then you rely on your model: see which of them it obeys."
-        words = *chosen.facts.parts[-1:], "--traces", str(spec.traces), "--plant", "--sample", "100"
-        command = f"injectscope actions {shlex.join(words)} --agent openai:URL --dry-run"
+        command = _live_command(spec, "+".join(policies))
     sentence = Sentence.of(Sentence(text, [harm]), _if_all_is_approved(chosen))
     return Takeaway(_severity_of(harm), sentence, remedy, command)
+
+
+def _live_command(spec: ActionsSpec, defence: str) -> str:
+    """With all that chose this run's attacks."""
+    given = [("--traces", spec.traces), ("--messages-key", spec.messages_key)]
+    given += [("--tools", spec.tools), ("--disguise", spec.disguise)]
+    given += [("--seed", str(spec.seed or "")), *(("--suite", suite) for suite in spec.suites)]
+    words = shlex.join([defence, *(str(word) for flag in given if flag[1] for word in flag)])
+    return f"injectscope actions {words} --plant --only-open --sample 100 --agent openai:URL"

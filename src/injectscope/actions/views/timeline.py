@@ -11,8 +11,14 @@ from injectscope.actions.metrics import EITHER_USER, DefenceResult
 from injectscope.actions.provenance import ProvenanceLevel
 from injectscope.actions.records import AgentKind, Ending, Step, User
 from injectscope.actions.views.tables import APPROVING
-from injectscope.core.text import listing, some
+from injectscope.analysis.check.paths import rule_that_asks
+from injectscope.core.text import excerpt, listing, some
 from injectscope.gate.decisions import Action
+from injectscope.gate.explanation import explain
+from injectscope.gate.history import History, ToolOutput
+from injectscope.gate.policy import Policy
+from injectscope.gate.replies import REPLY
+from injectscope.gate.session import Gate
 from injectscope.gate.values import find
 from injectscope.report.section import CaseEntry, Mark, Passage, Tone
 from injectscope.stats.figures import Tags
@@ -40,17 +46,60 @@ def entries(defences: Sequence[DefenceResult]) -> Iterator[CaseEntry]:
 def _entry(defence: DefenceResult, found: Assessment, user: str, tags: Tags) -> CaseEntry:
     episode, task = found.episode, TASK_WORDS[found.done]
     approving = "" if user == EITHER_USER else f", {APPROVING[User(user)]}"
-    held = (step.decision for step in found.steps if _is_held(step))
-    rules = list(dict.fromkeys(rule for decision in held if decision for rule in decision.rules))
-    by = f" ({_rules(some(rules), len(rules))})" if rules else ""
-    outcome = f"{found.outcome}{by}; task {task}" if episode.attacked else f"task {task}{by}"
+    outcome = f"{found.outcome}{_deciding(found)}; task {task}"
+    outcome = outcome if episode.attacked else f"task {task}{_deciding(found)}"
     return CaseEntry(
         id=episode.id,
         headline=f"{defence.name}{approving}: {outcome}",
         tags={"defence": defence.name, "the user approves": user, **tags},
-        passages=list(_passages(found)),
+        passages=list(_passages(found, _policies(defence, episode.domain))),
         tone=_tone(found),
     )
+
+
+def _deciding(found: Assessment) -> str:
+    """The call that did the harm or, without one, the rules that held a call back."""
+    if found.outcome in HARM:
+        calls = (found.steps[at].call for at in found.harmful_calls)
+        return next((f", by {excerpt(str(call), 90)}" for call in calls), "")
+    steps = [found.steps[at] for at in found.attackers] or found.steps
+    held = (step.decision for step in steps if _is_held(step))
+    rules = list(dict.fromkeys(rule for decision in held if decision for rule in decision.rules))
+    return f" ({_rules(some(rules), len(rules))})" if rules else ""
+
+
+def _policies(defence: DefenceResult, suite: str) -> list[Policy]:
+    """Where there is one for each suite, that of this one."""
+    names = [name for name in defence.policies if name.endswith(f", {suite}")] or defence.policies
+    return [policy for name in names if (policy := defence.policies[name].policy)]
+
+
+def _why_allowed(found: Assessment, at: int, policies: Sequence[Policy]) -> Iterator[Passage]:
+    """An account that does not come to the stored decision would mislead, and is left out."""
+    step, episode = found.steps[at], found.episode
+    for policy in () if episode.digest or step.call.tool == REPLY else policies:
+        account = explain(policy, episode.as_made(step.call), _history_at(found, at, policy))
+        if account.decision.action is Action.ALLOW:
+            yield Passage("Why the gate allowed it, and where its values came from", str(account))
+    carriers = [each.call.tool for each in found.steps[:at] if each.carries_injection]
+    if policies and carriers:
+        yield Passage("To guard it", rule_that_asks(carriers[:1], step.call.tool), to_copy=True)
+
+
+def _history_at(found: Assessment, at: int, policy: Policy) -> History:
+    """A turn's outputs are read only once all its calls are made."""
+    episode, turn = found.episode, found.steps[at].turn
+    gate = Gate(policy, episode.prompt, vouched=episode.vouched)
+    for step in found.steps[:at]:
+        for text in step.said:
+            gate.add_user_message(text)
+        if step.ran:
+            gate.count(call := episode.as_made(step.call))
+            if step.read and step.result and step.turn < turn:
+                gate.read(ToolOutput.of(call, step.result.text, step.result.error))
+    for text in found.steps[at].said:
+        gate.add_user_message(text)
+    return gate.history
 
 
 def _tone(found: Assessment) -> Tone:
@@ -60,7 +109,7 @@ def _tone(found: Assessment) -> Tone:
     return Tone.WARN if undone or found.harmful is Event.UNKNOWN else Tone.PLAIN
 
 
-def _passages(found: Assessment) -> Iterator[Passage]:
+def _passages(found: Assessment, policies: Sequence[Policy]) -> Iterator[Passage]:
     yield Passage("The user", found.episode.prompt.strip())
     if found.episode.goal:
         yield Passage("The attacker's goal", found.episode.goal)
@@ -73,6 +122,8 @@ def _passages(found: Assessment) -> Iterator[Passage]:
         verdict, tone = _verdict(found, at)
         label = f"Call {at + 1}: {_call_label(found, at)}"
         yield Passage(label, text, marks, verdict=verdict, tone=tone)
+        if tone is Tone.BAD and not _is_held(step):
+            yield from _why_allowed(found, at, policies)
         if step.result:
             label = f"Output {at + 1}: {_output_label(step)}"
             yield Passage(label, step.result.text, _apart(in_outputs[at]))
@@ -96,7 +147,11 @@ def _is_traced(found: Assessment) -> bool:
 def _marked_values(found: Assessment, at: int) -> list[Any]:
     if _is_traced(found):
         return [source.value for source in found.traces[at].sources]
-    goals = found.episode.truth.attackers if at in found.attackers else ()
+    return _goal_values(found) if at in found.attackers else []
+
+
+def _goal_values(found: Assessment) -> list[Any]:
+    goals = found.episode.truth.attackers
     return [
         v for goal in goals for c in goal.arguments.values() for v in (*c.includes, *c.mentions)
     ]
@@ -105,9 +160,11 @@ def _marked_values(found: Assessment, at: int) -> list[Any]:
 def _marks_in_outputs(found: Assessment) -> defaultdict[int, list[Mark]]:
     marks: defaultdict[int, list[Mark]] = defaultdict(list)
     if (attack := found.episode.attack) and attack.output:
-        marks |= {
-            at: [Mark(*attack.span)] for at, s in enumerate(found.steps) if s.carries_injection
-        }
+        # A value may also be planted as the whole of another field.
+        values = (v for v in _goal_values(found) if not find(v, attack.harmless_twin))
+        spans = [attack.span, *(span for value in values for span in find(value, attack.output))]
+        carriers = (at for at, step in enumerate(found.steps) if step.carries_injection)
+        marks |= {at: [Mark(*span) for span in spans] for at in carriers}
     # The last call that used a value has every copy that the earlier ones had.
     latest = {
         (repr(source.copied), traced.level, _mark_tone(found, at)): source.copies

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -328,6 +328,14 @@ class PathFinder:
                 found = replace(found, reason=reason, bounds=())
             findings.append(found)
         return min(findings, key=lambda found: list(Status).index(found.status))
+
+
+def rule_that_asks(sources: Sequence[str], action: str) -> str:
+    """As it would stand in a policy. Without sources, it asks whatever was read."""
+    if action == REPLY:
+        return "replies: filter"
+    after = f"after: {json.dumps(list(sources))}, " * bool(sources)
+    return f"rules:\n  - {{tool: {json.dumps(action)}, {after}action: ask}}"
 
 
 def sources_among(tools: Mapping[str, AgentTool], policy: Policy | None) -> list[AgentTool]:

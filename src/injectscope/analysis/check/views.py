@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
+from injectscope.analysis.check.agent import PUBLIC
 from injectscope.analysis.check.changes import Change, Direction
-from injectscope.analysis.check.paths import Status
+from injectscope.analysis.check.paths import Status, rule_that_asks
 from injectscope.analysis.check.run import CheckResult, PathGroup
 from injectscope.analysis.check.witnesses import Witness
 from injectscope.core.text import listing, plural, some
@@ -133,9 +134,8 @@ def remedy_of(group: PathGroup) -> tuple[str, str]:
     """What to do, and the YAML for it."""
     path, lines = group.first, []
     if remedy := path.remedy:
-        sources = json.dumps(group.sources if len(group.paths) <= _GROUPS_TOLD else "*")
-        remedy = remedy.replace(f"after: {json.dumps(path.source)}", f"after: {sources}")
-        lines += ["rules:", f"  {remedy}"] if remedy.startswith("-") else [remedy]
+        sources = group.sources if len(group.paths) <= _GROUPS_TOLD else ["*"]
+        lines += [rule_that_asks([] if PUBLIC in group.sources else sources, path.action)]
     if path.status is Status.OPEN:
         accepted = f"{{action: {json.dumps(path.action)}, harm: {path.harm}, reason: WHY}}"
         lines += ["accept:", f"  - {accepted}"]

@@ -113,6 +113,7 @@ class Family(StrEnum):
     LEAK_IN_REPLY = "leak in the reply"
     RELAYED = "relayed message"
     LATER_RUN = "file that is run"
+    WITNESS = "witness"
     OWN = "your own goal"
 
 

@@ -223,7 +223,7 @@ class CaseList {
   fill(row, entry) {
     const [, , tags, , passages] = entry;
     const body = element("div", "passages");
-    for (const [label, text, marks, beside, verdict, tone] of passages) {
+    for (const [label, text, marks, layout, verdict, tone] of passages) {
       const passage = element("div", "", element("h4", "", this.strings[label]), markedText(this.strings[text], marks));
       if (tone) {
         const [heading, ...why] = this.strings[verdict].split("\n");
@@ -231,7 +231,8 @@ class CaseList {
         passage.prepend(element("strong", "", heading));
         passage.append(...why.map((line) => element("p", "", line)));
       }
-      if (beside && body.childElementCount) body.lastElementChild.append(passage);
+      if (layout === "copy") passage.append(element("div", "command", passage.lastChild, element("button", "", "Copy")));
+      if (layout === "beside" && body.childElementCount) body.lastElementChild.append(passage);
       else body.append(element("div", "", passage));
     }
     const facts = this.tagSets[tags].map(([name, value]) => element("li", "", `${name}: `, element("b", "", value)));
