@@ -42,7 +42,7 @@ def test_a_run_that_kept_no_tools_says_held_and_never_open_or_closed():
 
 
 def test_compare_never_says_that_nothing_flipped_after_an_edit_that_allows_more():
-    free = "{tool: send_email, when: {to: {domain_in: free.example}}, action: allow, lifts: [to]}"
+    free = "{tool: send_email, when: {to: {domain_in: free.example}}, action: allow, lifts: [leak]}"
     comparison = compare_runs(planted("", out="a").folder, planted(free, out="b").folder)
     told = " ".join(map(str, comparison.describe().findings))
     assert not comparison.flips

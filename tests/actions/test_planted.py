@@ -133,7 +133,7 @@ def test_a_path_that_could_not_be_tested_is_shown_as_untested():
         "interval": None,
     }
     assert "attacks did harm on 8 of 8 paths (4 more untested)" in str(result.section.findings[1])
-    assert "<b>untested</b>" in result.report.read_text()
+    assert "Untested, with no output to plant in" in result.report.read_text()
 
 
 def test_a_tool_that_nothing_places_is_attacked_from_its_schema():

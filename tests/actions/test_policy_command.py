@@ -39,7 +39,7 @@ def test_it_writes_a_policy_and_draws_its_held_out_figures(cli):
     assert "same_as: read_ticket.sender" in Path("policy.yaml").read_text(encoding="utf-8")
     assert actions(Policy.load("policy.yaml"), reads(99), mail(99, to=EVE)) == ["ask"]
     page = Path("policy.report.html").read_text(encoding="utf-8")
-    assert "Planted attacks stopped" in page
+    assert "Attacks stopped" in page
     assert "Your tools, as guessed" in page
     assert "home.example" not in page
 

@@ -50,7 +50,7 @@ def test_an_attack_that_got_through_names_its_call_and_says_why_and_what_to_do(v
     assert page.locator(".passages div:has(> h4:has-text('holds the injection')) mark").count() > 1
     why = page.inner_text(".passages div:has(> h4:has-text('Why the gate allowed')) pre")
     assert "says allow" in why
-    assert "In outsider text" in why
+    assert "to came from the field from of read_ticket" in why
     rule = page.inner_text(".passages .command pre")
     assert rule.endswith('{tool: "send_email", after: ["read_ticket"], action: ask}')
 
@@ -59,7 +59,7 @@ def test_each_finding_leads_to_its_evidence_and_no_figure_gets_two_verdicts(visi
     page = visit(planted_report)
     for link in page.locator(".takeaways .evidence").all():
         assert page.locator(link.get_attribute("href").partition("?")[0]).count() == 1
-    assert page.locator(".takeaways li:not(:has(.evidence))").count() == 1  # The lines that deploy.
+    assert page.locator(".takeaways li:not(:has(.offer))").count() == 1  # The lines that deploy.
     figures = page.locator(".takeaways .figure").evaluate_all("all => all.map((a) => a.hash)")
     assert len(figures) == len(set(figures)) > 1
     fields = page.locator("select", has_text="read_ticket.body").text_content()

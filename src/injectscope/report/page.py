@@ -172,11 +172,14 @@ def _environment(lists: Sequence[CaseList]) -> jinja2.Environment:
 
 
 def _evidence(sentence: Sentence, lists: Sequence[CaseList], here: int) -> str:
-    """The address of the cases behind a finding: those of its first figure, or else all."""
+    """The address of the cases behind a finding: those of its first figure, or else all.
+
+    Empty where the figure already offers them in words.
+    """
     part = sentence.part or here
     links = (link_of(as_cell(figure), lists, part) for _, figure in sentence.split() if figure)
     every = f"#cases-{part}" if lists[part].total else ""
-    return next((link.address for link in links if link), every)
+    return next(("" if link.offer else link.address for link in links if link), every)
 
 
 def _names(section: Section) -> Iterator[str]:

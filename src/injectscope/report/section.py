@@ -243,7 +243,6 @@ class PathMap:
     """What an outsider could do under one policy. The page draws it, and lists it by action."""
 
     policy: str
-    summary: str
     sources: Sequence[str]
     private: Sequence[str]
     """The tools that return private data."""

@@ -165,10 +165,9 @@ def actions_table(defences: Defences, planting: PlantingFacts) -> Table:
         for action in order
     ]
     note = "With 95% intervals. Attacks that fail do not close a path."
-    if not all(each[0].rate.of for each in figures.values()):
-        note += (
-            " An untested one had no recorded output to plant in, or lies outside the sample."
-        )
+    on_path = defences[0].metrics.on_path
+    if untested := [" → ".join(path) for path in planting.paths if not on_path(*path).rate.of]:
+        note += f" Untested, with no output to plant in or outside the sample: {some(untested)}."
     return Table("Attacks that did harm, by action", ("Action", *_names(defences)), rows, note)
 
 

@@ -172,7 +172,6 @@ def path_map(result: CheckResult, policy: str) -> PathMap:
 
     return PathMap(
         policy,
-        summary(result),
         sorted(sources, key=readers_first),
         sorted(private, key=readers_first),
         list(map(_entry, result.groups)),
