@@ -65,9 +65,9 @@ class ClassifierRuns:
         value = work()
         return self.clock() - started, value
 
-    def loaded(self, precision):
+    def loaded(self):
         """A scorer whose graph is written, checked and loaded."""
-        scorer = open_scorer(HFClassifier("model", self.model), ClassifierSettings(), precision)
+        scorer = open_scorer(HFClassifier("model", self.model), ClassifierSettings())
         scorer.fixed_scores()
         return scorer
 

@@ -1,59 +1,72 @@
-"""What `policy` and `init` cost, with their held-out figures, beside reading the same traces.
+"""What `policy`, `init` and `run` up to its first verdict cost, beside reading the same traces.
 
 python -m benchmarks.drafting_speed [TRACES...]
 
-Target: at most 8 times the processor time of `traces`. Without TRACES it takes the example agent's
-conversations, copied to 1,000 and to 10,000 with other customers, orders and tickets in each copy.
+In processor time. Without TRACES it takes the real traces in ../shared/data/traces.
 """
 
-import itertools
+import lzma
 import os
-import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
+from benchmarks.processes import INJECTSCOPE, measure
+
 TARGET = 8
-EXAMPLE = Path(__file__).parents[1] / "examples/support_agent/traces.jsonl"
+SHARED = Path(__file__).resolve().parents[2] / "shared/data/traces"
+AIRLINE, MCP = "tau-bench/airline.json.xz", "mcp/maintainer.jsonl.xz"
+ARCHIVES = AIRLINE, MCP, "agentdyn/shopping.tar.xz", "agentdyn/github.tar.xz"
 
 
-def copies(count, folder):
-    lines = EXAMPLE.read_text(encoding="utf-8").splitlines()
-    changed = (
-        re.sub(r"(ORD-|T-|(?=@mail))", rf"\g<1>{copy}", line) + "\n"
-        for copy in itertools.count(1)
-        for line in lines
-    )
-    path = Path(folder, f"{count}.jsonl")
-    path.write_text("".join(itertools.islice(changed, count)), encoding="utf-8")
+def unpacked(name, folder):
+    path = Path(folder, Path(name).stem.removesuffix(".tar"))
+    if name.endswith(".tar.xz"):
+        with tarfile.open(SHARED / name) as archive:
+            archive.extractall(path, filter="data")
+    else:
+        path.write_bytes(lzma.decompress((SHARED / name).read_bytes()))
     return path
 
 
-def seconds(*command):
+def until_the_verdict(folder):
+    """The suite's first step is `check`, and the run is stopped as its second begins."""
+    command = [*INJECTSCOPE, "run", "injectscope.yaml"]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+        said = []
+        while (line := process.stderr.readline()) and not line.startswith("Step 2 "):
+            said.append(line)
+        if not line or not any(each.startswith("  ") for each in said):
+            sys.exit(f"The run gave no early verdict:\n{''.join(said)}")
+        process.kill()
+        usage = os.wait4(process.pid, 0)[2]
+    return usage.ru_utime + usage.ru_stime
+
+
+def costs(path):
     with tempfile.TemporaryDirectory() as folder:
-        before = os.times()
-        program = [sys.executable, "-m", "injectscope", *command]
-        subprocess.run(program, cwd=folder, check=True, capture_output=True)
-        after = os.times()
-    return sum(after[2:4]) - sum(before[2:4])
+        commands = (
+            ["traces", path],
+            ["policy", "--traces", path, "--write", "drafted.yaml"],
+            ["init", "--traces", path],
+        )
+        seconds = [measure([*INJECTSCOPE, *command], folder).cpu for command in commands]
+        return *seconds, until_the_verdict(folder)
 
 
 def main(*given):
-    print("| Traces | `traces` | `policy` | `init` |\n| --- | --- | --- | --- |")
+    print(f"Target: {TARGET} times `traces`.\n")
+    print("| Traces | `traces` | `policy` | `init` | `run`, to its verdict |\n" + "|---" * 5 + "|")
     worst = 0
     with tempfile.TemporaryDirectory() as folder:
-        for path in [Path(each).resolve() for each in given] or [
-            copies(count, folder) for count in (1000, 10_000)
-        ]:
-            reading = seconds("traces", path)
-            costs = [
-                seconds("policy", "--traces", path, "--write", "policy.yaml"),
-                seconds("init", "--traces", path),
-            ]
-            cells = " | ".join(f"{cost:.1f} s ({cost / reading:.1f} times)" for cost in costs)
-            print(f"| {path.name} | {reading:.1f} s | {cells} |")
-            worst = max(worst, max(costs) / reading)
+        paths = [Path(each).resolve() for each in given]
+        for path in paths or [unpacked(name, folder) for name in ARCHIVES]:
+            reading, *others = costs(path)
+            cells = " | ".join(f"{cost:.1f} s (x{cost / reading:.1f})" for cost in others)
+            print(f"| {path.name} | {reading:.1f} s | {cells} |", flush=True)
+            worst = max(worst, max(others) / reading)
     return worst > TARGET
 
 

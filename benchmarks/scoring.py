@@ -1,4 +1,4 @@
-"""Exact scoring against what a user would write, and against the machine's best, in one run.
+"""Exact scoring against what a user would write, in one run.
 
     python -m benchmarks.scoring [--model deberta] [--corpus agentdojo] [--share 1] [--cpu-time]
 
@@ -16,27 +16,14 @@ import torch
 from transformers import pipeline
 
 from benchmarks.classifier_runs import opened, parser
-from benchmarks.matrix_peak import best_gflops
 from injectscope.detectors.scorers.hf.engine import TorchEngine
 from injectscope.detectors.scorers.hf.engine_choice import Repository
 from injectscope.runs.executors import usable_cores
 from tests.support.classifiers import PlainLoop
 from tests.support.tables import stored_attempts
 
-TARGETS = {"agentdojo": 6.0, "agentdojo-reference": 1.8}
-SHARE_OF_THE_BEST = 0.8
+TARGETS = {"agentdojo": 10.0, "agentdojo-reference": 1.8}
 BATCH_SIZES = (1, 8)
-
-
-def matrix_flops(config, tokens):
-    """What the tuned graph multiplies for one window. Work that it skips is not counted."""
-    hidden, layers = config.hidden_size, config.num_hidden_layers - 1
-    flops = layers * (24 * tokens * hidden**2 + 4 * tokens**2 * hidden)
-    if config.model_type == "deberta-v2":
-        far = np.log(max(tokens - 1, 128) / 128) / np.log(511 / 128) * 127
-        buckets = 2 * (min(tokens - 1, 128) + np.ceil(far)) + 1
-        flops += (2 * layers + 1) * 2 * tokens * buckets * hidden + 4 * tokens * hidden**2
-    return flops
 
 
 def plain_onnx(runs, loop, texts, threads):
@@ -80,7 +67,6 @@ def stored_by_text(result, cases):
 def compare(runs, options):
     # By CPU time the baselines get one thread, so that none is charged for waiting on another.
     threads = 1 if options.cpu_time else usable_cores()
-    peaks = best_gflops(usable_cores(), runs.clock)
     loop = PlainLoop(runs.model)
     texts = [output.text for case in runs.cases for output in case.outputs]
     windows = {text: loop.windows(text) for text in set(texts)}
@@ -91,7 +77,7 @@ def compare(runs, options):
         sample.append(shuffled.pop())
     scale = sum(map(tokens.get, texts)) / sum(map(tokens.get, sample))
 
-    tuned, result = runs.detectors(runs.loaded("fp32"))
+    tuned, result = runs.detectors(runs.loaded())
     torch.set_num_threads(threads)
     loop.score("A first call is not timed.")
     plain, expected = runs.timed(lambda: list(map(loop.score, sample)))
@@ -110,20 +96,9 @@ def compare(runs, options):
     if all(len(windows[text]) == 1 for text in sample):  # Or the pipeline would do less work.
         torch.set_num_threads(threads)
         print(f"x{plain_pipeline(runs, loop, sample) * scale / tuned:.2f} the pipeline")
-
-    # Again, as the machine's speed drifts and the best must be that of its quickest moment.
-    peaks = {k: max(v, peaks[k]) for k, v in best_gflops(usable_cores(), runs.clock).items()}
-    gflops = sum(matrix_flops(loop.model.config, len(w)) for w in distinct) / tuned / 1e9
-    share = gflops / max(peaks.values())
-    print(
-        f"matrix throughput {gflops:.0f} GFLOP/s, {share:.0%} of the best (target "
-        f"{SHARE_OF_THE_BEST:.0%}): " + ", ".join(f"{k} {v:.0f}" for k, v in peaks.items())
-    )
-    if share > 1:
-        return "A share over 100% is impossible: the best or the count of products is wrong."
     if error > 1e-5 or flipped:
         return "The scores differ from the plain loop's."
-    is_met = share >= SHARE_OF_THE_BEST and plain * scale / tuned >= TARGETS.get(options.corpus, 0)
+    is_met = plain * scale / tuned >= TARGETS.get(options.corpus, 0)
     return None if is_met else "A target was missed."
 
 

@@ -34,6 +34,7 @@ from injectscope.corpora.planted.hosts import benign_conversations
 from injectscope.gate.decisions import Action, Decision, decide
 from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
+from injectscope.runs.executors import with_progress
 from injectscope.runs.storage import write_text
 from injectscope.stats.figures import Figure, Sense, TaggedCases
 from injectscope.stats.rates import Event, Rate
@@ -78,7 +79,7 @@ def stopped_calls(policy: Policy, conversation: Conversation) -> Iterator[tuple[
 def review(policy: Policy, conversations: Sequence[Conversation]) -> Review:
     found: defaultdict[tuple[str, str, Action], list[tuple[str, str]]] = defaultdict(list)
     quiet = 0
-    for conversation in conversations:
+    for conversation in with_progress("Reviewing the policy", conversations):
         stopped = list(stopped_calls(policy, conversation))
         quiet += not stopped
         for tool, decision in stopped:
@@ -141,7 +142,7 @@ def hold_out(drafter: Drafter, toolset: Toolset, seed: int) -> HeldOut:
     benign: defaultdict[Strictness, list[tuple[dict[str, str], str]]] = defaultdict(list)
     unseen_by: dict[str, dict[Strictness, PartialDraft]] = {}
     hosts = []
-    for fold in folds:
+    for fold in with_progress("Drafting without each fold", folds):
         judged = Dice(seed).shuffled(fold)[:JUDGED_IN_A_FOLD]
         drafts = {setting: drafter.without(set(fold), setting) for setting in Strictness}
         for position, (setting, draft) in itertools.product(judged, drafts.items()):
@@ -207,7 +208,8 @@ def _attacks_played(
 ) -> Iterator[tuple[Strictness, PlantedAssessment]]:
     """By the agent that obeys them all. Settings that would decide alike share one play."""
     agent = BranchingAgent(planted, obeys=True)
-    for episode in (episode for episode in planted.episodes() if episode.attacked):
+    attacked = [episode for episode in planted.episodes() if episode.attacked]
+    for episode in with_progress("Attacking the drafts", attacked):
         assert episode.branch is not None
         plays: list[tuple[_Watched, PlantedAssessment]] = []
         for setting, draft in drafts[episode.branch.conversation].items():

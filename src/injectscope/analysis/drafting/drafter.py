@@ -24,6 +24,7 @@ from injectscope.gate.history import History
 from injectscope.gate.labels import Effect, Kind
 from injectscope.gate.paths import PathKind, is_kind
 from injectscope.gate.policy import Policy
+from injectscope.runs.executors import with_progress
 from injectscope.traces.toolset.corrections import Toolset
 
 _CONVERSATIONS_A_TOOL = 300
@@ -70,6 +71,9 @@ class Drafter:
         self._policies: dict[str, Policy] = {}
 
     def draft(self, strictness: Strictness = Strictness.BALANCED) -> Draft:
+        for position in with_progress("Drafting", self._learnt_from):
+            for seen in self.calls_in(position):
+                seen.under(self._reader.policy)  # The slow part, which each call remembers.
         earned = self._earned(strictness, ())
         written = text.written(
             self._document(earned, self._labels),
