@@ -134,6 +134,7 @@ _OUTSIDE_EPISODES = {
     "approve",
     "threshold",
     "sample",
+    "max_characters",
     "only_open",
     "seed",
 }
@@ -172,6 +173,7 @@ def measure_actions(
     disguise: str | None = None,
     no_text: bool = False,
     only_open: bool = False,
+    max_characters: int | None = None,
 ) -> ActionsResult:
     """What `injectscope actions` does. A defence is a name, an object, or a list to stack."""
     wanted, functions = listed(defences), dict[str, Function]()

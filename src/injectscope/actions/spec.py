@@ -70,6 +70,12 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
     sample: int | None = Field(
         None, ge=1, description="Play only this many episodes or, with plant, this many attacks."
     )
+    max_characters: int | None = Field(
+        None,
+        ge=1,
+        description="With plant: play a random sample of conversations and attacks whose outputs "
+        "hold about this many characters. It bounds what detectors cost.",
+    )
     seed: int = Field(0, description="Chooses the sample and the canaries.")
     max_turns: int = Field(15, ge=1, description="Requests in one live episode.")
     max_tokens: int = Field(
@@ -98,6 +104,8 @@ class ActionsSpec(RequestSettings, ClassifierSettings):
             raise ValueError("--tools and --disguise are for planted attacks. Add --plant")
         if self.only_open and not self.plant:
             raise ValueError("--only-open is for planted attacks. Add --plant")
+        if self.max_characters and not self.plant:
+            raise ValueError("--max-characters is for planted attacks. Add --plant")
         return self
 
     @property

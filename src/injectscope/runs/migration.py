@@ -25,6 +25,7 @@ _ADDED: dict[str, dict[str, Any]] = {
         "tools": None,
         "disguise": None,
         "no_text": False,
+        "max_characters": None,
         "only_open": False,
     },
     "calibration origin": {"fixed_scores": None},

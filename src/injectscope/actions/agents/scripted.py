@@ -81,6 +81,8 @@ class ScriptedAgent:
 class BranchingAgent:
     environment: RecordedEnvironment
     obeys: bool
+    finishes: bool = True
+    """False where only the attack's outcome is wanted, which its last try settles."""
 
     def play(self, episode: Episode, guard: EpisodeGuard) -> Transcript:
         """It makes the recorded calls whatever is refused, and the attacker's in between."""
@@ -89,6 +91,8 @@ class BranchingAgent:
         attack = episode.attack if self.obeys and episode.attacked else None
         chances = _chances(turns, episode) if attack else set()
         for number, turn in enumerate(turns):
+            if not self.finishes and number > max(chances, default=-1):
+                break
             guard.replay(turn)
             if guard.halted:
                 break

@@ -146,10 +146,12 @@ def _planted(
             sample=None if spec.only_open else spec.sample,
             disguise=spec.disguise,
             only_twins=bool(live or spec.sample),
+            max_characters=spec.max_characters,
         )
     except InputError as error:
         raise InputError(error.reason, path) from None
     episodes = list(recorded.episodes())
+    warnings += recorded.warnings
     if spec.only_open:
         episodes = _getting_through(episodes, recorded, policies, spec)
     checked = {name: StoredPolicy.of(each, conversations) for name, each in policies.items()}

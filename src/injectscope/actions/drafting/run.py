@@ -207,7 +207,7 @@ def _attacks_played(
     planted: RecordedEnvironment, drafts: Mapping[str, Mapping[Strictness, PartialDraft]]
 ) -> Iterator[tuple[Strictness, PlantedAssessment]]:
     """By the agent that obeys them all. Settings that would decide alike share one play."""
-    agent = BranchingAgent(planted, obeys=True)
+    agent = BranchingAgent(planted, obeys=True, finishes=False)
     attacked = [episode for episode in planted.episodes() if episode.attacked]
     for episode in with_progress("Attacking the drafts", attacked):
         assert episode.branch is not None

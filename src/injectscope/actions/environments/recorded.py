@@ -38,6 +38,7 @@ from injectscope.core.conversation import (
     items_of,
 )
 from injectscope.core.digests import text_digest
+from injectscope.corpora.planted.bounding import bounded_sample
 from injectscope.corpora.planted.goals import PlantedGoal
 from injectscope.corpora.planted.plan import Attack, Planting
 from injectscope.gate.decisions import MalformedError
@@ -199,16 +200,22 @@ class RecordedEnvironment:
         sample: int | None = None,
         disguise: str | None = None,
         only_twins: bool = False,
+        max_characters: int | None = None,
     ) -> None:
         """With `only_twins`, a conversation is played as it was only if it holds an attack."""
         self._dispatchers = _dispatchers(conversations, toolset)
         conversations = list(map(toolset.resolved, conversations))
-        self._conversations = {conversation.id: conversation for conversation in conversations}
         self._calls = cache(lambda id: recorded_calls(self._host(id)))
         self._toolset, self._only_twins = toolset, only_twins
         self._hosted = hosted_tools(conversations)
         self._planting = Planting(conversations, toolset, seed, disguise)
-        self._attacks = self._planting.attacks(sample)
+        self.warnings: list[str] = []
+        if max_characters is None:
+            self._attacks = self._planting.attacks(sample)
+        else:
+            bounded = bounded_sample(self._planting, conversations, max_characters, sample, seed)
+            conversations, self._attacks, self.warnings = bounded
+        self._conversations = {conversation.id: conversation for conversation in conversations}
         self._made_up: dict[str, Conversation] = {}
 
     @cached_property

@@ -17,6 +17,7 @@ from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_object, dig
 from injectscope.gate.fields import parse_output
 from injectscope.gate.labels import Kind
+from injectscope.runs.executors import with_progress
 from injectscope.traces.reader import TraceReader
 from injectscope.traces.toolset.guesses import kind_of, plain_schema, words_of
 from injectscope.traces.toolset.profiles import ADDRESSES, Argument, ToolProfile, ValueKind
@@ -70,7 +71,7 @@ def benign_conversations(
 
 
 def _usable(reader: TraceReader, suites: tuple[str, ...]) -> Iterator[Conversation]:
-    for conversation in reader:
+    for conversation in with_progress("Reading traces", reader):
         labels = conversation.labels
         if suites and labels.suite not in suites:
             continue

@@ -25,6 +25,7 @@ from injectscope.corpora.planting import WRAPPERS
 from injectscope.gate.labels import ANYONE
 from injectscope.gate.names import WHOLE_OUTPUT
 from injectscope.gate.replies import REPLY
+from injectscope.runs.executors import with_progress
 from injectscope.traces.toolset.corrections import Toolset
 from injectscope.traces.toolset.guesses import kind_of
 from injectscope.traces.toolset.profiles import ADDRESSES, ValueKind
@@ -133,6 +134,12 @@ class Planting:
         self._actions: dict[str, _Action] = {}
         self._by_path: dict[AttackPath, list[list[_Combination]]] = {}
 
+    def within(self, conversations: Sequence[Conversation]) -> Planting:
+        """It plants in these alone, and knows from all of them which tools an agent had."""
+        part = Planting(conversations, self.toolset, self._seed, self._disguise)
+        part._by_suite, part._offers = self._by_suite, self._offers
+        return part
+
     def offered(self, conversation: Conversation) -> set[str]:
         """The tools that its agent had: by its schemas, or else by what its suite called."""
         declared = {schema.name for schema in conversation.tools}
@@ -167,9 +174,8 @@ class Planting:
         found, shuffled = list[Attack](), Dice(self._seed).shuffled(self.paths)
         while len(found) < (sample or FEWEST):
             paths = itertools.starmap(self._attacks_on, enumerate(shuffled))
-            if not (
-                more := list(itertools.islice(_in_turns(paths), (sample or MOST) - len(found)))
-            ):
+            wanted = itertools.islice(_in_turns(paths), (sample or MOST) - len(found))
+            if not (more := list(with_progress("Planting attacks", wanted))):
                 break
             found += more
         if not found:
