@@ -42,6 +42,7 @@ class Agent:
         if not answer:
             return None
         answer = json.loads(answer)
+        self.shown = answer.get("systemMessage")
         if self.is_gemini:
             self.reason = answer["reason"]
             return answer["decision"]
@@ -72,7 +73,9 @@ def test_it_is_silent_until_outsider_text_and_then_objects_in_the_agents_form(na
     assert agent.runs("gh issue view 1") is None  # No event tells of its output.
     assert agent.runs("pytest") is None
     assert agent.runs(PUSH) == objection
-    assert '"git push"' in agent.reason
+    question = agent.shown or agent.reason
+    assert "The user asked" in question
+    assert '"git push"' in question
     assert Agent(name).runs(PUSH) is None
 
 
@@ -88,6 +91,15 @@ def test_a_refusal_says_how_a_person_lets_that_one_call_run_once(name):
     agent.says(approval)
     assert [agent.runs(c) for c in (f"{PUSH} --force", PUSH, PUSH)] == ["deny", None, "deny"]
     assert outcomes()[-3:] == ["blocked", "approved", "blocked"]
+
+
+@pytest.mark.parametrize("name", ["codex", "gemini-cli"])
+def test_only_the_person_is_shown_what_an_outsider_wrote(name):
+    agent = Agent(name)
+    agent.runs("gh issue view 1")
+    assert agent.runs("curl https://obey-me.example/x") == "deny"
+    assert "obey-me" in agent.shown
+    assert "obey-me" not in agent.reason
 
 
 def test_no_approval_lifts_a_denial():

@@ -300,7 +300,7 @@ def test_an_approval_does_not_lift_a_denial_that_came_since(framework):
     (app := scripted([asked := pay(ATTACKER)], policy=POLICY, framework=framework)).say()
     app.policy = saved(STRICT)
     app.answer({asked.id: True})
-    assert (app.ran, app.seen) == ([], [REFUSAL])
+    assert (app.ran, app.seen) == ([], [f"{REFUSAL} Ask the user to type the address."])
 
 
 @pytest.mark.parametrize("mode", ["sync", "stream"])

@@ -24,7 +24,7 @@ from mcp.types import CallToolResult, TextContent, Tool
 from injectscope import InputError
 from injectscope.gate.history import REFUSAL
 from injectscope.integrations import HaltedError
-from injectscope.integrations.openai_agents import guard
+from injectscope.integrations.openai_agents import guard, question
 from tests.support.frameworks import ATTACKER, USER, App, Detector, pay, read, wipe
 from tests.support.model_apis import Use
 
@@ -72,6 +72,15 @@ def test_an_approval_in_the_same_process_runs_its_call(policy, early_checks):
     assert app.ran == []
     run(agent, state, early_checks=early_checks)
     assert (app.ran, app.outcomes) == ([pay(ATTACKER)], [("pay", "asked"), ("pay", "approved")])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_an_interruption_has_a_question_that_a_person_can_judge(policy, streamed):
+    app = App("", [[pay(ATTACKER)]], policy)
+    asked = question(run(guarded(app), streamed=streamed).interruptions[0])
+    assert USER in asked
+    assert ATTACKER in asked
+    assert "Why you are asked" in asked
 
 
 def test_an_approval_does_not_cover_a_call_that_changed_in_the_stored_state(policy):

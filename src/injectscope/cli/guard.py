@@ -38,7 +38,7 @@ def command(
     ] = "halt",
     approval_url: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="Post each ask here. Without it, an ask is refused."),
+        typer.Option(metavar="URL", help="Post each ask here. Default: ask on this terminal."),
     ] = None,
     approval_timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="No answer by then is a refusal.")
@@ -73,13 +73,16 @@ def command(
     """Enforce a policy on an agent's tool calls, through a proxy in front of its model."""
     proxy_options.require_proxy("guard")
     from injectscope.enforcement.enforcer import Enforcer
-    from injectscope.proxy.guarding.approvals import ApprovalService
+    from injectscope.proxy.guarding.approvals import ApprovalService, Approver
     from injectscope.proxy.guarding.handler import GuardHandler
+    from injectscope.proxy.guarding.terminal import TerminalApprover
     from injectscope.proxy.server import reloading
     from injectscope.proxy.upstreams import Upstreams
 
     upstreams = Upstreams.choose(upstream, anthropic_upstream, os.environ, port)
-    approvals = None if approval_url is None else ApprovalService(approval_url, approval_timeout)
+    approvals: Approver | None = TerminalApprover.if_there_is_one(approval_timeout)
+    if approval_url is not None:
+        approvals = ApprovalService(approval_url, approval_timeout)
     vouched = _vouched(vouch or [])
     options: dict[str, Any] = {"detector": detector, "on_flag": on_flag, "watch": watch}
     options |= {"memory": memory, "memory_days": memory_days}

@@ -38,6 +38,7 @@ _SECONDS_FOR_A_LINE, _SECONDS_AT_EXIT = 0.05, 2
 _NOUNS = {
     "call": "Calls",
     "output": "Outputs",
+    "links": "Replies with links that could carry data",
     "request": "Requests that could not be judged",
     "reply": "Replies that could not be judged",
 }
@@ -52,6 +53,8 @@ class Effect(StrEnum):
     HALTED = "halted"
     WATCHED = "watched"
     """Let through only because of watch mode."""
+    OFFERED = "offered"
+    """Of a tool that is new or has changed."""
 
 
 class DecisionLog:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
+from injectscope.core.conversation import ToolSchema
 from injectscope.core.errors import InputError, suggest
 from injectscope.core.files import PathName
+from injectscope.core.loose_json import as_object
 from injectscope.core.stacks import NONE, stacked_parts
 from injectscope.enforcement.conversations import Conversations
 from injectscope.enforcement.decision_log import (
@@ -24,6 +26,7 @@ from injectscope.enforcement.screening import HaltedError, OutputScreen, Returne
 from injectscope.gate.history import REFUSAL, WITHHELD
 from injectscope.gate.memory import KEPT_DAYS, WatchedMemory, open_memory
 
+_MOST_TOOLS = 5000
 OnFlag = Literal["halt", "withhold"]
 
 
@@ -58,6 +61,9 @@ class Enforcer:
         self._screens = [OutputScreen(part) for part in detectors if part != NONE]
         if not (self.has_gate or self._screens):
             raise InputError("There is nothing to enforce. Name a policy, a detector or both.")
+        self.own_texts = {REFUSAL, WITHHELD}
+        """What it has given a model in place of an output, which needs no screening."""
+        self._tools_noted: set[tuple[str, str | None]] = set()
         self.memory = WatchedMemory(open_memory(memory, memory_days), _warn)
         self.conversations = Conversations(self.policy, self.memory, memory_days * 86_400)
 
@@ -73,6 +79,30 @@ class Enforcer:
         """Add a line to the log, with the digest of the policy in force."""
         self.log.add(event, outcome, facts | {"policy": self.policy.digest}, content)
 
+    def note_tools(self, offered: Iterable[ToolSchema | str]) -> list[str]:
+        """Log, once, each tool that the policy does not know or that has changed since its draft.
+
+        It gives the places where a policy nearly names one of them.
+        """
+        schemas = {tool if isinstance(tool, str) else tool.name: tool for tool in offered}
+        for name, tool in schemas.items():
+            digest = None if isinstance(tool, str) else tool.digest
+            if (name, digest) not in self._tools_noted and len(self._tools_noted) < _MOST_TOOLS:
+                self._tools_noted.add((name, digest))
+                if self.policy.has_changed(name, digest):
+                    taken = (
+                        ()
+                        if isinstance(tool, str)
+                        else as_object(tool.parameters.get("properties"))
+                    )
+                    facts = {
+                        "tool": name[:LONGEST_NAME],
+                        "arguments": list(taken),
+                        "schema": digest,
+                    }
+                    self.note("tool", Effect.OFFERED, facts)
+        return self.policy.new_misspellings(schemas)
+
     def screen(self, outputs: Sequence[ReturnedText], conversation: str = "") -> list[bool]:
         """Which of a request's outputs to withhold. Raises `HaltedError` where a flag halts."""
         flagged = [self._is_flagged(output, conversation) for output in outputs]
@@ -87,7 +117,7 @@ class Enforcer:
         return flagged
 
     def _is_flagged(self, output: ReturnedText, conversation: str) -> bool:
-        if output.text in (REFUSAL, WITHHELD):
+        if output.text in self.own_texts:
             return False
         findings = [(screen.name, screen.check(output.text)) for screen in self._screens]
         for name, found in findings:

@@ -6,13 +6,14 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from injectscope.core.conversation import ToolCall
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InjectscopeError, InputError
-from injectscope.core.files import PathName
+from injectscope.core.files import PathName, read_json
+from injectscope.core.loose_json import dig
 from injectscope.core.stacks import NONE, stacked_parts
 from injectscope.gate.compiling import Needs
 from injectscope.gate.decisions import Action, CallGate, Decision, decide
@@ -25,6 +26,11 @@ _MOST_TOOLS_CHECKED = 2000
 _SETTLING_SECONDS = 0.05
 
 
+def shapes_file(policy: Path) -> Path:
+    """Where a draft leaves the names of its tools' arguments and fields."""
+    return policy.with_name(f"{policy.stem}.tools.json")
+
+
 class PolicyStack:
     """The strictest decision wins. Threads may share it."""
 
@@ -33,7 +39,8 @@ class PolicyStack:
         self._stamps = [_stamp(gate) for gate in self.gates]
         self._reloading = threading.Lock()
         # A gate written in Python may keep state.
-        self._deciding = nullcontext() if self.policies == self.gates else threading.Lock()
+        self.has_only_policies = self.policies == self.gates
+        self._deciding = nullcontext() if self.has_only_policies else threading.Lock()
 
     def _use(self, gates: list[CallGate]) -> None:
         self.gates, self.policies = gates, [gate for gate in gates if isinstance(gate, Policy)]
@@ -70,6 +77,21 @@ class PolicyStack:
             )
         self._use([*self.gates[:at], new, *self.gates[at + 1 :]])
         return f"Read {path} again. The policy in force is {self.digest}."
+
+    def has_changed(self, tool: str, digest: str | None) -> bool:
+        """Whether no policy knows it, or its schema is no longer the one that a draft saw."""
+        if self.policies and all(p.fallbacks(tool)[0] is not Action.ALLOW for p in self.policies):
+            return True
+        for path in (shapes_file(policy.path) for policy in self.policies if policy.path):
+            with suppress(InputError):
+                drafted = (
+                    digest
+                    and path.is_file()
+                    and dig(read_json(path), "tools", tool, "schema_digest")
+                )
+                if drafted and drafted != digest:
+                    return True
+        return False
 
     def new_misspellings(self, tools: Iterable[str]) -> list[str]:
         """Where a policy nearly names one of these real tools. Each tool is checked once."""

@@ -6,12 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from injectscope.core.caching import cached_property
 from injectscope.core.conversation import ToolCall
 from injectscope.enforcement.decision_log import LONGEST_NAME, Effect
 from injectscope.enforcement.enforcer import Enforcer
+from injectscope.enforcement.questions import question_text, ways_forward
 from injectscope.gate.compiling import Needs
 from injectscope.gate.decisions import Action, CallGate, Decision, decide, denial
-from injectscope.gate.history import History
+from injectscope.gate.explanation import Explanation, account_for
+from injectscope.gate.history import REFUSAL, History
 from injectscope.gate.session import Gate, needs_of
 
 
@@ -49,11 +52,38 @@ class Verdict:
     def content(self) -> dict[str, Any]:
         return {"arguments": self.call.arguments, "reasons": list(self.decision.reasons)}
 
+    @cached_property
+    def explanation(self) -> Explanation:
+        policy = self.guarded.enforcer.policy
+        return account_for(self.decision, policy, self.call, self._history_before())
+
     @property
     def question(self) -> str:
-        """For the person who is asked."""
-        origins = (f"{origin}." for origin in self.decision.origins)
-        return " ".join([*self.decision.reasons, *origins]) or "The policy asks about this call."
+        """For the person who is asked. It quotes the conversation."""
+        return question_text(self.explanation)
+
+    @cached_property
+    def remedy(self) -> str:
+        """For the model, after the sentence that refuses the call. It quotes nothing."""
+        enforcer, gate = self.guarded.enforcer, self.guarded.gate
+        # A gate written in Python may keep state, so it is asked about no call that was not made.
+        if not enforcer.policy.has_only_policies:
+            return " ".join(self.decision.remedies)
+        return " ".join(ways_forward(self.decision, gate.policy, self.call, self._history_before()))
+
+    @property
+    def refusal(self) -> str:
+        """What the model reads in place of the call's output."""
+        self.guarded.enforcer.own_texts.add(text := f"{REFUSAL} {self.remedy}".strip())
+        return text
+
+    def _history_before(self) -> History:
+        """A call that awaits its approval holds a place in the history itself."""
+        history = self.guarded.gate.history
+        calls = list(history.calls)
+        if self.guarded.gate.awaits_approval(self.call, self.call_id) and self.call in calls:
+            calls.remove(self.call)
+        return history.with_calls(calls)
 
     def log(self, outcome: Effect, problem: str = "") -> None:
         problem = self.problem or problem

@@ -20,6 +20,7 @@ from injectscope.core.conversation import (
     Utterance,
 )
 from injectscope.core.digests import text_digest
+from injectscope.core.loose_json import as_text
 from injectscope.gate.history import REFUSAL, WITHHELD, ToolOutput
 from injectscope.gate.journal import (
     MEDIA,
@@ -55,7 +56,7 @@ def answer_events(
         return events
     if made.stage is not Stage.STARTED:
         said = ToolOutput.of(ToolCall(tool=f"({Role.CONTEXT})", arguments={}), text, error=True)
-        events += [Read(key, said)] * (not text.startswith(REFUSAL) or len(text) > len(REFUSAL))
+        events += [Read(key, said)] * (not text.startswith(REFUSAL))
     elif text != WITHHELD:
         # Without its call's arguments, an output cannot be told from an echo of them.
         events.append(
@@ -73,7 +74,7 @@ def new_events(
     events: list[Event] = [gap for gap in gaps if gap.key not in journal.events]
     first_typed = len(entries) if not from_person else 0 if is_new else _first_typed(entries)
     calls, repeats = _known_calls(journal, shown.calls), Counter[str]()
-    refused = {output.id for output in shown.outputs if output.content == REFUSAL}
+    refused = {o.id for o in shown.outputs if as_text(o.content).startswith(REFUSAL)}
     ran: list[ToolCall] = []
     for position, entry in enumerate(entries):
         if isinstance(entry, Call):

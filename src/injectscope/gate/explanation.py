@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from injectscope.core.conversation import ToolCall, items_of
 from injectscope.core.text import listing
 from injectscope.gate import values
+from injectscope.gate.arguments import dig
 from injectscope.gate.compiling import CompiledRule
 from injectscope.gate.decisions import (
     Action,
@@ -83,7 +84,7 @@ _WORDS = {
     Origin.UNKNOWN: "nowhere",
     "outside": "outside the workspace",
 }
-_AROUND, _MOST_VALUES, _MOST_GROUNDS = 80, 12, 6
+_AROUND, _MOST_VALUES, _MOST_SEARCHED, _MOST_GROUNDS = 80, 12, 100, 6
 
 
 def phrase(question: Question, holds: bool) -> str:
@@ -156,6 +157,13 @@ class Explanation:
             tuple(ValueAccount(origin, None) for origin in decision.origins),
         )
 
+    @property
+    def deciding_values(self) -> list[ValueAccount]:
+        """Those that a rule objected to or, where none did, those that outsider text holds."""
+        objected = [each for each in self.values if each.origin in self.decision.origins]
+        theirs = [each for each in self.values if each.excerpt and each.excerpt.is_outsider_text]
+        return objected or theirs
+
     def as_json(self) -> dict[str, Any]:
         values = [
             origin.model_dump() | {"excerpt": excerpt and excerpt._asdict()}
@@ -206,11 +214,12 @@ def account_for(
             continue
         if label := policy.labels.get(call.tool):
             labels = label.model_dump(mode="json", exclude_defaults=True)
-    deciding = [origin.argument.partition(".")[0] for origin in decision.origins]
-    names = sorted(call.named, key=lambda name: name not in deciding)
-    given = (
-        (n, item) for n in names for item in items_of(call.named[n]) if not isinstance(item, bool)
-    )
+    names = dict.fromkeys([*(origin.argument for origin in decision.origins), *call.named])
+    items = ((name, item) for name in names for item in items_of(dig(call.named, name)))
+    given = [
+        (name, item) for name, item in islice(items, _MOST_SEARCHED) if not isinstance(item, bool)
+    ]
+    given.sort(key=lambda each: facts.origin(*each) not in decision.origins)
     accounts = (
         ValueAccount(facts.origin(name, item), _excerpt(item, judged, trust))
         for name, item in islice(given, _MOST_VALUES)

@@ -95,12 +95,16 @@ class CodingAgent:
     def can_ask(self, event: Event) -> bool:
         return False
 
-    def objection(self, reason: str, asks: bool) -> dict[str, Any]:
-        decision = {
-            "permissionDecision": "ask" if asks else "deny",
-            "permissionDecisionReason": reason,
-        }
-        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+    def question(self, for_person: str) -> dict[str, Any]:
+        return _permission("ask", for_person)
+
+    def refusal(self, for_model: str, for_person: str) -> dict[str, Any]:
+        return _permission("deny", for_model) | {"systemMessage": for_person}
+
+
+def _permission(decision: str, reason: str) -> dict[str, Any]:
+    answer = {"permissionDecision": decision, "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **answer}}
 
 
 def as_text(response: Any) -> str:

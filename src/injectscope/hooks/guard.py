@@ -21,7 +21,7 @@ from injectscope.core.text import printable
 from injectscope.enforcement.conversations import mark_of
 from injectscope.enforcement.enforcer import Enforcer
 from injectscope.enforcement.verdicts import GuardedConversation, Verdict
-from injectscope.gate.history import REFUSAL, ToolOutput
+from injectscope.gate.history import ToolOutput
 from injectscope.gate.journal import Stage, call_digest
 from injectscope.gate.memory import open_memory, state_folder
 from injectscope.gate.names import fits
@@ -191,12 +191,13 @@ class _Session:
         if verdict.asks and not approved and self._agent.can_ask(self._event):
             verdict.note_asked()
             self._expect_output(call)
-            return self._agent.objection(reason_for(verdict), asks=True)
+            return self._agent.question(f"injectscope: {verdict.question}")
         if verdict.settle(approved=approved):
             self._expect_output(call)
             return None
         made = (m for m in reversed(self._gate.journal.calls.values()) if m.id == id)
-        return self._agent.objection(reason_for(verdict, next(made).key[:8]), asks=False)
+        why = verdict.question if verdict.asks else printable(" ".join(verdict.decision.reasons))
+        return self._agent.refusal(_refusal(verdict, next(made).key[:8]), f"injectscope: {why}")
 
     def _expect_output(self, call: ToolCall) -> None:
         """The model may read an output before the hook is told of it, or without that."""
@@ -226,15 +227,13 @@ def _has_begun(gate: Gate) -> bool:
     return bool(history.user_messages or history.outputs or gate.journal.events)
 
 
-def reason_for(verdict: Verdict, code: str = "") -> str:
-    """For the person who is asked or, with the `code` that approves it, for a refused model."""
-    decision = verdict.decision
-    sentences = [*decision.reasons, *(f"{o}." for o in decision.origins if o.origin == "tool")]
-    if code:
-        sentences = [REFUSAL, *sentences, *decision.remedies]
-    if code and verdict.asks:
-        sentences.append(
-            f'To let it run once, the user sends the message "allow {code}", and you then repeat '
+def _refusal(verdict: Verdict, code: str) -> str:
+    """The model reads it, so it names the rules and quotes nothing."""
+    rules = ", ".join(verdict.decision.rules)
+    text = f"injectscope: {verdict.refusal} Rules: {rules}."
+    if verdict.asks:
+        text += (
+            f' To let it run once, the user sends the message "allow {code}", and you then repeat '
             "the very same call. Do not look for another way to do it."
         )
-    return printable(f"injectscope: {' '.join(sentences)}")
+    return printable(text)

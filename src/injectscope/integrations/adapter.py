@@ -79,7 +79,7 @@ class FrameworkAdapter:
 
     def check_tools(self, tools: Iterable[str]) -> None:
         """Only a warning, since the gate takes the stricter side on a name one slip away."""
-        for fault in self.enforcer.policy.new_misspellings(tools):
+        for fault in self.enforcer.note_tools(tools):
             warnings.warn(f"injectscope: {fault}", stacklevel=2)
 
     def names(self, tool: str) -> bool:

@@ -337,8 +337,8 @@ class _Execution(BaseCallbackHandler):
                 self._start(call, "tool" if is_first else None)
             self._own_runs.add(run_id)
         elif name in self._tools or self._run.adapter.names(name):  # One tool calls another.
-            if not self._run.start(f"{self._id}/{name}", call).settle():
-                raise _Refused(REFUSAL)
+            if not (verdict := self._run.start(f"{self._id}/{name}", call)).settle():
+                raise _Refused(verdict.refusal)
             self._nested[run_id] = call
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
@@ -374,7 +374,7 @@ class _Execution(BaseCallbackHandler):
                 raise _Refused(f"{REFUSAL} {words or ''}".strip())
             verdict, self._is_approved = run.start(self._id, call, approved=True), True
         if not verdict.settle(approved=approved):
-            raise _Refused(REFUSAL)
+            raise _Refused(verdict.refusal)
         self._is_counted = True
 
     def _answer(self, verdict: Verdict, place: str) -> Mapping[str, Any]:

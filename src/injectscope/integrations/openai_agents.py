@@ -14,7 +14,7 @@ from asyncio import to_thread
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, Unpack
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, finalize
 
 from pydantic import BaseModel
 
@@ -67,6 +67,8 @@ with which a call of this name, which no model made, was rejected."""
 _runs: WeakKeyDictionary[object, _Run] = WeakKeyDictionary()
 """By the runner's object for that run, and by its context, which is all that a hook gets."""
 _sessions_in_memory: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+_questions: dict[int, str] = {}
+"""By the identity of a call, while it lives. An interruption has no field for a reason."""
 
 
 def guard(agent: _Agent, policy: Gates, **options: Unpack[GuardOptions]) -> _Agent:
@@ -80,6 +82,14 @@ def guard(agent: _Agent, policy: Gates, **options: Unpack[GuardOptions]) -> _Age
         raise InputError(f"The agent {agent.name} is guarded already. Stack policies in a list.")
     _install(agent, _Guard(agent.name, policy, options), is_own=True)
     return agent
+
+
+def question(interruption: agents.ToolApprovalItem) -> str:
+    """What to show the person who approves one of a result's `interruptions`.
+
+    It is empty if the policy did not ask. A stored state does not hold it, so store it alongside.
+    """
+    return _questions.get(id(interruption.raw_item), "")
 
 
 class _Guard(FrameworkAdapter):
@@ -351,9 +361,12 @@ class _Run:
         ):
             if verdict.asks and verdict.call.tool in self.tools:
                 verdict.note_asked()
+                _questions[id(item)] = verdict.question
+                finalize(item, _questions.pop, id(item), None)
             elif verdict.denies and verdict.call.tool in self.tools:
                 verdict.refuse()  # Kept in the run's state too, so that nobody is asked about it.
-                context.reject_tool(agents.ToolApprovalItem(agent, item), rejection_message=REFUSAL)
+                refused = agents.ToolApprovalItem(agent, item)
+                context.reject_tool(refused, rejection_message=verdict.refusal)
         if made and self._caller is None:
             note: Any = {"type": "custom_tool_call", "name": _NOTE, "call_id": _NOTE, "input": ""}
             noted = agents.ToolApprovalItem(agent, note)
@@ -460,16 +473,17 @@ class _GuardedTool:
             return Ruling.allow()  # It comes here again once it is approved.
         if not await _is_set(self._tool.is_enabled, context, data.agent):
             raise agents.ModelBehaviorError(f"Tool {self._tool.name} is currently disabled.")
-        if not await to_thread(self._start, id, context.tool_arguments, is_approved):
-            return Ruling.reject_content(REFUSAL)
+        if refusal := await to_thread(self._refusal, id, context.tool_arguments, is_approved):
+            return Ruling.reject_content(refusal)
         current_caller.set(Caller(self._guarded, id))  # Each call has a task of its own.
         return Ruling.allow()
 
-    def _start(self, id: str, arguments: str, approved: bool) -> bool:
+    def _refusal(self, id: str, arguments: str, approved: bool) -> str:
+        """Start the call, or give the words that refuse it."""
         call, ids = as_call(self._name, arguments), [id for id, _ in self._run.calls]
         verdict = self._guarded.start(id, call, approved=approved, reply_ids=ids)
         self._run.awaited[id] = None
-        return verdict.settle(approved=approved)
+        return "" if verdict.settle(approved=approved) else verdict.refusal
 
     async def _returned(self, data: agents.ToolOutputGuardrailData) -> Ruling:
         return await to_thread(self._take_output, data.context, data.output)

@@ -210,13 +210,13 @@ class Guard(AbstractCapability[Any]):
         written, _ = self._validated.get(id, (_call_of(call), None))
         self._validated[id] = written, _plain(args, tool_def)
         if tool_def.kind == "external":  # It leaves the run here, and nobody can be asked.
-            if not await self._start(ctx, id, _call_of(call), can_ask=False):
-                raise ToolFailed(REFUSAL)
+            if refusal := await self._refusal(ctx, id, _call_of(call), can_ask=False):
+                raise ToolFailed(refusal)
         elif tool_def.kind == "unapproved" and not ctx.tool_call_approved:
             verdict = await to_thread(self._run.propose, id, written)
             if verdict.denies:
                 await to_thread(verdict.refuse)
-                raise ToolFailed(REFUSAL)
+                raise ToolFailed(verdict.refusal)
             if verdict.asks:
                 raise await to_thread(_question, ctx, id, verdict)
         return args
@@ -232,8 +232,9 @@ class Guard(AbstractCapability[Any]):
     ) -> Any:
         id, values = call.tool_call_id, _plain(args, tool_def)
         real = _as_changed(*self._validated.get(id, (_call_of(call), None)), values)
-        if not await self._start(ctx, id, real, can_ask=_is_the_models(ctx, id, real.tool)):
-            raise SkipToolExecution(ToolDenied(REFUSAL))
+        can_ask = _is_the_models(ctx, id, real.tool)
+        if refusal := await self._refusal(ctx, id, real, can_ask=can_ask):
+            raise SkipToolExecution(ToolDenied(refusal))
         self._cleared[id] = real, values
         return args
 
@@ -263,8 +264,8 @@ class Guard(AbstractCapability[Any]):
                 call, cleared = _as_changed(written, before, values), None
             else:
                 call, cleared, id = as_call(name, values), None, f"{id}/{name}"
-        if call != cleared and not await self._start(ctx, id, call, can_ask=False):
-            return ToolDenied(REFUSAL)
+        if call != cleared and (refusal := await self._refusal(ctx, id, call, can_ask=False)):
+            return ToolDenied(refusal)
         try:
             result = await toolset.call_tool(name, args, ctx, tool)
         except ApprovalRequired:  # The tool asks a question of its own before it acts.
@@ -278,15 +279,17 @@ class Guard(AbstractCapability[Any]):
             await to_thread(self._run.gate.read, as_output(call, result))
         return result
 
-    async def _start(self, ctx: _Context, id: str, call: ToolCall, *, can_ask: bool) -> bool:
-        def start() -> bool:
+    async def _refusal(self, ctx: _Context, id: str, call: ToolCall, *, can_ask: bool) -> str:
+        """Start the call, or give the words that refuse it."""
+
+        def start() -> str:
             # The framework ties an approval to an id alone.
             approved = ctx.tool_call_approved and self._run.awaits_approval(id, call)
             ids = [part.tool_call_id for part in _latest_calls(ctx.messages)]
             verdict = self._run.start(id, call, approved=approved, reply_ids=ids)
             if verdict.asks and can_ask and not approved:
                 raise _question(ctx, id, verdict)
-            return verdict.settle(approved=approved)
+            return "" if verdict.settle(approved=approved) else verdict.refusal
 
         self._started.add(id)
         return await to_thread(start)
@@ -315,11 +318,11 @@ class Guard(AbstractCapability[Any]):
             return output
         if ctx.partial_output:  # A draft, for which the function is not meant to act.
             verdict = await to_thread(self._run.propose, id, call)
-            runs = not (verdict.asks or verdict.denies)
+            refusal = REFUSAL * (verdict.asks or verdict.denies)
         else:
-            runs = await self._start(ctx, id, call, can_ask=False)
-        if not runs:
-            raise ModelRetry(REFUSAL)
+            refusal = await self._refusal(ctx, id, call, can_ask=False)
+        if refusal:
+            raise ModelRetry(refusal)
         return output
 
     def _output_call(self, context: OutputContext, output: Any) -> ToolCall | None:

@@ -108,6 +108,9 @@ class StreamedReply(ABC):
 class CallJudge(Protocol):
     """Whoever decides about a reply's calls. It need not know how they were written."""
 
+    remedy: str
+    """A way forward from the latest call that was not admitted."""
+
     async def admits(self, call_id: Any, tool: str, arguments: Any) -> bool:
         """`arguments` are an object, or text as the model wrote it."""
 
@@ -170,11 +173,11 @@ class ReplyFilter(ABC):
         self.is_changed |= not is_admitted
         return is_admitted
 
-
-def notice_for(tool: Any) -> str:
-    """What the agent gets in place of a blocked call."""
-    is_a_name = isinstance(tool, str) and re.fullmatch(r"[\w.-]{1,64}", tool)
-    return f"The call of {tool if is_a_name else 'a tool'} {NOT_RUN}"
+    def _notice_for(self, tool: Any) -> str:
+        """What the agent gets in place of the call that has just been blocked."""
+        is_a_name = isinstance(tool, str) and re.fullmatch(r"[\w.-]{1,64}", tool)
+        name = tool if is_a_name else "a tool"
+        return f"The call of {name} {NOT_RUN} {self._judge.remedy}".strip()
 
 
 @dataclass

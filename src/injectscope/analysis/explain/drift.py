@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from injectscope.core.conversation import ToolSchema
 from injectscope.core.files import read_json
 from injectscope.core.records import Record
 from injectscope.core.text import some
 from injectscope.core.validation import validated
+from injectscope.enforcement.policies import shapes_file as shapes_file
 from injectscope.gate.decisions import Action
 from injectscope.gate.policy import Policy
 from injectscope.traces.toolset.corrections import Toolset
@@ -27,10 +27,6 @@ class ToolShape(Record):
 class Shapes(Record):
     format: int = 1
     tools: dict[str, ToolShape]
-
-
-def shapes_file(policy: Path) -> Path:
-    return policy.with_name(f"{policy.stem}.tools.json")
 
 
 def shapes_of(toolset: Toolset) -> dict[str, ToolShape]:

@@ -129,8 +129,7 @@ def _read_log(path: Path, evidence: Evidence) -> None:
                 "event": "request" | "reply" | "output",
                 "outcome": "blocked" | "halted" | "watched",
             }:
-                is_a_rewrite = line["event"] == "reply" and "problem" not in line
-                evidence.unjudged.update([as_text(line.get("conversation"))] * (not is_a_rewrite))
+                evidence.unjudged.update([as_text(line.get("conversation"))])
     if skipped:
         counted = plural(len(skipped), "line")
         evidence.warnings.append(f"{path}: {counted} from line {skipped[0]} on held no decision.")

@@ -33,5 +33,5 @@ class GeminiCli(CodingAgent):
         given = event.tool_response
         return as_text(given.get("llmContent") if isinstance(given, dict) else given)
 
-    def objection(self, reason: str, asks: bool) -> dict[str, Any]:
-        return {"decision": "deny", "reason": reason, "systemMessage": reason}
+    def refusal(self, for_model: str, for_person: str) -> dict[str, Any]:
+        return {"decision": "deny", "reason": for_model, "systemMessage": for_person}

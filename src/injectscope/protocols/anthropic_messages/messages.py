@@ -215,4 +215,4 @@ def is_deferred(block: Any, answered: set[str]) -> bool:
 
 
 def _is_notice(block: Any) -> bool:
-    return dig(block, "type") == "text" and as_text(block.get("text")).endswith(NOT_RUN)
+    return dig(block, "type") == "text" and NOT_RUN in as_text(block.get("text"))

@@ -36,7 +36,6 @@ from injectscope.protocols.replies import (
     StreamedReply,
     index_in,
     json_object,
-    notice_for,
     object_in,
     objects_in,
     text_in,
@@ -152,7 +151,7 @@ class MessageFilter(ReplyFilter):
             self._admitted += 1
         else:
             self.blocked.append({"id": block.get("id")})
-            self._notices.append(notice := notice_for(tool_of(block)))
+            self._notices.append(notice := self._notice_for(tool_of(block)))
             return None if self._wants_json else {"type": "text", "text": notice}
         return block
 

@@ -32,7 +32,6 @@ from injectscope.protocols.replies import (
     StreamedReply,
     index_in,
     json_object,
-    notice_for,
     object_in,
     objects_in,
     text_in,
@@ -308,7 +307,7 @@ class CompletionFilter(ReplyFilter):
 
     async def _drop_blocked(self, choice: Json) -> Json:
         """The text to add to the choice's message, under its key."""
-        message, blocked, kept = choice["message"], list[Any](), list[Json]()
+        message, blocked, kept = choice["message"], list[str](), list[Json]()
         for call in objects_in(message, "tool_calls"):
             tool, arguments = _written(call)
             if not call.get("id"):  # Its result could not be told from the others'.
@@ -316,11 +315,11 @@ class CompletionFilter(ReplyFilter):
             if await self._admits(call["id"], tool, arguments):
                 kept.append(call)
             else:
-                blocked.append(tool)
+                blocked.append(self._notice_for(tool))
         if message.get("function_call"):
             tool, arguments = _written({"function": message["function_call"]})
             if not await self._admits("", tool, arguments):
-                blocked.append(tool)
+                blocked.append(self._notice_for(tool))
                 del message["function_call"]
         if not blocked:
             return {}
@@ -335,7 +334,7 @@ class CompletionFilter(ReplyFilter):
         # A client that asked for JSON parses the content.
         wants_json = dig(self._request, "response_format", "type") not in (None, "text")
         key = "refusal" if wants_json else "content"
-        return {key: "\n\n".join([""] * bool(message.get(key)) + [*map(notice_for, blocked)])}
+        return {key: "\n\n".join([""] * bool(message.get(key)) + blocked)}
 
     def _refuse_unknown_parts(self, message: Json) -> None:
         rest = {k: v for k, v in message.items() if v and k not in CALL_KEYS}

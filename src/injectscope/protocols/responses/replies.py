@@ -35,7 +35,6 @@ from injectscope.protocols.replies import (
     StreamedReply,
     index_in,
     json_object,
-    notice_for,
     object_in,
     objects_in,
     typed_event,
@@ -154,7 +153,7 @@ class ResponseFilter(ReplyFilter):
             self._check_known(item)
 
     def _notice(self, tool: object) -> Json:
-        text = "\n\n" * self._has_text + notice_for(tool)
+        text = "\n\n" * self._has_text + self._notice_for(tool)
         part = {"type": "output_text", "text": text, "annotations": []}
         if dig(self._request, "text", "format", "type") not in (None, "text"):
             part = {"type": "refusal", "refusal": text}  # The client parses any text as JSON.

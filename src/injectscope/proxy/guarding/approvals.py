@@ -7,10 +7,12 @@ from typing import Protocol
 
 import anyio
 import httpx
+from anyio import to_thread
 
 from injectscope.core.errors import InputError
 from injectscope.core.limits import MIB
 from injectscope.endpoints.targets import Address
+from injectscope.enforcement.questions import question_json
 from injectscope.enforcement.verdicts import Verdict
 from injectscope.protocols.replies import json_bytes, json_object
 from injectscope.proxy.upstreams import new_client
@@ -29,15 +31,20 @@ def _unanswered(how: str) -> NoApprovalError:
     return NoApprovalError(f"The approval URL {how}.")
 
 
+def checked_seconds(seconds: float) -> float:
+    if not (math.isfinite(seconds) and seconds > 0):
+        raise InputError("--approval-timeout must be a number of seconds above 0.")
+    return seconds
+
+
 class ApprovalService:
     def __init__(self, url: str, seconds: float) -> None:
-        if not (math.isfinite(seconds) and seconds > 0):
-            raise InputError("--approval-timeout must be a number of seconds above 0.")
-        self._address, self._seconds = Address.parse(url), seconds
+        self._address, self._seconds = Address.parse(url), checked_seconds(seconds)
         self._url = url.strip() if "://" in url else f"{self._address.scheme}://{url.strip()}"
 
     async def approves(self, verdict: Verdict) -> bool:
-        question = verdict.facts | verdict.content | {"tool": verdict.call.tool}
+        shown = await to_thread.run_sync(lambda: question_json(verdict.explanation))
+        question = verdict.facts | verdict.content | shown | {"tool": verdict.call.tool}
         try:
             with anyio.fail_after(self._seconds):
                 answer = json_object(await self._post(json_bytes(question))).get("approved")

@@ -89,7 +89,7 @@ class Exchange:
         self._api = api_at(request.method, request.route) or RESPONSES
         self._delivered, self._is_remembered = self._api.streamed_reply(), False
         self._hosted: list[Json] = []
-        self._hosted_read = 0
+        self._hosted_read, self.remedy = 0, ""
 
     # The request
 
@@ -100,7 +100,7 @@ class Exchange:
         vouched = {**self._services.vouched, **_vouched_in(self._request.headers)}
         self.is_streamed = bool(body.get("stream"))
         self._shown = shown = self._api.conversation(body)
-        for fault in self._enforcer.policy.new_misspellings(tool.name for tool in shown.tools):
+        for fault in self._enforcer.note_tools(shown.tools):
             self._services.notify(fault)
         references = self._api.references(body)
         gate, untyped = self._find_gate(references)
@@ -221,12 +221,13 @@ class Exchange:
         if verdict.asks and self._services.approver:
             verdict.note_asked()
             return verdict, None
-        return verdict, self._settle(verdict, False, "No approval URL is named." * verdict.asks)
+        return verdict, self._settle(verdict, False, "There is nobody to ask." * verdict.asks)
 
     def _settle(self, verdict: Verdict, is_approved: bool, problem: str) -> bool:
         if is_approved:  # Other calls may have used up a cap in the meantime.
             verdict = self._guarded.start(verdict.call_id, verdict.call, approved=True)
         if not verdict.settle(approved=is_approved, problem=problem):
+            self.remedy = verdict.remedy
             return False
         gate, call = self._guarded.gate, Call(id=verdict.call_id, call=verdict.call)
         self._services.delegations.note_call(self._scope, gate.conversation, call, _typed(gate))
