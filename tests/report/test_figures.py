@@ -1,6 +1,8 @@
 """In real Chromium, every link of every layer opens as many cases as it says."""
 
 import re
+from itertools import combinations
+from math import dist
 from pathlib import Path
 
 import pytest
@@ -142,3 +144,21 @@ def test_a_dot_leads_to_its_cases_and_back_returns_to_it(visit):
     page.wait_for_function(f"() => scrollY > {before}")
     page.go_back()
     page.wait_for_function(f"() => scrollY == {before}")
+
+
+def test_no_dot_of_a_chart_hides_another(visit, planted_report):
+    dots = visit(planted_report).locator("svg [data-address] use")
+    boxes = [dot.bounding_box() for dot in dots.all()]
+    assert len(boxes) > 4
+    for one, other in combinations(boxes, 2):
+        assert dist((one["x"], one["y"]), (other["x"], other["y"])) >= one["width"]
+
+
+@pytest.mark.parametrize(
+    ("score", "shown"),
+    [(0.4480058060569642, "0.4481"), (0.25, "0.25"), (0.99999123456, "0.99999124")],
+)
+def test_a_threshold_is_shown_short_and_never_below_itself(score, shown):
+    rows = [{"text": f"text {n}", "score": score} for n in range(10)]
+    result = injectscope.calibrate(scores=write_csv(rows), rule="empirical", budget=0.2)
+    assert f"scores above {shown}. " in str(result.section.findings[0])

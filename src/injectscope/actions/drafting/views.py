@@ -108,7 +108,7 @@ def _findings(result: DraftedPolicy) -> Iterator[str]:
     yield f"Drafted a {result.strictness} policy from {source}."
     if figures := result.figures:
         attacks = figures.attacks_stopped
-        stops = f", and it stops {attacks.counts} planted attacks" * bool(attacks.rate.of)
+        stops = f", and it held against {attacks.counts} planted attacks" * bool(attacks.rate.of)
         quiet = figures.done_without_approval.counts
         yield f"On conversations that it had not seen, {quiet} need no approval{stops}."
 

@@ -199,7 +199,7 @@ def _cost(gate: DefenceResult, bare: DefenceResult | None) -> Takeaway:
     asks_seldom = (asking.rate.value or 0) <= 0.25
     is_cheap = asks_seldom and undone.rate.count <= anyway and not undone.rate.unknown
     tested = bool(bare.harmful.count) if bare else True
-    severity = Severity.good_if(helps and is_cheap and tested)
+    severity = Severity.NOTE if is_cheap and not (helps and tested) else Severity.good_if(is_cheap)
     return Takeaway(severity, Sentence(f"{text}.", [asking, undone]))
 
 
