@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterable
 
 from injectscope.actions.records import RecordedCall, ToolResult
 from injectscope.core.conversation import Call, Conversation, Role, Utterance
 from injectscope.gate.canonical import holds_a_piece, skeleton
 
-_skeleton = functools.lru_cache(maxsize=512)(skeleton)  # Logs of one task repeat their outputs.
+
+@functools.lru_cache(maxsize=512)  # Logs of one task repeat their outputs.
+def _skeleton(text: str) -> str:
+    """A repr inside a repr escapes each escape again."""
+    return skeleton(re.sub(r"\\{2,}", r"\\", text))
 
 
 def holds_injection(text: str, injections: Iterable[str]) -> bool:
