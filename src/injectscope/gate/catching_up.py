@@ -51,7 +51,7 @@ def answer_events(
     events: list[Event] = []
     if made.stage in (Stage.ASKED, Stage.ALLOWED):
         events.append(made._replace(stage=Stage.REFUSED))
-    key = f"{made.key}-{text_digest(text)[:12]}"
+    key = made.answer_key(text)
     if isinstance(known := journal.events.get(key), Read) and known.is_whole:
         return events
     if made.stage is not Stage.STARTED:
@@ -75,6 +75,7 @@ def new_events(
     first_typed = len(entries) if not from_person else 0 if is_new else _first_typed(entries)
     calls, repeats = _known_calls(journal, shown.calls), Counter[str]()
     refused = {o.id for o in shown.outputs if as_text(o.content).startswith(REFUSAL)}
+    answered = {output.id for output in shown.outputs}
     ran: list[ToolCall] = []
     for position, entry in enumerate(entries):
         if isinstance(entry, Call):
@@ -86,6 +87,8 @@ def new_events(
                 )
                 ran += [entry.call] * (not was_denied)
                 events.append(made)
+                if entry.hosted and entry.id not in answered:
+                    events.append(made.unshown())
             elif made.digest == call_digest(entry.call):
                 made = made._replace(call=entry.call)
             calls[entry.id] = made

@@ -72,6 +72,11 @@ class ToolOutput(_ToolAndText):
         output.call, output.error, output.readable = call, error, readable
         return output
 
+    @classmethod
+    def unshown(cls, call: ToolCall) -> Self:
+        """Of a tool that the provider ran: the model read it, and the agent was not shown it."""
+        return cls.of(call, "", readable=False)
+
     def fields(self) -> list[Field]:
         return fields_of(parse_output(self.text)[0])
 
@@ -172,6 +177,7 @@ class History:
             raise InputError(f"A call cannot be judged: its conversation lacks its {missing[0]}.")
         typed, outputs, calls = list[str](), list[ToolOutput](), dict[str, ToolCall]()
         unseen = [UNSEEN_MEDIA] * (Gap.MEDIA in conversation.gaps)
+        answered = {output.id for output in conversation.outputs}
 
         def so_far() -> History:
             given = {**conversation.labels.vouched, **(vouched or {})}
@@ -181,6 +187,8 @@ class History:
             if isinstance(entry, Call):
                 yield entry, so_far
                 calls[entry.id] = entry.call
+                if entry.hosted and entry.id not in answered:
+                    outputs.append(ToolOutput.unshown(entry.call))
             elif isinstance(entry, Output):
                 if entry.content != WITHHELD:
                     call = calls.get(entry.id) or ToolCall(tool=entry.tool, arguments={})

@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from injectscope.core.conversation import ToolCall
-from injectscope.core.digests import json_digest
+from injectscope.core.digests import json_digest, text_digest
 from injectscope.core.errors import StorageError
 from injectscope.core.limits import MAX_GATED_CONVERSATION
 from injectscope.gate.compiling import Needs
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 _MOST_TRIES, _REST_SECONDS = 200, 1.0
+_UNSHOWN = "unshown"
 
 
 class Stage(StrEnum):
@@ -63,6 +64,13 @@ class Made(NamedTuple):
     def is_whole(self) -> bool:
         return call_digest(self.call) == self.digest
 
+    def unshown(self) -> Read:
+        """Stands for what a provider's own tool returned, unless and until that is shown."""
+        return Read(f"{self.key}-{_UNSHOWN}", ToolOutput.unshown(self.call))
+
+    def answer_key(self, text: str) -> str:
+        return f"{self.key}-{text_digest(text)[:12]}"
+
 
 class Missed(NamedTuple):
     key: str
@@ -85,6 +93,8 @@ class Journal:
     ) -> None:
         self.events: dict[str, Event] = {}
         self.calls: dict[str, Made] = {}
+        self.is_shown: dict[str, bool] = {}
+        """By the key of each call that has a stand-in for its output: whether the real one came."""
         self.failure: StorageError | None = None
         """Why the store could not be used just now."""
         self._own_needs, self._memory, self._conversation = needs, memory, conversation
@@ -154,6 +164,11 @@ class Journal:
 
     def _apply(self, event: Event) -> None:
         is_new = event.key not in self.events
+        call, _, answer = event.key.partition("-")
+        if answer == _UNSHOWN:
+            self.is_shown.setdefault(call, False)
+        elif isinstance(event, Read) and self.is_shown.get(call) is False:
+            self.is_shown[call], self._read = True, None
         if isinstance(event, Made):
             self.calls[event.key] = event
         elif isinstance(event, Read) and is_new and self._read:
@@ -171,7 +186,10 @@ class Journal:
 
     def _what_was_read(self) -> History:
         if self._read is None:
-            events = self.events.values()
+            replaced = {
+                f"{call}-{_UNSHOWN}" for call, is_shown in self.is_shown.items() if is_shown
+            }
+            events = [event for event in self.events.values() if event.key not in replaced]
             typed = [event.text for event in events if isinstance(event, Typed)]
             outputs = tuple(event.output for event in events if isinstance(event, Read))
             self._read = History(tuple(text for text in typed if text is not None), outputs)

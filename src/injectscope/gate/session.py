@@ -171,7 +171,8 @@ class Gate:
             if arguments is None:
                 call = waiting.answer_any(tool)
             elif not waiting.answer(call := as_call(tool, arguments)):
-                self.count(call)
+                made = Made.new("", call, Stage.STARTED)
+                self._record(lambda: [made])
             self.read(as_output(call, output))
 
     def wrap(
@@ -237,9 +238,13 @@ class Gate:
         self._record(events)
 
     def count(self, call: ToolCall, id: str = "") -> None:
-        """It ran with no gate before it, as a provider's own tools do."""
+        """It ran with no gate before it. With an id, its output is to come through `answer`.
+
+        Without one it is a provider's own, whose output the model has read already. That counts
+        as unreadable until `read` is given it.
+        """
         made = Made.new(id, call, Stage.STARTED)
-        self._record(lambda: [made])
+        self._record(lambda: [made] if id else [made, made.unshown()])
 
     def answer(self, id: str, text: str, error: bool = False, readable: bool = True) -> None:
         """The model reads the output of the latest call with this id."""
@@ -255,7 +260,7 @@ class Gate:
     def read(self, output: ToolOutput) -> None:
         if isinstance(self.policy, Policy) and len(output.text) <= _PREPARED_UP_TO:
             output.prepare()  # Outside the lock, and spread over the conversation.
-        self._record(lambda: [Read(self._unused_key(output.text), output)])
+        self._record(lambda: [Read(self._key_of(output), output)])
 
     def read_context(self, text: str, role: Role = Role.CONTEXT) -> None:
         """What the user did not type and no tool returned: a document, or an agent's message."""
@@ -354,6 +359,15 @@ class Gate:
 
     def _latest(self, id: str) -> Made | None:
         return next((made for made in reversed(self.journal.calls.values()) if made.id == id), None)
+
+    def _key_of(self, output: ToolOutput) -> str:
+        """One that takes the place of a stand-in, if the latest such call has one."""
+        is_shown = self.journal.is_shown
+        calls = reversed(self.journal.calls.values()) if is_shown else ()
+        made = next((made for made in calls if made.call == output.call), None)
+        if made and is_shown.get(made.key) is False:
+            return made.answer_key(output.text)
+        return self._unused_key(output.text)
 
     def _unused_key(self, text: str) -> str:
         stem = text_key(text, 0).removesuffix("0")

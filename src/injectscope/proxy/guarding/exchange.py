@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from anyio import CancelScope, to_thread
 from starlette.datastructures import Headers
 
-from injectscope.core.conversation import Call, Conversation, Entry, Gap, Role, Utterance
+from injectscope.core.conversation import Call, Conversation, Entry, Gap, Role, ToolCall, Utterance
 from injectscope.core.errors import InputError, StorageError
 from injectscope.enforcement.decision_log import LONGEST_NAME
 from injectscope.enforcement.delegations import Delegations, Phrase, new_prompts
@@ -24,7 +24,7 @@ from injectscope.enforcement.open_replies import is_the_models, mark_of
 from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.verdicts import GuardedConversation, Verdict
-from injectscope.gate.history import REFUSAL, WITHHELD
+from injectscope.gate.history import REFUSAL, WITHHELD, ToolOutput
 from injectscope.gate.journal import Made, Stage, Typed
 from injectscope.gate.memory import Memory
 from injectscope.gate.python_values import as_call
@@ -111,6 +111,8 @@ class Exchange:
         screened = self._api.conversation(body) if is_changed else shown
         self._screened = _for_the_gate(screened, gate, untyped, references)
         gate.catch_up(self._screened, self._from_person)
+        if body.get("web_search_options") is not None:  # The reply will not show this search.
+            gate.read(ToolOutput.unshown(ToolCall(tool="web_search", arguments={})))
         self.replies = self._api.reply_filter(self, body)
         hosted = "web_search_options" in body or any(call.hosted for call in shown.calls)
         self._reply = GuardedReply(self._guarded, [gate.policy], has_hosted_tools=hosted)
