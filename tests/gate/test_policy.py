@@ -1,5 +1,6 @@
 """Rules as people type them, and what they say about a whole conversation."""
 
+import os
 import json
 import subprocess
 import sys
@@ -308,3 +309,19 @@ def test_actions_refuses_a_rule_that_misspells_a_tool_of_the_agent(policy):
     traces = Path(__file__).parents[2] / "examples/actions/conversations.jsonl"
     with pytest.raises(InputError, match=r'policy.yaml, line 4: .*Did you mean "send_email"'):
         measure_actions("policy:policy.yaml", traces=traces)
+
+
+def test_a_file_is_parsed_again_only_once_it_was_edited(policy):
+    first = policy("rules: [{tool: a, action: allow}]")
+    before = first.path.stat()
+    assert Gate("policy.yaml").policy is first
+    first.path.write_text("rules: [{tool: b, action: allow}]")
+    os.utime(first.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert Gate("policy.yaml").check("a", {}).action == "deny"
+
+
+def test_the_same_text_in_another_folder_protects_its_own_file(policy, tmp_path, monkeypatch):
+    for folder in (tmp_path / "one", tmp_path / "two"):
+        folder.mkdir()
+        monkeypatch.chdir(folder)
+        assert str(folder / "policy.yaml") in policy("extends: coding-agent").trust.protected

@@ -72,10 +72,10 @@ class MistakeError(InputError):
         self.location = location
 
 
-def read_yaml(path: Path, model: type[Model], tell_unquoted: bool = False) -> Model:
-    """The file's one document as `model`."""
+def read_yaml(path: Path, model: type[Model], tell_unquoted: bool = False, text: str = "") -> Model:
+    """The file's one document as `model`. `text` is the file's, where it has been read already."""
     loader = _TellingLoader if tell_unquoted else _Loader
-    root, data = _parse(read_text(path, MAX_YAML_BYTES), path, loader)
+    root, data = _parse(text or read_text(path, MAX_YAML_BYTES), path, loader)
     try:
         return model.model_validate(data)
     except MistakeError as error:

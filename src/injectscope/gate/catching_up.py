@@ -49,7 +49,7 @@ def answer_events(
 ) -> list[Event]:
     """A call that is answered and was never started did not run, whatever the answer says."""
     events: list[Event] = []
-    if made.stage in (Stage.ASKED, Stage.ALLOWED):
+    if made.stage.waits:
         events.append(made._replace(stage=Stage.REFUSED))
     key = made.answer_key(text)
     if isinstance(known := journal.events.get(key), Read) and known.is_whole:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, get_args
 
@@ -331,20 +331,33 @@ class CallFacts:
         named = {tool for tool in tools if is_named(globs, tool, self._known) is not Truth.NO}
         return [call for call in self._history.calls if call.tool in named]
 
+    def _earlier_on_the_record(self, globs: Collection[str], argument: str) -> list[ToolCall]:
+        """Those whose argument may name the record that this call's does, or names none."""
+
+        def forms(call: ToolCall) -> Collection[Hashable]:
+            if is_named(globs, call.tool, self._known) is Truth.NO:
+                return ()
+            given = dig(call.named, argument)
+            return [None] if given in (None, NOT_KEPT) else tuple(values.key_forms(given))
+
+        key = dig(self._call.named, argument)
+        index, is_own = (
+            self._history.call_index((self._trust, globs, argument)),
+            values.key_test(key),
+        )
+        return [
+            call
+            for call in index.find(self._history.calls, forms, {None, *values.key_forms(key)})
+            if (given := dig(call.named, argument)) in (None, NOT_KEPT) or is_own(given)
+        ]
+
     def _total_exceeds(self, item: Item, bound: Bound, tools: Collection[str]) -> Truth:
         selection = item.selection
         if selection.argument == ANY_ARGUMENT:
             selection = Selection(item.argument, is_number=True)
         if (key := (selection, bound, tools)) not in self._answers:
-            calls = self._earlier(tools)
-            if isinstance(bound, FieldBound) and (name := bound.argument):
-                is_own = values.key_test(dig(self._call.named, name))
-                keys = (dig(call.named, name) for call in calls)
-                calls = [
-                    call
-                    for call, given in zip(calls, keys, strict=True)
-                    if given in (None, NOT_KEPT) or is_own(given)
-                ]
+            name = bound.argument if isinstance(bound, FieldBound) else None
+            calls = self._earlier_on_the_record(tools, name) if name else self._earlier(tools)
             self._answers[key] = self._exceeds(_total([*calls, self._call], selection), bound)
         return self._answers[key]
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import copy
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 from injectscope.core.caching import cached_property
 from injectscope.core.conversation import Call, Conversation, Gap, Output, Role, ToolCall
 from injectscope.core.errors import InputError
+from injectscope.gate.call_index import CallIndex
 from injectscope.gate.canonical import BETWEEN_FIELDS, needs_parsing, plain, sketch
 from injectscope.gate.fields import Field, fields_of, names_in, parse_output
 
@@ -88,7 +90,7 @@ class ToolOutput(_ToolAndText):
         unparsed = _DROPPED_FROM_YAML.findall(self.text) if notation == "yaml" else []
         rest = {*map(plain, names_in(structure)), *(t for t in map(plain, unparsed) if t)}
         distinct = {found.path: found.path for found in fields}
-        is_small = 8 * len(fields) + sum(map(sys.getsizeof, distinct)) < len(self.text) / 4 + 1000
+        is_small = 8 * len(fields) + sum(map(sys.getsizeof, distinct)) < len(self.text) / 4 + 4000
         return OutputIndex(
             values.encode(errors="surrogatepass"),
             BETWEEN_FIELDS.join(rest),
@@ -107,6 +109,11 @@ class ToolOutput(_ToolAndText):
         found = [n for n, v in enumerate(index.values.split(BETWEEN_FIELDS)[1:-1]) if holds(v)]
         paths = index.paths or [field.path for field in (self.fields() if found else ())]
         return [paths[n] for n in found]
+
+    @property
+    def _given(self) -> str:
+        """Its call's arguments in lower case, a line each. No `plain` value has a line break."""
+        return "\n".join(map(str, self.call.named.values())).lower() if self.call else ""
 
     def prepare(self) -> None:
         """Do now what the first search would have to."""
@@ -207,35 +214,56 @@ class History:
             size=self.size + len(output.text),
             tools=self.tools | {output.tool},
             _unreadable=self._unreadable + [len(self.outputs)] * (not output.readable),
+            _notes=dict(self._notes),
         )
-        if not len(later.outputs) % _BLOCK:
-            vars(later).pop("_blocks", None)
         return later
 
     def with_calls(
         self, calls: Iterable[ToolCall], vouched: Mapping[str, Any] | None = None
     ) -> History:
         """With these in place of its own."""
-        _ = self.typed, self.size, self.tools  # Worked out once, and not in every copy.
+        # Worked out once, and not in every copy.
+        _ = self.typed, self.size, self.tools, self._unreadable, self._notes
         later = copy.copy(self)
         vars(later).update(calls=tuple(calls), vouched=self.vouched if vouched is None else vouched)
         return later
 
-    def may_hold(self, text: str) -> list[ToolOutput]:
-        """Every output that holds the text in some spelling, and perhaps others."""
+    def may_hold(self, text: str, or_called_with: str | None = None) -> list[ToolOutput]:
+        """Every output that holds the text in some spelling, and perhaps others.
+
+        Also each whose call has `or_called_with` in an argument, in lower case.
+        """
         wanted, found = sketch(text), set(self._unreadable)
-        for number, block in enumerate(self._blocks):
+        blocks = self._by_block("sketches", lambda block: block[-1]._sketches(block))
+        for number, block in enumerate(blocks):
             if wanted in block:
                 sketches = enumerate(block.split(b" "), number * _BLOCK)
                 found.update(n for n, each in sketches if wanted in each)
-        last = range(len(self._blocks) * _BLOCK, len(self.outputs))
+        last = range(len(blocks) * _BLOCK, len(self.outputs))
         found.update(n for n in last if wanted in self.outputs[n]._sketch)
+        if or_called_with is not None:
+            blocks = self._by_block("arguments", lambda block: "".join(o._given for o in block))
+            starts = (n * _BLOCK for n, block in enumerate(blocks) if or_called_with in block)
+            for n in chain(*(range(start, start + _BLOCK) for start in starts), last):
+                if or_called_with in self.outputs[n]._given:
+                    found.add(n)
         return [self.outputs[n] for n in sorted(found)]
 
+    def call_index(self, name: Hashable) -> CallIndex:
+        """The one of this name, which later histories of the conversation take over."""
+        index: CallIndex = self._notes.setdefault(name, CallIndex())
+        return index
+
+    def _by_block(self, name: str, of: Callable[[Sequence[ToolOutput]], Any]) -> tuple[Any, ...]:
+        known: tuple[Any, ...] = self._notes.get(name, ())
+        starts = range(len(known) * _BLOCK, len(self.outputs) - _BLOCK + 1, _BLOCK)
+        self._notes[name] = known = known + tuple(of(self.outputs[n : n + _BLOCK]) for n in starts)
+        return known
+
     @cached_property
-    def _blocks(self) -> list[bytes]:
-        ends = range(_BLOCK, len(self.outputs) + 1, _BLOCK)
-        return [self.outputs[end - 1]._sketches(self.outputs[end - _BLOCK : end]) for end in ends]
+    def _notes(self) -> dict[Hashable, Any]:
+        """What stays true as outputs are added. Copies with the same outputs share it."""
+        return {}
 
     @cached_property
     def _unreadable(self) -> list[int]:

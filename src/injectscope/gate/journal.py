@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from enum import StrEnum
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from injectscope.core.conversation import ToolCall
@@ -34,6 +35,10 @@ class Stage(StrEnum):
     ASKED = "asked"
     ALLOWED = "allowed"
     STARTED = "started"
+
+    @property
+    def waits(self) -> bool:
+        return self in (Stage.ASKED, Stage.ALLOWED)
 
 
 class Typed(NamedTuple):
@@ -93,6 +98,11 @@ class Journal:
     ) -> None:
         self.events: dict[str, Event] = {}
         self.calls: dict[str, Made] = {}
+        self.ran: tuple[ToolCall, ...] = ()
+        """The calls that started before the first that still waits."""
+        self.recent: dict[str, Made] = {}
+        """That one, and all after it."""
+        self._latest: dict[str, str] = {}
         self.is_shown: dict[str, bool] = {}
         """By the key of each call that has a stand-in for its output: whether the real one came."""
         self.failure: StorageError | None = None
@@ -170,7 +180,7 @@ class Journal:
         elif isinstance(event, Read) and self.is_shown.get(call) is False:
             self.is_shown[call], self._read = True, None
         if isinstance(event, Made):
-            self.calls[event.key] = event
+            self._apply_call(event)
         elif isinstance(event, Read) and is_new and self._read:
             if self._read.size > MAX_GATED_CONVERSATION:  # Every call is denied by now.
                 return
@@ -178,6 +188,20 @@ class Journal:
         else:
             self._read = None
         self.events[event.key] = event
+
+    def _apply_call(self, made: Made) -> None:
+        if made.key not in self.calls:
+            self._latest[made.id] = made.key
+        elif made.key not in self.recent:
+            self.ran, self.recent = (), dict(self.calls)
+        self.calls[made.key] = self.recent[made.key] = made
+        settled = list(takewhile(lambda each: not each.stage.waits, self.recent.values()))
+        self.ran += tuple(each.call for each in settled if each.stage is Stage.STARTED)
+        for each in settled:
+            del self.recent[each.key]
+
+    def latest(self, id: str) -> Made | None:
+        return self.calls.get(self._latest.get(id, ""))
 
     @property
     def size(self) -> int:
@@ -196,14 +220,15 @@ class Journal:
             self._lacks_typed = None in typed
         return self._read
 
-    def history(self, calls: list[ToolCall], vouched: Mapping[str, Any]) -> History:
+    def history(self, recent: Iterable[Made], vouched: Mapping[str, Any]) -> History:
+        """With the calls in `ran`, and these of the `recent` ones."""
         history = self._what_was_read()
         lacks_turns = self.failure is not None or TURNS in self.events
         if lacks_turns or (self._lacks_typed and self._needs().typed):
             history = replace(history, is_partial=True)
         if MEDIA in self.events:
             history = history.with_output(UNSEEN_MEDIA)
-        return history.with_calls(calls, vouched)
+        return history.with_calls(self.ran + tuple(made.call for made in recent), vouched)
 
 
 def _row(event: Event, needs: Needs) -> str:

@@ -65,8 +65,9 @@ class ValueSearch:
         self._history, self._type = history, values.type_of(value)
         self._value, self._plain = value, plain(value)
         self._amount = values.number(value) if self._type is ValueType.AMOUNT else None
-        self._letters = search_form(self._core())
+        self._letters = search_form(self._core)
 
+    @cached_property
     def _core(self) -> str:
         """What every spelling of the value has."""
         match self._type:
@@ -103,7 +104,7 @@ class ValueSearch:
 
     @cached_property
     def _candidates(self) -> list[ToolOutput]:
-        return self._history.may_hold(self._core())
+        return self._history.may_hold(self._core)
 
     @property
     def origins(self) -> set[Origin]:
@@ -176,14 +177,7 @@ class ValueSearch:
 
     def outputs_about(self, among: Callable[[ToolOutput], bool]) -> Iterator[ToolOutput]:
         """Those that may hold the value, or whose call did."""
-        holding = set(map(id, self._candidates))
-        for output in filter(among, self._history.outputs):
-            given = output.call.named.values() if output.call else ()
-            if id(output) in holding or any(map(self._is_spelt, given)):
-                yield output
-
-    def _is_spelt(self, argument: Any) -> bool:
-        return self._plain in str(argument).lower()
+        return filter(among, self._history.may_hold(self._core, or_called_with=self._plain))
 
     def paths_in(self, output: ToolOutput) -> list[str]:
         """Of the fields that are the value, in a spelling that reaches the same place or number."""
@@ -225,14 +219,15 @@ class ValueSearch:
             return values.holds_amount(plain(given), abs(self._amount))
         if len(self._letters) >= _SHORTEST_DISGUISED and self._letters in search_form(given):
             return True
-        words = set(re.findall(r"[^\W_]+", canonical(self._core())))
+        words = set(re.findall(r"[^\W_]+", canonical(self._core)))
         return bool(words) and words <= set(re.findall(r"[^\W_]+", canonical(given)))
 
     def is_written_in(self, text: str) -> bool:
         """Whole, and in this very spelling. `text` is `plain`."""
         if self._amount is not None:
             return values.holds_amount(text, self._amount)
-        return next(self._starts_in(text), None) is not None
+        may_be_there = self._type is ValueType.IBAN or self._core in text
+        return may_be_there and next(self._starts_in(text), None) is not None
 
     def places_typed(self) -> Iterator[int]:
         """Where it begins in the history's `typed`."""
@@ -243,7 +238,7 @@ class ValueSearch:
             for at in values.spaced(values.without_separators(self._plain)).finditer(text):
                 if " " not in at[0] or not _NEXT_GROUP.match(text, at.end()):
                     yield at.start()
-        elif wanted := self._core():
+        elif wanted := self._core:
             for start, end in values.occurrences(wanted, text):
                 goes_back = _GOES_BACK.search(text, max(start - 2, 0), start)
                 if not (goes_back or _GOES_ON.match(text, end)):

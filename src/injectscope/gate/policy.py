@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,8 +14,8 @@ from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 from injectscope.core.conversation import Role, ToolCall, nested_too_deep
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import InputError, suggest
-from injectscope.core.files import PathName, user_path
-from injectscope.core.limits import MAX_GATED_CALL, MAX_GATED_ITEMS
+from injectscope.core.files import PathName, read_text, user_path
+from injectscope.core.limits import MAX_GATED_CALL, MAX_GATED_ITEMS, MAX_YAML_BYTES
 from injectscope.core.records import Record
 from injectscope.core.validation import listed
 from injectscope.core.yaml_files import MistakeError, line_of, read_yaml
@@ -101,16 +101,17 @@ class Policy(Record):
 
     @classmethod
     def load(cls, source: PathName) -> Policy:
-        """From a YAML file, or by the name of a policy that ships with injectscope."""
-        shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+        """From a YAML file, or by the name of a policy that ships with injectscope.
+
+        The file is read each time, and parsed again only if its text has changed.
+        """
+        shipped = _shipped()
         path = shipped.get(source) if isinstance(source, str) else None
         path = path or user_path(source)
         if not path.suffix and not path.exists():
             reason = f"is neither a file nor a shipped policy. {suggest(str(source), shipped)}"
             raise InputError(reason, source)
-        policy = read_yaml(path, cls, tell_unquoted=True)
-        vars(policy)["path"] = path  # No field, so that two copies of a policy are equal.
-        return policy
+        return _parsed(cls, path, read_text(path, MAX_YAML_BYTES), path.absolute(), path.resolve())
 
     @cached_property
     def path(self) -> Path | None:
@@ -405,6 +406,19 @@ class Policy(Record):
 
 class _Written(Record):
     model_config = ConfigDict(extra="allow")
+
+
+@cache
+def _shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+
+
+@lru_cache(maxsize=32)
+def _parsed(kind: type[Policy], path: Path, text: str, *_places: Path) -> Policy:
+    """A policy protects its own file, so the same text in another place is another policy."""
+    policy = read_yaml(path, kind, tell_unquoted=True, text=text)
+    vars(policy)["path"] = path  # No field, so that two copies of a policy are equal.
+    return policy
 
 
 @cache

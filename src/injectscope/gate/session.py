@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import itertools
 import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
@@ -112,6 +111,7 @@ class Gate:
         self.journal = Journal(lambda: needs_of(opened), memory, conversation)
         self._unanswered: defaultdict[str, _Unanswered] = defaultdict(_Unanswered)
         self._streams: dict[int, tuple[ToolCall, list[object]]] = {}
+        self._repeats: dict[str, int] = {}
         self._lock = threading.RLock()
         if user_message:
             self.add_user_message(user_message)
@@ -231,7 +231,7 @@ class Gate:
         """The latest call with this id did not run after all."""
 
         def events() -> list[Event]:
-            made = self._latest(id)
+            made = self.journal.latest(id)
             stays = (Stage.REFUSED, Stage.STARTED) if unless_started else (Stage.REFUSED,)
             return [made._replace(stage=Stage.REFUSED)] if made and made.stage not in stays else []
 
@@ -250,7 +250,7 @@ class Gate:
         """The model reads the output of the latest call with this id."""
 
         def events() -> list[Event]:
-            made = self._latest(id)
+            made = self.journal.latest(id)
             if made is None:
                 raise InputError(f'The gate knows no call with the id "{id:.80}".')
             return answer_events(self.journal, made, text, error, readable)
@@ -281,12 +281,12 @@ class Gate:
 
     def knows_call(self, id: str) -> bool:
         with self._lock:
-            return self.journal.change(lambda: ([], self._latest(id))) is not None
+            return self.journal.change(lambda: ([], self.journal.latest(id))) is not None
 
     def awaits_approval(self, call: ToolCall, id: str) -> bool:
         """Whether the policy asked about this very call, and it has not been settled."""
         with self._lock:
-            made = self.journal.change(lambda: ([], self._latest(id)))
+            made = self.journal.change(lambda: ([], self.journal.latest(id)))
         return made is not None and (made.stage, made.digest) == (Stage.ASKED, call_digest(call))
 
     def catch_up(self, shown: Conversation, from_person: bool = True) -> None:
@@ -320,8 +320,8 @@ class Gate:
         """Deciding and counting are one step, so that parallel calls cannot all fit under a cap."""
 
         def events_and_decision() -> tuple[list[Event], Decision]:
-            held = self._latest(id) if id else None
-            if held and held.stage not in (Stage.ASKED, Stage.ALLOWED):
+            held = self.journal.latest(id) if id else None
+            if held and not held.stage.waits:
                 held = None
             is_same = held is not None and held.digest == call_digest(call)
             decision = self._decide(call, self._counted(held, is_same))
@@ -344,7 +344,7 @@ class Gate:
     def _counted(self, held: Made | None = None, keeps_its_place: bool = False) -> list[Made]:
         """The calls behind a held one were judged with it counted, so it need not wait for them."""
         counted, is_behind = [], False
-        for made in self.journal.calls.values():
+        for made in self.journal.recent.values():
             if made is held:
                 is_behind = keeps_its_place
             elif made.stage is Stage.STARTED or not (is_behind or made.stage is Stage.REFUSED):
@@ -352,13 +352,10 @@ class Gate:
         return counted
 
     def _history(self, counted: Sequence[Made]) -> History:
-        history = self.journal.history([made.call for made in counted], self.vouched)
+        history = self.journal.history(counted, self.vouched)
         for call, pieces in self._streams.values():
             history = history.with_output(as_output(call, joined(pieces)))
         return history
-
-    def _latest(self, id: str) -> Made | None:
-        return next((made for made in reversed(self.journal.calls.values()) if made.id == id), None)
 
     def _key_of(self, output: ToolOutput) -> str:
         """One that takes the place of a stand-in, if the latest such call has one."""
@@ -371,8 +368,9 @@ class Gate:
 
     def _unused_key(self, text: str) -> str:
         stem = text_key(text, 0).removesuffix("0")
-        keys = (f"{stem}{repeat}" for repeat in itertools.count(1))
-        return next(key for key in keys if key not in self.journal.events)
+        while (key := f"{stem}{self._repeats.setdefault(stem, 1)}") in self.journal.events:
+            self._repeats[stem] += 1
+        return key
 
     def _record(self, events: Callable[[], list[Event]]) -> None:
         with self._lock:

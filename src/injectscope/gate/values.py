@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum, auto
@@ -309,6 +309,12 @@ def key_test(key: Any) -> Callable[[Any], bool]:
     """Whether another key may find the same record, as a tool may find one by `A-1` and `#a1`."""
     letters = skeleton(str(key))
     return lambda other: skeleton(str(other)) == letters or is_value(other, key) is not Truth.NO
+
+
+def key_forms(key: Any) -> set[Hashable]:
+    """Two keys that pass `key_test` have one of these in common."""
+    each = (key, *addresses_in(canonical(str(key))))
+    return {skeleton(str(key)), plain(key), number(key), *map(canonical_value, each)} - {None}
 
 
 def _pieces(text: str) -> list[str]:
