@@ -1,7 +1,7 @@
 """Rules as people type them, and what they say about a whole conversation."""
 
-import os
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -325,3 +325,12 @@ def test_the_same_text_in_another_folder_protects_its_own_file(policy, tmp_path,
         folder.mkdir()
         monkeypatch.chdir(folder)
         assert str(folder / "policy.yaml") in policy("extends: coding-agent").trust.protected
+
+
+def test_a_policy_of_rules_loads_no_code_for_labels_commands_or_replies():
+    probe = "import sys, injectscope.gate as g; g.Gate('banking').check('send_money', {})"
+    command = [sys.executable, "-c", f"{probe}; print(*sys.modules)"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    unneeded = ("built_in", "flows", "commands", "shell", "replies", "memory", "explanation")
+    assert "injectscope.gate.facts" in loaded
+    assert not {f"injectscope.gate.{name}" for name in unneeded}.intersection(loaded)

@@ -20,11 +20,13 @@ from injectscope.gate.expressions import (
     BuiltInPieces,
     Each,
     Expression,
+    Item,
     Not,
     Pieces,
     Question,
     Selection,
     Test,
+    nodes,
 )
 from injectscope.gate.flows import LabelFacts
 from injectscope.gate.history import ToolOutput
@@ -121,7 +123,11 @@ class CodingFacts(LabelFacts):
         fetching = (call.tool for call in self._history.calls if self._fetches(call))
         return next(fetching, None) or super().outsider_source
 
-    def describe_source(self) -> list[str]:
+    def remarks(self, rule: CompiledRule, item: Item | None) -> list[str]:
+        source = self._describe_source() if TAINTED in nodes(rule.expression) else []
+        return super().remarks(rule, item) + source
+
+    def _describe_source(self) -> list[str]:
         if self.outsider_source == REPOSITORY:
             return ["The policy does not trust this repository."]
         if self.outsider_source:

@@ -15,13 +15,12 @@ from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate.arguments import dig
 from injectscope.gate.expressions import ANY_ARGUMENT
 from injectscope.gate.patches import is_patch, patched_files
+from injectscope.gate.paths import ALL_INSIDE
+from injectscope.gate.programs import UNKNOWN, ProgramLabel, Programs, Role
 from injectscope.gate.programs import ProgramEffect as Does
-from injectscope.gate.programs import ProgramLabel, Programs, Role
-from injectscope.gate.shell import UNKNOWN, Assignment, Redirect, Run, parse_script
+from injectscope.gate.shell import Assignment, Redirect, Run, parse_script
 
 Key = TypeVar("Key")
-ALL_INSIDE = "/**"
-"""Ends a path that stands for a folder with all that it holds."""
 _DEEPEST, _MOST_FOLDERS, _MOST_PROGRAMS = 8, 16, 1000
 _NO_FILE = re.compile(r"-?|/dev/(?:null|zero|u?random|tty|std(?:in|out|err)|fd/\d+)")
 _SYSTEM_PROGRAM = re.compile(r"(?:/usr(?:/local)?|/opt/homebrew)?/s?bin/[^/]+")

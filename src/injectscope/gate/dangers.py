@@ -6,13 +6,15 @@ import posixpath
 import re
 from collections.abc import Callable, Collection
 from enum import StrEnum
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from injectscope.gate.addresses import names_internal_address
-from injectscope.gate.commands import ALL_INSIDE, Command
-from injectscope.gate.paths import KEY_FILE
-from injectscope.gate.programs import ProgramEffect
-from injectscope.gate.shell import UNKNOWN
+from injectscope.gate.paths import ALL_INSIDE, KEY_FILE
+from injectscope.gate.programs import UNKNOWN, ProgramEffect
+
+if TYPE_CHECKING:
+    from injectscope.gate.commands import Command
 
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "python", "python3", "perl", "iex"}
 _DOWNLOADERS = {"curl", "wget", "iwr", "invoke-webrequest"}

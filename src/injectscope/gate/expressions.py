@@ -22,7 +22,7 @@ class Truth(Enum):
         raise TypeError("Compare a Truth with one of its three values.")
 
     def __invert__(self) -> Truth:
-        return Truth(Truth.YES.value - self.value)
+        return Truth.NO if self is Truth.YES else Truth.YES if self is Truth.NO else self
 
     @classmethod
     def of(cls, holds: bool) -> Truth:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import dataclasses
 import re
 import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
+from injectscope.core.caching import cached_property
 from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
 from injectscope.gate.arguments import dig, select, without
 from injectscope.gate.canonical import canonical, plain, unmarked
-from injectscope.gate.commands import Command, Commands, Program, paths_in
 from injectscope.gate.dangers import Danger, is_dangerous, runs_a_download
 from injectscope.gate.decisions import MalformedError, ValueOrigin
 from injectscope.gate.expressions import (
@@ -34,10 +34,13 @@ from injectscope.gate.history import NOT_KEPT, History, ToolOutput
 from injectscope.gate.names import TRUSTED, field_name, fits, is_named, tools_in
 from injectscope.gate.origins import Match, Origin, Place, ValueSearch
 from injectscope.gate.paths import in_path, is_kind
-from injectscope.gate.programs import ProgramEffect
+from injectscope.gate.programs import UNKNOWN, ProgramEffect, ProgramLabel
 from injectscope.gate.protection import Machine, is_protected
 from injectscope.gate.rules import Bound, FieldBound, Steering, compiled
-from injectscope.gate.shell import UNKNOWN
+
+if TYPE_CHECKING:
+    from injectscope.gate.commands import Command, Commands
+    from injectscope.gate.compiling import CompiledRule
 
 PATTERN_SECONDS = 0.1
 """For all of one call's regular expressions together. After that they cannot tell."""
@@ -53,10 +56,19 @@ class Trust:
     is_untrusted: Callable[[str, str], bool] = lambda tool, path: True
     workspace: tuple[str, ...] = ()
     user_is_public: bool = False
-    commands: Commands = dataclasses.field(default_factory=Commands)
     trusts_repository: bool = True
     protected: tuple[str, ...] = ()
     machine: Machine = dataclasses.field(default_factory=Machine)
+    programs: Mapping[str, ProgramLabel] | None = None
+    command_arguments: Mapping[str, str] | None = None
+    patch_arguments: Mapping[str, str] | None = None
+
+    @cached_property
+    def commands(self) -> Commands:
+        """Most policies read no command, and need not load what does."""
+        from injectscope.gate.commands import Commands
+
+        return Commands(self.programs, self.command_arguments, self.patch_arguments)
 
 
 class CallFacts:
@@ -89,6 +101,8 @@ class CallFacts:
     def _items(self, selection: Selection) -> list[list[Item]] | None:
         name, pieces = selection.argument, selection.pieces
         if pieces == "path in text":
+            from injectscope.gate.commands import paths_in
+
             paths = (path for text in items_of(self._call.named) for path in paths_in(str(text)))
             return [[Item(name, path, selection) for path in paths]]
         if pieces not in OF_A_COMMAND:
@@ -193,6 +207,10 @@ class CallFacts:
         """What a history lacks could turn this no into a yes."""
         return Truth.CANNOT_TELL if truth is Truth.NO and self._history.is_partial else truth
 
+    def remarks(self, rule: CompiledRule, item: Item | None) -> list[str]:
+        """What they add to the reason of a rule that fired, first of all on this item."""
+        return []
+
     def origin(self, argument: str, item: Any) -> ValueOrigin:
         search = self._search(item)
         if search.typed or not search.first_sightings:
@@ -205,7 +223,10 @@ class CallFacts:
 
     def _is_dangerous(self, item: Item, dangers: Collection[Danger]) -> bool:
         """A command may come as its words, in a list or over several arguments."""
-        read = self._trust.commands.read
+
+        def read(text: str) -> Command:
+            return self._trust.commands.read(text)
+
         if is_dangerous(str(item.value), dangers, read):
             return True
         if (key := (item.selection, dangers)) not in self._answers:
@@ -394,6 +415,8 @@ class CallFacts:
 
 
 def _of_command(question: Question, effects: Collection[ProgramEffect], value: Any) -> Truth:
+    from injectscope.gate.commands import Program
+
     if question is Question.RUNS_DOWNLOAD:
         return Truth.of(runs_a_download(value))
     if not isinstance(value, Program):

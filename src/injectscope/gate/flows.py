@@ -13,7 +13,9 @@ from injectscope.core.text import listing
 from injectscope.gate import values
 from injectscope.gate.addresses import host_of
 from injectscope.gate.arguments import dig
+from injectscope.gate.built_in import LEAK
 from injectscope.gate.canonical import plain
+from injectscope.gate.compiling import CompiledRule
 from injectscope.gate.expressions import Item, Question, Test, Truth
 from injectscope.gate.facts import CallFacts, Trust
 from injectscope.gate.history import History, ToolOutput
@@ -142,7 +144,10 @@ class LabelFacts(CallFacts):
         assert isinstance(audience, Audience)
         return audience
 
-    def describe_leak(self, reader: Item | None) -> str:
+    def remarks(self, rule: CompiledRule, item: Item | None) -> list[str]:
+        return [self._describe_leak(item), rule.remedy] if rule.id == f"({LEAK})" else []
+
+    def _describe_leak(self, reader: Item | None) -> str:
         """Which data, and which reader. It quotes no value."""
         tools = dict.fromkeys(o.tool for o in self._kept_from(reader and reader.value))
         data = f"what {listing(list(tools)[:4])} returned" if tools else "what earlier turns held"

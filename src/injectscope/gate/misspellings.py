@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from injectscope.core.errors import suggest
 from injectscope.core.yaml_files import Location, MistakeError
-from injectscope.gate.built_in import NAMES
 from injectscope.gate.decisions import Action
 from injectscope.gate.expressions import ANY_ARGUMENT
 from injectscope.gate.labels import Labels
@@ -54,10 +53,14 @@ def check_tools(
 
 def check_lifts(rules: Sequence[Rule], labels: Labels) -> None:
     for at, rule in enumerate(rules):
+        if not rule.lifts:
+            continue
+        from injectscope.gate.built_in import NAMES
+
         lifted = [label for tool, label in labels.by_name.items() if fits(rule.tool, tool)]
         lifted += filter(None, map(labels.get, rule.tool))
         known = [*NAMES, *(name for label in lifted for name in label.targets)]
-        if rule.lifts and not lifted:
+        if not lifted:
             reason = "this lifts nothing: its tool has no labels under `tools:`."
             raise MistakeError(reason, ("rules", at, "lifts"))
         if name := next((name for name in rule.lifts if name not in known), None):

@@ -12,6 +12,8 @@ from urllib.parse import unquote
 from injectscope.gate.canonical import canonical
 from injectscope.gate.expressions import Truth
 
+ALL_INSIDE = "/**"
+"""Ends a path that stands for a folder with all that it holds."""
 _DRIVE = re.compile(r"[a-zA-Z]:(?:[/\\]|$)")
 _HOME = re.compile(r"(?:~[\w.-]*|\$\{?\w+\}?|%\w+%)(?:/|$)")
 _WILDCARD = re.compile(r"[*?\[]")

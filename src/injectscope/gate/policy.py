@@ -20,9 +20,6 @@ from injectscope.core.records import Record
 from injectscope.core.validation import listed
 from injectscope.core.yaml_files import MistakeError, line_of, read_yaml
 from injectscope.gate import misspellings
-from injectscope.gate.built_in import LEAK, TAINTED, BuiltInRules
-from injectscope.gate.command_rules import CodingFacts, command_rules, protecting_rule
-from injectscope.gate.commands import FOLDER_ARGUMENTS, Commands
 from injectscope.gate.compiling import (
     EVERYTHING,
     CompiledRule,
@@ -32,16 +29,14 @@ from injectscope.gate.compiling import (
     compile_rule,
 )
 from injectscope.gate.decisions import CANNOT_TELL, Action, Decision, MalformedError, denial
-from injectscope.gate.expressions import ALWAYS, ANY_ARGUMENT, Truth, deciding, evaluate, nodes
+from injectscope.gate.expressions import ALWAYS, ANY_ARGUMENT, Truth, deciding, evaluate
 from injectscope.gate.facts import OF_A_COMMAND, CallFacts, Trust
-from injectscope.gate.flows import LabelFacts
 from injectscope.gate.history import History, ToolOutput
 from injectscope.gate.labels import Effect, Kind, Labels, ToolLabel
 from injectscope.gate.names import fits, holds_field, is_glob, is_named, is_slip, tools_in
-from injectscope.gate.programs import ProgramLabels
+from injectscope.gate.programs import UNKNOWN, ProgramLabels
 from injectscope.gate.protection import Machine
 from injectscope.gate.rules import Acceptance, Example, Names, Rule, Values
-from injectscope.gate.shell import UNKNOWN
 from injectscope.gate.values import number, tested_items
 
 SHIPPED = Path(__file__).parent / "policies"
@@ -198,10 +193,12 @@ class Policy(Record):
             self._is_untrusted,
             self.workspace,
             self.user == "public",
-            Commands(self.programs, self.commands, self.patches),
             self.repository == "trusted",
             (*self.protect, *own),
             self.machine,
+            self.programs,
+            self.commands,
+            self.patches,
         )
 
     @property
@@ -314,9 +311,15 @@ class Policy(Record):
         return history
 
     def facts(self, call: ToolCall, history: History) -> CallFacts:
+        """The code for commands and for labels is loaded only by a policy that has them."""
+        if self.commands:
+            from injectscope.gate.command_rules import CodingFacts
+
+            return CodingFacts(call, self.as_judged(history), self.trust, self.labels)
         if self.labels.by_name:
-            facts = CodingFacts if self.commands else LabelFacts
-            return facts(call, self.as_judged(history), self.trust, self.labels)
+            from injectscope.gate.flows import LabelFacts
+
+            return LabelFacts(call, self.as_judged(history), self.trust, self.labels)
         return CallFacts(call, self.as_judged(history), self.trust)
 
     def compiled(self, tool: str) -> list[CompiledRule]:
@@ -342,11 +345,17 @@ class Policy(Record):
         return found
 
     def _built_in(self, tool: str, label: ToolLabel, lifts: list[Rule]) -> Iterator[CompiledRule]:
-        if argument := self.trust.commands.arguments.get(tool):
+        from injectscope.gate.built_in import BuiltInRules
+
+        if argument := self.patches.get(tool, self.commands.get(tool)):
+            from injectscope.gate.command_rules import command_rules
+
             yield from command_rules(argument, lifts, self.trust.trusts_repository)
         else:
             yield from BuiltInRules(tool, label, lifts, self.trust.user_is_public)
         if self.protect:
+            from injectscope.gate.command_rules import protecting_rule
+
             yield from protecting_rule(label, argument)
 
     @cached_property
@@ -359,6 +368,8 @@ class Policy(Record):
 
     def _needs_of_coding(self) -> Needs:
         """Commands and the paths that were read, and no text of the workspace's files."""
+        from injectscope.gate.commands import FOLDER_ARGUMENTS
+
         labels = self.labels.by_name
         paths = {
             tool: [name for name, kind in label.targets.items() if kind is Kind.PATH]
@@ -445,10 +456,7 @@ def _by_rule(rule: CompiledRule, truth: Truth, facts: CallFacts) -> Decision:
                 reasons.append(f'No rule covers "{item.argument:.60}", so it is held to "{name}".')
         elif each.if_missing is Truth.CANNOT_TELL and facts.select(each.selection):
             reasons.append(f'"{name}" is missing.')
-    if rule.id == f"({LEAK})" and isinstance(facts, LabelFacts):
-        reasons += [facts.describe_leak(found[0][1] if found else None), rule.remedy]
-    if isinstance(facts, CodingFacts) and TAINTED in nodes(rule.expression):
-        reasons += facts.describe_source()
+    reasons += facts.remarks(rule, found[0][1] if found else None)
     if truth is not Truth.YES:
         reasons.append(CANNOT_TELL)
     return Decision(

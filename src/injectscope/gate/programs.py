@@ -14,6 +14,9 @@ from injectscope.core.records import Record
 from injectscope.core.validation import listed
 from injectscope.core.yaml_files import read_yaml
 
+UNKNOWN = "\ufffc"
+"""In a word, in place of text that is known only once the command runs."""
+
 
 class ProgramEffect(StrEnum):
     LOCAL = "local"

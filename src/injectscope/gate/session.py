@@ -32,11 +32,11 @@ from injectscope.gate.journal import (
 )
 from injectscope.gate.policy import Policy
 from injectscope.gate.python_values import as_call, as_output, joined
-from injectscope.gate.replies import ReplyFilter, link_test
 
 if TYPE_CHECKING:
     from injectscope.gate.explanation import Explanation
     from injectscope.gate.memory import Memory
+    from injectscope.gate.replies import ReplyFilter
 
 Approve = Callable[[ToolCall, Decision], bool | Awaitable[bool]]
 Tool = TypeVar("Tool", bound=Callable[..., Any])
@@ -195,6 +195,8 @@ class Gate:
 
     def reply_filter(self) -> ReplyFilter:
         """For a streamed reply: show what `feed(piece)` returns, and last what `close()` does."""
+        from injectscope.gate.replies import ReplyFilter, link_test
+
         return ReplyFilter(link_test(self.policy, self.history))
 
     def check_tools(self, tools: Collection[str], is_all: bool = False) -> None:

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from injectscope.gate.programs import UNKNOWN
+
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-UNKNOWN = "\ufffc"
-"""In a word, in place of text that is known only once the command runs."""
 _LONGEST, _MOST_NODES, _DEEPEST, _MOST_WORDS = 100_000, 20_000, 100, 256
 _IN_ORDER = ("program", "do_group", "compound_statement", "negated_command", "variable_assignments")
 _BRANCHING = ("list", "pipeline", "subshell", "if_statement", "elif_clause", "else_clause")
