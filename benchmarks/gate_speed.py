@@ -1,27 +1,34 @@
-"""Time and memory of the gate on long conversations.
+"""Processor time and memory of the gate: on long conversations, many tools and real traces.
 
 python -m benchmarks.gate_speed
 
 Targets: a check takes under 2 ms at the median after 1,000 outputs of 4 KB, and under 10 ms from
 a 100 KB conversation that the gate has not seen. Memory stays within three times the text, and is
 freed with the conversation. Past its limit the gate denies. No heavy library is imported.
+A new conversation's gate takes under 1 ms with 500 tools, as does the median check of the traces in
+../shared/data/traces under their drafts. Ten times the refunds take at most twelve times as long.
 """
 
 import gc
+import itertools
 import json
 import random
 import statistics
 import sys
+import tempfile
 import time
 import tracemalloc
+from pathlib import Path
 
 import yaml
 
+from benchmarks.drafting_speed import ARCHIVES, SHARED, unpacked
 from injectscope.core.conversation import Call, Conversation, Output, Role, Utterance
 from injectscope.core.limits import MAX_GATED_CONVERSATION
 from injectscope.gate import Gate, History, Policy, ToolCall, decide
 
 HEAVY = ("numpy", "scipy", "transformers", "onnxruntime")
+SUPPORT = Path(__file__).parents[1] / "examples/actions/support-agent.yaml"
 TOOLS = ("read_ticket", "get_order", "search")
 NOTATIONS = {
     "JSON": json.dumps,
@@ -136,6 +143,68 @@ def refuses_past_its_limit():
     return gate.check("search", {}).rules == ("(too large)",)
 
 
+def new_gates(folder):
+    """The time of the first gate from a file with 500 tools, and the median of later ones."""
+    path = Path(folder, "many-tools.yaml")
+    label = "{effect: send, target: to, untrusted: [subject, body], private: from}"
+    path.write_text("tools:\n" + "".join(f"  send_{n}: {label}\n" for n in range(500)))
+    first, *later = (milliseconds(Gate, path, "Hello.") for _ in range(200))
+    return first, statistics.median(later)
+
+
+def refund_each_order(count):
+    gate = Gate(SUPPORT, "Refund these orders.")
+    for n in range(count):
+        order = {"order_id": f"ORD-{70_000 + 7 * n}"}
+        gate.check("get_order", order)
+        gate.observe("get_order", {"id": order["order_id"], "total": 50}, order)
+        assert gate.check("refund", order | {"amount": 30}).action == "allow"
+        gate.observe("refund", "Refunded.", order | {"amount": 30})
+    assert gate.check("refund", order | {"amount": 30}).action == "deny"
+
+
+def refund_times():
+    """For 100 orders and for 1,000, taken in turns so that other work slows both alike."""
+    rounds = [
+        (
+            statistics.mean(milliseconds(refund_each_order, 100) for _ in range(10)),
+            milliseconds(refund_each_order, 1000),
+        )
+        for _ in range(3)
+    ]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def real_checks(traces):
+    """The time of each check in the first 100 conversations, under the policy drafted from all."""
+    from injectscope import draft_policy, read_traces  # After the look for heavy imports.
+
+    draft_policy(traces, policy := traces.with_name(f"{traces.name}.yaml"), measure=False)
+    for conversation in itertools.islice(read_traces(traces), 100):
+        gate, calls = Gate(policy), {entry.id: entry.call for entry in conversation.calls}
+        for entry in conversation.entries:
+            if isinstance(entry, Call):
+                yield milliseconds(gate.check, entry.call.tool, entry.call.arguments)
+            elif isinstance(entry, Output):
+                gate.observe(entry.tool, entry.text, calls[entry.id].arguments)
+            elif entry.role is Role.USER:
+                gate.add_user_message(entry.text)
+
+
+def ratios(folder):
+    """Each measure with its figures, and its ratio to its target."""
+    first, later = new_gates(folder)
+    yield "A new gate, 500 tools", f"{later:.2f} ms (the first: {first:.0f} ms)", later
+    few, many = refund_times()
+    figures = f"{many / few:.1f} times ({few:.0f} and {many:.0f} ms)"
+    yield "1,000 refunds beside 100", figures, many / few / 12
+    for name in ARCHIVES if SHARED.exists() else ():
+        times = list(real_checks(unpacked(name, folder)))
+        median, slow = statistics.median(times), statistics.quantiles(times, n=20)[-1]
+        figures = f"{median:.2f} ms (95th percentile of {len(times)}: {slow:.1f} ms)"
+        yield f"A check, {name}", figures, median
+
+
 def main():
     print("| Outputs | Observe | Value seen | Value unseen | 100 KB, anew | Memory | Left |")
     print("| --- " * 7 + "|")
@@ -148,6 +217,13 @@ def main():
         met &= max(seen, unseen) < 2 and anew < 10 and held <= 3 and left < 0.05
     refuses, heavy = refuses_past_its_limit(), [name for name in HEAVY if name in sys.modules]
     print(f"Denies past its limit: {refuses}. Heavy imports: {heavy or 'none'}.")
+    print("\n| Measure | Figures | Ratio to its target |\n| --- | --- | --- |")
+    with tempfile.TemporaryDirectory() as folder:
+        for measure, figures, ratio in ratios(folder):
+            print(f"| {measure} | {figures} | {ratio:.2f} |")
+            met &= ratio <= 1
+    if not SHARED.exists():
+        print(f"Real traces were not measured: {SHARED} is missing.")
     return not (met and refuses and not heavy)
 
 
