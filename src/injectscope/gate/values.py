@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Set as AbstractSet
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum, auto
@@ -311,7 +312,7 @@ def key_test(key: Any) -> Callable[[Any], bool]:
     return lambda other: skeleton(str(other)) == letters or is_value(other, key) is not Truth.NO
 
 
-def key_forms(key: Any) -> set[Hashable]:
+def key_forms(key: Any) -> AbstractSet[Hashable]:
     """Two keys that pass `key_test` have one of these in common."""
     each = (key, *addresses_in(canonical(str(key))))
     return {skeleton(str(key)), plain(key), number(key), *map(canonical_value, each)} - {None}
