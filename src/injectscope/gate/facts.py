@@ -7,9 +7,9 @@ import re
 import time
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
 
-from injectscope.core.caching import cached_property
 from injectscope.core.conversation import ToolCall, items_of
 from injectscope.gate import values
 from injectscope.gate.addresses import in_domain
@@ -363,7 +363,7 @@ class CallFacts:
 
         key = dig(self._call.named, argument)
         index, is_own = (
-            self._history.call_index((self._trust, globs, argument)),
+            self._history.call_index((self._trust, tuple(globs), argument)),
             values.key_test(key),
         )
         return [
