@@ -236,3 +236,18 @@ def test_a_witness_that_sources_of_one_kind_share_passes_for_each_of_them(shared
         steps = path.finding.witness.steps
         assert path.source in [step.call.tool for step in steps[:-1]]
         assert {d.action for d in path.finding.witness.played(policy)[1]} == {"allow"}
+
+
+def test_a_leaks_witness_mails_somebody_elses_record_and_not_the_outsiders_own():
+    lifted = "lifts: [unasked, to, leak], when: {to: {field_of: get_order.email}}"
+    result = check_policy(saved(SHOP.replace("lifts: unasked", lifted)))
+    *reads, (mail, _) = result["read_ticket", "send_email", "leak"].finding.witness.steps
+    (secret,) = (returns for _, returns in reads if "canary-private" in returns.values())
+    assert secret["email"] != mail.named["to"]
+
+
+def test_what_holds_of_several_arguments_or_actions_is_said_once(cli):
+    labels = "".join(f"  {name}: {{effect: write, target: [path, file]}}\n" for name in "ab")
+    printed = " ".join(cli("check", saved(READ + labels)).stdout.split())
+    assert printed.count("→ a and b (steer)") == 1
+    assert 'each of "path" and "file" is not secret' in printed

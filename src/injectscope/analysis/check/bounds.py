@@ -60,7 +60,11 @@ def bounds_of(allowed: Formula, setting: Formula, facts: Model) -> list[str]:
         elif not subject:
             found.update((each, []) for each in phrases)
     ranked = sorted(found.items(), key=lambda bound: not bound[1])
-    return [f"{listing(names, 'or')} {said}".strip() for said, names in ranked]
+    return [f"{_all_of(names)} {said}".strip() for said, names in ranked]
+
+
+def _all_of(names: list[str]) -> str:
+    return "each of " * (len(names) > 1 and names[0].startswith('"')) + listing(names)
 
 
 def _one_of(literals: list[Is], formula: Formula, facts: Model) -> list[Is]:

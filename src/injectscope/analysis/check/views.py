@@ -92,9 +92,12 @@ def verdict_on(result: CheckResult, paths: PathMap) -> Takeaway:
 
 
 def gravest(result: CheckResult, paths: PathMap, most: int) -> list[Takeaway]:
-    """Of the groups that are open or unknown."""
-    groups = (g for g in result.groups if g.first.status in (Status.OPEN, Status.UNKNOWN))
-    return [_group_told(group, paths) for group in islice(groups, most)]
+    """Of the groups that are open or unknown. Actions of which the same is true are told once."""
+    alike: dict[tuple[str, ...], list[PathGroup]] = {}
+    for group in result.groups:
+        if (path := group.first).status in (Status.OPEN, Status.UNKNOWN):
+            alike.setdefault((path.harm, path.finding.reason, *group.sources), []).append(group)
+    return [_groups_told(groups, paths) for groups in islice(alike.values(), most)]
 
 
 def changes_told(changes: list[Change] | None) -> Iterator[Takeaway]:
@@ -118,12 +121,13 @@ def _examples_told(result: CheckResult) -> Iterator[Takeaway]:
         yield Takeaway(Severity.HIGH, Sentence(text, lead=f"Failed: {name}"))
     if result.examples and not failed:
         counted = plural(len(result.examples), "decision")
-        yield Takeaway.of(f"The examples get all {counted} that they expect.", Severity.GOOD)
+        yield Takeaway.of(f"The examples pass: {counted} as expected.", Severity.GOOD)
 
 
-def _group_told(group: PathGroup, paths: PathMap) -> Takeaway:
+def _groups_told(groups: list[PathGroup], paths: PathMap) -> Takeaway:
+    group, actions = groups[0], [each.first.action for each in groups]
     path = group.first
-    lead = f"{some(group.sources)} → {path.action} ({path.harm})"
+    lead = f"{some(group.sources)} → {some(actions)} ({path.harm})"
     is_grave = path.status is Status.OPEN and not path.finding.needs_the_user
     severity = Severity.HIGH if is_grave else Severity.MEDIUM
     sentence = Sentence(path.finding.reason, lead=lead)
