@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,11 +12,13 @@ import typer.main
 
 from injectscope.cli.main import app
 from tests.support.generated_docs import pages
+from tests.support.support_agent import EXAMPLE, TRACES
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 BLOCK = re.compile(
-    r"(?:<!-- (slow|needs .*?) -->\n)?^```(sh|console|python)\n(.*?)^```", re.M | re.S
+    r"(?:<!-- (slow|needs .*?|add to .*?) -->\n)?^```(sh|console|python|yaml)\n(.*?)^```",
+    re.M | re.S,
 )
 
 
@@ -42,9 +46,10 @@ def with_examples(slow):
     for page in PAGES:
         blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
         runnable = [
-            (language, code)
+            (mark, language, code)
             for mark, language, code in blocks
-            if not mark.startswith("needs") and (language == "python" or any(commands("sh", code)))
+            if not mark.startswith("needs")
+            and (language == "python" or mark.startswith("add to") or any(commands("sh", code)))
         ]
         if runnable and any(mark == "slow" for mark, _, _ in blocks) == slow:
             yield pytest.param(runnable, id=page.name, marks=[pytest.mark.slow] * slow)
@@ -54,11 +59,53 @@ def with_examples(slow):
 def test_the_examples_run(cli, blocks):
     shutil.copytree(REPOSITORY / "examples", "examples")
     names = {"__name__": "__main__"}
-    for language, code in blocks:
+    for mark, language, code in blocks:
+        if mark.startswith("add to"):
+            file = Path(mark.removeprefix("add to "))
+            file.write_text(file.read_text() + code)
         if language == "python":
             exec(compile(code, "<manual>", "exec"), names)
+        for program in re.findall(r"^python (examples/.*)", code, flags=re.M):
+            subprocess.run([sys.executable, *shlex.split(program)], check=True)
         for arguments in commands(language, code):
             assert cli(*arguments).stdout
+
+
+def blocks_of(page, language):
+    found = BLOCK.findall((REPOSITORY / page).read_text(encoding="utf-8"))
+    return [code for _, kind, code in found if kind == language]
+
+
+def test_the_readme_shows_what_its_command_prints(cli):
+    shutil.copytree(REPOSITORY / "examples", "examples")
+    [shown] = blocks_of("README.md", "console")
+    [arguments] = commands("console", shown)
+    assert cli(*arguments).stdout.split() == shown.partition("\n")[2].split()
+
+
+def test_the_acceptances_and_examples_on_the_page_of_check_hold(cli):
+    labels = blocks_of("docs/labels.md", "yaml")[0]
+    Path("policy.yaml").write_text(labels + "".join(blocks_of("docs/check.md", "yaml")))
+    rows = cli("check", "policy.yaml", "--json").rows  # A failed example would exit with 1.
+    assert "accepted" in {row["status"] for row in rows if row["action"] == "refund"}
+
+
+def test_the_example_agent_has_no_open_path_and_asks_nothing_in_ordinary_work(cli):
+    cli("check", EXAMPLE / "policy.yaml", "--traces", TRACES, "--max-open-paths", 0)
+    assert cli("explain", EXAMPLE / "policy.yaml", TRACES).stdout.startswith("0 of 120 ")
+
+
+def test_the_demo_finds_a_leak_and_its_draft_stops_it(cli):
+    shutil.copytree(REPOSITORY / "examples", "examples")
+    Path("demo").mkdir()
+    script = (REPOSITORY / "scripts/demo").read_text().replace("$agent", "examples/support_agent")
+    lines = re.findall(r'^ *shown (.*?)(?: "\$@")?$', script, flags=re.M)
+    found, _, leaked, _, stopped, report = (cli(*shlex.split(line)).stdout for line in lines)
+    assert "Witness of read_ticket → send_email (leak)" in found
+    assert leaked.startswith("send_email: allow")
+    assert stopped.startswith("send_email: ask")
+    assert "Rule (leak) says ask" in stopped
+    assert Path(report.split()[-1]).is_file()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,6 +1,8 @@
 """The command reference, the glossary and the JSON Schemas, as the code gives them today."""
 
 import json
+import re
+from collections import Counter
 from pathlib import Path
 
 import typer.main
@@ -28,13 +30,32 @@ Generated from `--help` by `scripts/write-docs`.
 """
 
 
+def help_of(name):
+    """A command's usage, its purpose, and each argument or option as (spelling, meaning)."""
+    shown = CliRunner().invoke(app, [name, "--help"], prog_name="injectscope", terminal_width=2000)
+    usage, purpose, *lists = shown.stdout.split("\n\n")
+    entries = re.findall(r"^  (\S.*?)(?:  +|\n {3,})(\S.*)", "\n".join(lists), flags=re.M)
+    return usage.removeprefix("Usage: "), " ".join(purpose.split()), entries
+
+
+def listed(entries):
+    lines = (f"{spelling:<24}  {' '.join(meaning.split())}\n" for spelling, meaning in entries)
+    return f"```text\n{''.join(lines)}```\n"
+
+
 def command_reference():
-    parts = [OPENING]
-    for name in typer.main.get_command(app).commands:
-        shown = CliRunner().invoke(
-            app, [name, "--help"], prog_name="injectscope", terminal_width=100
-        )
-        parts.append(f"## {name}\n\n```text\n{shown.stdout}```\n")
+    commands = {name: help_of(name) for name in typer.main.get_command(app).commands}
+    uses = Counter(entry for _, _, entries in commands.values() for entry in entries)
+    shared = {}
+    for entry, count in uses.most_common():
+        if count > 1 and entry[0].startswith("-"):
+            shared.setdefault(entry[0].split()[0], entry)  # A flag's commonest meaning.
+    parts = [OPENING, f"## Shared options\n\n{listed(sorted(shared.values()))}"]
+    for name, (usage, purpose, entries) in commands.items():
+        flags = [flag for flag, entry in shared.items() if entry in entries and flag != "-h,"]
+        own = [entry for entry in entries if entry not in shared.values()]
+        also = f" Shared options: `{' '.join(sorted(flags))}`." if flags else ""
+        parts.append(f"## {name}\n\n`{usage}`. {purpose}{also}\n\n{listed(own)}")
     return "\n".join(parts)
 
 
