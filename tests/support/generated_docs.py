@@ -35,7 +35,9 @@ def help_of(name):
     shown = CliRunner().invoke(app, [name, "--help"], prog_name="injectscope", terminal_width=2000)
     usage, purpose, *lists = shown.stdout.split("\n\n")
     entries = re.findall(r"^  (\S.*?)(?:  +|\n {3,})(\S.*)", "\n".join(lists), flags=re.M)
-    return usage.removeprefix("Usage: "), " ".join(purpose.split()), entries
+    entries = [(re.sub(r" <.*>$", "", spelling), meaning) for spelling, meaning in entries]
+    usage = usage.removeprefix("Usage: ").replace(" [OPTIONS]", "")
+    return usage, " ".join(purpose.split()), entries
 
 
 def listed(entries):
