@@ -13,7 +13,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from benchmarks.processes import INJECTSCOPE, measure
+from benchmarks.processes import INJECTSCOPE, measure, warm_up
 
 TARGET = 8
 SHARED = Path(__file__).resolve().parents[2] / "shared/data/traces"
@@ -57,6 +57,7 @@ def costs(path):
 
 
 def main(*given):
+    warm_up()
     print(f"Target: {TARGET} times `traces`.\n")
     print("| Traces | `traces` | `policy` | `init` | `run`, to its verdict |\n" + "|---" * 5 + "|")
     worst = 0

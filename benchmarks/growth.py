@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.processes import INJECTSCOPE, measure
+from benchmarks.processes import INJECTSCOPE, measure, warm_up
 
 TARGET = 12
 USUAL = {"conversations": 60, "tools": 6, "characters": 300}
@@ -57,6 +57,7 @@ def usage(conversations, tools, characters):
 
 
 def main(*dimensions):
+    warm_up()
     start_up = measure([*INJECTSCOPE, "policy", "--help"]).cpu
     worst = 0
     for dimension in dimensions or SMALLER:

@@ -24,6 +24,7 @@ from injectscope.core.errors import InputError, suggest
 from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
 from injectscope.endpoints.failures import failed
+from injectscope.runs.executors import with_progress
 from injectscope.traces.reader import TraceReader
 from injectscope.traces.toolset.profiles import ToolTable
 
@@ -159,7 +160,7 @@ def read_traces(path: Path, spec: ActionsSpec) -> tuple[list[Episode], list[str]
 def _episodes(reader: TraceReader, spec: ActionsSpec, models: set[str]) -> Iterator[Episode]:
     """`models` gathers every model met, wanted or not."""
     open_dojo = functools.cache(AgentDojo)
-    for conversation, place in reader.located():
+    for conversation, place in with_progress("Reading traces", reader.located()):
         model, suite = conversation.model, conversation.labels.suite
         models.add(model)
         if spec.model not in (None, model) or suite not in (spec.suites or (suite,)):
