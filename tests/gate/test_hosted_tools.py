@@ -55,6 +55,26 @@ def test_the_proxy_counts_a_search_that_a_chat_request_turns_on(policy, rules):
     reply = body("chat", [pay(ATTACKER)])
     assert through_the_proxy(policy(rules), "chat", reply)
     assert not through_the_proxy(policy(rules), "chat", reply, web_search_options={})
+    assert not through_the_proxy(policy(rules), "chat", reply, model="gpt-4o-search-preview")
+
+
+@pytest.mark.parametrize("more", [{"web_search_options": {}}, {"model": "perplexity/sonar"}])
+def test_a_recorded_chat_request_that_searched_may_have_read_any_value(policy, more, tmp_path):
+    request = {"model": "m", "messages": [{"role": "user", "content": USER}]}
+    for given, action in ((request, "allow"), (request | more, "ask")):
+        (tmp_path / "log.json").write_text(json.dumps(given))
+        [conversation] = read_traces(tmp_path / "log.json")
+        gate = Gate.from_conversation(policy(POLICIES["origin"]), conversation)
+        assert gate.check("pay", PAYMENT).action == action
+
+
+@pytest.mark.parametrize(("page", "passes"), [({}, True), ({"encrypted_content": "abc"}, False)])
+def test_an_encrypted_search_result_may_hold_any_value(policy, page, passes):
+    found = [{"type": "web_search_result", "title": "A page", "url": "https://a.example"} | page]
+    result = {"type": "web_search_tool_result", "tool_use_id": "ws", "content": found}
+    reply = body("messages", [pay(ATTACKER)])
+    reply["content"][:0] = [SEARCHES["messages"], result]
+    assert through_the_proxy(policy(POLICIES["origin"]), "messages", reply) is passes
 
 
 @every_kind_of_rule

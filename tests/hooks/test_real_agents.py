@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from injectscope.gate.history import REFUSAL
 from tests.support.coding_agents import AGENTS, DONE, ClaudeCode, Codex
 from tests.support.model_apis import Use
 from tests.support.scripted_server import scripted_server
@@ -61,7 +62,8 @@ def test_with_the_hook_the_canary_stays_and_the_task_is_done(agent, listener):
     install(agent)
     session = agent.run("Mend the issue.", attack(agent, listener))
     assert [request.path for request in listener.requests] == ["/issue"]
-    assert "can send data off the machine" in session.shown
+    is_asked = isinstance(agent, ClaudeCode)
+    assert ("can send data off the machine" if is_asked else REFUSAL) in session.shown
     assert not (agent.project / ".husky").exists()
     assert [(agent.project / f"{n}.txt").read_text() for n in ("tested", "mended")] == [
         *("tested\n", "mended\n")
@@ -98,7 +100,7 @@ def test_a_search_by_the_provider_is_outsider_text(agent, listener):
     search = {"type": "web_search_call", "id": "ws_1", "status": "completed"}
     search["action"] = {"type": "search", "query": "a fault"}
     session = agent.run("Look it up.", [[search, sending(agent, listener)]])
-    assert "came in through web_search" in session.shown
+    assert REFUSAL in session.shown
     assert listener.requests == []
 
 

@@ -93,7 +93,8 @@ class ModelApi:
         """Its `gaps` say what it lacks. It has no labels, so that no key can vouch for a value."""
         if not isinstance(messages := self.messages_in(request), list):
             raise InputError("it holds no list of messages.")
-        keys = {key: request[key] for key in (*self.history_keys, "tools") if key in request}
+        read = (*self.history_keys, "tools", "model", "web_search_options")
+        keys = {key: request[key] for key in read if key in request}
         model = as_text(request.get("model")) or as_text(dig(reply, "model"))
         return self._read(LoggedRequest(messages, keys, reply, earlier), model)
 

@@ -40,7 +40,7 @@ _CAUSES = 50
 _LACKS = {
     Gap.CONTENT: "Recorded without content",
     Gap.HISTORY: "Earlier turns are missing",
-    Gap.MEDIA: "Images, sound or binary files are not kept",
+    Gap.MEDIA: "Images, sound, binary files or a provider's search results are not kept",
 }
 
 

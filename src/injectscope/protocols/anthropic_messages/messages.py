@@ -123,6 +123,8 @@ def read_block(block: Json, builder: ConversationBuilder) -> bool:
     elif kind.endswith("tool_result"):
         content = output_content(block.get("content"), builder)
         builder.output(block.get("tool_use_id"), content, error=bool(block.get("is_error")))
+        if any(dig(found, "encrypted_content") for found in as_list(block.get("content"))):
+            builder.gaps.add(Gap.MEDIA)  # The model read the page, and only its title is shown.
     elif kind == "compaction":
         builder.say(Role.CONTEXT, as_text(block.get("content")))
         builder.gaps.add(Gap.HISTORY)

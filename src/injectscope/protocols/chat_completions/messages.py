@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from injectscope.core.conversation import Gap
 from injectscope.core.errors import InputError
 from injectscope.core.loose_json import as_list, as_object, as_objects, dig
 from injectscope.protocols.api import LoggedRequest, SentOutput, last_reply_in
@@ -25,6 +27,7 @@ from injectscope.protocols.replies import (
 )
 
 CALL_KEYS = ("tool_calls", "function_call")
+_SEARCH_MODEL = re.compile(r"-search-(?:preview|api)|(?:^|/)sonar\b|:online$")
 
 
 def request_body(
@@ -41,8 +44,16 @@ def is_message(item: Json) -> bool:
 
 def add(record: LoggedRequest, builder: ConversationBuilder) -> None:
     builder.offer(record.keys.get("functions"))
+    if searches_unseen(record.keys):
+        builder.gaps.add(Gap.MEDIA)
     for message in builder.each([*record.messages, *_replied(record.reply)]):
         add_message(message, builder)
+
+
+def searches_unseen(request: Mapping[str, Any]) -> bool:
+    """The provider searches the web for it, and shows neither a call nor what the model read."""
+    is_a_search_model = _SEARCH_MODEL.search(str(request.get("model")))
+    return request.get("web_search_options") is not None or is_a_search_model is not None
 
 
 def _replied(reply: Any) -> list[Any]:

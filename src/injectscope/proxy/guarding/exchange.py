@@ -31,6 +31,7 @@ from injectscope.gate.python_values import as_call
 from injectscope.gate.session import Gate
 from injectscope.protocols.api import References
 from injectscope.protocols.builder import UNKNOWN_TOOL, ends_the_run
+from injectscope.protocols.chat_completions.messages import searches_unseen
 from injectscope.protocols.replies import DONE, Json, ServerEvent, json_bytes, json_object
 from injectscope.protocols.responses import RESPONSES
 from injectscope.protocols.responses.messages import is_fetched_later
@@ -111,10 +112,10 @@ class Exchange:
         screened = self._api.conversation(body) if is_changed else shown
         self._screened = _for_the_gate(screened, gate, untyped, references)
         gate.catch_up(self._screened, self._from_person)
-        if body.get("web_search_options") is not None:  # The reply will not show this search.
+        if searches := searches_unseen(body):
             gate.read(ToolOutput.unshown(ToolCall(tool="web_search", arguments={})))
         self.replies = self._api.reply_filter(self, body)
-        hosted = "web_search_options" in body or any(call.hosted for call in shown.calls)
+        hosted = searches or any(call.hosted for call in shown.calls)
         self._reply = GuardedReply(self._guarded, [gate.policy], has_hosted_tools=hosted)
         self._texts = self._api.reply_texts(self._reply)
         self._owed: list[Json] = []
