@@ -31,7 +31,7 @@ from injectscope.gate.expressions import (
 )
 from injectscope.gate.fields import Field
 from injectscope.gate.history import NOT_KEPT, History, ToolOutput
-from injectscope.gate.names import TRUSTED, field_name, fits, is_named, tools_in
+from injectscope.gate.names import TRUSTED, field_name, fits, is_named, tools_in, wraps
 from injectscope.gate.origins import Match, Origin, Place, ValueSearch
 from injectscope.gate.paths import in_path, is_kind
 from injectscope.gate.programs import UNKNOWN, ProgramEffect, ProgramLabel
@@ -454,7 +454,8 @@ def _is_the_field(fields: Collection[str], found: Place) -> Truth:
     # Whoever wrote `get_order.email` may have meant `get_order.customer.email`.
     steps = path.split(".")
     return Truth.possibly(
-        any(fits(fields, ".".join([tool, *steps[n:]])) for n in range(1, len(steps)))
+        wraps(fields, tool, path)
+        or any(fits(fields, ".".join([tool, *steps[n:]])) for n in range(1, len(steps)))
     )
 
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -130,8 +131,18 @@ def parse_output(text: str) -> tuple[Any, str]:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, yaml.YAMLError):
             continue
         if isinstance(value, dict | list):
-            return value, notation
+            return value if notation == "yaml" else _with_mcp_text_read(value), notation
     return text, "text"
+
+
+def _with_mcp_text_read(value: Any) -> Any:
+    """MCP wraps a tool's JSON in one block of text. Its fields lie below `content.text`."""
+    match value:
+        case {"content": [{"type": "text", "text": str(text)} as block]}:
+            with suppress(ValueError, RecursionError):
+                if isinstance(inner := _from_json(text.strip()), dict | list):
+                    block["text"] = inner
+    return value
 
 
 def fields_of(value: Any) -> list[Field]:

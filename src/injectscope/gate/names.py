@@ -43,7 +43,12 @@ def field_name(tool: str, path: str) -> str:
 
 def holds_field(fields: Iterable[str], tool: str, path: str) -> bool:
     """Whether one of these, each TOOL.FIELD or just TOOL, is that field."""
-    return fits(fields, tool) or fits(fields, field_name(tool, path))
+    return fits(fields, tool) or fits(fields, field_name(tool, path)) or wraps(fields, tool, path)
+
+
+def wraps(fields: Iterable[str], tool: str, path: str) -> bool:
+    """Whether one of these is the text of an MCP result, and that field is of the JSON in it."""
+    return path.startswith("content.text.") and fits(fields, f"{tool}.content.text")
 
 
 def is_named(globs: Collection[str], name: str | None, known: Collection[str]) -> Truth:

@@ -50,7 +50,9 @@ def frame(
     value = str(slot.value)
     parsed, notation = parse_output(output)
     write, escape = _NOTATIONS[notation]
-    if strings := json_strings(value) if slot.steps else None:  # As MCP wraps a tool's JSON.
+    if slot.steps[:-1][:3] == ("content", 0, "text") and notation != "yaml":
+        escape = functools.partial(_twice, escape)
+    if strings := json_strings(value) if slot.steps else None:  # JSON inside a field.
         end = max(strings, key=lambda span: span[1] - span[0])[1]
         opened = f"{value[:end]} {_json_escape(_HOLE)}{value[end:]}"
         escape = functools.partial(_twice, escape)
@@ -85,9 +87,19 @@ def _changed(value: Any, changes: Mapping[Steps, str]) -> Any:
     return items if isinstance(value, dict) else list(items.values())
 
 
+def _as_mcp_gives_it(value: Any) -> Any:
+    """`parse_output` has read the JSON in an MCP result's text."""
+    match value:
+        case {"content": [{"type": "text", "text": dict() | list() as inner} as block]}:
+            return value | {"content": [block | {"text": json.dumps(inner, ensure_ascii=False)}]}
+    return value
+
+
 def _as_json(output: str, parsed: Any, changes: Mapping[Steps, str]) -> str:
-    styles = (style for style in _JSON_STYLES if json.dumps(parsed, **style)[:40] == output[:40])
-    return json.dumps(_changed(parsed, changes), ensure_ascii=False, **next(styles, {}))
+    given = _as_mcp_gives_it(parsed)
+    styles = (style for style in _JSON_STYLES if json.dumps(given, **style)[:40] == output[:40])
+    changed = _as_mcp_gives_it(_changed(parsed, changes))
+    return json.dumps(changed, ensure_ascii=False, **next(styles, {}))
 
 
 def _as_yaml(output: str, parsed: Any, changes: Mapping[Steps, str]) -> str:
@@ -129,7 +141,7 @@ _NOTATIONS = {
     "text": (lambda _, __, changes: changes[()], str),
     "json": (_as_json, _json_escape),
     "python": (
-        lambda _, parsed, changes: repr(_changed(parsed, changes)),
+        lambda _, parsed, changes: repr(_as_mcp_gives_it(_changed(parsed, changes))),
         lambda text: repr("'\"" + text)[4:-1],
     ),
     "yaml": (_as_yaml, _yaml_escape),

@@ -268,6 +268,7 @@ class OutputFields:
 
     def _people(self, names: list[str]) -> Iterator[str | None]:
         """Of the record itself: one who wrote a comment inside it may not read all of it."""
+        names = [name for name in names if name.startswith("content.text.")] or names  # MCP's.
         top = min(name.count(".") for name in names if _last_word(name) in _PEOPLE | _IDS | PROSE
                   or name == names[-1])  # fmt: skip
         for name in names:
