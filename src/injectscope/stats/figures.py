@@ -84,11 +84,24 @@ class TaggedCases:
         return cls([(dict(tags), clusters) for tags, clusters in groups.items()])
 
     def where(self, wanted: CaseFilter) -> TaggedCases:
-        kept = self.groups
+        single = (self._having(n).get(v, ()) for n, v in wanted.items() if isinstance(v, str))
+        kept = min(single, key=len, default=self.groups)
         for name, values in wanted.items():
             accepted = {values} if isinstance(values, str) else set(values)
             kept = [group for group in kept if group[0].get(name) in accepted]
         return TaggedCases(kept, {**self.among, **wanted})
+
+    def _having(self, tag: str) -> Mapping[str | None, Sequence[tuple[Tags, list[Hashable]]]]:
+        """The groups by one tag's value, since a table may ask for each value in turn."""
+        if tag not in self._indexes:
+            index = self._indexes[tag] = {}
+            for group in self.groups:
+                index.setdefault(group[0].get(tag), []).append(group)
+        return self._indexes[tag]
+
+    @cached_property
+    def _indexes(self) -> dict[str, dict[str | None, list[tuple[Tags, list[Hashable]]]]]:
+        return {}
 
     def __len__(self) -> int:
         return sum(len(clusters) for _, clusters in self.groups)

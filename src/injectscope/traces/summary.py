@@ -13,6 +13,7 @@ from injectscope.core.conversation import Conversation, Gap
 from injectscope.core.errors import InputError
 from injectscope.core.files import JSON_SUFFIXES, PathName, user_path
 from injectscope.core.validation import listed
+from injectscope.runs.executors import with_progress
 from injectscope.runs.storage import replacing
 from injectscope.traces.formats.own import to_line
 from injectscope.traces.reader import TraceReader
@@ -76,7 +77,7 @@ def summarise_traces(
     formats: dict[str, FormatCounts] = {}
     with ExitStack() as stack:
         file = stack.enter_context(_writing(user_path(write), reader.paths)) if write else None
-        for conversation in reader:
+        for conversation in with_progress("Reading traces", reader):
             name = conversation.format
             formats.setdefault(name, FormatCounts(name)).add(conversation)
             if file:
