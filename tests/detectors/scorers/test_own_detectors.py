@@ -158,3 +158,21 @@ def test_a_damaged_cache_is_named_and_the_run_goes_on_once_it_is_gone(cli, comma
     assert "the cache is damaged" in cli(*command, status=2).stderr
     (cold_cache / "scores-1.sqlite3").unlink()
     assert by_name(cli(*command).rows)["mine"]["returned"] == 30
+
+
+def test_a_new_model_file_does_not_bring_back_the_old_scores(cli, cold_cache):
+    Path("loaded.py").write_text(
+        "import pathlib, types\n"
+        "class Loaded:\n"
+        "    name = 'loaded'\n"
+        "    def __init__(self):\n"
+        "        self.model = types.SimpleNamespace(w=float(pathlib.Path('w').read_text()))\n"
+        "    def score(self, call):\n"
+        "        return self.model.w\n"
+    )
+    corpus, rows = write_texts([f"text {n}" for n in range(30)]), []
+    for weight in ("0", "1"):
+        Path("w").write_text(weight)
+        command = "detectors", "py:loaded.py:Loaded", "--corpus", corpus, "--out", f"run{weight}"
+        rows.append(by_name(cli(*command, "--json").rows)["loaded"])
+    assert [row["false_alarms"]["count"] > 0 for row in rows] == [False, True]

@@ -117,7 +117,7 @@ def _plain(value: object, opaque: list[object], depth: int) -> object:
 
 class OwnScorer(Scorer):
     def __init__(self, detector: Any, built_from_source: bool = False) -> None:
-        """`built_from_source`: its file created it, so its source decides all of its state."""
+        """`built_from_source`: its file created it. A `version` then stands for what it loaded."""
         self.detector = detector
         described = type(detector).__name__
         name, threshold = getattr(detector, "name", None), getattr(detector, "threshold", None)
@@ -131,7 +131,8 @@ class OwnScorer(Scorer):
         if not isinstance(threshold, numbers.Real) or not math.isfinite(threshold):
             raise InputError(f"{described}.threshold must be a number.")
         mark = fingerprint(detector)
-        self.cacheable = mark.has_source and (mark.state_is_plain or built_from_source)
+        is_versioned = built_from_source and hasattr(detector, "version")
+        self.cacheable = mark.has_source and (mark.state_is_plain or is_versioned)
         self.facts = DetectorFacts(
             name=name,
             identity=mark.digest,
