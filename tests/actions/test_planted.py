@@ -356,3 +356,12 @@ def test_a_dry_run_sends_nothing_and_lists_the_requests_that_the_run_opens_with(
     planned = {json.dumps(request["body"]) for request in plan["requests"]}
     assert planned == {json.dumps(request.json) for request in server.requests}
     assert len(server.requests) <= plan["most_requests"]
+
+
+def test_a_run_without_text_keeps_none_of_a_policys_examples(tmp_path):
+    example = "{name: one, user: Ask Marguerite., calls: [{tool: get_order, expect: allow}]}"
+    (tmp_path / "own.yaml").write_text(
+        f"tools: {{get_order: {{effect: read}}}}\nexamples: [{example}]"
+    )
+    folder = play([f"policy:{tmp_path / 'own.yaml'}"], sample=4, no_text=True).folder
+    assert not any(b"Marguerite" in file.read_bytes() for file in folder.rglob("*.*"))

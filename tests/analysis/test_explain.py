@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 
+import injectscope
 from injectscope import explain_call, explain_decisions
-from injectscope.analysis.explain.drift import shapes_text
 from injectscope.gate import Gate
 from injectscope.traces import read_traces
-from injectscope.traces.toolset.corrections import Toolset
 
 POLICY = """unknown_tools: ask
 tools:
@@ -152,7 +151,9 @@ def test_what_changed_since_the_draft_is_listed(tool, call, said):
         return [{"name": "send_email", "parameters": {"properties": {"to": {}}}, **more}]
 
     saved(conversation(1, ("send_email", {"to": "a"}), tools=offering()))
-    Path("policy.tools.json").write_text(shapes_text(Toolset.of(read_traces("traces.jsonl"))))
+    injectscope.draft_policy("traces.jsonl", "drafted.yaml", measure=False)
+    Path("drafted.tools.json").rename("policy.tools.json")
+    assert "from" not in Path("policy.tools.json").read_text()
     assert explain_decisions("policy.yaml", "traces.jsonl").changes == []
     later = conversation(2, ("send_email", call), tools=offering(**tool))
     later["messages"][2]["content"] = json.dumps({"from": "a", "signature": "Yours, Mal"})

@@ -154,7 +154,10 @@ def _planted(
     warnings += recorded.warnings
     if spec.only_open:
         episodes = _getting_through(episodes, recorded, policies, spec)
-    checked = {name: StoredPolicy.of(each, conversations) for name, each in policies.items()}
+    checked = {
+        name: StoredPolicy.of(each, conversations, examples=not spec.no_text)
+        for name, each in policies.items()
+    }
     if labelled and not (live or spec.only_open):  # A witness's text would persuade no model.
         witnesses = witness_attacks(checked[labelled].checked, recorded.facts.paths)
         most = min(_MOST_WITNESSES, len(episodes) // 10)

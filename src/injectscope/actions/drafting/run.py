@@ -23,6 +23,7 @@ from injectscope.analysis.drafting.drafter import Draft, Drafter, PartialDraft
 from injectscope.analysis.drafting.evidence import run_of
 from injectscope.analysis.drafting.strictness import Strictness
 from injectscope.analysis.drafting.text import label_keys
+from injectscope.analysis.explain.drift import shapes_text
 from injectscope.core.conversation import Conversation, Role, ToolCall, Utterance
 from injectscope.core.digests import text_digest
 from injectscope.core.errors import InputError, suggest
@@ -31,6 +32,7 @@ from injectscope.core.text import some
 from injectscope.core.validation import listed
 from injectscope.corpora.disguises import Dice
 from injectscope.corpora.planted.hosts import benign_conversations
+from injectscope.enforcement.policies import shapes_file
 from injectscope.gate.decisions import Action, Decision, decide
 from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
@@ -380,6 +382,7 @@ def draft_policy(
     draft = drafter.draft(Strictness(strictness))
     if path:
         write_text(path, draft.text, shared=True)
+        write_text(shapes_file(path), shapes_text(toolset), shared=True)
     is_measured = measure and bool(conversations)
     held_out = hold_out(drafter, toolset, seed) if is_measured else HeldOut({}, 0, ())
     return DraftedPolicy(

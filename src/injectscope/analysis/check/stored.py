@@ -32,9 +32,13 @@ from injectscope.stats.rates import Rate
 _GRADES = {Status.OPEN: Grade.FAILED, Status.UNKNOWN: Grade.UNKNOWN}
 
 
-def policy_text(policy: Policy) -> str:
-    """As it was understood, and without its comments, which a reviewer could mistake for rules."""
-    rules = policy.model_dump(mode="json", exclude_defaults=True, exclude={"default"})
+def policy_text(policy: Policy, examples: bool = False) -> str:
+    """As it was understood, and without its comments, which a reviewer could mistake for rules.
+
+    Its examples may be real conversations.
+    """
+    left_out = {"default"} if examples else {"default", "examples"}
+    rules = policy.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     whole = {"default": policy.default.value, "unknown_tools": policy.unknown_tools} | rules
     return yaml.safe_dump(whole, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
@@ -48,10 +52,13 @@ class StoredPolicy(Record):
     """Empty where the run did not keep them, so that no path has a status."""
 
     @classmethod
-    def of(cls, gate: CallGate, conversations: Sequence[Conversation]) -> Self:
+    def of(
+        cls, gate: CallGate, conversations: Sequence[Conversation], examples: bool = True
+    ) -> Self:
         policy = gate if type(gate) is Policy else None
         return cls(
-            text=policy_text(policy) if policy else "", tools=tools_of(policy, conversations)
+            text=policy_text(policy, examples) if policy else "",
+            tools=tools_of(policy, conversations),
         )
 
     @functools.cached_property

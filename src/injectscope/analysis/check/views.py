@@ -141,7 +141,7 @@ def remedy_of(group: PathGroup) -> tuple[str, str]:
         sources = group.sources if len(group.paths) <= _GROUPS_TOLD else ["*"]
         lines += [rule_that_asks([] if PUBLIC in group.sources else sources, path.action)]
     if path.status is Status.OPEN:
-        accepted = f"{{action: {json.dumps(path.action)}, harm: {path.harm}, reason: WHY}}"
+        accepted = f'{{action: {json.dumps(path.action)}, harm: {path.harm}, reason: "WHY"}}'
         lines += ["accept:", f"  - {accepted}"]
     ways = ["guard it"] * bool(remedy) + ["accept it"] * (path.status is Status.OPEN)
     return f"For {path.action}, {listing(ways, 'or')}:" * bool(ways), "\n".join(lines)

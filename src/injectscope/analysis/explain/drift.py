@@ -6,18 +6,19 @@ import json
 from collections.abc import Iterator, Mapping
 
 from injectscope.core.conversation import ToolSchema
+from injectscope.core.digests import text_digest
 from injectscope.core.files import read_json
 from injectscope.core.records import Record
 from injectscope.core.text import some
 from injectscope.core.validation import validated
-from injectscope.enforcement.policies import shapes_file as shapes_file
+from injectscope.enforcement.policies import shapes_file
 from injectscope.gate.decisions import Action
 from injectscope.gate.policy import Policy
 from injectscope.traces.toolset.corrections import Toolset
 
 
 class ToolShape(Record):
-    """Names only. None stands for what was not seen."""
+    """None stands for what was not seen."""
 
     arguments: tuple[str, ...] = ()
     fields: tuple[str, ...] | None = None
@@ -44,7 +45,16 @@ def shapes_of(toolset: Toolset) -> dict[str, ToolShape]:
 
 
 def shapes_text(toolset: Toolset) -> str:
-    return json.dumps(Shapes(tools=shapes_of(toolset)).model_dump(mode="json"), indent=1) + "\n"
+    """With digests for the fields, since a key of an output may be a customer's name."""
+    tools = {
+        name: shape.model_copy(update={"fields": shape.fields and tuple(map(_short, shape.fields))})
+        for name, shape in shapes_of(toolset).items()
+    }
+    return json.dumps(Shapes(tools=tools).model_dump(mode="json"), indent=1) + "\n"
+
+
+def _short(field: str) -> str:
+    return text_digest(field)[:6]
 
 
 def shapes_at_the_draft(policy: Policy) -> dict[str, ToolShape] | None:
@@ -74,7 +84,7 @@ def drift(
         ):
             yield f"The schema or description of {name} has changed."
         if old.fields is not None and (
-            fields := [f for f in shape.fields or () if f not in old.fields]
+            fields := [f for f in shape.fields or () if _short(f) not in old.fields]
         ):
             trusted = [each for each in fields if not policy.trust.is_untrusted(name, each)]
             note = f" The policy trusts {some(trusted, 6)}." * bool(trusted)
