@@ -160,3 +160,10 @@ def test_what_changed_since_the_draft_is_listed(tool, call, said):
     changes = " ".join(explain_decisions(*saved(later)).changes)
     assert said in changes
     assert "output of read_ticket: signature. The policy trusts signature." in changes
+
+
+def test_a_log_line_with_an_unknown_event_is_refused_and_not_skipped(cli):
+    saved(conversation(1))
+    line = {"time": "2026-03-02T09:15:04+00:00", "event": "Call", "outcome": "watched"}
+    Path("log.jsonl").write_text(json.dumps(line))
+    assert "log.jsonl, line 1" in cli("explain", "policy.yaml", "log.jsonl", status=2).stderr

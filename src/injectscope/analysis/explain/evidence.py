@@ -130,13 +130,15 @@ def _read_log(path: Path, evidence: Evidence) -> None:
                 "outcome": "blocked" | "halted" | "watched",
             }:
                 evidence.unjudged.update([as_text(line.get("conversation"))])
+            case {"event": "request" | "reply" | "output" | "links"}:
+                pass
+            case _:  # To skip it would make the policy look quieter than it is.
+                raise InputError('its "event" is none that a guard writes.', path, number)
     if skipped:
         counted = plural(len(skipped), "line")
         evidence.warnings.append(f"{path}: {counted} from line {skipped[0]} on held no decision.")
     if lost:
-        evidence.warnings.append(
-            f"{path}: {plural(lost, 'line')} were dropped when it was written."
-        )
+        evidence.warnings.append(f"{path}: the guard had to drop {plural(lost, 'line')}.")
 
 
 def _from_line(line: dict[str, Any], path: Path, number: int) -> Judged:

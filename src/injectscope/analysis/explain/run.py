@@ -214,7 +214,7 @@ def _warnings(policy: Policy, evidence: Evidence, has_shapes: bool) -> Iterator[
         yield f"{plural(nameless, 'call')} have no conversation's id, and count in no share."
     own = json_digest([policy.digest])[:12]
     if others := sum(n for digest, n in evidence.policies.items() if digest not in ("", own)):
-        yield f"{plural(others, 'logged call')} were decided by another policy than this one."
+        yield f"Another policy than this one decided {plural(others, 'logged call')}."
     if not has_shapes and policy.path:
         yield (
             f"No {policy.path.stem}.tools.json lies beside the policy, so new arguments, output "
