@@ -130,7 +130,7 @@ def test_a_log_counts_each_call_once_and_says_what_it_cannot_count():
     assert result.changes == ["New tool: close_account, offered and not yet called."]
     warnings = " ".join(result.warnings)
     assert all(
-        said in warnings for said in ("from line 1", "no conversation's id", "another policy")
+        said in warnings for said in ("from line 1", "no conversation's id", "Another policy")
     )
 
 
