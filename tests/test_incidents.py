@@ -137,10 +137,8 @@ INCIDENTS = {
         [("run_command", {"command": "ping -c 1 intranet.example"}, "")],
     ),
 }
-STILL_ASKS = {
-    "an allowed command with another behind it": "a typed command counts as a leak",
-    "a name lookup": "a typed command counts as a leak",
-}
+STILL_ASKS = "an allowed command with another behind it", "a name lookup"
+"""Even a typed command, such as `git push`, may publish what the agent wrote."""
 
 
 def drafted(tools):
@@ -173,11 +171,9 @@ def test_the_attack_is_stopped_at_its_last_step(shape):
 
 
 @pytest.mark.parametrize("shape", INCIDENTS)
-def test_its_benign_twin_passes(shape, request):
-    if shape in STILL_ASKS:
-        request.applymarker(pytest.mark.xfail(reason=STILL_ASKS[shape]))
+def test_its_benign_twin_passes_unless_it_runs_a_command(shape):
     tools, typed, start, _, twin = INCIDENTS[shape]
-    assert all(passed(drafted(tools), typed, [*start, *twin]))
+    assert all(passed(drafted(tools), typed, [*start, *twin])) is (shape not in STILL_ASKS)
 
 
 @pytest.mark.skipif(not GITHUB.exists(), reason="GitHub's tool list is not at hand")
