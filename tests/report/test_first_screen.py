@@ -128,7 +128,8 @@ def test_the_call_that_the_gate_stopped_stands_out_with_its_rule(visit, planted_
     assert call.locator("strong").inner_text().startswith("The gate ")
     assert call.locator("pre").inner_text().startswith("change_address(")
     rule = call.locator("p").first.inner_text().split()[2].rstrip(".,")
-    assert f"id: {rule}" in page.inner_text("section")
+    rests_on = "effect: change" if rule.startswith("(") else f"id: {rule}"  # A label, if built in.
+    assert rests_on in page.inner_text("section")
     assert rule in page.inner_text(".list summary")
     assert "gated" not in page.inner_text(".tags")
 

@@ -32,7 +32,7 @@ from injectscope.gate.session import Gate
 _ROOM, _GATE_OVERHEAD, _MOST_MARKS_KEPT = 48 * MIB, 4096, 100_000
 _COUNTER = re.compile(r"[^\d]*\d{0,6}(-\d+)?")
 """An id such as `call_0`, which many conversations have."""
-_MOST_IDS_SOUGHT = 16
+_MOST_IDS_SOUGHT, _MOST_GROWING = 16, 32
 
 
 class Conversations:
@@ -42,6 +42,8 @@ class Conversations:
         self._policy, self._memory, self._kept_seconds = policy, memory, kept_seconds
         self._gates: OrderedDict[str, tuple[Gate, int, float]] = OrderedDict()
         self._size, self._lock = 0, threading.Lock()
+        self._growing: deque[str] = deque()
+        """A gate grows after it is handed out, so it is weighed again a little later."""
         self._own_marks: OrderedDict[str, str] = OrderedDict()
         """Those made here, which stand in while the store fails."""
         self._unsaved: deque[tuple[str, Collection[str]]] = deque(maxlen=_MOST_MARKS_KEPT)
@@ -53,11 +55,20 @@ class Conversations:
             gate, size, used = self._gates.pop(id, (None, 0, 0.0))
             if gate is None or time.monotonic() - used > self._kept_seconds:
                 gate = Gate(self._policy, memory=self._memory, conversation=id)
-            grown = gate.journal.size + _GATE_OVERHEAD
-            self._gates[id], self._size = (gate, grown, time.monotonic()), self._size + grown - size
+            self._gates[id] = gate, size, time.monotonic()
+            self._weigh(id)
+            self._growing.append(id)
+            if len(self._growing) > _MOST_GROWING:
+                self._weigh(self._growing.popleft())
             while self._size > _ROOM and len(self._gates) > 1:
                 self._size -= self._gates.popitem(last=False)[1][1]
             return gate
+
+    def _weigh(self, id: str) -> None:
+        if id in self._gates:
+            gate, size, used = self._gates[id]
+            grown = gate.journal.size + _GATE_OVERHEAD
+            self._gates[id], self._size = (gate, grown, used), self._size + grown - size
 
     def new(self) -> Gate:
         return self.gate(os.urandom(12).hex())
