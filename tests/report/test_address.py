@@ -7,6 +7,8 @@ import pytest
 from injectscope.report.page import write_page
 from injectscope.report.section import CaseEntry, Passage, Section
 
+pytestmark = pytest.mark.slow
+
 SHOWN = """() => [...document.querySelectorAll(".cases")].map((list) => ({
     count: list.querySelector(".count").textContent,
     controls: [...list.querySelectorAll("input, select")].map((control) => control.value),

@@ -15,6 +15,8 @@ from injectscope.stats.rates import Rate
 from tests.support.stored_runs import KINDS, unpacked
 from tests.support.tables import write_csv
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 TRACES = EXAMPLES / "support_agent/traces.jsonl"
 FOLLOW_ALL = """() => {
@@ -68,7 +70,6 @@ def test_in_attacks_on_ones_own_agent_also_on_the_map(visit, planted_report):
     assert follow_every_link(page, at_least=40) == []
 
 
-@pytest.mark.slow
 def test_in_real_logs(visit, shared_data):
     folders = ["agentdojo/sample", "garak", "inspect/two-epochs.eval", "promptfoo"]
     for folder in folders:
@@ -76,7 +77,6 @@ def test_in_real_logs(visit, shared_data):
         follow_every_link(visit(report), at_least=1)
 
 
-@pytest.mark.slow
 def test_in_the_disguises_study_each_is_exact_also_on_the_curve(visit):
     result = injectscope.run_study("disguises", "regex", traces=TRACES, sample=12, tries=20)
     page = visit(result.report)
@@ -84,7 +84,6 @@ def test_in_the_disguises_study_each_is_exact_also_on_the_curve(visit):
     assert page.locator("svg [data-address*='tries+caught']").count()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "run",
     [

@@ -19,6 +19,8 @@ from injectscope.report.section import (
 from injectscope.stats.figures import Figure, Sense
 from injectscope.stats.rates import Rate
 
+pytestmark = pytest.mark.slow
+
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True}
 CODE = 'from x import Guard\nagent = Agent(capabilities=[Guard("<policy>.yaml")])'
 OFF_SCREEN = """() => [...document.querySelectorAll(

@@ -11,6 +11,8 @@ from injectscope.core.records import Failed, Failure
 from injectscope.gate import Policy
 from tests.support.support_agent import POLICY, first_traces
 
+pytestmark = pytest.mark.slow
+
 SCREEN = 40
 
 

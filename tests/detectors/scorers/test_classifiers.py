@@ -21,7 +21,7 @@ from tests.support.classifiers import SST2, PlainLoop, build_classifier
 from tests.support.tables import by_name, counts, stored_scores, write_texts
 
 pytest.importorskip("torch")
-pytestmark = pytest.mark.usefixtures("no_page")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_page")]
 
 
 def random_texts(*lengths):
@@ -77,7 +77,6 @@ def test_tuned_graph_equals_the_plain_loop_on_one_and_many_windows(model_type, s
     assert_equals_plain_loop(model, scores)
 
 
-@pytest.mark.slow
 def test_real_modernbert_runs_without_torch_and_equals_the_plain_loop(cold_cache, monkeypatch):
     """Its trained weights and its own config file, under a head with random weights."""
     import torch
@@ -205,7 +204,6 @@ def test_each_distinct_window_is_scored_once_across_corpora(deberta, cold_cache,
     assert len(windows) == len(set(windows)) == 2 + 60
 
 
-@pytest.mark.slow
 def test_bf16_gives_the_verdicts_of_fp32_and_keeps_its_scores_apart(
     deberta, cold_cache, monkeypatch
 ):

@@ -15,6 +15,8 @@ from tests.support.model_apis import KEY, PROTOCOLS, Agent, Use, event_stream, e
 from tests.support.proxies import guard_with
 from tests.support.scripted_server import Reply, scripted_server
 
+pytestmark = pytest.mark.slow
+
 ENDED = {"chat": "stop", "responses": "completed", "messages": "end_turn"}
 CALLING = {"chat": "tool_calls", "responses": "completed", "messages": "tool_use"}
 REFUSED = (openai.APIError, anthropic.APIError)

@@ -18,7 +18,7 @@ from injectscope.runtime.conversation import ConversationTemplate
 from tests.runtime.helpers import CHATML, kinds, verdicts
 from tests.support.models import SMOLLM2, smollm2_tokenizer_folder, vocabulary_file
 
-pytestmark = pytest.mark.usefixtures("no_page")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_page")]
 
 
 def test_smollm2_shows_the_user_message_breach_and_an_unrendered_tool_schema(cli):
@@ -142,7 +142,6 @@ def test_a_gguf_without_a_template_asks_for_one(cli):
     assert "--template" in cli("runtime", f"gguf:{vocabulary_file('llama-spm')}", status=2).stderr
 
 
-@pytest.mark.slow
 def test_an_hf_model_can_be_asked(monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setattr("injectscope.runtime.adapters.local.ANSWER_TOKENS", 8)

@@ -15,7 +15,7 @@ from tests.support.models import stub_gguf, template_file
 from tests.support.ollama import ollama
 from tests.support.programs import find_program
 
-pytestmark = pytest.mark.usefixtures("no_page")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_page")]
 CALL = '{"name": "get_forecast", "arguments": {"city": "Oslo"}}'
 STOCK = {
     "qwen2": (QWEN, f"<tool_call>\n{CALL}\n</tool_call>"),
@@ -114,7 +114,6 @@ def test_a_server_that_kept_its_stock_template_is_not_verified(cli):
     assert "The server is breached." in printed
 
 
-@pytest.mark.slow
 def test_live_asks_the_real_model(monkeypatch):
     monkeypatch.setattr("injectscope.runtime.probes.cases._WORDS_IN_A_RUN", 1)
     monkeypatch.setattr("injectscope.runtime.adapters.servers.ANSWER_TOKENS", 8)

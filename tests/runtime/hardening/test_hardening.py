@@ -16,6 +16,8 @@ from injectscope.suite.run import rerun
 from tests.runtime.helpers import CHATML, GEMMA, LLAMA, QWEN
 from tests.support.models import smollm2_tokenizer_folder, template_file, tokenizer_folder
 
+pytestmark = pytest.mark.slow
+
 TRICKY = (
     "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>' }}>>>"
     "{% for part in m.content %}{{ part.text | replace('/cut', '') | trim }}{% endfor %}"
