@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from injectscope.core.errors import InjectscopeError
-from injectscope.gate.memory import state_folder
+from injectscope.core.state import state_folder
 from injectscope.hooks.client import Options
 from injectscope.hooks.guard import HookGuard
 

@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from platformdirs import user_state_path
 
 import injectscope
-from injectscope.gate import memory
+from injectscope.core.state import memory_file
 from injectscope.hooks import client
 from injectscope.hooks.resident import Resident
 from injectscope.hooks.settings import hook_command
@@ -151,7 +152,7 @@ def test_bad_usage_and_a_folder_that_others_can_use_block_but_not_in_watch_mode(
 
 
 def test_the_client_and_the_memory_agree_on_the_state_folder(monkeypatch):
-    assert client.state_folder() == memory.state_folder()
+    assert client.state_folder() == memory_file().parent == Path(os.environ["INJECTSCOPE_STATE"])
     with monkeypatch.context() as patch:
         patch.delenv("INJECTSCOPE_STATE")
-        assert client.state_folder() == memory.state_folder()
+        assert client.state_folder() == memory_file().parent == user_state_path("injectscope")

@@ -85,22 +85,17 @@ class Enforcer:
         It gives the places where a policy nearly names one of them.
         """
         schemas = {tool if isinstance(tool, str) else tool.name: tool for tool in offered}
+        new: dict[str, str | None] = {}
         for name, tool in schemas.items():
             digest = None if isinstance(tool, str) else tool.digest
             if (name, digest) not in self._tools_noted and len(self._tools_noted) < _MOST_TOOLS:
                 self._tools_noted.add((name, digest))
-                if self.policy.has_changed(name, digest):
-                    taken = (
-                        ()
-                        if isinstance(tool, str)
-                        else as_object(tool.parameters.get("properties"))
-                    )
-                    facts = {
-                        "tool": name[:LONGEST_NAME],
-                        "arguments": list(taken),
-                        "schema": digest,
-                    }
-                    self.note("tool", Effect.OFFERED, facts)
+                new[name] = digest
+        for name in self.policy.changed(new) if new else ():
+            tool = schemas[name]
+            taken = () if isinstance(tool, str) else as_object(tool.parameters.get("properties"))
+            facts = {"tool": name[:LONGEST_NAME], "arguments": list(taken), "schema": new[name]}
+            self.note("tool", Effect.OFFERED, facts)
         return self.policy.new_misspellings(schemas)
 
     def screen(self, outputs: Sequence[ReturnedText], conversation: str = "") -> list[bool]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -27,7 +27,7 @@ _SETTLING_SECONDS = 0.05
 
 
 def shapes_file(policy: Path) -> Path:
-    """Where a draft leaves the names of its tools' arguments and fields."""
+    """Where a draft leaves its tools' arguments, fields and schemas."""
     return policy.with_name(f"{policy.stem}.tools.json")
 
 
@@ -78,20 +78,17 @@ class PolicyStack:
         self._use([*self.gates[:at], new, *self.gates[at + 1 :]])
         return f"Read {path} again. The policy in force is {self.digest}."
 
-    def has_changed(self, tool: str, digest: str | None) -> bool:
-        """Whether no policy knows it, or its schema is no longer the one that a draft saw."""
-        if self.policies and all(p.fallbacks(tool)[0] is not Action.ALLOW for p in self.policies):
-            return True
-        for path in (shapes_file(policy.path) for policy in self.policies if policy.path):
-            with suppress(InputError):
-                drafted = (
-                    digest
-                    and path.is_file()
-                    and dig(read_json(path), "tools", tool, "schema_digest")
-                )
-                if drafted and drafted != digest:
-                    return True
-        return False
+    def changed(self, digests: Mapping[str, str | None]) -> list[str]:
+        """The tools that no policy knows, or whose schema is no longer the one that a draft saw."""
+        drafts = [_drafted_tools(policy.path) for policy in self.policies if policy.path]
+
+        def has_changed(tool: str, digest: str | None) -> bool:
+            knows = [policy.fallbacks(tool)[0] is Action.ALLOW for policy in self.policies]
+            drafted = filter(None, (dig(draft, tool, "schema_digest") for draft in drafts))
+            is_edited = digest is not None and any(each != digest for each in drafted)
+            return is_edited or (bool(knows) and not any(knows))
+
+        return [tool for tool, digest in digests.items() if has_changed(tool, digest)]
 
     def new_misspellings(self, tools: Iterable[str]) -> list[str]:
         """Where a policy nearly names one of these real tools. Each tool is checked once."""
@@ -104,6 +101,13 @@ class PolicyStack:
                 except InputError as error:
                     faults.append(str(error))
         return faults
+
+
+def _drafted_tools(policy: Path) -> object:
+    with suppress(InputError):
+        if (path := shapes_file(policy)).is_file():
+            return dig(read_json(path), "tools")
+    return None
 
 
 def _stamp(gate: CallGate) -> tuple[int, ...] | None:

@@ -17,6 +17,7 @@ from typing import Protocol
 
 from injectscope.core.errors import InputError, StorageError, require
 from injectscope.core.files import PathName, user_path
+from injectscope.core.state import memory_file
 
 KEPT_DAYS = 30.0
 """Counted from a conversation's last event."""
@@ -48,7 +49,7 @@ def open_memory(place: PathName | None = None, days: float = KEPT_DAYS) -> Memor
         raise InputError(f"The memory's days must be a number above 0, not {days!r:.40}.")
     if isinstance(place, str) and "://" in place:
         return RedisMemory(place, days * _DAY)
-    path = state_folder() / "memory.sqlite3" if place is None else user_path(place)
+    path = memory_file() if place is None else user_path(place)
     return SqliteMemory(path, days * _DAY)
 
 
@@ -95,14 +96,6 @@ class WatchedMemory:
     def find(self, marks: Collection[str]) -> dict[str, list[str]]:
         with self._watching() as memory:
             return memory.find(marks)
-
-
-def state_folder() -> Path:
-    if named := os.environ.get("INJECTSCOPE_STATE"):
-        return Path(named).expanduser()
-    import platformdirs
-
-    return platformdirs.user_state_path("injectscope")
 
 
 class SqliteMemory:

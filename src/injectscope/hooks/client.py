@@ -18,6 +18,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from injectscope.core.state import state_folder
+
 BLOCKS, ONLY_WARNS = 2, 1
 DEADLINE_SECONDS = 20.0
 PLACE_VARIABLES = ("HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
@@ -116,15 +118,6 @@ def _answer(options: Options) -> str:
     if "problem" in reply:
         raise HookError(reply["problem"])
     return reply["output"]
-
-
-def state_folder() -> Path:
-    """The same as the memory's, which cannot be imported without the gate."""
-    if named := os.environ.get("INJECTSCOPE_STATE"):
-        return Path(named).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_state_path("injectscope")
 
 
 def resident_address(options: Options) -> Path:

@@ -17,13 +17,14 @@ from pydantic import ValidationError
 from injectscope.core.conversation import ToolCall
 from injectscope.core.errors import InputError
 from injectscope.core.stacks import stacked_parts
+from injectscope.core.state import memory_file, state_folder
 from injectscope.core.text import printable
 from injectscope.enforcement.conversations import mark_of
 from injectscope.enforcement.enforcer import Enforcer
 from injectscope.enforcement.verdicts import GuardedConversation, Verdict
 from injectscope.gate.history import ToolOutput
 from injectscope.gate.journal import Stage, call_digest
-from injectscope.gate.memory import open_memory, state_folder
+from injectscope.gate.memory import open_memory
 from injectscope.gate.names import fits
 from injectscope.gate.policy import Policy
 from injectscope.gate.protection import Machine
@@ -46,7 +47,7 @@ class HookGuard:
         self._agent = agent_named(options.agent) if options.agent else None
         self._policies = [Policy.load(part) for part in stacked_parts(options.policy)]
         self.log = Path(options.log or state_folder() / LOG_NAME)
-        self._memory, self._memory_file = open_memory(), _memory_file()
+        self._memory, self._memory_inode = open_memory(), _memory_inode()
         self._enforcer = functools.lru_cache(_WORKSPACES_KEPT)(self._enforcer_in)
 
     def check_setup(self) -> None:
@@ -56,7 +57,7 @@ class HookGuard:
     @property
     def has_lost_its_memory(self) -> bool:
         """SQLite goes on writing to a file that was removed, where no other process would look."""
-        return _memory_file() != self._memory_file
+        return _memory_inode() != self._memory_inode
 
     def answer(self, written: bytes, project: str = "") -> str:
         """What to print. With no objection it is nothing, since "allow" would skip the agent's own
@@ -99,8 +100,8 @@ class HookGuard:
             yield from (str(agent.settings_folder() / name) for name in agent.settings_files)
 
 
-def _memory_file() -> int | None:
-    path = state_folder() / "memory.sqlite3"
+def _memory_inode() -> int | None:
+    path = memory_file()
     return path.stat().st_ino if path.exists() else None
 
 

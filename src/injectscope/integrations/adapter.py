@@ -23,6 +23,7 @@ from injectscope.core.files import PathName
 from injectscope.enforcement.conversations import mark_of
 from injectscope.enforcement.decision_log import Effect, LogTarget
 from injectscope.enforcement.enforcer import Enforcer, OnFlag
+from injectscope.enforcement.open_replies import is_the_models
 from injectscope.enforcement.policies import Gates
 from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import ReturnedText
@@ -109,7 +110,7 @@ class FrameworkAdapter:
         found, _ = conversations.find(marks)
         if known := next((found[mark][0] for mark in marks if mark in found), None):
             gate = conversations.gate(known)
-        elif names and not reply_ids and not any(map(_is_the_models, shown.entries)):
+        elif names and not reply_ids and not any(map(is_the_models, shown.entries)):
             gate = conversations.named(self.format, names[0])
         else:
             gate = conversations.recognise(self.format, shown, reply_ids)
@@ -172,7 +173,7 @@ class GuardedRun:
 
         The latest calls may be about to run, and the model has yet to get their outputs.
         """
-        spoken = (n for n, entry in enumerate(shown.entries) if _is_the_models(entry))
+        spoken = (n for n, entry in enumerate(shown.entries) if is_the_models(entry))
         last = max(spoken, default=-1)
         entries = _without_open_calls(shown).entries
         unread = {e.id for e in shown.entries[last + 1 :] if isinstance(e, Output)}
@@ -285,7 +286,3 @@ def _as_context(entry: Entry) -> Entry:
 
 def _is_said(entry: Entry) -> bool:
     return isinstance(entry, Utterance)
-
-
-def _is_the_models(entry: Entry) -> bool:
-    return isinstance(entry, Call) or getattr(entry, "role", None) is Role.ASSISTANT

@@ -61,11 +61,6 @@ class Request:
     keys: frozenset[str] = field(default=frozenset(), repr=False)
     """The credentials that go upstream with it, which are kept out of whatever is written."""
 
-    @property
-    def most_bytes(self) -> int:
-        """How large its body may be, once it is expanded."""
-        return MAX_BODY_BYTES if "content-encoding" in self.headers else len(self.body)
-
     def json(self) -> Json:
         return json_object(body_text(self.body, self.headers))
 
