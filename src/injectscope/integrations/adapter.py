@@ -168,11 +168,14 @@ class GuardedRun:
 
     # What the model reads
 
-    def take_input(self, shown: Conversation) -> None:
+    def take_input(self, shown: Conversation, *, is_merged: bool = False) -> None:
         """What the run was started or resumed with: the one place where a person's text arrives.
 
         The latest calls may be about to run, and the model has yet to get their outputs.
+        With `is_merged`, code has put the history before it, so only its last entry was typed.
         """
+        if is_merged:
+            shown = _with(shown, [*map(_as_context, shown.entries[:-1]), *shown.entries[-1:]])
         spoken = (n for n, entry in enumerate(shown.entries) if is_the_models(entry))
         last = max(spoken, default=-1)
         entries = _without_open_calls(shown).entries

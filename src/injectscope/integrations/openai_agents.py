@@ -241,7 +241,8 @@ class _Run:
         self._gate = self._find_gate(context, runner, shown, is_resumed=bool(added))
         self.guards = cover.after([*passed, *self._passed_earlier(cover, passed)])
         self.pass_to(agent, context)
-        self.guarded.take_input(shown)
+        merging = getattr(runner.get("run_config"), "session_input_callback", None)
+        self.guarded.take_input(shown, is_merged=merging is not None)
         if typed := getattr(runner.get("run_state"), "pending_input", None):
             self.guarded.take_input(self.read(typed))
         latest = itertools.takewhile(lambda e: not isinstance(e, Call), reversed(shown.entries))
