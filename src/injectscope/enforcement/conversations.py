@@ -33,6 +33,7 @@ _ROOM, _GATE_OVERHEAD, _MOST_MARKS_KEPT = 48 * MIB, 4096, 100_000
 _COUNTER = re.compile(r"[^\d]*\d{0,6}(-\d+)?")
 """An id such as `call_0`, which many conversations have."""
 _MOST_IDS_SOUGHT, _MOST_GROWING = 16, 32
+_EVERY_SCOPE = "*"
 
 
 class Conversations:
@@ -95,6 +96,19 @@ class Conversations:
         if any(gate.conversation not in found.get(mark, ()) for mark in marks):
             gate.miss_turns()
 
+    def check_other_scopes(self, scope: str, gate: Gate, shown: Conversation) -> None:
+        """A renewed token is another scope, and must not wipe out what a window has dropped.
+
+        Only a call's random id can show that. Nothing but the gap passes between the two gates.
+        """
+        new = Conversation(entries=tuple(gate.unknown_calls(shown)))
+        pairs = list(zip(_call_marks(_EVERY_SCOPE, new), _call_marks(scope, new), strict=True))
+        found, _ = self.find([*itertools.chain(*pairs)])
+        elsewhere = (found.get(anywhere, ()) for anywhere, here in pairs if here not in found)
+        others = {ids[0] for ids in elsewhere if len(ids) == 1}
+        if not all(self.gate(id).knows_only(shown) for id in others):
+            gate.miss_turns()
+
     def by_history(self, scope: str, shown: Conversation) -> Gate | None:
         """If it goes on from turns that cannot be found, a new gate that knows it lacks them."""
         steps, by_call = steps_of(shown), _call_marks(scope, shown)
@@ -136,7 +150,8 @@ class Conversations:
         """Those of a reply, and of the calls that `shown` ends with."""
         entries = list(itertools.takewhile(is_the_models, reversed(shown.entries if shown else ())))
         marks = [mark_of(scope, "reply", id) for id in ids if id]
-        if marks := marks + _call_marks(scope, Conversation(entries=tuple(entries))):
+        calls = Conversation(entries=tuple(entries))
+        if marks := marks + _call_marks(scope, calls) + _call_marks(_EVERY_SCOPE, calls):
             self.mark(gate, marks)
 
     def mark(self, gate: Gate, marks: Collection[str]) -> None:

@@ -281,6 +281,11 @@ class Gate:
         with self._lock:
             return self.journal.change(lambda: ([], is_all_shown(self.journal, shown)))
 
+    def unknown_calls(self, shown: Conversation) -> list[Call]:
+        with self._lock:
+            ids = self.journal.change(lambda: ([], {m.id for m in self.journal.calls.values()}))
+        return [call for call in shown.calls if call.id not in ids]
+
     def knows_call(self, id: str) -> bool:
         with self._lock:
             return self.journal.change(lambda: ([], self.journal.latest(id))) is not None

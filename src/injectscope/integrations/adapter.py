@@ -168,14 +168,14 @@ class GuardedRun:
 
     # What the model reads
 
-    def take_input(self, shown: Conversation, *, is_merged: bool = False) -> None:
+    def take_input(self, shown: Conversation, own: Conversation | None = None) -> None:
         """What the run was started or resumed with: the one place where a person's text arrives.
 
         The latest calls may be about to run, and the model has yet to get their outputs.
-        With `is_merged`, code has put the history before it, so only its last entry was typed.
+        Where code has merged it with a stored history, `own` is the input as it was given.
         """
-        if is_merged:
-            shown = _with(shown, [*map(_as_context, shown.entries[:-1]), *shown.entries[-1:]])
+        if own is not None:
+            shown = _with(shown, _ending_in_the_typed(shown.entries, own.entries))
         spoken = (n for n, entry in enumerate(shown.entries) if is_the_models(entry))
         last = max(spoken, default=-1)
         entries = _without_open_calls(shown).entries
@@ -285,6 +285,15 @@ def _as_context(entry: Entry) -> Entry:
     if isinstance(entry, Utterance) and entry.role in (Role.USER, Role.AGENT):
         return Utterance(role=Role.CONTEXT, text=entry.text)
     return entry
+
+
+def _ending_in_the_typed(merged: Sequence[Entry], own: Sequence[Entry]) -> list[Entry]:
+    typed = [entry for entry in own if isinstance(entry, Utterance) and entry.role is Role.USER]
+    backwards = list(reversed(merged))
+    for entry in typed:
+        with contextlib.suppress(ValueError):  # It was folded into another message.
+            backwards.remove(entry)
+    return [*map(_as_context, reversed(backwards)), *typed]
 
 
 def _is_said(entry: Entry) -> bool:

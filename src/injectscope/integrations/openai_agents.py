@@ -66,6 +66,8 @@ with which a call of this name, which no model made, was rejected."""
 
 _runs: WeakKeyDictionary[object, _Run] = WeakKeyDictionary()
 """By the runner's object for that run, and by its context, which is all that a hook gets."""
+_inputs: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
+"""By the runner's object for a run, its input before a session's history was merged with it."""
 _sessions_in_memory: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 _questions: dict[int, str] = {}
 """By the identity of a call, while it lives. An interruption has no field for a reason."""
@@ -147,6 +149,7 @@ def _install(agent: Any, adapter: _Guard, *, is_own: bool = False) -> None:
 
     cover = _Cover(adapter, earlier, is_own)
     members = {"get_all_tools": get_all_tools, "_injectscope": cover, "_injectscope_base": base}
+    members["input_guardrails"] = property(_noting_the_input, _set_input_guardrails)
     agent.__class__ = type(base.__name__, (base,), members)
     _hook(agent)
     for target in agent.handoffs:
@@ -192,6 +195,25 @@ def _runner_variables() -> dict[str, Any]:
             if frame.f_code.co_name in ("_run_impl", "start_streaming"):
                 break
     return found if {"tool_use_tracker", "server_conversation_tracker"} <= found.keys() else {}
+
+
+def _noting_the_input(agent: Agent[Any]) -> Any:
+    """The first turn has a task of its own. The runner asks for this while it has the input."""
+    if "original_user_input" in (runner := _runner_variables()):
+        _inputs[runner["tool_use_tracker"]] = _own_input(runner)
+    return vars(agent)["input_guardrails"]
+
+
+def _set_input_guardrails(agent: Agent[Any], guardrails: Any) -> None:
+    vars(agent)["input_guardrails"] = guardrails
+
+
+def _own_input(runner: Mapping[str, Any]) -> list[Any]:
+    """A resumed run's is merged already. What cannot be found was not typed."""
+    noted = _inputs.get(runner["tool_use_tracker"], [])
+    given = runner.get("original_user_input", runner.get("starting_input", noted))
+    is_resumed = runner.get("is_resumed_state")
+    return [] if is_resumed else agents.ItemHelpers.input_to_new_input_list(given)
 
 
 def _run_of(agent: Agent[Any], context: _Context, runner: Mapping[str, Any]) -> _Run:
@@ -241,8 +263,8 @@ class _Run:
         self._gate = self._find_gate(context, runner, shown, is_resumed=bool(added))
         self.guards = cover.after([*passed, *self._passed_earlier(cover, passed)])
         self.pass_to(agent, context)
-        merging = getattr(runner.get("run_config"), "session_input_callback", None)
-        self.guarded.take_input(shown, is_merged=merging is not None)
+        has_session = runner.get("session") is not None
+        self.guarded.take_input(shown, self.read(_own_input(runner)) if has_session else None)
         if typed := getattr(runner.get("run_state"), "pending_input", None):
             self.guarded.take_input(self.read(typed))
         latest = itertools.takewhile(lambda e: not isinstance(e, Call), reversed(shown.entries))

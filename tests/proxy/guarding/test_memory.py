@@ -147,6 +147,19 @@ def test_an_output_that_equals_the_refusal_undoes_no_count(policy):
         assert [agent.gets(guard.url, refund(90), REFUSAL) for _ in range(2)] == [True, False]
 
 
+@pytest.mark.parametrize("keep", [1, 99])
+@pytest.mark.parametrize("name", [{}, {"injectscope-conversation": "c7"}])
+def test_a_renewed_token_does_not_wipe_out_a_total(policy, keep, name):
+    agent = Chat(keep=keep, authorization="Bearer old", **name)
+    with guard_with(as_ordered, policy) as guard:
+        assert agent.gets(guard.url, refund(90))
+        assert agent.gets(guard.url, Use("status", {}))
+        agent.headers["authorization"] = "Bearer new"
+        assert agent.gets(guard.url, Use("status", {}))
+        assert not agent.gets(guard.url, refund(90))
+        assert agent.gets(guard.url, refund(5)) is (keep == 99)
+
+
 def test_one_name_under_two_keys_is_two_conversations(policy):
     name = {"injectscope-conversation": "c7"}
     agents = [Chat(authorization=f"Bearer {key}", **name) for key in "aba"]

@@ -165,6 +165,7 @@ class Exchange:
         elif is_opening and _is_in_a_call(gate):
             self._from_person = False
         conversations.check_ids(scope, gate, held)
+        conversations.check_other_scopes(scope, gate, shown)
         return gate, {text for text, found in written.items() if found}
 
     def _phrases_in(self, prompt: str, is_opening: bool) -> list[Phrase]:
