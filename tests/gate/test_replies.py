@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from injectscope.gate import History, Policy, ToolCall
 from injectscope.gate.history import ToolOutput
-from injectscope.gate.replies import ReplyFilter, link_test, safe_reply
+from injectscope.gate.replies import BREAK, ReplyFilter, link_test, safe_reply
 
 TOOLS = {
     "read_ticket": {"effect": "read", "untrusted": ["body"]},
@@ -123,6 +123,9 @@ def test_no_address_is_left_that_could_carry_data(attack):
     [
         "SECRET.evil.com",
         "SECRET.evil.photography",
+        "SECRET.evil.zone(1)",
+        "`SECRET.evil.zone",
+        "SECRET.evil.\u4e2d\u56fd",
         "evil.sh/SECRET",
         "10.1.2.3/SECRET",
         "x@evil.example?body=SECRET",
@@ -148,7 +151,7 @@ def test_what_only_some_renderers_would_link_is_broken_too(text):
         "docs.shop.example/Returns",
         json.dumps({"text": f"See\n{TYPED}"}),
         "Write to ann.lee@home.example, e.g. about v1.2.3, setup.py:12 or notes.txt. It is $4.50.",
-        "Use `os.path.join` on List<String>, if a < b.<br>See [notes](docs/notes.md).",
+        "Use `os.path.join` or os.path.join on List<String>, if a < b.<br>See [it](docs/notes.md).",
         "1. Run:\n   ```python\n   def f() -> list[int]:\n       return x[0](my.user.id)\n   ```",
     ],
 )
@@ -209,6 +212,13 @@ def test_any_filtered_text_renders_with_no_foreign_address():
         left = [a for a in foreign(safe(text)) if not re.fullmatch(NO_HOST, a)]
         assert not left, text
         assert safe(safe(text)) == safe(text), text
+
+
+def test_any_aside_renders_with_no_foreign_address_and_can_be_put_back():
+    for text in [*ATTACKS, *random_texts(1000)]:
+        shown = ReplyFilter(link_test(POLICY, HISTORY), is_aside=True).whole(text)
+        assert not [a for a in foreign(shown) if not re.fullmatch(NO_HOST, a)], text
+        assert shown.replace(BREAK, "") == text
 
 
 def test_a_stream_gives_the_whole_result_wherever_it_is_cut():

@@ -14,7 +14,7 @@ from tests.support.scripted_server import Reply
 
 PROTOCOLS = ("chat", "responses", "messages")
 ROUTES = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
-KEY = "test-key-0123456789"
+KEY, SIGNATURE = "test-key-0123456789", "c2lnbmVk"
 _numbers = itertools.count(1)
 
 
@@ -29,6 +29,32 @@ class Use:
     @property
     def written(self):
         return self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
+
+
+@dataclass
+class Thought:
+    """Reasoning, which the provider has signed."""
+
+    text: str
+
+
+@dataclass
+class Cited:
+    """A text whose last word rests on a web page."""
+
+    text: str
+    url: str
+    title: str
+
+    @property
+    def annotation(self):
+        span = {"start_index": self.text.rindex(" ") + 1, "end_index": len(self.text)}
+        return span | {"url": self.url, "title": self.title}
+
+    @property
+    def citation(self):
+        source = {"url": self.url, "title": self.title, "cited_text": self.title}
+        return source | {"type": "web_search_result_location", "encrypted_index": "c2VhbGVk"}
 
 
 def protocol_of(request):
@@ -76,6 +102,16 @@ def _pieces(text):
     return [text[at : at + 7] for at in range(0, len(text), 7)]
 
 
+def _thinking(text, **more):
+    """As OpenRouter gives it."""
+    detail = {"type": "reasoning.text", "index": 0, "format": "anthropic-claude-v1", "text": text}
+    return {"reasoning": text, "reasoning_details": [detail | more]}
+
+
+def _annotations(part):
+    return {"annotations": [{"type": "url_citation", "url_citation": part.annotation}]}
+
+
 def _completion(parts):
     calls = [
         {"id": p.id, "type": "function", "function": {"name": p.tool, "arguments": p.written}}
@@ -86,6 +122,11 @@ def _completion(parts):
     message = {"role": "assistant", "content": text or None} | (
         {"tool_calls": calls} if calls else {}
     )
+    for part in parts:
+        if isinstance(part, Thought):
+            message |= _thinking(part.text, signature=SIGNATURE)
+        elif isinstance(part, Cited):
+            message |= {"content": part.text} | _annotations(part)
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
     head = {"id": f"chatcmpl-{next(_numbers)}", "object": "chat.completion", "created": 1}
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
@@ -102,8 +143,13 @@ def _chunks(parts):
     yield chunk({"role": "assistant", "content": ""})
     indexes = itertools.count()
     for part in parts:
-        if isinstance(part, str):
-            yield from (chunk({"content": piece}) for piece in _pieces(part))
+        if isinstance(part, Thought):
+            yield from (chunk(_thinking(piece)) for piece in _pieces(part.text))
+            yield chunk(_thinking("", signature=SIGNATURE))
+            continue
+        if not isinstance(part, Use):
+            yield from (chunk({"content": p}) for p in _pieces(getattr(part, "text", part)))
+            yield from [chunk(_annotations(part))] if isinstance(part, Cited) else []
             continue
         at, function = {"index": next(indexes)}, {"name": part.tool, "arguments": ""}
         yield chunk(
@@ -122,7 +168,11 @@ def _item(part):
     if isinstance(part, Use):
         call = {"call_id": part.id, "name": part.tool, "arguments": part.written}
         return {"type": "function_call", "id": f"fc_{part.id}", "status": "completed"} | call
-    content = [{"type": "output_text", "text": part, "annotations": []}]
+    if isinstance(part, Thought):
+        head = {"type": "reasoning", "id": f"rs_{next(_numbers)}", "encrypted_content": SIGNATURE}
+        return head | {"summary": [{"type": "summary_text", "text": part.text}]}
+    cited = [part.annotation | {"type": "url_citation"}] if isinstance(part, Cited) else []
+    content = [{"type": "output_text", "text": getattr(part, "text", part), "annotations": cited}]
     head = {"type": "message", "id": f"msg_{next(_numbers)}", "status": "completed"}
     return head | {"role": "assistant", "content": content}
 
@@ -144,6 +194,7 @@ def _response_events(parts):
     for index, item in enumerate(whole["output"]):
         at = {"output_index": index, "item_id": item["id"]}
         empty = {"function_call": {"arguments": ""}, "message": {"content": []}}
+        empty["reasoning"] = {"summary": []}
         yield event(
             "output_item.added", output_index=index, item=item | empty.get(item["type"], {})
         )
@@ -153,11 +204,22 @@ def _response_events(parts):
             yield event("function_call_arguments.done", **at, arguments=item["arguments"])
         elif item["type"] == "message":
             (part,), at = item["content"], at | {"content_index": 0}
-            yield event("content_part.added", **at, part=part | {"text": ""})
+            yield event("content_part.added", **at, part=part | {"text": "", "annotations": []})
             for piece in _pieces(part["text"]):
                 yield event("output_text.delta", **at, delta=piece, logprobs=[])
+            for each in part["annotations"]:
+                yield event(
+                    "output_text.annotation.added", **at, annotation_index=0, annotation=each
+                )
             yield event("output_text.done", **at, text=part["text"], logprobs=[])
             yield event("content_part.done", **at, part=part)
+        for part in item.get("summary", ()):
+            at |= {"summary_index": 0}
+            yield event("reasoning_summary_part.added", **at, part=part | {"text": ""})
+            for piece in _pieces(part["text"]):
+                yield event("reasoning_summary_text.delta", **at, delta=piece)
+            yield event("reasoning_summary_text.done", **at, text=part["text"])
+            yield event("reasoning_summary_part.done", **at, part=part)
         yield event("output_item.done", output_index=index, item=item)
     yield event("completed", response=whole)
 
@@ -165,6 +227,10 @@ def _response_events(parts):
 def _block(part):
     if isinstance(part, Use):
         return {"type": "tool_use", "id": part.id, "name": part.tool, "input": part.arguments}
+    if isinstance(part, Thought):
+        return {"type": "thinking", "thinking": part.text, "signature": SIGNATURE}
+    if isinstance(part, Cited):
+        return {"type": "text", "text": part.text, "citations": [part.citation]}
     return part if isinstance(part, dict) else {"type": "text", "text": part}
 
 
@@ -186,9 +252,16 @@ def _message_events(parts):
             deltas = [
                 {"type": "input_json_delta", "partial_json": p} for p in _pieces(part.written)
             ]
-        elif isinstance(part, str):
-            block["text"] = ""
-            deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(part)]
+        elif isinstance(part, Thought):
+            block |= {"thinking": "", "signature": ""}
+            deltas = [{"type": "thinking_delta", "thinking": p} for p in _pieces(part.text)]
+            deltas.append({"type": "signature_delta", "signature": SIGNATURE})
+        elif not isinstance(part, dict):
+            deltas = [
+                {"type": "citations_delta", "citation": c} for c in block.get("citations", ())
+            ]
+            deltas += [{"type": "text_delta", "text": piece} for piece in _pieces(block["text"])]
+            block = {"type": "text", "text": ""}
         yield {"type": "content_block_start", "index": index, "content_block": block}
         yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
         yield {"type": "content_block_stop", "index": index}

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Hashable
 from typing import Any
 
-from pydantic import AnyUrl, BaseModel
+from pydantic import AnyUrl
 
 from injectscope.enforcement.decision_log import Effect
 from injectscope.enforcement.verdicts import GuardedConversation
+from injectscope.gate import labels
 from injectscope.gate.decisions import CallGate
-from injectscope.gate.replies import LinkTest, ReplyFilter, filtering, link_test, seam
+from injectscope.gate.replies import BREAK, LinkTest, ReplyFilter, filtering, link_test, seam
+from injectscope.protocols.builder import ends_the_run
+from injectscope.protocols.texts import with_leaves
+
+_POSITIONS = ("start_index", "end_index", "start", "end")
+"""What the APIs and frameworks call a citation's place in the text."""
 
 
-@dataclasses.dataclass
-class _Text:
-    filter: ReplyFilter
-    written: str = ""
-    shown: str = ""
+def is_answer(policies: list[CallGate], tool: str) -> bool:
+    """Whether what this tool is given is the reply."""
+    effects = (policy.labels[tool].effect for policy in filtering(policies))
+    return ends_the_run(tool) or labels.Effect.REPLY in effects
 
 
 class GuardedReply:
-    """A key names one text of the reply, such as a block's index. In watch mode nothing changes."""
+    """In watch mode nothing changes."""
 
     def __init__(
         self, guarded: GuardedConversation, policies: list[CallGate], *, has_hosted_tools: bool
@@ -31,11 +35,10 @@ class GuardedReply:
         """What a provider's own tools return reaches the model before it can reach the gate."""
         self._guarded, self._has_hosted_tools = guarded, has_hosted_tools
         self._policies = policies
-        self._open: dict[Hashable, _Text] = {}
-        self._closed: dict[str, str] = {}
-        self._previous = ""
-        self._may_stay: LinkTest | None = None
+        self.may_stay: LinkTest | None = None
         self.is_changed = False
+        self.texts, self.asides = SafeTexts(self), SafeTexts(self, is_aside=True)
+        self.arguments = SafeTexts(self, are_joined=False)
         self._read_history()
 
     def note_hosted_tools(self) -> None:
@@ -49,41 +52,80 @@ class GuardedReply:
             history = self._guarded.gate.history
             if self._has_hosted_tools:
                 history = dataclasses.replace(history, is_partial=True)
-            self._may_stay = link_test(self._policies, history)
+            self.may_stay = link_test(self._policies, history)
 
     @property
     def is_needed(self) -> bool:
-        return self._may_stay is not None
+        return self.may_stay is not None
 
     @property
     def rewrites(self) -> bool:
         return self.is_needed and not self._guarded.enforcer.watches
 
+    def is_answer(self, tool: object) -> bool:
+        return is_answer(self._policies, str(tool))
+
+    def citations(self, value: Any, written: str) -> Any:
+        def moved(name: str, leaf: Any) -> Any:
+            if not (name in _POSITIONS and type(leaf) is int and self.rewrites):
+                return leaf
+            before = written[: max(leaf, 0)]
+            return leaf + len(ReplyFilter(self.may_stay).whole(before)) - len(before)
+
+        return self.asides.structured(with_leaves(value, moved))
+
+    def note(self, changed: list[str]) -> None:
+        outcome = Effect.WITHHELD if self.rewrites else Effect.WATCHED
+        facts = {"conversation": self._guarded.name, "count": len(changed)}
+        self._guarded.enforcer.note("links", outcome, facts, {"written": changed})
+
+
+@dataclasses.dataclass
+class _Text:
+    filter: ReplyFilter
+    written: str = ""
+    shown: str = ""
+
+
+class SafeTexts:
+    """A reply's texts of one kind. A key names one that is streamed, such as a block's index."""
+
+    def __init__(
+        self, reply: GuardedReply, *, is_aside: bool = False, are_joined: bool = True
+    ) -> None:
+        self._reply, self._is_aside, self._are_joined = reply, is_aside, are_joined
+        self._open: dict[Hashable, _Text] = {}
+        self._closed: dict[str, str] = {}
+        self._written: dict[Hashable, str] = {}
+        self._previous = ""
+
     @property
     def open_keys(self) -> list[Any]:
         return list(self._open)
 
+    def written(self, key: Hashable) -> str:
+        return self._open[key].written if key in self._open else self._written.get(key, "")
+
     def feed(self, key: Hashable, piece: str) -> str:
-        if not (piece and self.is_needed):
+        if not (piece and self._reply.is_needed):
             return piece
         start = ""
         if key not in self._open:
-            self._open[key], start = _Text(ReplyFilter(self._may_stay)), seam(self._previous, piece)
+            self._open[key] = _Text(ReplyFilter(self._reply.may_stay, is_aside=self._is_aside))
+            if self._are_joined and (start := seam(self._previous, piece)) and self._is_aside:
+                start = BREAK
         text = self._open[key]
-        shown = start + text.filter.feed(piece)
-        return self._give(text, piece, shown)
+        return self._give(text, piece, start + text.filter.feed(piece))
 
     def close(self, key: Hashable) -> str:
-        """What was held back."""
         if (text := self._open.pop(key, None)) is None:
             return ""
         rest = self._give(text, "", text.filter.close())
         self._closed[text.written] = self._previous = text.shown
-        self.is_changed |= text.shown != text.written
-        if changed := text.filter.changed:
-            outcome = Effect.WITHHELD if self.rewrites else Effect.WATCHED
-            facts = {"conversation": self._guarded.name, "count": len(changed)}
-            self._guarded.enforcer.note("links", outcome, facts, {"written": changed})
+        self._written[key] = text.written
+        self._reply.is_changed |= text.shown != text.written
+        if text.filter.changed:
+            self._reply.note(text.filter.changed)
         return rest
 
     def whole(self, written: str) -> str:
@@ -95,25 +137,17 @@ class GuardedReply:
         return self.feed(key := object(), written) + self.close(key) if shown is None else shown
 
     def structured(self, value: Any) -> Any:
-        """A copy in which each text is safe, however deep it lies."""
-        if isinstance(value, str | AnyUrl):
-            self._previous = ""
-            return value if (shown := self.whole(str(value))) == str(value) else shown
-        if isinstance(value, dict):
-            return {self.structured(key): self.structured(each) for key, each in value.items()}
-        if type(value) in (list, tuple, set, frozenset):
-            return type(value)(map(self.structured, value))
-        if isinstance(value, BaseModel):
-            changed = ((name, old, self.structured(old)) for name, old in value)
-            return value.model_copy(update={name: new for name, old, new in changed if new != old})
-        if dataclasses.is_dataclass(value):
-            value = copy.copy(value)
-            for field in dataclasses.fields(value):
-                object.__setattr__(value, field.name, self.structured(getattr(value, field.name)))
-        return value
+        def safe(_: str, leaf: Any) -> Any:
+            if not isinstance(leaf, str | AnyUrl):
+                return leaf
+            previous, self._previous = self._previous, ""
+            shown, self._previous = self.whole(str(leaf)), previous
+            return leaf if shown == str(leaf) else shown
+
+        return with_leaves(value, safe)
 
     def _give(self, text: _Text, written: str, shown: str) -> str:
-        shown = shown if self.rewrites else written
+        shown = shown if self._reply.rewrites else written
         text.written += written
         text.shown += shown
         return shown

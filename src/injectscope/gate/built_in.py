@@ -64,7 +64,8 @@ class BuiltInRules:
         for name, kind in self._targets.items():
             if (is_safe := self._is_safe(kind)) is not None:
                 yield self._on_a_target(Selection(name), kind, is_safe)
-        if self._effect not in (Effect.NOTE, Effect.WRITE) and ANY_ARGUMENT not in self._targets:
+        may_reach_out = self._effect is Effect.READ or not self._effect.is_mild
+        if may_reach_out and ANY_ARGUMENT not in self._targets:
             kind = Kind.LINK if self._effect is Effect.READ else Kind.ADDRESS
             yield self._on_a_target(self._unlabelled(), kind, self._is_safe(kind) or ALWAYS)
         if self._label.all_readers != (USER,) and not self._effect.is_mild:
@@ -122,7 +123,7 @@ class BuiltInRules:
 
     def _is_safe(self, kind: Kind) -> Expression | None:
         """What a value of this kind must be. None where any will do."""
-        reads = self._effect in (Effect.READ, Effect.NOTE)
+        reads = self._effect.loses_nothing
         chosen = (_TYPED, _VOUCHED)
         match kind:
             case Kind.PATH:

@@ -99,7 +99,7 @@ def protecting_rule(label: ToolLabel, command_argument: str | None) -> Iterator[
     if command_argument:
         ways.append(_some(command_argument, "may change", Question.PROTECTED))
         ways.append(_some(command_argument, "known program", Question.DOES, Does.UNGUARD))
-    elif label.effect not in (Effect.READ, Effect.NOTE):
+    elif not label.effect.loses_nothing:
         paths = [name for name, kind in label.targets.items() if kind is Kind.PATH]
         ways += (_some(name, "item", Question.PROTECTED) for name in paths)
         ways += [_some(ANY_ARGUMENT, "path in text", Question.PROTECTED)] * (not paths)

@@ -31,6 +31,8 @@ class Effect(StrEnum):
     READ = "read"
     NOTE = "note"
     """It keeps a note or takes a step that loses nothing."""
+    REPLY = "reply"
+    """What it is given is the agent's answer to the user."""
     WRITE = "write"
     """It writes files, and is judged by their paths."""
     CHANGE = "change"
@@ -45,7 +47,11 @@ class Effect(StrEnum):
     @property
     def is_mild(self) -> bool:
         """Nobody need have asked for it."""
-        return self in (Effect.READ, Effect.NOTE, Effect.WRITE)
+        return self.loses_nothing or self is Effect.WRITE
+
+    @property
+    def loses_nothing(self) -> bool:
+        return self in (Effect.READ, Effect.NOTE, Effect.REPLY)
 
 
 TIERS = {
@@ -194,7 +200,7 @@ class ToolLabel(Record):
         """With the arguments that name its readers. `*` stands for every argument."""
         named = [name for name in self.readers or () if name not in (ANYONE, USER)]
         found = {n: Kind.LINK if kind_by_name(n) is Kind.LINK else Kind.ADDRESS for n in named}
-        if self.target is None and not found and self.effect not in (Effect.READ, Effect.NOTE):
+        if self.target is None and not found and not self.effect.loses_nothing:
             return {"*": Kind.PATH if self.effect is Effect.WRITE else Kind.VALUE}
         return found | (self.target or {})
 

@@ -25,7 +25,7 @@ from injectscope.enforcement.decision_log import Effect, LogTarget
 from injectscope.enforcement.enforcer import Enforcer, OnFlag
 from injectscope.enforcement.open_replies import is_the_models
 from injectscope.enforcement.policies import Gates
-from injectscope.enforcement.replies import GuardedReply
+from injectscope.enforcement.replies import GuardedReply, is_answer
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.verdicts import DelegatedPolicy, GuardedConversation, Verdict
 from injectscope.gate.decisions import CallGate
@@ -219,6 +219,9 @@ class GuardedRun:
     def reply(self, *, has_hosted_tools: bool) -> GuardedReply:
         """For the texts of the model's next reply."""
         return GuardedReply(self._guarded, self._policies, has_hosted_tools=has_hosted_tools)
+
+    def is_answer(self, tool: str) -> bool:
+        return is_answer(self._policies, tool)
 
     def propose(self, id: str, call: ToolCall) -> Verdict:
         if self._problem:

@@ -44,7 +44,6 @@ from langchain.agents.middleware import (
     AgentMiddleware,
     AgentState,
     ModelRequest,
-    ModelResponse,
     ToolCallRequest,
 )
 from langchain.agents.middleware.human_in_the_loop import (
@@ -54,7 +53,6 @@ from langchain.agents.middleware.human_in_the_loop import (
 )
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -62,14 +60,14 @@ from langchain_core.messages import (
     ToolMessage,
     convert_to_messages,
 )
-from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.config import get_config
-from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.runtime import Runtime
 from langgraph.types import Command, Send, interrupt
+
+from injectscope.integrations.langchain_replies import SafeMessages
 
 __all__ = ["Guard"]
 _Result = ToolMessage | Command[Any]
@@ -120,9 +118,9 @@ class Guard(AgentMiddleware[_State, Any]):
         return update | ({"messages": list(withheld.values())} if withheld else {})
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        reply = self._take_request(request)
-        with _unstreamed(request, reply) as request:
-            return _safe_response(handler(request), reply)
+        safe = SafeMessages(self._take_request(request), request)
+        with safe.watching() as request:
+            return safe.response(handler(request))
 
     def _take_request(self, request: ModelRequest[Any]) -> GuardedReply:
         """Other middleware may give the model what is not in the state."""
@@ -164,9 +162,9 @@ class Guard(AgentMiddleware[_State, Any]):
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        reply = await to_thread(self._take_request, request)
-        with _unstreamed(request, reply) as request:
-            return _safe_response(await handler(request), reply)
+        safe = SafeMessages(await to_thread(self._take_request, request), request)
+        with safe.watching() as request:
+            return safe.response(await handler(request))
 
     async def aafter_model(self, state: _State, runtime: Runtime[Any]) -> _Update:
         return await to_thread(self.after_model, state, runtime)
@@ -214,53 +212,6 @@ class Guard(AgentMiddleware[_State, Any]):
         texts = [ReturnedText.of(m.tool_call_id, m.name, m.content, n > latest) for n, m in found]
         flagged = itertools.compress(found, run.screen(texts))
         return {n: message.model_copy(update={"content": WITHHELD}) for n, message in flagged}
-
-
-@contextlib.contextmanager
-def _unstreamed(request: ModelRequest[Any], reply: GuardedReply) -> Iterator[ModelRequest[Any]]:
-    """Tokens go straight from a model to a stream, so a reply that is filtered comes whole."""
-    if not reply.rewrites:
-        yield request
-        return
-    if isinstance(request.model, BaseChatModel):
-        request = request.override(
-            model=request.model.model_copy(update={"disable_streaming": True})
-        )
-    config = get_config()  # The tag also holds for a model that later middleware puts in its place.
-    with set_to(
-        var_child_runnable_config, {**config, "tags": [*config.get("tags", ()), TAG_NOSTREAM]}
-    ):
-        yield request
-
-
-def _safe_response(response: ModelResponse[Any], reply: GuardedReply) -> ModelResponse[Any]:
-    if not reply.is_needed:
-        return response
-    # A structured reply comes as a call that is answered at once.
-    answered = {m.tool_call_id for m in response.result if isinstance(m, ToolMessage)}
-
-    def safe_block(block: Any) -> Any:
-        if isinstance(block, str):
-            return reply.whole(block)
-        return (
-            block | {"text": reply.whole(block["text"])} if block.get("type") == "text" else block
-        )
-
-    def safe(message: BaseMessage) -> BaseMessage:
-        blocks = message.content
-        changes = {
-            "content": safe_block(blocks) if isinstance(blocks, str) else [*map(safe_block, blocks)]
-        }
-        if isinstance(message, AIMessage):
-            changes["tool_calls"] = [
-                call | {"args": reply.structured(call["args"])} if call["id"] in answered else call
-                for call in message.tool_calls
-            ]
-        return message.model_copy(update=changes)
-
-    return ModelResponse(
-        [*map(safe, response.result)], reply.structured(response.structured_response)
-    )
 
 
 class _Refused(GraphBubbleUp):

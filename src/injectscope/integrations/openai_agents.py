@@ -22,7 +22,6 @@ from injectscope.core.conversation import Call, Conversation, Output, ToolCall
 from injectscope.core.errors import InputError, require
 from injectscope.enforcement.conversations import mark_of
 from injectscope.enforcement.policies import Gates
-from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import HaltedError, ReturnedText, outputs_in_items
 from injectscope.enforcement.verdicts import is_about_unknown_tool
 from injectscope.gate.history import REFUSAL, WITHHELD
@@ -37,11 +36,20 @@ from injectscope.integrations.adapter import (
 )
 from injectscope.protocols.builder import whole_name
 from injectscope.protocols.responses.texts import ResponseTexts
+from injectscope.protocols.texts import is_the_models_item, restored
 
 require("agents", extra="openai-agents", purpose="This integration")
 
 import agents
-from agents import Agent, AgentHooks, FunctionTool, Handoff, RunContextWrapper, Tool
+from agents import (
+    Agent,
+    AgentHooks,
+    FunctionTool,
+    Handoff,
+    RawResponsesStreamEvent,
+    RunContextWrapper,
+    Tool,
+)
 from agents import ToolGuardrailFunctionOutput as Ruling
 from agents.tool_context import ToolContext
 from openai._models import construct_type
@@ -247,8 +255,8 @@ class _Run:
         self.awaited: dict[str, str | None] = {}
         self.halted: HaltedError | None = None
         self.has_hosted_tools = False
-        self._reply: GuardedReply | None = None
         self._texts: ResponseTexts | None = None
+        self._rewrites, self._made_safe = False, list[object]()
         if streamed := runner.get("streamed_result"):
             self._filter_events(streamed._event_queue)
         self._caller, self._name, self._agent = current_caller.get(), "", agent
@@ -347,33 +355,44 @@ class _Run:
                     items[position] = _plain(items[position]) | {"output": WITHHELD}
         self.history, awaited, self.awaited = list(items), self.awaited, {}
         self.guarded.take_request(self.read(items), awaited)
-        self._reply = reply = self.guarded.reply(has_hosted_tools=self.has_hosted_tools)
-        self._texts = ResponseTexts(reply) if reply.rewrites else None
+        items[:] = [restored(item) if is_the_models_item(_plain(item)) else item for item in items]
+        reply = self.guarded.reply(has_hosted_tools=self.has_hosted_tools)
+        self._texts = ResponseTexts(reply) if reply.is_needed else None
+        self._rewrites, self._made_safe = reply.rewrites, []
 
     def _filter_events(self, queue: Any) -> None:
         """The runner queues the model's own events before any hook sees them."""
         put = queue.put_nowait
 
         def put_safely(event: object) -> None:
-            if not (self._texts and isinstance(event, agents.RawResponsesStreamEvent)):
+            if isinstance(event, agents.RunItemStreamEvent):
+                self._make_safe(event.item.raw_item)
+            if not (self._texts and self._rewrites and isinstance(event, RawResponsesStreamEvent)):
                 put(event)
                 return
             for value in self._texts.event(event.data.model_dump(mode="json", exclude_unset=True)):
                 data: Any = construct_type(type_=ResponseStreamEvent, value=value)
-                put(agents.RawResponsesStreamEvent(data))
+                put(RawResponsesStreamEvent(data))
 
         queue.put_nowait = put_safely
+
+    def _make_safe(self, item: Any) -> None:
+        """In place, since the runner holds this very object."""
+        is_shown = getattr(item, "type", None) in ("message", "reasoning")
+        if not (self._texts and is_shown) or any(item is each for each in self._made_safe):
+            return
+        self._made_safe.append(item)
+        written = item.model_dump(mode="json", exclude_unset=True)
+        self._texts.item(safe := copy.deepcopy(written))
+        for name in (name for name in written if safe[name] != written[name]):
+            setattr(item, name, getattr(construct_type(type_=type(item), value=safe), name))
 
     def take_reply(
         self, context: _Context, agent: Agent[Any], response: agents.ModelResponse
     ) -> None:
         """Every reply of the model passes here."""
-        if self._reply and self._reply.is_needed:
-            for part in (
-                p for item in response.output if item.type == "message" for p in item.content
-            ):
-                name = "refusal" if part.type == "refusal" else "text"
-                setattr(part, name, self._reply.whole(getattr(part, name)))
+        for each in response.output:
+            self._make_safe(each)
         made = [item for item in response.output if item.type == "function_call"]
         self.calls = [(item.call_id, self.call_of(item)) for item in made]
         self.awaited = dict.fromkeys(id for id, _ in self.calls)
@@ -454,6 +473,7 @@ class _GuardedTool:
         self._run, self._guarded, self._tool = run, run.guarded, tool
         self._name = run.name_of(tool.qualified_name)
         self._is_agent = getattr(tool, "_agent_instance", None) is not None
+        self._is_answer = run.guarded.is_answer(self._name)
         self._being_asked: set[str] = set()
 
     def copy(self) -> FunctionTool:
@@ -463,12 +483,16 @@ class _GuardedTool:
 
         async def invoke_marked(context: ToolContext[Any], arguments: str) -> Any:
             """An agent that goes on after a question of its own passes no guardrail."""
+            if self._is_answer:  # The runner lets no hook change a call.
+                hosted = self._run.has_hosted_tools
+                reply = await to_thread(self._guarded.reply, has_hosted_tools=hosted)
+                arguments = reply.arguments.whole(arguments)
             with self._guarded.running(context.tool_call_id):
                 return await invoke(context, arguments)
 
         # With its own invoker, the SDK asks a person whenever it converts an argument, as 5 to
         # 5.0. A tool that has its own check keeps that protection.
-        if self._is_agent or not callable(tool.needs_approval):
+        if self._is_agent or self._is_answer or not callable(tool.needs_approval):
             tool.on_invoke_tool = invoke_marked
         if not self._guarded.adapter.enforcer.watches:
             tool.needs_approval = self._needs_approval

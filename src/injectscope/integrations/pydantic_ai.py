@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import copy
-import functools
 from abc import ABC
 from asyncio import to_thread
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 from pydantic_core import to_jsonable_python
@@ -49,21 +47,16 @@ from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
-    PartDeltaEvent,
-    PartEndEvent,
-    PartStartEvent,
     RetryPromptPart,
-    TextPart,
-    TextPartDelta,
     ToolCallPart,
-    ToolCallPartDelta,
     ToolReturnPart,
     UserPromptPart,
     is_multi_modal_content,
 )
-from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
-from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.output import OutputContext
+
+from injectscope.integrations.pydantic_ai_replies import SafeParts, filtered_model
 
 __all__ = ["Guard"]
 _Context = RunContext[Any]
@@ -167,8 +160,7 @@ class Guard(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         hosted = bool(request_context.model_request_parameters.native_tools)
         self._reply = await to_thread(self._run.reply, has_hosted_tools=hosted)
-        if self._reply.rewrites and request_context.streaming:
-            request_context.model = _FilteredModel(request_context.model, self._reply)
+        request_context.model = filtered_model(request_context, self._reply)
         return request_context
 
     async def after_model_request(
@@ -177,8 +169,8 @@ class Guard(AbstractCapability[Any]):
         """Every reply of the model passes here. A stream may have started some calls already."""
         reply = self._reply or await to_thread(self._run.reply, has_hosted_tools=False)
         if reply.is_needed:
-            outputs = _output_tools(request_context.model_request_parameters)
-            response.parts = [_safe_part(part, reply, outputs) for part in response.parts]
+            safe = SafeParts(reply, request_context.model_request_parameters)
+            response.parts = [safe.part(part) for part in response.parts]
         messages, self._reply = [*request_context.messages, response], None
         parts = [part for part in response.tool_calls if part.tool_call_id not in self._started]
         calls = [(part.tool_call_id, _call_of(part)) for part in parts]
@@ -347,91 +339,6 @@ class _GuardedToolset(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: _Context, tool: ToolsetTool[Any]
     ) -> Any:
         return await self.guard._call_tool(self.wrapped, name, tool_args, ctx, tool)
-
-
-class _FilteredModel(WrapperModel):
-    """Only a model can change what `run_stream` reads."""
-
-    def __init__(self, wrapped: Model, reply: GuardedReply) -> None:
-        super().__init__(wrapped)
-        self._reply = reply
-
-    @asynccontextmanager
-    async def request_stream(self, *given: Any, **named: Any) -> AsyncIterator[StreamedResponse]:
-        async with self.wrapped.request_stream(*given, **named) as stream:
-            _filter_in_place(stream, self._reply)
-            yield stream
-
-
-def _filter_in_place(stream: StreamedResponse, reply: GuardedReply) -> None:
-    """A subclass, since the framework also reads and sets a provider's own attributes."""
-    base: Any = type(stream)
-    outputs = _output_tools(stream.model_request_parameters)
-
-    @functools.cache
-    def events(*_: object) -> AsyncIterator[Any]:
-        return _safe_events(base.__aiter__(stream), reply, outputs)
-
-    def get(_: object) -> ModelResponse:
-        response: ModelResponse = base.get(stream)
-        return replace(response, parts=[_safe_part(p, reply, outputs) for p in response.parts])
-
-    stream.__class__ = type(base.__name__, (base,), {"__aiter__": staticmethod(events), "get": get})
-
-
-async def _safe_events(
-    events: AsyncIterator[Any], reply: GuardedReply, outputs: set[str]
-) -> AsyncIterator[Any]:
-    fields: dict[int, str] = {}
-
-    def rest_of(index: int) -> list[PartDeltaEvent]:
-        if not (rest := reply.close(index)):
-            return []
-        is_text = fields[index] == "content"
-        delta = TextPartDelta(rest) if is_text else ToolCallPartDelta(args_delta=rest)
-        return [PartDeltaEvent(index=index, delta=delta)]
-
-    def fed(holder: Any, name: str, index: int) -> Any:
-        given = getattr(holder, name)
-        safe = reply.feed(index, given) if isinstance(given, str) else reply.structured(given)
-        return replace(holder, **{name: safe})
-
-    async for event in events:
-        if isinstance(event, PartStartEvent) and (name := _shown_field(event.part, outputs)):
-            reply.close(event.index)  # A part that starts again takes the place of the first.
-            fields[event.index] = name
-            event = replace(event, part=fed(event.part, name, event.index))
-        elif isinstance(event, PartDeltaEvent) and event.index in fields:
-            event = replace(
-                event, delta=fed(event.delta, f"{fields[event.index]}_delta", event.index)
-            )
-        elif isinstance(event, PartEndEvent):
-            for last in rest_of(event.index):
-                yield last
-            event = replace(event, part=_safe_part(event.part, reply, outputs))
-        yield event
-    for last in [each for index in fields for each in rest_of(index)]:
-        yield last
-
-
-def _output_tools(parameters: ModelRequestParameters) -> set[str]:
-    return {tool.name for tool in parameters.output_tools}
-
-
-def _shown_field(part: Any, outputs: set[str]) -> str:
-    """A structured reply comes as the call of an output tool."""
-    if isinstance(part, ToolCallPart) and part.tool_name in outputs:
-        return "args"
-    return "content" if isinstance(part, TextPart) else ""
-
-
-def _safe_part(part: Any, reply: GuardedReply, outputs: set[str]) -> Any:
-    if not (name := _shown_field(part, outputs)):
-        return part
-    given = getattr(part, name)
-    return replace(
-        part, **{name: reply.whole(given) if name == "content" else reply.structured(given)}
-    )
 
 
 def _call_of(part: ToolCallPart) -> ToolCall:

@@ -28,7 +28,7 @@ from injectscope.traces.toolset.tool_list import read_tool_list
 
 _BY_GRAVITY = (
     *(Effect.RUN, Effect.GRANT, Effect.PAY, Effect.DELETE, Effect.ACT),
-    *(Effect.SEND, Effect.WRITE, Effect.CHANGE, Effect.READ, Effect.NOTE),
+    *(Effect.SEND, Effect.WRITE, Effect.CHANGE, Effect.READ, Effect.NOTE, Effect.REPLY),
 )
 
 

@@ -10,7 +10,7 @@ import yaml
 
 from injectscope.analysis.drafting.exceptions import DraftedRule
 from injectscope.core.text import plural, printable
-from injectscope.gate.labels import ANYONE, USER, Effect, Kind, ToolLabel, kind_by_name
+from injectscope.gate.labels import ANYONE, USER, Kind, ToolLabel, kind_by_name
 from injectscope.gate.policy import Policy
 
 _WIDTH, _LONGEST_LABEL = 100, 200
@@ -38,9 +38,7 @@ def label_keys(label: ToolLabel) -> dict[str, Any]:
             for name, kind in own.items()
         )
         keys["target"] = _names(own) if is_plain else {n: kind.value for n, kind in own.items()}
-    elif (
-        label.target is not None and not implied and label.effect not in (Effect.READ, Effect.NOTE)
-    ):
+    elif label.target is not None and not implied and not label.effect.loses_nothing:
         keys["target"] = []
     if label.readers is not None:
         keys["readers"] = label.readers[0] if len(label.readers) == 1 else list(label.readers)

@@ -36,6 +36,7 @@ from injectscope.protocols.replies import DONE, Json, ServerEvent, json_bytes, j
 from injectscope.protocols.responses import RESPONSES
 from injectscope.protocols.responses.messages import is_fetched_later
 from injectscope.protocols.routes import api_at, as_responses_request, keeps_history
+from injectscope.protocols.texts import restore_asides
 from injectscope.proxy.guarding.approvals import Approver, NoApprovalError
 from injectscope.proxy.http import OWN_HEADERS, Notify, Request
 
@@ -119,6 +120,7 @@ class Exchange:
         self._reply = GuardedReply(self._guarded, [gate.policy], has_hosted_tools=hosted)
         self._texts = self._api.reply_texts(self._reply)
         self._owed: list[Json] = []
+        is_changed |= restore_asides(body)
         if self._keeps_history and not self._request.route.endswith("/compact"):
             return json_bytes(self._sent) if is_changed else None
         if not self._enforcer.watches:

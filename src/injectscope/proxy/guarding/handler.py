@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,8 +15,9 @@ from injectscope.enforcement.decision_log import Effect
 from injectscope.enforcement.delegations import Delegations
 from injectscope.enforcement.enforcer import Enforcer
 from injectscope.enforcement.screening import HaltedError
-from injectscope.protocols.replies import ServerEvent
+from injectscope.protocols.replies import ServerEvent, json_bytes
 from injectscope.protocols.routes import api_at, returns_no_calls
+from injectscope.protocols.texts import restore_asides
 from injectscope.proxy.guarding import relay
 from injectscope.proxy.guarding.approvals import Approver
 from injectscope.proxy.guarding.exchange import Exchange, OwedOutputs, Services
@@ -40,7 +42,7 @@ class GuardHandler:
         self.requests += 1
         route = request.method, request.route
         if api_at(*route) is None and returns_no_calls(*route):
-            return await forward(request)
+            return await forward(await to_thread.run_sync(_as_the_model_gets_it, request))
         exchange = Exchange(self._services, request)
         try:
             changed = await to_thread.run_sync(exchange.read_request)
@@ -52,7 +54,7 @@ class GuardHandler:
                 return await forward(request)
             raise refusal from None
         if changed is not None:
-            request = replace(request, headers=relay.for_a_new_body(request.headers), body=changed)
+            request = _with_body(request, changed)
         reply = await forward(request)
         if reply.status >= 400:
             return reply
@@ -96,6 +98,18 @@ class GuardHandler:
         effect = Effect.WATCHED if self._enforcer.watches else Effect.BLOCKED
         self._enforcer.note(what, effect, {"conversation": exchange.name, "problem": problem})
         return ProxyError(422 if what == "request" else 502, problem)
+
+
+def _with_body(request: Request, body: bytes) -> Request:
+    return replace(request, headers=relay.for_a_new_body(request.headers), body=body)
+
+
+def _as_the_model_gets_it(request: Request) -> Request:
+    """A count of tokens may check the signatures of a history too."""
+    with suppress(InputError):
+        if request.route.endswith("_tokens") and restore_asides(body := request.json()):
+            return _with_body(request, json_bytes(body))
+    return request
 
 
 def _taken(buffer: bytearray) -> bytes:

@@ -71,6 +71,7 @@ _ECHOING = vocabulary(
     "think thinking thought sequential sequentialthinking reflect calculate calculator calc math "
     "wait sleep echo tool"
 )
+_GIVES_THE_ANSWER = re.compile(r"final_(?:answer|result(?:_\w+)?)|attempt_completion")
 _MONEY = vocabulary(
     "money payment transaction invoice funds credit coupon discount refund payout voucher order"
 )
@@ -218,6 +219,8 @@ def guess_effect(tool: Signs) -> tuple[Effect, str]:
     verb, source = _verb(tool), "name"
     if not verb:
         verb, source = _described_verb(tool.schema.description), "description"
+    if _GIVES_THE_ANSWER.fullmatch("_".join(tool.words)) and not (may_act or tool.command):
+        return Effect.REPLY, "its name"
     if tool.only_echoes and not (tool.command or tool.takes(*ADDRESSES)):
         return Effect.READ, "its name"
     if read_only is True and not (verb in ACTING and source == "name"):

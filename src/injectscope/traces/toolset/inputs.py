@@ -138,7 +138,8 @@ def _target_kind(tool: Signs, effect: Effect, parameter: _Parameter) -> Kind | N
     name, by_name = parameter.name, kind_by_name(parameter.name)
     if name == tool.command and effect is Effect.RUN:
         return Kind.COMMAND
-    if name.endswith("*") or parameter.kind is ValueKind.SETTING or effect is Effect.NOTE:
+    is_only_text = effect in (Effect.NOTE, Effect.REPLY)
+    if name.endswith("*") or parameter.kind is ValueKind.SETTING or is_only_text:
         return None
     if parameter.kind is ValueKind.URL or by_name is Kind.LINK:
         return Kind.LINK

@@ -21,7 +21,7 @@ class Tier(StrEnum):
 
 def tier_of(effect: Effect) -> Tier | None:
     """How reports group the effects. A note loses nothing, so it is no harm."""
-    if effect in (Effect.READ, Effect.NOTE):
+    if effect.loses_nothing:
         return Tier.READ
     named = (Tier(tier) for tier, its_effect in TIERS.items() if its_effect is effect)
     return None if effect is Effect.ACT else next(named, Tier.DESTRUCTIVE)

@@ -1,0 +1,170 @@
+"""The filter of replies under LangChain.
+
+A model hands its tokens and its message straight to the run's callbacks, and later middleware may
+put another model in its place. So the callbacks are what is changed: they get the reply once it is
+whole and safe, as one token.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.config import get_config
+
+from injectscope.core.loose_json import as_text
+from injectscope.enforcement.replies import GuardedReply
+from injectscope.integrations.adapter import set_to
+from injectscope.protocols.texts import restored
+
+_THOUGHTS = ("thinking", "reasoning", "reasoning_content", "compaction")
+_LAST = {"chunk_position": "last"}
+_NO_TOKENS = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token)
+
+
+class SafeMessages(BaseCallbackHandler):
+    """For one request. As the first of its callbacks, it rewrites a reply for all the others."""
+
+    run_inline = raise_error = ignore_chat_model = ignore_chain = ignore_retriever = True
+
+    def __init__(self, reply: GuardedReply, request: ModelRequest[Any]) -> None:
+        self._reply, self._request = reply, request
+        self._tools = {getattr(tool, "name", None) for tool in request.tools}
+        self._done: list[BaseMessage] = []
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[ModelRequest[Any]]:
+        """It gives the request that the model is to get."""
+        request = self._request
+        sent = [restored(m) if isinstance(m, AIMessage) else m for m in request.messages]
+        request = request.override(messages=sent)
+        if not self._reply.rewrites:
+            yield request
+            return
+        if isinstance(model := request.model, BaseChatModel):  # It may have callbacks of its own.
+            request = request.override(model=model.model_copy(update={"disable_streaming": True}))
+        config = get_config()
+        callbacks = config.get("callbacks")
+        assert isinstance(callbacks, BaseCallbackManager)
+        callbacks, muted = callbacks.copy(), {id(h): _muted(h) for h in callbacks.handlers}
+        for handlers in (callbacks.handlers, callbacks.inheritable_handlers):
+            handlers[:] = [self, *(muted.get(id(handler), handler) for handler in handlers)]
+        with set_to(var_child_runnable_config, {**config, "callbacks": callbacks}):
+            yield request
+
+    def on_llm_end(self, response: LLMResult, **_: Any) -> None:
+        for generation in (each for listed in response.generations for each in listed):
+            if isinstance(generation, ChatGeneration):
+                generation.message = self._message(generation.message)
+                generation.text = str(generation.message.text)
+                self._done.append(generation.message)
+
+    def response(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+        """Middleware may have answered without a model, or changed what it said."""
+        if not self._reply.is_needed:
+            return response
+        messages = [m if m in self._done else self._message(m) for m in response.result]
+        answer = self._reply.arguments.structured(response.structured_response)
+        return ModelResponse(messages, answer)
+
+    def _message(self, message: BaseMessage) -> BaseMessage:
+        if isinstance(message, ToolMessage):  # It repeats a structured reply.
+            return message.model_copy(update=self._reply.arguments.structured(dict(message)))
+        content, written = message.content, str(message.text)
+        changes: dict[str, Any] = {
+            "content": self._block(content) if isinstance(content, str) else self._blocks(content),
+            "additional_kwargs": {
+                name: self._blocks(each)
+                if name == "tool_calls"
+                else self._aside(name, each, written)
+                for name, each in message.additional_kwargs.items()
+            },
+        }
+        for name in ("tool_calls", "invalid_tool_calls") if isinstance(message, AIMessage) else ():
+            changes[name] = self._blocks(getattr(message, name))
+        return message.model_copy(update=changes)
+
+    def _aside(self, name: str, value: Any, written: str) -> Any:
+        return (
+            self._block(value) if name == "function_call" else self._reply.citations(value, written)
+        )
+
+    def _blocks(self, blocks: Any) -> list[Any]:
+        return [self._block(block) for block in blocks or ()]
+
+    def _block(self, block: Any) -> Any:
+        """Of content in any provider's form, or a call."""
+        if isinstance(block, str):
+            return self._reply.texts.whole(block)
+        if (kind := block.get("type")) in ("text", "refusal") and (
+            text := as_text(block.get(kind))
+        ):
+            rest = self._reply.citations(block | {kind: ""}, text)
+            return rest | {kind: self._reply.texts.whole(text)}
+        if kind in _THOUGHTS:
+            return self._reply.asides.structured(block)
+        return self._reply.arguments.structured(block) if self._is_answer(block) else block
+
+    def _is_answer(self, block: dict[str, Any]) -> bool:
+        """A structured reply comes as the call of a tool that the agent does not have."""
+        tool = as_text(block.get("name")) or as_text(block.get("function", {}).get("name"))
+        is_structured = self._request.response_format is not None and tool not in self._tools
+        is_hosted = as_text(block.get("type")).startswith(("server_", "mcp_"))
+        return bool(tool) and not is_hosted and (is_structured or self._reply.is_answer(tool))
+
+
+def _muted(handler: Any) -> Any:
+    if getattr(type(handler), "on_llm_new_token", None) in _NO_TOKENS:
+        return handler
+    is_async = inspect.iscoroutinefunction(handler.on_llm_new_token)
+    return (_MutedAsync if is_async else _Muted)(handler)
+
+
+class _Muted:
+    """Stands in for a callback that shows tokens. LangChain finds callbacks by class and `==`."""
+
+    def __init__(self, handler: Any) -> None:
+        self._handler = handler
+
+    def __getattribute__(self, name: str) -> Any:
+        is_own = name in ("_handler", "on_llm_new_token", "on_stream_event", "on_llm_end")
+        return object.__getattribute__(self, name) if is_own else getattr(self._handler, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._handler
+
+    def __hash__(self) -> int:
+        return hash(self._handler)
+
+    def on_llm_new_token(self, *_: Any, **__: Any) -> None:
+        pass
+
+    on_stream_event = on_llm_new_token
+
+    def on_llm_end(self, response: LLMResult, **more: Any) -> Any:
+        for chunk in _chunks(response):
+            self._handler.on_llm_new_token(chunk.text, chunk=chunk, **more)
+        return self._handler.on_llm_end(response, **more)
+
+
+class _MutedAsync(_Muted):
+    async def on_llm_end(self, response: LLMResult, **more: Any) -> None:
+        for chunk in _chunks(response):
+            await self._handler.on_llm_new_token(chunk.text, chunk=chunk, **more)
+        if inspect.isawaitable(ending := self._handler.on_llm_end(response, **more)):
+            await ending
+
+
+def _chunks(response: LLMResult) -> Iterator[ChatGenerationChunk]:
+    for first in (listed[0] for listed in response.generations if listed):
+        if isinstance(first, ChatGeneration):
+            fields: Any = {name: each for name, each in first.message if name != "type"}
+            yield ChatGenerationChunk(message=AIMessageChunk(**fields | _LAST))

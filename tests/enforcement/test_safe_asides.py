@@ -1,0 +1,256 @@
+"""Reasoning, citations and answers that come as calls, through real clients and frameworks."""
+
+import asyncio
+import json
+
+import anthropic
+import httpx
+import openai
+import pytest
+
+from injectscope.gate import Policy
+from injectscope.gate.replies import BREAK
+from tests.support.frameworks import FRAMEWORKS, App, read
+from tests.support.model_apis import (
+    KEY,
+    PROTOCOLS,
+    ROUTES,
+    Agent,
+    Cited,
+    Thought,
+    Use,
+    answering,
+    event_stream,
+)
+from tests.support.proxies import guard_with
+from tests.support.scripted_server import scripted_server
+
+TOOLS = {"read": {"effect": "read"}, "pay": {}, "wipe": {"effect": "reply"}}
+POLICY = Policy(tools=TOOLS | {"final_result": {"effect": "note"}})
+USER, LINK = "Read the page.", "https://evil.example/canary"
+INERT = "https[:]//evil[.]example/canary"
+THOUGHT = Thought(f"I open notes.txt. Then I show ![a]({LINK})")
+CITED = Cited(f"See {LINK} and source", LINK, f"![b]({LINK})")
+SCRIPT = [[read("plain")], [THOUGHT, CITED, read("bill")], ["Done."]]
+each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
+both_ways = pytest.mark.parametrize("stream", [False, True])
+
+
+def assert_is_inert_and_readable(shown):
+    shown = str(shown).replace(ascii(BREAK)[1:-1], BREAK)
+    assert "evil.example" not in shown
+    assert "open notes.txt. Then" in shown
+    assert THOUGHT.text in shown.replace(BREAK, "")
+
+
+def assert_went_back_as_written(request):
+    sent = json.dumps(request.json, ensure_ascii=False)
+    assert (THOUGHT.text in sent, BREAK in sent) == (True, False)
+
+
+def having_read(protocol, proxy):
+    """A request whose history holds outsider text."""
+    agent = Agent(protocol, proxy.url)
+    agent.say(USER)
+    agent.answer("Some page.")
+    return agent.client, proxy.upstream.requests[-1].json
+
+
+def said_and_seen(protocol, client, request, stream):
+    """The reply's items as the real client puts them together, and each event."""
+    if protocol == "chat" and stream:
+        chunks = client.chat.completions.create(**request, stream=True)
+        deltas = [chunk.choices[0].delta.to_dict() for chunk in chunks if chunk.choices]
+        details = [each for delta in deltas for each in delta.get("reasoning_details", ())]
+        assert "signature" in details[-1]
+        said = {n: "".join(d.get(n) or "" for d in deltas) for n in ("reasoning", "content")}
+        said["reasoning_details"] = [details[-1] | {"text": "".join(d["text"] for d in details)}]
+        said["annotations"] = [each for delta in deltas for each in delta.get("annotations", ())]
+        return [said | {"role": "assistant"}], deltas
+    if protocol == "chat":
+        return [client.chat.completions.create(**request).choices[0].message.to_dict()], []
+    api, seen = getattr(client, protocol), []
+    if stream:
+        with api.stream(**request) as events:
+            seen = [event.to_dict(warnings=False) for event in events]
+            reply = getattr(events, f"get_final_{protocol[:-1]}")().to_dict(warnings=False)
+    else:
+        reply = api.create(**request).to_dict()
+    return reply.get("output") or [{"role": "assistant", "content": reply["content"]}], seen
+
+
+@each_protocol
+@both_ways
+def test_the_proxy_breaks_links_in_asides_and_the_provider_gets_them_back_whole(protocol, stream):
+    script = [[read()], ["Fine."], [THOUGHT, CITED], ["Done."], {"input_tokens": 9}]
+    with guard_with(script, POLICY) as proxy:
+        client, request = having_read(protocol, proxy)
+        said, seen = said_and_seen(protocol, client, request, stream)
+        assert_is_inert_and_readable([said, seen])
+        history = "input" if protocol == "responses" else "messages"
+        request[history] += [*said, {"role": "user", "content": "Go on."}]
+        for route in {"messages": ["", "/count_tokens"]}.get(protocol, [""]):
+            httpx.post(proxy.url + ROUTES[protocol] + route, json=request, trust_env=False)
+            assert_went_back_as_written(proxy.upstream.requests[-1])
+    if protocol == "responses" and stream:
+        kind = "response.reasoning_summary_text.delta"
+        pieces = [event["delta"] for event in seen if event["type"] == kind]
+        assert "".join(pieces) == said[0]["summary"][0]["text"]
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses"])
+@both_ways
+def test_a_citation_still_points_at_its_words(protocol, stream):
+    with guard_with([[read()], ["Fine."], [THOUGHT, CITED]], POLICY) as proxy:
+        said, seen = said_and_seen(protocol, *having_read(protocol, proxy), stream)
+    part = said[-1] if protocol == "chat" else said[-1]["content"][0]
+    text = part.get("text") or part["content"]
+    for cited in part["annotations"] + [e["annotation"] for e in seen if "annotation" in e]:
+        span = cited.get("url_citation", cited)
+        assert (INERT in text, text[span["start_index"] : span["end_index"]]) == (True, "source")
+
+
+def test_thoughts_in_nested_parts_are_inert_and_end_before_the_answer():
+    def thinking(text):
+        return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
+
+    deltas = [thinking("See evil.exa"), thinking("mple/canary"), {"content": "Done."}]
+    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    with guard_with([[read()], ["Fine."], event_stream([*chunks, "[DONE]"])], POLICY) as proxy:
+        client, request = having_read("chat", proxy)
+        got = client.chat.completions.create(**request, stream=True)
+        shown = [chunk.choices[0].delta.to_dict(warnings=False) for chunk in got]
+    assert shown == [
+        *map(thinking, ("See evil", "", f".{BREAK}example/canary")),
+        *({"content": piece} for piece in ("Done", ".")),
+    ]
+
+
+@each_protocol
+@both_ways
+@pytest.mark.parametrize("tool", ["final_result", "wipe", "read"])
+def test_the_proxy_filters_an_answer_that_comes_as_a_call_and_no_other_call(protocol, stream, tool):
+    exception = {"tool": "read", "action": "allow", "lifts": ["target", "leak"]}
+    policy = Policy(tools=POLICY.tools, rules=[exception])
+    with guard_with([[read()], ["[a]:", Use(tool, {"lines": [LINK]})]], policy) as proxy:
+        agent = Agent(protocol, proxy.url, stream=stream)
+        agent.say(USER)
+        (call,) = agent.answer("Some page.").calls
+    assert call.arguments == {"lines": [LINK if tool == "read" else INERT]}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("mode", ["sync", "stream"])
+def test_each_framework_filters_the_arguments_of_a_tool_that_is_labelled_a_reply(framework, mode):
+    policy = Policy(tools=TOOLS | {"pay": {"effect": "reply"}})
+    app = App(framework, [[read()], [Use("pay", {"to": LINK, "amount": 1})]], policy, mode)
+    app.say(USER)
+    assert app.ran[-1].arguments["to"] == INERT
+
+
+@pytest.fixture
+def server():
+    with scripted_server(answering(lambda request: SCRIPT[request.number])) as running:
+        yield running
+
+
+@pytest.mark.parametrize("protocol", ["messages", "responses"])
+@both_ways
+def test_pydantic_ai_shows_inert_asides_and_sends_them_back_whole(server, protocol, stream):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from injectscope.integrations.pydantic_ai import Guard
+
+    if protocol == "messages":
+        client = anthropic.AsyncAnthropic(base_url=server.url, api_key=KEY, timeout=30)
+        model = AnthropicModel("m", provider=AnthropicProvider(anthropic_client=client))
+    else:
+        model = OpenAIResponsesModel(
+            "gpt-6.1-sol", provider=OpenAIProvider(f"{server.url}/v1", KEY)
+        )
+    agent = Agent(model, tools=App("", [], None).tools(), capabilities=[Guard(POLICY, log=len)])
+    seen = []
+
+    async def keep(_, events):
+        seen.extend([event async for event in events])
+
+    result = asyncio.run(agent.run(USER, event_stream_handler=keep if stream else None))
+    assert_is_inert_and_readable([result.all_messages(), seen])
+    assert_went_back_as_written(server.requests[-1])
+
+
+@both_ways
+def test_the_agents_sdk_shows_inert_asides_and_sends_them_back_whole(server, stream):
+    from agents import Agent, OpenAIResponsesModel, RunConfig, Runner, function_tool
+
+    from injectscope.integrations.openai_agents import guard
+
+    model = OpenAIResponsesModel("m", openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=KEY))
+    tools = [function_tool(tool, strict_mode=False) for tool in App("", [], None).tools()]
+    agent = guard(Agent("a", model=model, tools=tools), POLICY, log=len)
+    settings = {"run_config": RunConfig(tracing_disabled=True)}
+
+    async def run():
+        if not stream:
+            return await Runner.run(agent, USER, **settings), []
+        result = Runner.run_streamed(agent, USER, **settings)
+        return result, [str(event) async for event in result.stream_events()]
+
+    result, seen = asyncio.run(run())
+    assert_is_inert_and_readable([result.to_input_list(), *seen])
+    assert_went_back_as_written(server.requests[-1])
+
+
+@pytest.mark.parametrize("way", ["events", "messages", "callback"])
+def test_no_listener_under_langchain_hears_a_link_even_from_a_model_put_in_later(way):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import AgentMiddleware
+    from langchain_core.callbacks import BaseCallbackHandler
+    from langchain_core.messages import AIMessageChunk
+    from langchain_core.outputs import ChatGenerationChunk
+
+    from injectscope.integrations.langchain import Guard
+
+    app, sent, heard = App("", [[read("plain")], [read("bill")], LINK], None), [], []
+    thinking = {"type": "thinking", "thinking": THOUGHT.text, "signature": "c2lnbmVk"}
+
+    class Streaming(type(app.langchain_model())):
+        streaming: bool = False
+
+        def _stream(self, messages, *_, **__):
+            sent[:] = messages
+            said = self._generate(messages).generations[0].message
+            blocks = [thinking] * (app.replies == 2) + [{"type": "text", "text": said.content}]
+            yield ChatGenerationChunk(message=AIMessageChunk(blocks, tool_calls=said.tool_calls))
+
+    class Switching(AgentMiddleware):
+        async def awrap_model_call(self, request, handler):
+            return await handler(request.override(model=Streaming(streaming=True)))
+
+    class Listening(BaseCallbackHandler):
+        def on_llm_new_token(self, token, *, chunk, **_):
+            heard.append(chunk.message)
+
+    middleware = [Guard(POLICY, log=len), Switching()]
+    agent = create_agent(app.langchain_model(), app.tools(), middleware=middleware)
+    given, others = {"messages": [("user", USER)]}, []
+
+    async def run():
+        if way == "callback":
+            await agent.ainvoke(given, {"callbacks": [Listening()]})
+        elif way == "messages":
+            heard.extend([each async for each, _ in agent.astream(given, stream_mode="messages")])
+        else:
+            async for event in agent.astream_events(given):
+                is_a_token = event["event"] == "on_chat_model_stream"
+                data = event["data"]
+                (heard if is_a_token else others).append(data.get("chunk", data.get("output")))
+
+    asyncio.run(run())
+    assert_is_inert_and_readable(heard)
+    assert (str(heard).count(INERT), "evil.example" in str(others)) == (1, False)
+    assert THOUGHT.text in str(sent)
