@@ -7,6 +7,7 @@ import anthropic
 import httpx
 import openai
 import pytest
+from pydantic import BaseModel
 
 from injectscope.gate import Policy
 from injectscope.gate.replies import BREAK
@@ -203,6 +204,60 @@ def test_the_agents_sdk_shows_inert_asides_and_sends_them_back_whole(server, str
     result, seen = asyncio.run(run())
     assert_is_inert_and_readable([result.to_input_list(), *seen])
     assert_went_back_as_written(server.requests[-1])
+
+
+def langchain_model(protocol, url, **settings):
+    from langchain_anthropic import ChatAnthropic
+    from langchain_openai import ChatOpenAI
+
+    if protocol == "messages":
+        return ChatAnthropic(model="m", base_url=url, api_key=KEY, **settings)
+    settings["use_responses_api"] = protocol == "responses"
+    return ChatOpenAI(model="m", base_url=f"{url}/v1", api_key=KEY, **settings)
+
+
+def heard_by_events(agent):
+    async def run():
+        events = agent.astream_events({"messages": [("user", USER)]})
+        return [event["data"] | {"input": None} async for event in events]
+
+    return asyncio.run(run())
+
+
+@pytest.mark.parametrize("protocol", ["messages", "responses"])
+@pytest.mark.parametrize("blocks", [None, "v1"])
+def test_langchain_shows_inert_asides_and_sends_them_back_whole(server, protocol, blocks):
+    from langchain.agents import create_agent
+
+    from injectscope.integrations.langchain import Guard
+
+    model = langchain_model(protocol, server.url, output_version=blocks)
+    agent = create_agent(model, App("", [], None).tools(), middleware=[Guard(POLICY, log=len)])
+    assert_is_inert_and_readable(heard_by_events(agent))
+    assert_went_back_as_written(server.requests[-1])
+
+
+@each_protocol
+def test_langchain_shows_no_copy_of_a_structured_reply_as_it_was_written(protocol):
+    from langchain.agents import create_agent
+    from langchain.agents.structured_output import ToolStrategy
+
+    from injectscope.integrations.langchain import Guard
+
+    class Answer(BaseModel):
+        line: str
+
+    script = [[read("plain")], [Use("Answer", {"line": LINK})]]
+    with scripted_server(answering(lambda request: script[request.number])) as server:
+        agent = create_agent(
+            langchain_model(protocol, server.url),
+            App("", [], None).tools(),
+            middleware=[Guard(POLICY, log=len)],
+            response_format=ToolStrategy(Answer),
+        )
+        heard = heard_by_events(agent)
+    assert "evil.example" not in str(heard)
+    assert heard[-1]["output"]["structured_response"] == Answer(line=INERT)
 
 
 @pytest.mark.parametrize("way", ["events", "messages", "callback"])
