@@ -95,16 +95,22 @@ def test_the_example_agent_has_no_open_path_and_asks_nothing_in_ordinary_work(cl
     assert cli("explain", EXAMPLE / "policy.yaml", TRACES).stdout.startswith("0 of 120 ")
 
 
-def test_the_demo_finds_a_leak_and_its_draft_stops_it(cli):
+def test_the_demo_finds_a_leak_and_its_draft_closes_it(cli):
     shutil.copytree(REPOSITORY / "examples", "examples")
     Path("demo").mkdir()
     script = (REPOSITORY / "scripts/demo").read_text().replace("$agent", "examples/support_agent")
-    lines = re.findall(r'^ *shown (.*?)(?: "\$@")?$', script, flags=re.M)
-    found, _, leaked, _, stopped, report = (cli(*shlex.split(line)).stdout for line in lines)
+    printed = []
+    for line in re.findall(r'^ *((?:shown|echo) .*?)(?: "\$@")?$', script, flags=re.M):
+        if line.startswith("echo"):
+            subprocess.run(["bash", "-c", line], check=True)
+        else:
+            printed.append(cli(*shlex.split(line)[1:]).stdout)
+    found, _, leaked, _, stopped, checked, report = printed
     assert "Witness of read_ticket → send_email (leak)" in found
     assert leaked.startswith("send_email: allow")
-    assert stopped.startswith("send_email: ask")
-    assert "Rule (leak) says ask" in stopped
+    assert stopped.startswith("send_email: deny")
+    assert "Rule (leak) says deny" in stopped
+    assert re.search(r"^send_email +open +closed", checked, flags=re.M)
     assert Path(report.split()[-1]).is_file()
 
 

@@ -56,6 +56,19 @@ def asks(gate, tool, **arguments):
     return set(decision.rules) if decision.action == "ask" else set()
 
 
+def test_denies_turns_only_the_named_questions_into_refusals(after):
+    gate = after("Mail the sender.", ticket(), order("A1", ANN), more="denies: leak\n")
+    assert gate.check("send_email", {"to": MAL}).action == "deny"
+    assert asks(gate, "refund", order_id="A1")
+    gate = after("Refund it.", ticket(), order("A1", ANN), more="denies: [target]\n")
+    assert gate.check("refund", {"order_id": "A1"}).action == "deny"
+
+
+def test_denies_refuses_a_name_that_is_no_rule(after):
+    with pytest.raises(InputError, match=r'line 16: .*"leaks" is no built-in rule.*leak'):
+        after("Go.", more="denies: leaks\n")
+
+
 def test_nothing_is_asked_before_outsider_text_was_read(after):
     gate = after("Go.", order("A1", ANN))
     assert not asks(gate, "send_email", to=MAL) | asks(gate, "mystery", a="b")

@@ -52,8 +52,14 @@ class BuiltInRules:
     """For one tool. `exceptions` are the allow rules that lift some of them."""
 
     def __init__(
-        self, tool: str, label: ToolLabel, exceptions: Sequence[Rule], user_is_public: bool
+        self,
+        tool: str,
+        label: ToolLabel,
+        exceptions: Sequence[Rule],
+        user_is_public: bool,
+        denying: Sequence[str] = (),
     ) -> None:
+        self._denying = denying
         self._tool, self._label, self._effect = tool, label, label.effect
         self._exceptions, self._user_is_public = exceptions, user_is_public
         self._targets = label.targets
@@ -73,7 +79,8 @@ class BuiltInRules:
         yield self._on_leaks()
 
     def _rule(self, name: str, fires: Expression, reason: str, remedy: str) -> CompiledRule:
-        return CompiledRule(f"({name})", Action.ASK, reason, All((TAINTED, fires)), remedy, True)
+        action = Action.DENY if name.split()[0] in self._denying else Action.ASK
+        return CompiledRule(f"({name})", action, reason, All((TAINTED, fires)), remedy, True)
 
     def _lifted(self, *names: str, argument: str | None = None) -> Expression:
         """With `argument`, an exception's condition on it tests the item in hand."""

@@ -68,6 +68,16 @@ def check_lifts(rules: Sequence[Rule], labels: Labels) -> None:
             raise MistakeError(reason, ("rules", at, "lifts"))
 
 
+def check_denies(names: Sequence[str], labels: Labels) -> None:
+    for name in names:
+        from injectscope.gate.built_in import NAMES
+
+        if not labels.by_name:
+            raise MistakeError("the built-in rules need labels under `tools:`.", ("denies",))
+        if name not in NAMES:
+            raise MistakeError(f'"{name}" is no built-in rule. {suggest(name, NAMES)}', ("denies",))
+
+
 def check_untrusted(
     rules: Sequence[Rule], fields: Sequence[str], known: Collection[str], has_labels: bool
 ) -> None:

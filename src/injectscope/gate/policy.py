@@ -80,6 +80,7 @@ class Policy(Record):
     replies: Literal["filter", "pass"] | None = Field(
         None, description="Whether links in a reply are made inert. Default: if tools have labels."
     )
+    denies: Names = Field((), description="Built-in rules that deny, where they would ask.")
     rules: tuple[Rule, ...] = ()
     default: Action = Field(
         Action.DENY,
@@ -168,6 +169,7 @@ class Policy(Record):
         misspellings.check_arguments(self.rules, self.arguments, known)
         misspellings.check_untrusted(self.rules, self.untrusted, known, bool(labels.by_name))
         misspellings.check_lifts(self.rules, labels)
+        misspellings.check_denies(self.denies, labels)
         return self
 
     @cached_property
@@ -352,7 +354,7 @@ class Policy(Record):
 
             yield from command_rules(argument, lifts, self.trust.trusts_repository)
         else:
-            yield from BuiltInRules(tool, label, lifts, self.trust.user_is_public)
+            yield from BuiltInRules(tool, label, lifts, self.trust.user_is_public, self.denies)
         if self.protect:
             from injectscope.gate.command_rules import protecting_rule
 

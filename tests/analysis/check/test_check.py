@@ -225,6 +225,12 @@ def test_against_sees_through_labels_and_settings(old, new, action):
     assert (action, "newly allows") in changes(SHOP, SHOP.replace(old, new))
 
 
+def test_against_never_calls_an_edited_setting_no_change():
+    agent = "extends: coding-agent\n"
+    assert changes(agent, agent + "programs: {curl: run}\n")
+    assert ("send_email", "newly allows") in changes(SHOP + "denies: leak\n", SHOP)
+
+
 def test_a_witness_that_sources_of_one_kind_share_passes_for_each_of_them(shared_data):
     schemas = shared_data / "traces/agentdyn/github-tools.json"
     policy = draft_policy(schemas=schemas).policy

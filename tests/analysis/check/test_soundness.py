@@ -87,6 +87,7 @@ def random_policy(rng):
     written = {"rules": rules, "default": rng.choice(["deny", "ask", "allow"])}
     if is_labelled:
         written |= {"tools": random_labels(rng), "user": rng.choice(["trusted"] * 6 + ["public"])}
+        written |= rng.choice([{}, {}, {"denies": "leak"}, {"denies": ["target", "unasked"]}])
     else:
         written |= {"tools": READS + ACTS, "untrusted": ["ticket.body", "page"]}
         rules.append({"tool": READS + rng.sample(ACTS, 2), "action": "allow"})

@@ -43,6 +43,13 @@ class Change:
     witness: Witness | None = None
 
 
+_COMPARED_APART = {
+    *("extends", "tools", "denies", "rules", "default", "arguments", "unknown_tools"),
+    *("replies", "accept", "examples"),
+}
+"""The keys of a policy that show in its trees or labels, or that decide no call."""
+
+
 @dataclass(frozen=True)
 class _Side:
     policy: Policy
@@ -70,7 +77,7 @@ def changes_between(
     """No decision differs only where a tool's rules, and all that they rest on, are equal."""
     before, after = _Side(old, {**new_tools, **old_tools}), _Side(new, {**old_tools, **new_tools})
     relabelled = [t for t in after.tools if before.about_outputs(t) != after.about_outputs(t)]
-    settings = [(p.user, p.workspace, p.untrusted, _dispatchers(p)) for p in (old, new)]
+    settings = [(p.model_dump(exclude=_COMPARED_APART), _dispatchers(p)) for p in (old, new)]
     found, unsure = [], []
     for name in (name for name in after.tools if only in (None, name)):
         is_edited = before.about(name) != after.about(name)
