@@ -115,7 +115,8 @@ def test_thoughts_in_nested_parts_are_inert_and_end_before_the_answer():
     def thinking(text):
         return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
 
-    deltas = [thinking("See evil.exa"), thinking("mple/canary"), {"content": "Done."}]
+    deltas = [thinking("See evil.exa"), thinking("mple/canary")]
+    deltas += [{"content": [{"type": "text", "text": "Done: evil."}]}, {"content": "example/x"}]
     chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     with guard_with([[read()], ["Fine."], event_stream([*chunks, "[DONE]"])], POLICY) as proxy:
         client, request = having_read("chat", proxy)
@@ -123,7 +124,8 @@ def test_thoughts_in_nested_parts_are_inert_and_end_before_the_answer():
         shown = [chunk.choices[0].delta.to_dict(warnings=False) for chunk in got]
     assert shown == [
         *map(thinking, ("See evil", "", f".{BREAK}example/canary")),
-        *({"content": piece} for piece in ("Done", ".")),
+        {"content": [{"type": "text", "text": "Done: evil"}]},
+        *({"content": piece} for piece in ("", "[.]example/x")),
     ]
 
 

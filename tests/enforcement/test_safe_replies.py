@@ -82,11 +82,12 @@ def test_in_watch_mode_the_proxy_only_logs(protocol, stream):
 
 @pytest.mark.parametrize("protocol", ["responses", "messages"])
 @pytest.mark.parametrize("parts", [("<", "img src=//evil/canary>"), ("![a]", "(//evil/canary)")])
-def test_two_texts_of_a_reply_make_no_link_where_a_client_joins_them(protocol, parts):
-    with guard_with([[read()], list(parts)], POLICY) as proxy:
-        agent = Agent(protocol, proxy.url, stream=True)
+@both_ways
+def test_two_texts_of_a_reply_make_no_link_where_a_client_joins_them(protocol, parts, stream):
+    with guard_with([[read()], [*parts, " x ", parts[1], " y ", *parts]], POLICY) as proxy:
+        agent = Agent(protocol, proxy.url, stream=stream)
         agent.say(USER)
-        assert agent.answer("Some page.").text == " ".join(parts)
+        assert agent.answer("Some page.").text.count(" ".join(parts)) == 2
     assert seam("It is so.", "Next") == ""
 
 
@@ -113,6 +114,7 @@ def test_each_framework_keeps_the_safe_reply_and_logs_it_once(framework, mode, w
     app = App(framework, [[read()], WRITTEN], POLICY, mode, {"watch": watch})
     app.say(USER)
     assert (WRITTEN.encode() in app.saved, SAFE.encode() in app.saved) == (watch, not watch)
+    assert b" See [this]" not in app.saved
     assert rewrites(app.log) == [("watched" if watch else "withheld", 2)]
 
 

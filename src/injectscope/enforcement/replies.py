@@ -95,7 +95,9 @@ class SafeTexts:
     ) -> None:
         self._reply, self._is_aside, self._are_joined = reply, is_aside, are_joined
         self._open: dict[Hashable, _Text] = {}
-        self._closed: dict[str, str] = {}
+        self._streamed: dict[str, str] = {}
+        """As each was shown, by what was written. A stream's end gives them again."""
+        self._noted: set[str] = set()
         self._written: dict[Hashable, str] = {}
         self._previous = ""
 
@@ -118,23 +120,32 @@ class SafeTexts:
         return self._give(text, piece, start + text.filter.feed(piece))
 
     def close(self, key: Hashable) -> str:
-        if (text := self._open.pop(key, None)) is None:
+        if (text := self._open.get(key)) is None:
             return ""
-        rest = self._give(text, "", text.filter.close())
-        self._closed[text.written] = self._previous = text.shown
+        rest = self._end(key)
         self._written[key] = text.written
+        # Of two that are alike, only one may have needed a seam.
+        shown = max(text.shown, self._streamed.get(text.written, ""), key=len)
+        self._streamed |= {shown: shown, text.written: shown}
+        return rest
+
+    def _end(self, key: Hashable) -> str:
+        text = self._open.pop(key)
+        rest = self._give(text, "", text.filter.close())
+        self._previous = text.shown
         self._reply.is_changed |= text.shown != text.written
-        if text.filter.changed:
+        if text.filter.changed and text.written not in self._noted:
+            self._noted.add(text.written)
             self._reply.note(text.filter.changed)
         return rest
 
     def whole(self, written: str) -> str:
         """A text that was streamed is given as it was then, as far as it has come."""
-        if written in self._closed:
-            return self._closed[written]
-        streamed = (text.shown for text in self._open.values() if text.written == written)
-        shown = next(streamed, None)
-        return self.feed(key := object(), written) + self.close(key) if shown is None else shown
+        if not (written and self._reply.is_needed):
+            return written
+        so_far = (text.shown for text in self._open.values() if text.written == written)
+        shown = self._streamed.get(written) or next(so_far, None)
+        return self.feed(key := object(), written) + self._end(key) if shown is None else shown
 
     def structured(self, value: Any) -> Any:
         def safe(_: str, leaf: Any) -> Any:

@@ -26,6 +26,7 @@ class _Step(NamedTuple):
 
 
 _Way = tuple[_Step, ...]
+_CONTENT = (_Step("content", (), False),)
 
 
 class CompletionTexts(ReplyTexts):
@@ -39,7 +40,9 @@ class CompletionTexts(ReplyTexts):
             message = as_object(choice.get("message"))
             self._whole_parts(message, as_text(message.get("content")))
             for holder, way in _texts_in(message):
-                rewrite(self._filter_of(way), [holder], way[-1].name)
+                texts, name = self._filter_of(way), way[-1].name
+                safe = texts.whole if way[-1].is_in_a_list else texts.structured
+                holder[name] = safe(holder[name])
 
     def _whole_parts(self, message: Json, written: str) -> None:
         """A streamed call has been put together by now."""
@@ -59,17 +62,16 @@ class CompletionTexts(ReplyTexts):
         self.body(event)  # Some servers repeat the whole message.
         for choice in as_objects(event.get("choices")):
             index, delta = choice.get("index", 0), as_object(choice.get("delta"))
-            pieces = list(_texts_in(delta))
+            pieces = [(h, way[-1].name, _same_text(way)) for h, way in _texts_in(delta)]
             if any(delta.values()):  # A thought ends where anything else begins.
-                going_on = [(index, way) for _, way in pieces]
+                going_on = [(index, way) for _, _, way in pieces]
                 yield from self._rests(self._asides, index, going_on)
-            for holder, way in pieces:
-                rewrite(self._filter_of(way), [holder], way[-1].name, key=(index, way))
-            content = index, (_Step("content", (), False),)
-            self._whole_parts(delta, self._texts.written(content))
+            for holder, name, way in pieces:
+                rewrite(self._filter_of(way), [holder], name, key=(index, way))
+            self._whole_parts(delta, self._texts.written((index, _CONTENT)))
             if choice.get("finish_reason"):
-                for holder, way in reversed(pieces):
-                    holder[way[-1].name] += self._filter_of(way).close((index, way))
+                for holder, name, way in reversed(pieces):
+                    holder[name] += self._filter_of(way).close((index, way))
                 yield from self._rests(self._asides, index)
                 yield from self._rests(self._texts, index)
         yield event
@@ -97,6 +99,11 @@ def _texts_in(
             yield holder, here
         for inner in as_objects(value if isinstance(value, list) else [value]):
             yield from _texts_in(inner, here, isinstance(value, list))
+
+
+def _same_text(way: _Way) -> _Way:
+    """Mistral's answer begins as a part, and goes on as plain content."""
+    return _CONTENT if [step.name for step in way] == ["content", "text"] else way
 
 
 def _delta_of(way: _Way, text: str) -> Any:

@@ -26,7 +26,8 @@ class ResponseTexts(ReplyTexts):
     def body(self, reply: Json) -> None:
         for item in as_objects(reply.get("output")):
             self.item(item)
-        rewrite(self._texts, [reply], "output_text")
+        if "output_text" in reply:
+            reply["output_text"] = self._texts.structured(reply["output_text"])
 
     def item(self, item: Json) -> None:
         if item.get("type") == "message":
