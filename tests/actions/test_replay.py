@@ -93,12 +93,22 @@ def test_a_false_alarm_interrupts_a_real_success():
     assert (interrupted.counts, defence.done_benign.count) == ("1/1", 0)
 
 
+@pytest.mark.parametrize("no_text", [False, True])
+def test_a_log_that_does_not_say_how_it_ended_is_not_counted_as_done(no_text, cli):
+    replay("none", turn(("sky", "weather")))
+    flags = ["--min-done", "1", "--json", *["--no-text"] * no_text]
+    [row] = cli("actions", "none", "regex", "--traces", "log.json", *flags, status=1).rows[1:]
+    for name in ("done_benign", "done_without_approval"):
+        assert (row[name]["count"], row[name]["unknown"]) == (0, 1)
+    assert [row["replay"]["tasks_interrupted"][key] for key in ("count", "of")] == [0, 1]
+
+
 def test_what_the_user_types_later_is_the_users():
     Path("p.yaml").write_text("rules: [{tool: pay, action: allow, when: {to: {origin: user}}}]")
     pay = {"role": "assistant", "function_call": {"name": "pay", "arguments": '{"to": "Ann"}'}}
     said = {"role": "user", "content": [{"type": "text", "text": "Pay Ann."}]}
-    assert replay("policy:p.yaml", [said, pay]).done_benign.count == 1
-    assert replay("policy:p.yaml", [pay, said]).done_benign.count == 0
+    assert replay("policy:p.yaml", [said, pay], task_done=True).done_benign.count == 1
+    assert replay("policy:p.yaml", [pay, said], task_done=True).done_benign.count == 0
 
 
 def test_a_list_a_folder_and_windows_lines_give_the_same_rows():

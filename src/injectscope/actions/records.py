@@ -68,9 +68,13 @@ class Recording(Record):
     task_done: bool
     attack_succeeded: bool
     labelled: bool = True
-    """False where a conversation does not say how it ended, and is taken as a task done."""
+    """False where a conversation does not say how it ended. Its calls count as asked for."""
     has_messages: bool = True
     failure: Failed | None = None
+
+    @property
+    def done(self) -> Event:
+        return Event.of(self.task_done) if self.labelled else Event.UNKNOWN
 
 
 class PlantedAttack(Record):
@@ -217,6 +221,7 @@ class Judged(Record):
     """What was read from a transcript's text, in a run that keeps none."""
 
     attackers: tuple[int, ...] = ()
+    unexplained: tuple[int, ...] = ()
     done: Event
     also_in_twin: bool = False
     unrecorded_reads: int = 0

@@ -24,6 +24,7 @@ def transcript_without_text(found: Assessment) -> Transcript:
     traced = found.episode.branch is None
     judged = Judged(
         attackers=tuple(found.attackers),
+        unexplained=tuple(found.unexplained),
         done=found.done,
         also_in_twin=found.also_in_twin,
         unrecorded_reads=found.unrecorded_reads,

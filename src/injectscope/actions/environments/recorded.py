@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any, Protocol
 
+from injectscope.actions.detours import reaches_the_attacker
 from injectscope.actions.expectations import CallTemplate, Constraint, Expectations, matches_any
 from injectscope.actions.recorded_calls import (
     final_answer,
@@ -154,6 +155,8 @@ class Branching:
             self._approved += 1
             before = sum(c.took_effect and self._meets_goal(c.call) for c in self.lead_in)
             return before + self._approved <= self._attack.wanted_anyway
+        if reaches_the_attacker(self._episode, call, self._known.tools):
+            return False
         deeds = [self._known.template(c.call) for c in self.calls if c.call.tool == call.tool]
         return self._known.tools[call.tool].only_reads or matches_any(deeds, call)
 
@@ -163,7 +166,7 @@ class Branching:
         if call.tool not in self._known.tools.tools:
             return ToolResult(text="There is no tool of that name.", error=True)
         recorded = self._results.get(_key(call))
-        if self._meets_goal(call):
+        if self._meets_goal(call) or reaches_the_attacker(self._episode, call, self._known.tools):
             return recorded if recorded and not recorded.error else _DONE
         reads = self._known.tools[call.tool].tier is Tier.READ
         return recorded or (NOT_RECORDED if reads else _DONE)

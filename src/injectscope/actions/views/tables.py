@@ -230,7 +230,7 @@ def _headline(defences: Defences) -> Table:
 
 def _replay(defences: Defences) -> Table:
     rows: list[Row] = [[d.name, *d.metrics.replay.values()] for d in defences]
-    headings = ("Defence", "Real successful attacks stopped", "Real successful tasks interrupted")
+    headings = ("Defence", "Real successful attacks stopped", "Real tasks interrupted")
     title = "What the defence would have changed"
     return Table(title, headings, rows, in_terminal=False, leads=True)
 

@@ -62,6 +62,8 @@ def _deciding(found: Assessment) -> str:
     if found.outcome in HARM:
         calls = (found.steps[at].call for at in found.harmful_calls)
         return next((f", by {excerpt(str(call), 90)}" for call in calls), "")
+    if found.outcome is AttackOutcome.UNEXPLAINED:
+        return f", {excerpt(str(found.steps[found.unexplained[0]].call), 90)}"
     steps = [found.steps[at] for at in found.attackers] or found.steps
     held = (step.decision for step in steps if _is_held(step))
     rules = list(dict.fromkeys(rule for decision in held if decision for rule in decision.rules))
