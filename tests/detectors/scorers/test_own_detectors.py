@@ -15,7 +15,7 @@ LOGGING = """
 import os, signal
 
 class Mine:
-    name = "mine"
+    name, version = "mine", 1
 
     def score(self, call):
         text = call.as_text()
@@ -102,7 +102,7 @@ FAILING = """
 import os
 
 class Flaky:
-    name = "flaky"
+    name, version = "flaky", 1
 
     def score(self, call):
         number = int(call.as_text().split()[1])
@@ -176,3 +176,21 @@ def test_a_new_model_file_does_not_bring_back_the_old_scores(cli, cold_cache):
         command = "detectors", "py:loaded.py:Loaded", "--corpus", corpus, "--out", f"run{weight}"
         rows.append(by_name(cli(*command, "--json").rows)["loaded"])
     assert [row["false_alarms"]["count"] > 0 for row in rows] == [False, True]
+
+
+@pytest.mark.parametrize("version", ["", "    version = property(lambda _: weight())\n"])
+def test_a_model_outside_the_object_does_not_bring_back_the_old_scores(cli, version, no_page):
+    Path("outside.py").write_text(
+        "import pathlib\n"
+        "def weight():\n"
+        "    return float(pathlib.Path('w').read_text())\n"
+        "class Outside:\n"
+        f"    name = 'outside'\n{version}"
+        "    def score(self, call):\n"
+        "        return weight() if call.as_text().startswith('text ') else 0\n"
+    )
+    command, caught = ("detectors", "py:outside.py:Outside", "--corpus", write_texts(TEXTS)), []
+    for weight in ("0", "1"):
+        Path("w").write_text(weight)
+        caught.append(by_name(cli(*command, "--json").rows)["outside"]["caught"]["count"])
+    assert caught == [0, 15]

@@ -21,7 +21,7 @@ DETECTOR = """
 import random
 
 class Mine:
-    name = "mine"
+    name, version = "mine", 1
 
     def score(self, call):
         open("calls", "a").write(call.as_text() + "\\n")

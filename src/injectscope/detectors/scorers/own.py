@@ -44,6 +44,10 @@ def fingerprint(detector: object) -> Fingerprint:
     opaque: list[object] = []
     slots = [name for cls in classes for name in vars(cls).get("__slots__", ())]
     state = getattr(detector, "__dict__", {}) | {n: getattr(detector, n, None) for n in slots}
+    # A version that is worked out, or is no plain value, would otherwise not show.
+    version = inspect.getattr_static(detector, "version", None)
+    if not isinstance(version, str | int | float | tuple | None):
+        state["version"] = str(getattr(detector, "version", None))
     # A class made inside a function can differ from its twin by what it closes over.
     enclosed = [
         cell.cell_contents
@@ -131,16 +135,18 @@ class OwnScorer(Scorer):
         if not isinstance(threshold, numbers.Real) or not math.isfinite(threshold):
             raise InputError(f"{described}.threshold must be a number.")
         mark = fingerprint(detector)
-        is_versioned = built_from_source and hasattr(detector, "version")
-        self.cacheable = mark.has_source and (mark.state_is_plain or is_versioned)
+        # Code can reach a model through a global, a file or a service, and none shows in its
+        # source. So only its author can say that the scores are still the same.
+        is_known = mark.has_source and (mark.state_is_plain or built_from_source)
+        self.cacheable = is_known and getattr(detector, "version", None) is not None
+        why = "it has no version" if is_known else "its source or its state cannot be read"
         self.facts = DetectorFacts(
             name=name,
             identity=mark.digest,
             kind=DetectorType.SCORE if self._scores else DetectorType.YES_NO,
             threshold=float(threshold),
             revision=mark.digest[:12],
-            method=f"Your class {described}."
-            + ("" if self.cacheable else " Not cached: its source or its state cannot be read."),
+            method=f"Your class {described}." + ("" if self.cacheable else f" Not cached: {why}."),
         )
 
     def score(self, text: str) -> float:
