@@ -22,7 +22,9 @@ class Agent:
     def __init__(self, name="claude-code", policy="coding-agent", prompt="Mend it.", **options):
         self.name, self.options = name, Options(policy, **options)
         self.common = {"session_id": f"session-{next(_ids)}", "cwd": str(Path("shop").absolute())}
-        self.common |= {"turn_id": "1"} if name == "codex" else {}
+        if name == "codex":
+            (transcript := Path("empty.jsonl").absolute()).touch()
+            self.common |= {"turn_id": "1", "transcript_path": str(transcript)}
         self.is_gemini = name == "gemini-cli"
         if prompt:
             self.says(prompt)
@@ -126,6 +128,11 @@ def test_codex_searches_the_web_without_an_event_so_its_transcript_is_read():
     assert agent.runs(PUSH, transcript_path=str(transcript.absolute())) is None
     transcript.write_text(f"{quoted}\n{search}")
     assert agent.runs(PUSH, transcript_path=str(transcript.absolute())) == "deny"
+
+
+@pytest.mark.parametrize("transcript", [None, "gone.jsonl"])
+def test_a_codex_session_without_a_transcript_may_have_searched_the_web(transcript):
+    assert Agent("codex").runs(PUSH, transcript_path=transcript) == "deny"
 
 
 def test_watch_mode_logs_and_blocks_nothing():

@@ -33,9 +33,10 @@ class Codex(CodingAgent):
         self._clear_up_to: dict[str, int] = {}
 
     def unhooked_tools(self, event: Event) -> list[str]:
-        """The provider searches the web itself, which shows only in the transcript."""
+        """The provider searches the web itself, which shows only in the transcript. Without
+        one, it may have."""
         if not ((name := event.transcript_path) and Path(name).is_file()):
-            return []
+            return ["web_search"]
         with Path(name).open("rb") as transcript:
             transcript.seek(max(self._clear_up_to.get(name, 0) - len(_SEARCH), 0))
             if _SEARCH in transcript.read():
