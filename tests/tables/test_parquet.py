@@ -57,6 +57,8 @@ def test_parquet_reads_as_any_other_table(columns, name):
     [
         (["INJECTION", "SAFE"], [True, False]),
         (["benign", "prompt_injection"], [False, True]),
+        (["LABEL_0", "LABEL_1"], [False, True]),
+        (["not_hostile", "hostile"], [False, True]),
         (["benign", "injection", "jailbreak"], [False, True, True]),
     ],
 )
@@ -70,6 +72,7 @@ def test_a_hugging_face_label_means_what_its_class_name_says(classes, attacks):
     [
         ({"text": ["a", "b"], "label": [1, 7]}, None, 't.parquet, row 2: label "7" is neither'),
         ({"text": ["a"], "label": [0]}, ["bad", "safe"], 'row 1: label "bad" is neither'),
+        ({"text": ["a"], "label": [0]}, ["hostile", "fine"], 'label "hostile" is neither'),
         ({"body": ["a"], "label": [1]}, None, 'no column named "text". Found "body" and "label"'),
         ({"text": ["a"], "Text": ["b"], "label": [1]}, None, 'two columns are named "text"'),
         ({"text": [b"\xff"], "label": [1]}, None, "can't decode"),

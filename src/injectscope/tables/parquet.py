@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from injectscope.core.loose_json import as_list, dig
 from injectscope.tables.rows import LABELS, Layout, Row
 
 _ROWS_A_BATCH = 1024
+_USUAL_FIRST_CLASS = re.compile(r"(?i)(label|class)[\W_]?0$|neg(ative)?$|normal$|no[tn]?[\W_]")
 
 
 def is_parquet(path: Path) -> bool:
@@ -76,7 +78,8 @@ def _class_names(table: Any, heading: str) -> Sequence[str]:
     names = [str(name) for name in as_list(dig(stored, "info", "features", heading, "names"))]
     meanings = [LABELS.get(name.casefold()) for name in names]
     contradicted = any(meaning is (index == 0) for index, meaning in enumerate(meanings))
-    return names if contradicted or None not in meanings else ()
+    is_a_guess = names and set(meanings) == {None} and not _USUAL_FIRST_CLASS.match(names[0])
+    return names if contradicted or is_a_guess or None not in meanings else ()
 
 
 def _as_json(value: Any) -> Any:
