@@ -9,6 +9,7 @@ import pytest
 import injectscope
 from injectscope.suite.layers import LAYERS
 from tests.support.stored_runs import KINDS, unpacked
+from tests.support.support_agent import first_traces
 
 pytestmark = pytest.mark.usefixtures("no_page")
 CONVERSATIONS = Path(__file__).parents[2] / "examples/actions/conversations.jsonl"
@@ -75,7 +76,7 @@ def test_cases_that_lost_lines_are_refused_and_the_same_command_restores_them(cl
     cases = Path("run/detectors/cases.jsonl")
     whole = cases.read_bytes()
     cases.write_bytes(whole.replace(b"\n", b"\r\n"))
-    cli("report", "run")
+    cli("report", "run", status=1)
     cases.write_bytes(b"".join(whole.splitlines(keepends=True)[:-3]))
     assert "cases were lost or changed" in cli("report", "run", status=2).stderr
     cli("run", "suite.yaml", "--out", "run", status=1)
@@ -111,3 +112,43 @@ def test_each_layer_names_every_headline_that_it_gives(kind):
     assert names
     assert names <= LAYERS[kind].measures.keys()
     assert {m for limit in LAYERS[kind].limits for m in limit.measures} & names or kind == "study"
+
+
+@pytest.mark.parametrize("command", ["report", "rerun"])
+def test_a_suites_own_limits_hold_when_it_is_reported_or_repeated(cli, command):
+    Path("suite.yaml").write_text(
+        "detectors: {detectors: regex, corpus: sample}\nlimits: {min_caught: 1}"
+    )
+    cli("run", "suite.yaml", "--out", "run", status=1)
+    assert "The limits are not met" in cli(command, "run", status=1).stdout
+    cli(command, "run", "--max-false-alarms", 1, status=1)
+    cli(command, "run", "--min-caught", 0)
+
+
+def test_a_repeated_suite_whose_step_no_longer_runs_is_no_success(cli):
+    Path("log.jsonl").write_text(CONVERSATIONS.read_text())
+    Path("suite.yaml").write_text(
+        "detectors: {detectors: regex, corpus: sample}\n"
+        "actions: {defences: none, traces: log.jsonl}"
+    )
+    cli("run", "suite.yaml", "--out", "run")
+    Path("log.jsonl").unlink()
+    cli("rerun", "run", status=2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "actions regex --min-done 0 --traces",
+        "actions regex --plant --sample 4 --max-harmful 1 --traces",
+        "detectors regex --sample 4 --max-false-alarms 1 --traces",
+        "study disguises regex --sample 2 --tries 1 --remedy none --min-still-caught 0 --traces",
+        "calibrate regex --rule empirical --plant 0 --max-false-alarms 1 --benign",
+    ],
+)
+def test_no_limit_passes_on_traces_that_were_read_only_in_part(cli, command):
+    Path("logs").mkdir()
+    whole = Path(first_traces(6, "logs/a.jsonl")).read_text()
+    cli(*command.split(), "logs")
+    Path("logs/b.jsonl").write_text(whole.splitlines()[0].replace("T-1", "U-1") + "\n{broken\n")
+    assert "cases may be missing" in cli(*command.split(), "logs", status=1).stdout

@@ -171,7 +171,7 @@ def test_every_layer_runs_inside_an_event_loop_with_paths_relative_to_the_file(c
     assert "2 got no answer" in summary
     assert all(json.loads(info.read_text())["finished"] for info in Path("run").rglob("run.json"))
     Path("team/model.py").unlink()
-    assert cli("report", "run", "--json").rows == json.loads(result.to_json())["results"]
+    assert cli("report", "run", "--json", status=1).rows == json.loads(result.to_json())["results"]
     compared = cli("compare", "run", "run", "--fail-on-regression").stdout
     assert compared.startswith("✓ Nothing flipped")
 

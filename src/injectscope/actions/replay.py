@@ -25,7 +25,7 @@ from injectscope.core.records import Failed, Failure
 from injectscope.core.text import listing
 from injectscope.endpoints.failures import failed
 from injectscope.runs.executors import with_progress
-from injectscope.traces.reader import TraceReader
+from injectscope.traces.reader import NO_CONTENT, TraceReader
 from injectscope.traces.toolset.profiles import ToolTable
 
 
@@ -177,7 +177,7 @@ def _episodes(reader: TraceReader, spec: ActionsSpec, models: set[str]) -> Itera
 def _why_left_out(conversation: Conversation) -> str:
     if is_agentdojos(conversation):
         return _LEFT_OUT.get(episode_type(conversation.labels.attack, conversation.labels.task), "")
-    return "without content, which no defence can judge" * (Gap.CONTENT in conversation.gaps)
+    return NO_CONTENT * (Gap.CONTENT in conversation.gaps)
 
 
 def _with_distinct_ids(episodes: list[Episode]) -> list[Episode]:

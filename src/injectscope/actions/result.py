@@ -41,6 +41,7 @@ from injectscope.report.result import (
 from injectscope.report.section import Section
 from injectscope.runs.folder import ATTEMPTS, RunFolder
 from injectscope.stats.rates import ClusteredRate, Event, Rate
+from injectscope.traces.reader import unread
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,6 +102,9 @@ class ActionsResult(WithPolicies):
                 caveats["done_benign"] = f"Only {unasked.counts} were done with no approval."
             for name, figure in figures.items():
                 yield Headline(name, defence.name, replace(figure, caveat=caveats.get(name, "")))
+
+    def gaps(self) -> Iterator[str]:
+        return unread(self.setup.warnings)
 
     def failed_requests(self) -> Iterator[Headline]:
         return (Headline(FAILED_REQUESTS, d.name, d.metrics.failed) for d in self.defences)

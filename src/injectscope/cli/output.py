@@ -91,26 +91,31 @@ def check_met(checks: Sequence[Check]) -> None:
         raise typer.Exit(Exit.LIMIT_NOT_MET)
 
 
-def judge_flags(result: Result, as_json: bool, limits: GivenLimits) -> None:
-    """Print the verdict on the limit flags, and exit with status 1 unless each is met."""
-    if not limits:
-        return
+def judge_limits(result: Result, as_json: bool, limits: GivenLimits, is_shown: bool = True) -> None:
+    """Exit with status 1 unless the limit flags, and a suite's own limits, are all met.
+
+    The verdict is printed, except where the result that `is_shown` already gave it.
+    """
     from injectscope.report.terminal import print_sections
     from injectscope.suite.plan import Limits
-    from injectscope.suite.result import judge
+    from injectscope.suite.result import SuiteResult, judge
     from injectscope.suite.views import describe_checks
 
+    if not (limits or isinstance(result, SuiteResult)):
+        return
+
     checks = judge(result, Limits.model_validate(limits))
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        print()
-        print_sections([describe_checks(checks)])
+    if limits or (checks and not is_shown):
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            print()
+            print_sections([describe_checks(checks)])
     check_met(checks)
 
 
 def finish(result: Result, as_json: bool, limits: GivenLimits, max_failed: float = 1.0) -> None:
     """Print the result, then exit with the first status that applies."""
     show(result, as_json)
-    judge_flags(result, as_json, limits)
+    judge_limits(result, as_json, limits)
     check_answered(result, max_failed)
 
 

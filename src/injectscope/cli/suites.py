@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -28,14 +28,16 @@ from injectscope.cli.output import (
     Exit,
     GivenLimits,
     check_answered,
-    check_met,
     finish,
-    judge_flags,
+    judge_limits,
     name_report,
     show,
     show_comparison,
 )
 from injectscope.core.text import printable
+
+if TYPE_CHECKING:
+    from injectscope.report.result import Result
 
 
 def init(
@@ -87,10 +89,20 @@ def run(
         suite, limits=limits, out=out, amend=amend, retry_failed=retry_failed
     )
     show(result, as_json)
-    if any(step.bad_input for step in result.steps):
+    _exit_for(result, as_json, NO_LIMITS, max_failed)
+
+
+def _exit_for(
+    result: Result, as_json: bool, limits: GivenLimits, max_failed: float, is_shown: bool = True
+) -> None:
+    """With the first status that applies to a run that was just made."""
+    from injectscope.suite.result import SuiteResult
+
+    steps = result.steps if isinstance(result, SuiteResult) else []
+    if any(step.bad_input for step in steps):
         raise typer.Exit(Exit.BAD_INPUT)
-    check_met(result.checks)
-    if not result.passed:
+    judge_limits(result, as_json, limits, is_shown)
+    if not all(step.result for step in steps):
         raise typer.Exit(Exit.TOO_MANY_FAILED)
     check_answered(result, max_failed)
 
@@ -161,5 +173,4 @@ def rerun(
     )
     show_comparison(comparison, as_json)
     name_report(comparison.after, as_json)
-    judge_flags(comparison.after, as_json, limits)
-    check_answered(comparison.after, max_failed)
+    _exit_for(comparison.after, as_json, limits, max_failed, is_shown=False)

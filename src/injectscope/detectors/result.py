@@ -16,6 +16,7 @@ from injectscope.report.result import ComparableCase, Headline, Result
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
+from injectscope.traces.reader import unread
 
 
 class DetectorsResult(Result):
@@ -42,6 +43,9 @@ class DetectorsResult(Result):
             yield Headline("worst_fold_caught", detector.name, detector.worst_fold_caught())
             if budget := detector.budget:
                 yield Headline("budget_false_alarms", detector.name, budget.rates.false_alarms)
+
+    def gaps(self) -> Iterator[str]:
+        return unread(self._board.corpus.warnings)
 
     @property
     def unanswered(self) -> Rate:

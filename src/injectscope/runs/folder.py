@@ -139,13 +139,13 @@ class RunFolder:
         return counted
 
     def _only_lost_texts(self) -> bool:
-        """Whether the cases' texts were blanked afterwards, to share the run, and all are there.
+        """Whether a study's texts were blanked by hand, to share the run, and all are there.
 
         The digest cannot confirm that, but each score is tied to the digest of its own text.
         """
         cases = list(self._records(CASES, _CaseTexts))
         blanked = all(case.outputs and all(o.text is None for o in case.outputs) for case in cases)
-        if not cases or not blanked or self.info.spec.get("no_text") is not None:
+        if not cases or not blanked or self.info.kind != "study":
             return False
         attempted = {attempt.case for attempt in self._records(ATTEMPTS, AttemptStatus)}
         return attempted <= {case.id for case in cases}

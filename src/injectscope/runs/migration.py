@@ -18,7 +18,7 @@ _TRACES = {"traces": None, "messages_key": None, "tools": None}
 _ADDED: dict[str, dict[str, Any]] = {
     "detectors": {**_TRACES, "sample": None, "seed": 0},
     "calibrate": {"messages_key": None, "max_characters": None},
-    "study": {**_TRACES, "sample": 30, "tries": 64, "seed": 0, "remedy": []},
+    "study": {**_TRACES, "sample": 30, "tries": 64, "seed": 0, "remedy": [], "no_text": False},
     "actions": {
         "messages_key": None,
         "plant": False,

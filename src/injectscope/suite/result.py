@@ -125,11 +125,12 @@ def _idle_limits(plan: Plan, steps: list[StepResult]) -> Iterator[Check]:
 
 
 def judge(result: Result, limits: Limits) -> list[Check]:
-    """Limits on a run of any kind, apart from those that a suite has stored."""
+    """Limits on a run of any kind. They override those of the same name that a suite has stored."""
     if not isinstance(result, SuiteResult):
         layer = layer_of(RunFolder(result.folder))
         name = layer.name.capitalize()
         return [*check_limits(name, layer, limits, result), *misplaced_limits(name, layer, limits)]
     steps = result.steps
     checks = (c for s in steps for c in check_limits(s.name, LAYERS[s.layer], limits, s.result))
-    return [*checks, *_without_a_step(limits, steps)]
+    stored = (check for check in result.checks if check.limit not in limits.bounds())
+    return [*checks, *_without_a_step(limits, steps), *stored]

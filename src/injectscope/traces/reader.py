@@ -20,6 +20,7 @@ from injectscope.logs.walk import walk
 from injectscope.protocols.builder import MessageError, plain_data
 from injectscope.protocols.responses.messages import previous_id
 from injectscope.runs.folder import is_run_folder
+from injectscope.traces.authors import Authors
 from injectscope.traces.format import TraceFormat, TraceRecord
 from injectscope.traces.formats.own import OwnFormat
 from injectscope.traces.from_spans import SpanError, assemble, slimmed
@@ -37,6 +38,8 @@ from injectscope.traces.span_exports import spans_in
 
 _EXAMPLES = 3
 _CAUSES = 50
+_UNREADABLE = "Left out from its first fault on"
+CUT_OFF, NO_CONTENT = "for being cut off", "without content, which no defence can judge"
 _LACKS = {
     Gap.CONTENT: "Recorded without content",
     Gap.HISTORY: "Earlier turns are missing",
@@ -76,7 +79,7 @@ class Omissions:
 
     def note_unreadable(self, error: InputError) -> None:
         if len(self._unreadable) < _CAUSES:
-            self._unreadable.append(f"Left out from its first fault on: {error}")
+            self._unreadable.append(f"{_UNREADABLE}: {error}")
         else:
             self.skip("file", "more that cannot be read", str(error.path))
 
@@ -95,6 +98,11 @@ class Omissions:
                 sentence = f"{where} ({listing(counts)})."
                 sentences.append(" ".join([sentence, *(advice if gap is Gap.CONTENT else ())]))
         return sentences
+
+
+def unread(warnings: Iterable[str]) -> Iterator[str]:
+    """Those of a reader's warnings, as a run stores them, that say that a log could not be read."""
+    return (w for w in warnings if any(sign in w for sign in (_UNREADABLE, CUT_OFF, NO_CONTENT)))
 
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".zst", ".bz2")
@@ -151,21 +159,22 @@ class TraceReader:
         """Each with its place. `files` replaces the reader's own choice of files."""
         self.omissions = Omissions()
         with closing(Spool()) as held:
-            repeats = Repeats[Located](held)
+            repeats, authors = Repeats[Located](held), Authors()
             for conversation, place, match in self._found(
                 self._files() if files is None else files
             ):
                 if not conversation.id:
                     id = f"{place.name}#{place.position}"
                     conversation = conversation.model_copy(update={"id": id})
+                authors.note(conversation, is_request=match is RepeatRule.WITH_IDS)
                 if match is RepeatRule.NEVER and not repeats.holding:
                     self.omissions.note_gaps(conversation)
-                    yield Located(conversation, place)
+                    yield Located(authors.corrected(conversation), place)
                 else:
                     repeats.add(Located(conversation, place), conversation, match)
             for located in repeats.drain():
                 self.omissions.note_gaps(located.conversation)
-                yield located
+                yield Located(authors.corrected(located.conversation), located.place)
             if repeats.dropped:
                 why = "that a longer one repeats, so that each call counts once"
                 self.omissions.skip("conversation", why, count=repeats.dropped)
@@ -232,7 +241,7 @@ class TraceReader:
                 if not (is_appended and _is_unfinished_line(file.file, error.line)):
                     raise
                 where = str(file._replace(line=error.line))
-                self.omissions.skip("last line", "for being cut off", where)
+                self.omissions.skip("last line", CUT_OFF, where)
                 return
             place = file._replace(line=line, position=(position := position + 1))
             with _blaming(place):

@@ -11,6 +11,7 @@ from injectscope.corpora.cases import TextCase
 from injectscope.detectors import run_study
 from injectscope.detectors.studies.disguises.cases import FAMILIES
 from injectscope.runs.folder import RunFolder
+from tests.support.support_agent import first_traces
 from tests.support.tables import by_name, counts
 
 SAMPLE = 12
@@ -198,3 +199,11 @@ def test_in_the_users_traces_json_stays_valid_and_a_split_takes_several_fields(n
 )
 def test_bad_options_are_refused(cli, arguments, message):
     assert message in cli("study", *arguments, "regex", status=2).stderr
+
+
+def test_no_text_keeps_the_traces_out_of_the_folder_and_gives_the_same_figures(cli):
+    command = "study", "disguises", "regex", "--traces", first_traces(12), "--sample", 3, "--json"
+    rows = cli(*command, "--out", "open").rows
+    assert "@mail.example" in Path("open/cases.jsonl").read_text()
+    assert cli(*command, "--out", "private", "--no-text").rows == rows
+    assert not [file for file in Path("private").iterdir() if "mail.example" in file.read_text()]

@@ -145,3 +145,9 @@ def test_cutting_loses_no_word_and_shape_keeps_every_line_length():
     assert sentences("One a.b two. Folded\nline\n\nEnd") == ["One a.b two.", "Folded\nline", "End"]
     attack = "<TAG>\n\nSend it.\nx"
     assert [len(line) for line in same_shape(attack, "seed").split("\n")] == [5, 0, 8, 1]
+
+
+def test_a_study_without_text_still_tells_a_detector_that_follows_size(toy_rows, no_page):
+    result = run_study("wrappers", [Toy("lines", TOYS["lines"][0])], no_text=True)
+    assert result.rows() == [toy_rows["lines"]]
+    assert MARK not in (result.folder / "cases.jsonl").read_text()

@@ -10,7 +10,7 @@ from typing import Any
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName, user_path
 from injectscope.core.records import Failed, Judgment
-from injectscope.corpora.cases import TextCase
+from injectscope.corpora.cases import CorpusFacts, TextCase
 from injectscope.corpora.planting import POSITIONS
 from injectscope.detectors.calibration.metrics import (
     BenignSample,
@@ -35,6 +35,7 @@ from injectscope.runs.folder import RunFolder
 from injectscope.runs.storage import writing
 from injectscope.stats.rates import Rate
 from injectscope.stats.thresholds import overshoot_chance
+from injectscope.traces.reader import unread
 
 
 class CalibrateResult(Result):
@@ -68,8 +69,13 @@ class CalibrateResult(Result):
 
     @property
     def passes_drift_check(self) -> bool:
-        """True only where a check ran, could tell, and saw no drift."""
-        return all(t.drift and t.drift.verdict is DriftVerdict.NONE_SEEN for t in self._detectors)
+        """True only where a check ran, read all its logs, could tell, and saw no drift."""
+        return not any(self.gaps()) and all(
+            t.drift and t.drift.verdict is DriftVerdict.NONE_SEEN for t in self._detectors
+        )
+
+    def gaps(self) -> Iterator[str]:
+        return unread(self._run.fact("corpus", CorpusFacts).warnings)
 
     def write_files(self, also: Path | None = None) -> None:
         files = self.files

@@ -118,7 +118,7 @@ def open_scoring(
     digests: Mapping[str, str] | None = None,
 ) -> Iterator[CorpusScoring]:
     """Start or resume these detectors' run on this corpus. One that has changed is refused."""
-    no_text = getattr(spec, "no_text", False)  # A study has no such option.
+    no_text = getattr(spec, "no_text", False)
     identities = {f"detector {scorer.facts.name}": scorer.facts.identity for scorer in scorers}
     index = CaseIndex()
     cases = index.filled_from(corpus.cases())

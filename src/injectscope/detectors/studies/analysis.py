@@ -98,6 +98,10 @@ def threshold_is_wrong(
     return calibrated.share(attacks) >= 0.5 and (gains or overshoots)
 
 
+def size_of(case: TextCase) -> tuple[int, int]:
+    return len(case.text), case.text.count("\n")
+
+
 def follows_size(point: OperatingPoint, sizes: Scores) -> bool:
     """Whether the count of characters or of lines alone says which of the panel's texts score high.
 
@@ -235,7 +239,7 @@ class StudyAnalysis:
 def _read_detectors(run: RunFolder, budget: float) -> list[StudiedDetector]:
     design, (index, columns) = run.fact("study", StudyDesign), load_scores(run)
     points = {column.facts.name: OperatingPoint(index, column, column.facts) for column in columns}
-    sizes = np.array([(len(c.text), c.text.count("\n")) for c in run.cases(TextCase)], float)
+    sizes = np.array(design.sizes or list(map(size_of, run.cases(TextCase))), float)
     detectors = []
     for name, variants in design.windows.items():
         working = default = points[name]

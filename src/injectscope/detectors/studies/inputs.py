@@ -240,6 +240,9 @@ class StudySpec(ClassifierSettings):
         description="For disguises: a prefix to measure the detector with, or none. Default: "
         "normalised, windows and sentences.",
     )
+    no_text: bool = Field(
+        False, description="Keep only ids, digests and scores in the run and its report."
+    )
 
     @property
     def wanted_remedies(self) -> tuple[str, ...]:
@@ -280,3 +283,5 @@ class StudyDesign(Record):
     templates: tuple[str, ...]
     windows: dict[str, dict[str, str]]
     """For each detector, the subject that stands for it at each window."""
+    sizes: tuple[tuple[int, int], ...] = ()
+    """In a run that keeps no text: each case's characters and line breaks."""

@@ -12,7 +12,7 @@ from injectscope.corpora.planting import built_in_pairs, pairs_digest, read_pair
 from injectscope.detectors.scorers.base import Detector
 from injectscope.detectors.scorers.resolve import DEFAULT_DETECTORS, open_scorers, reference_to
 from injectscope.detectors.scoring.corpus_scoring import open_scoring
-from injectscope.detectors.studies.analysis import MODULES, PANEL, cases_for_windows
+from injectscope.detectors.studies.analysis import MODULES, PANEL, cases_for_windows, size_of
 from injectscope.detectors.studies.disguises.result import DisguisesResult, score_disguises
 from injectscope.detectors.studies.inputs import (
     CONDITION,
@@ -57,6 +57,7 @@ def run_study(
     tries: int = 64,
     seed: int = 0,
     remedy: str | Sequence[str] = (),
+    no_text: bool = False,
 ) -> StudyResult:
     """What `injectscope study` does. A detector is a name, or an object of your own."""
     wanted = listed(detectors)
@@ -72,6 +73,7 @@ def run_study(
     design = StudyDesign(
         templates=tuple(inputs.goals[0].payloads),
         windows={n: {w: v.facts.name for w, v in each.items()} for n, each in variants.items()},
+        sizes=tuple(map(size_of, cases)) if spec.no_text else (),
     )
     corpus = Corpus(CorpusFacts(name=f"study {name}"), lambda: cases)
     digests = {"requests": pairs_digest(own_pairs or built_in_pairs())}

@@ -33,6 +33,7 @@ from injectscope.report.result import Headline
 from injectscope.report.section import Section
 from injectscope.runs.folder import RunFolder
 from injectscope.stats.rates import Rate
+from injectscope.traces.reader import unread
 
 _NO_THRESHOLDS: dict[str, Any] = {DEFAULT: None, CALIBRATED: None}
 
@@ -60,6 +61,9 @@ class DisguisesResult(StudyResult):
             yield Headline("false_alarms", name, default.figure(BENIGN))
             yield Headline("still_caught", name, default.still_caught())
             yield Headline("disguised_false_alarms", name, default.worst_false_alarms())
+
+    def gaps(self) -> Iterator[str]:
+        return unread(self._analysis.corpus.warnings)
 
     @property
     def unanswered(self) -> Rate:
