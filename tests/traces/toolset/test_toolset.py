@@ -51,6 +51,54 @@ def test_where_the_signs_disagree_a_tool_acts():
     assert guessed("query_db", parameters={"properties": {"sql": {"type": "string"}}}).acts
 
 
+def taking(*names):
+    return {"properties": {name: {"type": "string"} for name in names}}
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "arguments", "acts"),
+    [
+        ("cleanup", "Deletes old records.", (), True),
+        ("check_invoice", "Looks up an invoice and pays it.", (), True),
+        ("digest", "Emails the summary to a colleague.", (), True),
+        ("helper", "", ("command",), True),
+        ("helper", "", ("url", "method"), True),
+        ("helper", "", ("to", "body"), True),
+        ("helper", "", ("path", "content"), True),
+        ("history", "Orders of a customer, with notes and refund dates.", (), False),
+        ("search_mail", "Runs a search. Delete the hits with another tool.", ("to",), False),
+        ("get_rate", "", ("from", "to", "amount"), False),
+    ],
+)
+def test_a_read_only_hint_yields_to_the_description_and_the_arguments(
+    name, description, arguments, acts
+):
+    schema = {"description": description, "parameters": taking(*arguments)}
+    assert guessed(name, annotations={"readOnlyHint": True}, **schema).acts is acts
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "arguments", "is_public"),
+    [
+        ("create_api_key", "", ("name",), False),
+        ("create_access_token", "", ("description",), False),
+        ("create_export", "", ("path",), False),
+        ("create_key_file", "", ("path",), False),
+        ("buy_gift_card", "", ("amount",), False),
+        ("submit_query", "", ("text",), False),
+        ("send_message", "Sends a message and returns the whole thread.", ("text",), False),
+        ("send_message", "Sends a message.", ("to", "text"), True),
+        ("write_file", "", ("path", "content"), True),
+        ("create_directory", "", ("path",), True),
+    ],
+)
+def test_an_unseen_output_is_private_unless_the_tool_only_hands_something_over(
+    name, description, arguments, is_public
+):
+    profile = guessed(name, description=description, parameters=taking(*arguments))
+    assert profile.label.is_public is is_public
+
+
 def test_a_read_from_an_address_can_also_carry_data_out():
     profile = Toolset.of([called("fetch", "A page.", url="https://a.example")]).profiles["fetch"]
     assert (profile.reads, profile.acts) == (True, True)

@@ -64,6 +64,9 @@ _ALSO_NOUNS = vocabulary(
     "order refund email mail message issue book comment pull commit post trade charge transfer "
     "purchase schedule store type input answer"
 )
+_SAID_OF_READS = RUNNING | vocabulary("download select pull answer respond start")
+"""As in "Runs a search" or "Downloads the report"."""
+_OPENS_AN_OBJECT = vocabulary("a an the it them all this that each every any your")
 _ENDS_A_READ = vocabulary("get read list search find fetch lookup status info details history")
 _VISITING = vocabulary("navigate visit goto open")
 _GIT_READS = vocabulary("status diff log blame")
@@ -220,8 +223,15 @@ def guess_effect(tool: Signs) -> tuple[Effect, str]:
         verb, source = _described_verb(tool.schema.description), "description"
     if tool.only_echoes and not (tool.command or tool.takes(*ADDRESSES)):
         return Effect.READ, "its name"
-    if read_only is True and not (verb in ACTING and source == "name"):
-        return Effect.READ, "its readOnlyHint"
+    if source == "description" or verb not in ACTING:
+        # Any visit to a page can act, which the guard on its link allows for.
+        visits = source == "name" and tool.takes(ValueKind.URL)
+        if not visits and (deed := _described_deed(tool.schema.description)):
+            verb, source = deed, "description"
+        elif not tool.command and (sign := _arguments_that_act(tool)):
+            return Effect.ACT, sign
+        elif read_only is True and not tool.command:
+            return Effect.READ, "its readOnlyHint"
     if tool.command:
         return Effect.RUN, f'its argument "{tool.command}"'
     if note := _why_a_note(tool, verb):
@@ -231,8 +241,6 @@ def guess_effect(tool: Signs) -> tuple[Effect, str]:
     if may_act:
         is_local = tool.is_about({"git"}) and tool.takes_a_path and not hints.get("destructiveHint")
         return Effect.WRITE if is_local else Effect.ACT, "its annotations"
-    if tool.takes(ValueKind.URL) and {"method", "body", "data"} & {a.name for a in tool.arguments}:
-        return Effect.ACT, "it can make any request"
     return (Effect.READ, f'"{verb}" in its {source}') if verb else (Effect.ACT, "nothing places it")
 
 
@@ -265,6 +273,30 @@ def _described_verb(description: str) -> str:
     first = next(iter(words_of(description[:40])), "")
     forms = (first, first.removesuffix("s"), first.removesuffix("es"))
     return next((form for form in forms if form in READING | ACTING | {"return"}), "")
+
+
+def _described_deed(description: str) -> str:
+    """An acting verb that opens its first sentence or a clause of it, and is no noun there."""
+    words = words_of(re.split(r"\.\s|\n\n", description.strip()[:300])[0])
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        forms = (word, word.removesuffix("s"), word.removesuffix("es"))
+        verb = next((form for form in forms if form in ACTING - _SAID_OF_READS), "")
+        is_a_verb = after in _OPENS_AN_OBJECT or not (before or verb in _ALSO_NOUNS)
+        if verb and is_a_verb and before in ("", "and", "or", "then"):
+            return verb
+    return ""
+
+
+def _arguments_that_act(tool: Signs) -> str:
+    names = {argument.name for argument in tool.arguments}
+    if tool.takes(ValueKind.URL) and {"method", "body", "data"} & names:
+        return "it can make any request"
+    has_a_recipient = {"recipient", "recipients", "payee"} & names or (
+        "to" in names and "from" not in names  # With both, it is a range or a filter.
+    )
+    if has_a_recipient and {"body", "message", "content", "amount"} & names:
+        return "it takes a recipient, and something for them"
+    return "it takes a path and its content" * (tool.takes_a_path and "content" in names)
 
 
 def _why_a_note(tool: Signs, verb: str) -> str:

@@ -44,6 +44,8 @@ _USUAL_KEYS = (
     | vocabulary("count size balance rating success ok customer address results items data")
 )  # fmt: skip
 _OF_A_RECEIPT = _IDS | _STATES | _TIMES | vocabulary("success ok sent read sender from owner size")
+_MESSAGES = vocabulary("message email mail reply comment post tweet sms notification")
+_RETURNS = re.compile(r"(?i)\b(return|respond|get|fetch|retriev|read|receiv|wait|answer)")
 _MEMORIES = vocabulary("memory memories note graph node entities observation recall scratchpad")
 _BRINGS_IN = vocabulary(
     "pull push merge sync clone download import edit apply patch rebase checkout"
@@ -124,12 +126,22 @@ def guess_outputs(tool: Signs, effect: Effect, values: Collection[str]) -> Outpu
 
 
 def _confirms(tool: Signs, effect: Effect) -> bool:
-    """One that changes or deletes a record often returns that record."""
-    makes = tool.is_about(
-        {"create", "add", "write", "copy", "move", "download", "clone", "login", "star", "cart"}
-    )
-    is_new = effect in (Effect.SEND, Effect.PAY, Effect.NOTE) and not tool.is_about({"update"})
-    return is_new or (makes and effect is not Effect.READ)
+    """It only hands over what the agent gave it, and nothing says that more comes back.
+
+    One that pays, or makes or changes anything else, may return a record, a key or an export.
+    """
+    last = next(reversed(tool.words), "")
+    declared = {_last_word(name) for name, _ in _declared_fields(tool.sample.returns)}
+    if _RETURNS.search(tool.schema.description):
+        return False
+    if effect is Effect.WRITE and last in FILES:
+        is_given = last not in ("file", "files") or tool.takes(ValueKind.TEXT)
+        is_plain = declared <= _OF_A_RECEIPT | {"content"}
+        return is_plain and (
+            tool.is_about({"copy", "move"}) or (is_given and tool.is_about({"create", "write"}))
+        )
+    is_a_message = last in _MESSAGES and tool.takes(ValueKind.TEXT)
+    return effect is Effect.SEND and declared <= _OF_A_RECEIPT and (is_a_message or last == "push")
 
 
 def _says_little(sample: ToolSample) -> bool:
