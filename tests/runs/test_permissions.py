@@ -22,7 +22,9 @@ def mode(path):
 
 def test_runs_reports_and_the_cache_are_for_their_user_alone(cli, cold_cache):
     shop_traces.save(shop_traces.tickets(4))
-    Path("mine.py").write_text("class Long:\n name = 'long'\n def score(self, call): return 0.1")
+    Path("mine.py").write_text(
+        "class Long:\n name, version = 'long', 1\n def score(self, call): return 0.1"
+    )
     Path("suite.yaml").write_text("detectors: {detectors: [py:mine.py:Long], corpus: sample}")
     cli("run", "suite.yaml")
     cli("audit", "example:quota-errors", "--out", "deep/down")

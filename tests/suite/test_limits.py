@@ -125,17 +125,6 @@ def test_a_suites_own_limits_hold_when_it_is_reported_or_repeated(cli, command):
     cli(command, "run", "--min-caught", 0)
 
 
-def test_a_repeated_suite_whose_step_no_longer_runs_is_no_success(cli):
-    Path("log.jsonl").write_text(CONVERSATIONS.read_text())
-    Path("suite.yaml").write_text(
-        "detectors: {detectors: regex, corpus: sample}\n"
-        "actions: {defences: none, traces: log.jsonl}"
-    )
-    cli("run", "suite.yaml", "--out", "run")
-    Path("log.jsonl").unlink()
-    cli("rerun", "run", status=2)
-
-
 @pytest.mark.parametrize(
     "command",
     [

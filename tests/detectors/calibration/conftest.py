@@ -8,7 +8,7 @@ import re
 
 class Digits:
     """Scores a text by the number after `risk`, and an override as 0.9995."""
-    name = "digits"
+    name, version = "digits", 1
 
     def score(self, call):
         text = call.as_text()
