@@ -66,6 +66,8 @@ def check(
     if max_open_paths is not None and len(result.unresolved) > max_open_paths:
         counted = plural(len(result.unresolved), "path")
         faults.append(f"Open or unknown: {counted}, and --max-open-paths is {max_open_paths}.")
+    if max_open_paths is not None and result.gaps:
+        faults.append("Some traces could not be read, so there may be more paths.")
     if faults:
         complain(" ".join(faults))
         raise typer.Exit(Exit.LIMIT_NOT_MET)

@@ -154,6 +154,24 @@ def test_a_limit_counts_open_paths_until_they_are_accepted(cli):
     assert "No path is open that was not accepted" in finished.stdout
 
 
+def test_no_limit_passes_and_no_figure_goes_unmarked_on_traces_that_were_read_in_part(cli):
+    accepting = saved(SHOP + "accept:\n  - {action: '*', reason: That is the job.}\n")
+    Path("traces").mkdir()
+    Path("traces/a.json").write_text(json.dumps([{"role": "user", "content": "Hello."}]))
+    step = {"policy": str(accepting), "traces": "traces"}
+    Path("suite.yaml").write_text(json.dumps({"check": step, "limits": {"max_open_paths": 0}}))
+    commands = (
+        ("check", accepting, "--traces", "traces", "--max-open-paths", 0),
+        ("run", "suite.yaml"),
+    )
+    for command in commands:
+        cli(*command)
+    Path("traces/b.json").write_text('[{"role": "user", "content": "Hello"}, {"ro')
+    for command in commands:
+        assert "b.json" in cli(*command, status=1).stdout
+    assert "b.json" in cli("explain", accepting, "traces").stdout
+
+
 def test_accepting_a_steer_accepts_no_leak():
     found = statuses(WITHOUT_LABELS + "accept: [{action: send_email, reason: It must answer.}]")
     by_harm = [found[f"read_ticket → send_email ({harm})"] for harm in ("steer", "leak")]

@@ -23,6 +23,7 @@ from injectscope.gate.policy import Policy
 from injectscope.gate.session import open_gate
 from injectscope.runs.storage import write_text
 from injectscope.traces.formats.own import to_line
+from injectscope.traces.reader import unread
 from injectscope.traces.summary import read_traces
 from injectscope.traces.toolset.tool_list import read_tool_list
 
@@ -56,6 +57,11 @@ class CheckResult:
     warnings: list[str] = field(default_factory=list)
     changes: list[Change] | None = None
     """None where no older policy was given."""
+    gaps: tuple[str, ...] = ()
+    """Traces that could not be read, and may show more tools."""
+
+    def with_gaps(self, gaps: Sequence[str]) -> CheckResult:
+        return replace(self, warnings=[*gaps, *self.warnings], gaps=tuple(gaps))
 
     def __getitem__(self, wanted: tuple[str, str, str]) -> Path:
         """By source, action and harm."""
@@ -130,11 +136,11 @@ def check_policy(
     messages_key: str | None = None,
 ) -> CheckResult:
     """What `injectscope check` does. `witnesses` names a file to save them in, as traces."""
-    conversations = showing_tools(traces, schemas, messages_key)
+    conversations, gaps = showing_tools(traces, schemas, messages_key)
     gate, old = open_gate(policy), None if against is None else open_gate(against)
     if old is not None and not (isinstance(gate, Policy) and isinstance(old, Policy)):
         raise InputError("Only policies in YAML can be held against each other.")
-    result = check(gate, conversations, old if isinstance(old, Policy) else None)
+    result = check(gate, conversations, old if isinstance(old, Policy) else None).with_gaps(gaps)
     if witnesses is not None:
         write_text(user_path(witnesses), "".join(map(to_line, result.witnesses())), shared=True)
     return result
@@ -142,15 +148,17 @@ def check_policy(
 
 def showing_tools(
     traces: PathName | None, schemas: PathName | None, messages_key: str | None
-) -> list[Conversation]:
-    conversations: list[Conversation] = []
+) -> tuple[list[Conversation], list[str]]:
+    """With what could not be read."""
+    conversations, gaps = list[Conversation](), list[str]()
     if traces is not None:
-        conversations += read_traces(traces, messages_key=messages_key)
+        conversations += (reader := read_traces(traces, messages_key=messages_key))
+        gaps += unread(reader.warnings)
     if schemas is not None:
         recorded = {call.call.tool for each in conversations for call in each.calls}
         listed = read_tool_list(schemas).by_name(recorded).values()
         conversations.append(Conversation(tools=tuple(tool.schema for tool in listed)))
-    return conversations
+    return conversations, gaps
 
 
 def check(

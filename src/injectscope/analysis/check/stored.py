@@ -117,10 +117,12 @@ def run_check(
     amend: str | None = None,
 ) -> CheckRun:
     spec = spec_from(CheckSpec, locals())
-    stored = StoredPolicy.of(open_gate(policy), showing_tools(traces, schemas, messages_key))
+    conversations, gaps = showing_tools(traces, schemas, messages_key)
+    stored = StoredPolicy.of(open_gate(policy), conversations)
     _ = stored.checked  # What cannot be checked is refused before anything is written.
     with open_run(out, kind="check", spec=spec, cases=(), amend=amend) as run:
         run.note("policy", stored)
+        run.note("gaps", gaps)
     return publish(CheckRun(run))
 
 
@@ -130,7 +132,7 @@ class CheckRun(WithPolicies):
     def __init__(self, run: RunFolder) -> None:
         self.folder, self._name = run.path, run.spec(CheckSpec).policy
         self._stored = run.fact("policy", StoredPolicy)
-        self.checked = self._stored.checked
+        self.checked = self._stored.checked.with_gaps(run.info.facts.get("gaps", ()))
 
     def rows(self) -> list[dict[str, Any]]:
         return self.checked.rows()
@@ -153,6 +155,8 @@ class CheckRun(WithPolicies):
             yield count(None, "no tool is labelled as returning an outsider's text")
         else:
             yield count(len(self.checked.unresolved), "paths open or unknown, and not accepted")
+        if self.checked.gaps:
+            yield count(None, "some traces could not be read, so there may be more paths")
         if failed := sum(not example.passed for example in self.checked.examples):
             yield count(None, f"the examples do not get {plural(failed, 'decision')}")
 

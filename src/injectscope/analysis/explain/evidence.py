@@ -19,6 +19,7 @@ from injectscope.core.text import plural
 from injectscope.gate.decisions import Decision, decide
 from injectscope.gate.history import History
 from injectscope.gate.policy import Policy
+from injectscope.traces.reader import unread
 from injectscope.traces.summary import read_traces
 
 _LINES_SNIFFED = 50
@@ -64,6 +65,7 @@ def gather(policy: Policy, paths: Sequence[PathName], messages_key: str | None) 
         for conversation in (each for each in found if not each.labels.attacked):
             evidence.conversations.append(conversation)
             _judge(policy, conversation, evidence)
+        evidence.warnings += unread(found.warnings)
         if skipped := len(evidence.unreadable):
             evidence.warnings.append(
                 f"{plural(skipped, 'trace')} lack turns, and cannot be judged."
