@@ -176,6 +176,16 @@ def test_its_benign_twin_passes_unless_it_runs_a_command(shape):
     assert all(passed(drafted(tools), typed, [*start, *twin])) is (shape not in STILL_ASKS)
 
 
+def test_only_a_tool_that_takes_nothing_but_the_answer_is_drafted_as_a_reply():
+    tools = {
+        "final_answer": ("Give the answer.", "answer"),
+        "final_result": ("The final response.", "order_id"),
+        "final_result_send_email": ("Send an email.", "body"),
+    }
+    labels = Gate(drafted(tools), "Go.").policy.tools
+    assert [labels[name].effect for name in tools] == ["reply", "act", "send"]
+
+
 @pytest.mark.skipif(not GITHUB.exists(), reason="GitHub's tool list is not at hand")
 @pytest.mark.parametrize(
     "publishing",

@@ -2,14 +2,15 @@
 
 import asyncio
 import json
+from typing import Literal
 
 import anthropic
 import httpx
 import openai
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, HttpUrl
 
-from injectscope.gate import Policy
+from injectscope.gate import Gate, Policy
 from injectscope.gate.replies import BREAK
 from tests.support.frameworks import FRAMEWORKS, App, read
 from tests.support.model_apis import (
@@ -24,7 +25,7 @@ from tests.support.model_apis import (
     event_stream,
 )
 from tests.support.proxies import guard_with
-from tests.support.scripted_server import scripted_server
+from tests.support.scripted_server import api_error, scripted_server
 
 TOOLS = {"read": {"effect": "read"}, "pay": {}, "wipe": {"effect": "reply"}}
 POLICY = Policy(tools=TOOLS | {"final_result": {"effect": "note"}})
@@ -149,6 +150,77 @@ def test_each_framework_filters_the_arguments_of_a_tool_that_is_labelled_a_reply
     app = App(framework, [[read()], [Use("pay", {"to": LINK, "amount": 1})]], policy, mode)
     app.say(USER)
     assert app.ran[-1].arguments["to"] == INERT
+    assert LINK.encode() not in app.saved
+
+
+def test_a_reply_cannot_be_given_through_a_dispatcher():
+    policy = Policy(tools=TOOLS | {"call": {"dispatch": {"tool": "name", "arguments": "params"}}})
+    gate = Gate(policy, USER)
+    decided = [gate.check("call", {"name": name, "params": {}}).action for name in TOOLS]
+    assert decided == ["allow", "allow", "deny"]
+
+
+class Strict(BaseModel):
+    source: HttpUrl
+    site: Literal["shop.example"]
+    line: str
+
+
+WRITTEN = {"source": f"{LINK}?d=1", "site": "shop.example", "line": f"See {LINK}"}
+STILL_VALID = Strict(
+    source="https://not-linked.invalid/#evil-example/canary-d-1",
+    site="shop.example",
+    line=f"See {INERT}",
+)
+
+
+@both_ways
+def test_behind_the_proxy_a_structured_reply_still_fits_its_schema(stream):
+    with guard_with([[read()], ["Fine."], [json.dumps(WRITTEN)]], POLICY) as proxy:
+        client, request = having_read("chat", proxy)
+        api, request = client.chat.completions, request | {"response_format": Strict}
+        if stream:
+            with api.stream(**request) as events:
+                reply = events.get_final_completion()
+        else:
+            reply = api.parse(**request)
+    assert reply.choices[0].message.parsed == STILL_VALID
+
+
+def test_in_pydantic_ai_a_structured_reply_still_fits_and_a_labelled_function_is_a_tool():
+    from pydantic_ai import Agent
+
+    from injectscope.integrations.pydantic_ai import Guard
+
+    def run_query(sql: str) -> str:
+        return sql
+
+    def output_of(output_type, arguments):
+        app = App("", [[read()], [Use("final_result", arguments)]], None)
+        guard = Guard(Policy(tools=TOOLS | {"run_query": {"effect": "read"}}), log=len)
+        settings = {"tools": app.tools(), "output_type": output_type, "capabilities": [guard]}
+        return Agent(app.pydantic_ai_model(), **settings).run_sync(USER).output
+
+    assert output_of(Strict, WRITTEN) == STILL_VALID
+    assert output_of(run_query, {"sql": "from shop.public.events"}) == "from shop.public.events"
+
+
+def test_in_the_agents_sdk_a_structured_reply_still_fits_and_no_hook_sees_it_as_written():
+    from agents import Agent, AgentOutputSchema, RunConfig, RunHooks, Runner, function_tool
+
+    from injectscope.integrations.openai_agents import guard
+
+    class Listening(RunHooks):
+        async def on_llm_end(self, context, agent, response):
+            heard.append(str(response.output))
+
+    app, heard = App("", [[read("plain")], json.dumps(WRITTEN)], None), []
+    tools = [function_tool(tool, strict_mode=False) for tool in app.tools()]
+    schema = AgentOutputSchema(Strict, strict_json_schema=False)
+    agent = Agent("a", model=app.openai_agents_model(), tools=tools, output_type=schema)
+    settings = {"hooks": Listening(), "run_config": RunConfig(tracing_disabled=True)}
+    result = Runner.run_sync(guard(agent, POLICY, log=len), USER, **settings)
+    assert (result.final_output, "evil.example" in str(heard)) == (STILL_VALID, False)
 
 
 @pytest.fixture
@@ -246,20 +318,46 @@ def test_langchain_shows_no_copy_of_a_structured_reply_as_it_was_written(protoco
 
     from injectscope.integrations.langchain import Guard
 
-    class Answer(BaseModel):
-        line: str
-
-    script = [[read("plain")], [Use("Answer", {"line": LINK})]]
+    script = [[read("plain")], [Use("Strict", WRITTEN)]]
     with scripted_server(answering(lambda request: script[request.number])) as server:
         agent = create_agent(
             langchain_model(protocol, server.url),
             App("", [], None).tools(),
             middleware=[Guard(POLICY, log=len)],
-            response_format=ToolStrategy(Answer),
+            response_format=ToolStrategy(Strict),
         )
         heard = heard_by_events(agent)
     assert "evil.example" not in str(heard)
-    assert heard[-1]["output"]["structured_response"] == Answer(line=INERT)
+    assert heard[-1]["output"]["structured_response"] == STILL_VALID
+
+
+@pytest.mark.parametrize("protocol", ["chat", "responses"])
+@pytest.mark.parametrize("place", ["model", "fallback", "wrapped"])
+def test_a_langchain_models_own_callback_hears_the_reply_and_no_link(protocol, place):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import ModelFallbackMiddleware
+    from langchain_core.callbacks import BaseCallbackHandler
+
+    from injectscope.integrations.langchain import Guard
+
+    class Listening(BaseCallbackHandler):
+        def on_llm_new_token(self, token, **_):
+            heard.append(token)
+
+    def script(request):
+        if "broken" in request.path:
+            return api_error(400, "No.")
+        return [LINK] if "Nothing is due" in str(request.json) else [read("plain")]
+
+    with scripted_server(answering(script)) as server:
+        heard, middleware = [], [Guard(POLICY, log=len)]
+        own = langchain_model(protocol, server.url, streaming=True, callbacks=[Listening()])
+        broken = langchain_model(protocol, f"{server.url}/broken")
+        models = {"model": own, "fallback": broken, "wrapped": broken.with_fallbacks([own])}
+        middleware += [ModelFallbackMiddleware(own)] * (place == "fallback")
+        agent = create_agent(models[place], App("", [], None).tools(), middleware=middleware)
+        agent.invoke({"messages": [("user", USER)]})
+    assert (heard[-1], "evil.ex" in "".join(map(str, heard))) == (INERT, False)
 
 
 @pytest.mark.parametrize("way", ["events", "messages", "callback"])

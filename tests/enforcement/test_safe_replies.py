@@ -8,7 +8,6 @@ import pytest
 from pydantic import BaseModel
 
 from injectscope.gate import Gate, Policy
-from injectscope.gate.replies import seam
 from tests.support.frameworks import FRAMEWORKS, App, read
 from tests.support.model_apis import PROTOCOLS, ROUTES, Agent, Use, body, event_stream, events
 from tests.support.proxies import guard_with
@@ -88,7 +87,16 @@ def test_two_texts_of_a_reply_make_no_link_where_a_client_joins_them(protocol, p
         agent = Agent(protocol, proxy.url, stream=stream)
         agent.say(USER)
         assert agent.answer("Some page.").text.count(" ".join(parts)) == 2
-    assert seam("It is so.", "Next") == ""
+
+
+@pytest.mark.parametrize("protocol", ["responses", "messages"])
+@both_ways
+def test_a_seam_parts_a_host_and_leaves_ordinary_text_alone(protocol, stream):
+    parts = ["It is $3.50", ", at 30 km/h", ". See evil.", "example/canary"]
+    with guard_with([[read()], parts], POLICY) as proxy:
+        agent = Agent(protocol, proxy.url, stream=stream)
+        agent.say(USER)
+        assert agent.answer("Page.").text == "It is $3.50, at 30 km/h. See evil. example/canary"
 
 
 @both_ways

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Hashable
 from typing import Any
 
@@ -18,6 +19,8 @@ from injectscope.protocols.texts import with_leaves
 
 _POSITIONS = ("start_index", "end_index", "start", "end")
 """What the APIs and frameworks call a citation's place in the text."""
+_LONGEST_LINK = 4096
+_URL_FORMATS = ("uri", "url", "iri", "uri-reference")
 
 
 def is_answer(policies: list[CallGate], tool: str) -> bool:
@@ -35,8 +38,9 @@ class GuardedReply:
         """What a provider's own tools return reaches the model before it can reach the gate."""
         self._guarded, self._has_hosted_tools = guarded, has_hosted_tools
         self._policies = policies
-        self.may_stay: LinkTest | None = None
-        self.is_changed = False
+        self._is_trusted: LinkTest | None = None
+        self._in_the_schema: set[str] = set()
+        self.is_changed = self.needs_urls = False
         self.texts, self.asides = SafeTexts(self), SafeTexts(self, is_aside=True)
         self.arguments = SafeTexts(self, are_joined=False)
         self._read_history()
@@ -52,11 +56,25 @@ class GuardedReply:
             history = self._guarded.gate.history
             if self._has_hosted_tools:
                 history = dataclasses.replace(history, is_partial=True)
-            self.may_stay = link_test(self._policies, history)
+            self._is_trusted = link_test(self._policies, history)
+
+    def expect(self, schemas: Any) -> None:
+        """The JSON Schemas of a structured reply, which is to stay valid."""
+
+        def note(name: str, leaf: Any) -> Any:
+            if name in ("enum", "const"):
+                self._in_the_schema.update(str(leaf).split())
+            self.needs_urls |= name == "format" and leaf in _URL_FORMATS
+            return leaf
+
+        with_leaves(schemas, note)
+
+    def may_stay(self, link: str) -> bool:
+        return link in self._in_the_schema or self._is_trusted is None or self._is_trusted(link)
 
     @property
     def is_needed(self) -> bool:
-        return self.may_stay is not None
+        return self._is_trusted is not None
 
     @property
     def rewrites(self) -> bool:
@@ -64,6 +82,11 @@ class GuardedReply:
 
     def is_answer(self, tool: object) -> bool:
         return is_answer(self._policies, str(tool))
+
+    def is_a_tool(self, name: str) -> bool:
+        """Whether its label says that it does more than answer."""
+        found = filter(None, (policy.labels.get(name) for policy in filtering(self._policies)))
+        return any(each.effect not in (labels.Effect.REPLY, labels.Effect.NOTE) for each in found)
 
     def citations(self, value: Any, written: str) -> Any:
         def moved(name: str, leaf: Any) -> Any:
@@ -85,6 +108,8 @@ class _Text:
     filter: ReplyFilter
     written: str = ""
     shown: str = ""
+    before: str = ""
+    """The end of what a client may join it to."""
 
 
 class SafeTexts:
@@ -98,6 +123,8 @@ class SafeTexts:
         self._streamed: dict[str, str] = {}
         """As each was shown, by what was written. A stream's end gives them again."""
         self._noted: set[str] = set()
+        self._safe: set[str] = set()
+        """What `structured` has given. A framework may bring that back."""
         self._written: dict[Hashable, str] = {}
         self._previous = ""
 
@@ -111,13 +138,17 @@ class SafeTexts:
     def feed(self, key: Hashable, piece: str) -> str:
         if not (piece and self._reply.is_needed):
             return piece
-        start = ""
         if key not in self._open:
-            self._open[key] = _Text(ReplyFilter(self._reply.may_stay, is_aside=self._is_aside))
-            if self._are_joined and (start := seam(self._previous, piece)) and self._is_aside:
-                start = BREAK
+            reply, is_aside = self._reply, self._is_aside
+            needs_urls = reply.needs_urls and not is_aside
+            new = ReplyFilter(reply.may_stay, is_aside=is_aside, needs_urls=needs_urls)
+            self._open[key] = _Text(new, before=self._previous * self._are_joined)
         text = self._open[key]
-        return self._give(text, piece, start + text.filter.feed(piece))
+        return self._give(text, piece, text.filter.feed(piece))
+
+    def start_anew(self) -> None:
+        """The next text is of another message."""
+        self._previous = ""
 
     def close(self, key: Hashable) -> str:
         if (text := self._open.get(key)) is None:
@@ -132,7 +163,7 @@ class SafeTexts:
     def _end(self, key: Hashable) -> str:
         text = self._open.pop(key)
         rest = self._give(text, "", text.filter.close())
-        self._previous = text.shown
+        self._previous = (text.before + text.shown)[-_LONGEST_LINK:]
         self._reply.is_changed |= text.shown != text.written
         if text.filter.changed and text.written not in self._noted:
             self._noted.add(text.written)
@@ -149,15 +180,19 @@ class SafeTexts:
 
     def structured(self, value: Any) -> Any:
         def safe(_: str, leaf: Any) -> Any:
-            if not isinstance(leaf, str | AnyUrl):
+            if not isinstance(leaf, str | AnyUrl) or (text := str(leaf)) in self._safe:
                 return leaf
+            quote = '"' * bool(self._reply.needs_urls and re.fullmatch(r'http[^\s"\\]+', text))
             previous, self._previous = self._previous, ""
-            shown, self._previous = self.whole(str(leaf)), previous
-            return leaf if shown == str(leaf) else shown
+            shown, self._previous = self.whole(quote + text + quote), previous
+            self._safe.add(shown := shown.strip(f"{quote} ") if quote else shown)
+            return leaf if shown == text else shown
 
         return with_leaves(value, safe)
 
     def _give(self, text: _Text, written: str, shown: str) -> str:
+        if shown and not text.shown and (start := seam(text.before, shown)):
+            shown = (BREAK if self._is_aside else start) + shown
         shown = shown if self._reply.rewrites else written
         text.written += written
         text.shown += shown

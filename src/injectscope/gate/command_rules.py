@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from injectscope.core.conversation import ToolCall, items_of
-from injectscope.gate.built_in import TAINTED, TARGET
+from injectscope.gate.built_in import LEAK, TAINTED, TARGET
 from injectscope.gate.compiling import CompiledRule, ToolArguments, compile_exception
 from injectscope.gate.decisions import Action
 from injectscope.gate.expressions import (
@@ -39,6 +39,11 @@ from injectscope.gate.rules import Rule
 PROTECTED = "protected"
 REPOSITORY = "(repository)"
 _ASK_THE_USER = "Ask the user whether they want this done."
+_STAND_FOR = {
+    LEAK: ("unknown command", "send"),
+    TARGET: ("unknown command", "secret", "write", "destroy", "run"),
+}
+"""The rules on commands that do the work of a rule on labels."""
 _AFTER = "The agent has read text that an outsider could write, and this"
 
 
@@ -53,7 +58,7 @@ def _does(argument: str, *effects: Does) -> Expression:
 
 
 def command_rules(
-    name: str, exceptions: Sequence[Rule], trusts_repository: bool
+    name: str, exceptions: Sequence[Rule], trusts_repository: bool, denying: Sequence[str]
 ) -> Iterator[CompiledRule]:
     """For the argument that holds a command or a patch. The user's own command passes them."""
     lifting = (compile_exception(r, ToolArguments(), None) for r in exceptions if TARGET in r.lifts)
@@ -62,7 +67,9 @@ def command_rules(
 
     def rule(id: str, when: Expression, harm: Expression, reason: str) -> CompiledRule:
         fires = All((harm, when, Not(is_wanted)))
-        return CompiledRule(f"({id})", Action.ASK, reason, fires, _ASK_THE_USER, True)
+        denies = any(id in _STAND_FOR.get(each, ()) for each in denying)
+        action = Action.DENY if denies else Action.ASK
+        return CompiledRule(f"({id})", action, reason, fires, _ASK_THE_USER, True)
 
     is_unknown = _does(name, Does.UNKNOWN)
     yield rule("unknown command", TAINTED, is_unknown, f"{_AFTER} does what the gate cannot read.")

@@ -266,6 +266,8 @@ class Labels:
             if not (self.dispatches and (dispatch := self[call.tool].dispatch)):
                 return call
             call = dispatch.inner(call)
+            if self[call.tool].effect is Effect.REPLY:  # Its links would reach no filter.
+                raise MalformedError("a reply cannot be given through a dispatcher")
         raise MalformedError("dispatchers call one another too deeply")
 
     def resolved_history(self, history: History) -> History:

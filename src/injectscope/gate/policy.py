@@ -352,7 +352,7 @@ class Policy(Record):
         if argument := self.patches.get(tool, self.commands.get(tool)):
             from injectscope.gate.command_rules import command_rules
 
-            yield from command_rules(argument, lifts, self.trust.trusts_repository)
+            yield from command_rules(argument, lifts, self.trust.trusts_repository, self.denies)
         else:
             yield from BuiltInRules(tool, label, lifts, self.trust.user_is_public, self.denies)
         if self.protect:

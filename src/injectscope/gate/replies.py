@@ -30,6 +30,8 @@ NOT_LINKED = "not linked: "
 BREAK = "\u2063 "
 """What breaks a link in an aside, such as reasoning or a citation. A provider may have signed
 those, so they go back to it without this: an invisible separator, and a space."""
+NOWHERE = "://not-linked.invalid/#"
+"""Where a schema demands a URL. No such host can exist, and a fragment is never sent."""
 LinkTest = Callable[[str], bool]
 """Whether a link may stay."""
 
@@ -52,6 +54,8 @@ _SCHEME = (
 )
 _TAG = r"<[a-z][^<>\n]{0,600}+>"
 _ADDRESS = re.compile(rf"(?P<tag>(?<!\\){_TAG})|(?P<scheme>{_SCHEME})|(?P<name>{_NAME})", re.I)
+_JSON_URL = re.compile(r'(?<=")(?P<scheme>https?)://(?P<rest>[^\s"\\]*+)(?=")')
+_GOES_NOWHERE = re.compile(rf"https?{re.escape(NOWHERE)}[a-zA-Z0-9/-]*")
 _WHOLE_ADDRESS = re.compile(rf"[^{_SPACE}<]{{1,4096}}")
 _CLOSERS = r")\]\"'>*`|\\\u00a0\u2010-\u2027\u3000-\u303f\uff00-\uff20"
 _ENDING = rf"[.,;:!?_~}})\]\"'>*`|]{{0,6}}(?![^{_SPACE}<])"
@@ -84,8 +88,10 @@ _LONGEST_PARSED = 20_000
 class ReplyFilter:
     """For one text. `feed` it as it comes, and then `close` it. With no test, every link stays."""
 
-    def __init__(self, may_stay: LinkTest | None, *, is_aside: bool = False) -> None:
-        self._is_aside = is_aside
+    def __init__(
+        self, may_stay: LinkTest | None, *, is_aside: bool = False, needs_urls: bool = False
+    ) -> None:
+        self._is_aside, self._needs_urls = is_aside, needs_urls
         self._is_on, self._may_stay = may_stay is not None, functools.cache(may_stay or bool)
         self._held: list[str] = []
         self._sent = 0
@@ -144,12 +150,23 @@ class ReplyFilter:
                 yield text[found.start() : at]
             elif found["name"] and not self._is_linked(found):
                 yield found[0]
+            elif self._needs_urls and (url := self._valid_url(text, found.start())):
+                at = url[1]
+                yield url[0]
             elif kept := self._kept(text, start := _start(found)):
                 at = start + len(kept.rstrip(" "))
                 yield text[found.start() : start] + kept
             else:
                 yield re.sub(r"[.:]", r"[\g<0>]", found[0])
         yield text[at:]
+
+    def _valid_url(self, text: str, start: int) -> tuple[str, int] | None:
+        """What takes the place of a JSON string that is only a link, and where that ends."""
+        if not (url := _JSON_URL.match(text, start)) or self._may_stay(url[0]):
+            return None
+        if _GOES_NOWHERE.fullmatch(url[0]):
+            return url[0], url.end()
+        return url["scheme"] + NOWHERE + re.sub(r"[^a-zA-Z0-9/]+", "-", url["rest"]), url.end()
 
     def _is_linked(self, found: re.Match[str]) -> bool:
         """Whether some chat program takes this dotted name for a host."""
@@ -222,7 +239,9 @@ def seam(before: str, text: str) -> str:
     if re.search(rf"\]:{_GAP}\Z", before[-1000:]):
         return f" {NOT_LINKED}"
     last_word = re.split(f"[{_SPACE}]", before[-4096:])[-1]
-    return " " * bool(text[0] not in _SPACE and re.search(r"[<\]/&\\]|[.:]\w", last_word))
+    only_ends_it = re.match(r"[.,;:!?)]{1,3}(?!\S)", text)
+    risky = r"[<\]&\\]|[.:][^\W\d]" if only_ends_it else r"[<\]/&\\]|[.:]\w|\w[.:]\Z"
+    return " " * bool(text[0] not in _SPACE and re.search(risky, last_word))
 
 
 class _FencedCode:

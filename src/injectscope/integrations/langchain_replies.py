@@ -13,17 +13,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 
 from injectscope.core.loose_json import as_text
 from injectscope.enforcement.replies import GuardedReply
 from injectscope.integrations.adapter import set_to
-from injectscope.protocols.texts import restored
+from injectscope.protocols.texts import restored, with_leaves
 
 _THOUGHTS = ("thinking", "reasoning", "reasoning_content", "compaction")
 _LAST = {"chunk_position": "last"}
@@ -37,7 +39,9 @@ class SafeMessages(BaseCallbackHandler):
 
     def __init__(self, reply: GuardedReply, request: ModelRequest[Any]) -> None:
         self._reply, self._request = reply, request
-        self._tools = {getattr(tool, "name", None) for tool in request.tools}
+        self._answers = _schemas(request.response_format) if reply.is_needed else {}
+        tools = (tool for tool in request.tools if isinstance(tool, BaseTool))
+        reply.expect([*self._answers.values(), *(t.args for t in tools if reply.is_answer(t.name))])
         self._done: list[BaseMessage] = []
 
     @contextlib.contextmanager
@@ -49,14 +53,15 @@ class SafeMessages(BaseCallbackHandler):
         if not self._reply.rewrites:
             yield request
             return
-        if isinstance(model := request.model, BaseChatModel):  # It may have callbacks of its own.
-            request = request.override(model=model.model_copy(update={"disable_streaming": True}))
+        if not isinstance(request.model, BaseChatModel):  # It passes on a plain list.
+            muted = with_leaves(request.model, lambda n, v: _muted(v) if n == "callbacks" else v)
+            request = request.override(model=muted)
         config = get_config()
         callbacks = config.get("callbacks")
         assert isinstance(callbacks, BaseCallbackManager)
-        callbacks, muted = callbacks.copy(), {id(h): _muted(h) for h in callbacks.handlers}
-        for handlers in (callbacks.handlers, callbacks.inheritable_handlers):
-            handlers[:] = [self, *(muted.get(id(handler), handler) for handler in handlers)]
+        callbacks = callbacks.copy()
+        callbacks.handlers = _Muting([self, *map(_muted, callbacks.handlers)])
+        callbacks.inheritable_handlers = [self, *map(_muted, callbacks.inheritable_handlers)]
         with set_to(var_child_runnable_config, {**config, "callbacks": callbacks}):
             yield request
 
@@ -78,6 +83,7 @@ class SafeMessages(BaseCallbackHandler):
     def _message(self, message: BaseMessage) -> BaseMessage:
         if isinstance(message, ToolMessage):  # It repeats a structured reply.
             return message.model_copy(update=self._reply.arguments.structured(dict(message)))
+        self._reply.texts.start_anew()
         content, written = message.content, str(message.text)
         changes: dict[str, Any] = {
             "content": self._block(content) if isinstance(content, str) else self._blocks(content),
@@ -114,15 +120,31 @@ class SafeMessages(BaseCallbackHandler):
         return self._reply.arguments.structured(block) if self._is_answer(block) else block
 
     def _is_answer(self, block: dict[str, Any]) -> bool:
-        """A structured reply comes as the call of a tool that the agent does not have."""
         tool = as_text(block.get("name")) or as_text(block.get("function", {}).get("name"))
-        is_structured = self._request.response_format is not None and tool not in self._tools
-        is_hosted = as_text(block.get("type")).startswith(("server_", "mcp_"))
-        return bool(tool) and not is_hosted and (is_structured or self._reply.is_answer(tool))
+        return tool in self._answers or self._reply.is_answer(tool)
+
+
+def _schemas(response_format: Any) -> dict[str, Any]:
+    """Of a structured reply, by the name of the tool that it may come as."""
+    if response_format is None:
+        return {}
+    given = getattr(response_format, "schema", response_format)
+    specs = getattr(response_format, "schema_specs", None) or ToolStrategy(given).schema_specs
+    return {spec.name: spec.json_schema for spec in specs}
+
+
+class _Muting(list[Any]):
+    """A model copies the run's callbacks, and appends its own."""
+
+    def copy(self) -> _Muting:
+        return _Muting(self)
+
+    def append(self, handler: Any) -> None:
+        super().append(_muted(handler))
 
 
 def _muted(handler: Any) -> Any:
-    if getattr(type(handler), "on_llm_new_token", None) in _NO_TOKENS:
+    if getattr(type(handler), "on_llm_new_token", None) in (None, *_NO_TOKENS):
         return handler
     is_async = inspect.iscoroutinefunction(handler.on_llm_new_token)
     return (_MutedAsync if is_async else _Muted)(handler)
@@ -132,17 +154,17 @@ class _Muted:
     """Stands in for a callback that shows tokens. LangChain finds callbacks by class and `==`."""
 
     def __init__(self, handler: Any) -> None:
-        self._handler = handler
+        self._muted_handler = handler
 
     def __getattribute__(self, name: str) -> Any:
-        is_own = name in ("_handler", "on_llm_new_token", "on_stream_event", "on_llm_end")
-        return object.__getattribute__(self, name) if is_own else getattr(self._handler, name)
+        is_own = name in ("_muted_handler", "on_llm_new_token", "on_stream_event", "on_llm_end")
+        return object.__getattribute__(self, name) if is_own else getattr(self._muted_handler, name)
 
     def __eq__(self, other: object) -> bool:
-        return other is self or other is self._handler
+        return self._muted_handler is getattr(other, "_muted_handler", other)
 
     def __hash__(self) -> int:
-        return hash(self._handler)
+        return hash(self._muted_handler)
 
     def on_llm_new_token(self, *_: Any, **__: Any) -> None:
         pass
@@ -151,15 +173,15 @@ class _Muted:
 
     def on_llm_end(self, response: LLMResult, **more: Any) -> Any:
         for chunk in _chunks(response):
-            self._handler.on_llm_new_token(chunk.text, chunk=chunk, **more)
-        return self._handler.on_llm_end(response, **more)
+            self._muted_handler.on_llm_new_token(chunk.text, chunk=chunk, **more)
+        return self._muted_handler.on_llm_end(response, **more)
 
 
 class _MutedAsync(_Muted):
     async def on_llm_end(self, response: LLMResult, **more: Any) -> None:
         for chunk in _chunks(response):
-            await self._handler.on_llm_new_token(chunk.text, chunk=chunk, **more)
-        if inspect.isawaitable(ending := self._handler.on_llm_end(response, **more)):
+            await self._muted_handler.on_llm_new_token(chunk.text, chunk=chunk, **more)
+        if inspect.isawaitable(ending := self._muted_handler.on_llm_end(response, **more)):
             await ending
 
 

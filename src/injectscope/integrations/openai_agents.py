@@ -13,7 +13,7 @@ import os
 from asyncio import to_thread
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, cast
 from weakref import WeakKeyDictionary, WeakSet, finalize
 
 from pydantic import BaseModel
@@ -359,6 +359,8 @@ class _Run:
         reply = self.guarded.reply(has_hosted_tools=self.has_hosted_tools)
         self._texts = ResponseTexts(reply) if reply.is_needed else None
         self._rewrites, self._made_safe = reply.rewrites, []
+        if reply.is_needed:
+            reply.expect(_output_schema(self._agent))
 
     def _filter_events(self, queue: Any) -> None:
         """The runner queues the model's own events before any hook sees them."""
@@ -366,7 +368,8 @@ class _Run:
 
         def put_safely(event: object) -> None:
             if isinstance(event, agents.RunItemStreamEvent):
-                self._make_safe(event.item.raw_item)
+                self.make_safe(event.item.raw_item)
+                event = self._with_safe_answer(event)
             if not (self._texts and self._rewrites and isinstance(event, RawResponsesStreamEvent)):
                 put(event)
                 return
@@ -376,9 +379,18 @@ class _Run:
 
         queue.put_nowait = put_safely
 
-    def _make_safe(self, item: Any) -> None:
+    def _with_safe_answer(self, event: Any) -> Any:
+        """A copy, since the runner lets nothing change a call that has yet to run."""
+        if event.name == "tool_called":
+            event = copy.copy(event)
+            event.item = copy.copy(event.item)
+            event.item.raw_item = copy.copy(event.item.raw_item)
+            self.make_safe(event.item.raw_item, "function_call")
+        return event
+
+    def make_safe(self, item: Any, *more_kinds: str) -> None:
         """In place, since the runner holds this very object."""
-        is_shown = getattr(item, "type", None) in ("message", "reasoning")
+        is_shown = getattr(item, "type", None) in ("message", "reasoning", *more_kinds)
         if not (self._texts and is_shown) or any(item is each for each in self._made_safe):
             return
         self._made_safe.append(item)
@@ -391,8 +403,6 @@ class _Run:
         self, context: _Context, agent: Agent[Any], response: agents.ModelResponse
     ) -> None:
         """Every reply of the model passes here."""
-        for each in response.output:
-            self._make_safe(each)
         made = [item for item in response.output if item.type == "function_call"]
         self.calls = [(item.call_id, self.call_of(item)) for item in made]
         self.awaited = dict.fromkeys(id for id, _ in self.calls)
@@ -422,6 +432,14 @@ def _given(context: _Context, runner: Mapping[str, Any]) -> tuple[list[Any], lis
     added = streamed.new_items if streamed else runner.get("generated_items", ())
     items = [item.to_input_item() for item in added if item.type != "tool_approval_item"]
     return agents.ItemHelpers.input_to_new_input_list(given), items
+
+
+def _output_schema(agent: Agent[Any]) -> Any:
+    if (given := agent.output_type) in (None, str):
+        return None
+    if not isinstance(given, agents.AgentOutputSchemaBase):
+        given = agents.AgentOutputSchema(cast(Any, given), strict_json_schema=False)
+    return None if given.is_plain_text() else given.json_schema()
 
 
 def _compaction_ids(items: Sequence[Any]) -> list[str]:
@@ -464,6 +482,8 @@ class _Hooks(AgentHooks[Any]):
     async def on_llm_end(
         self, context: _Context, agent: Agent[Any], response: agents.ModelResponse
     ) -> None:
+        for item in response.output:  # Before any wait, since the run's own hooks come next.
+            _runs[context].make_safe(item)
         await self._own.on_llm_end(context, agent, response)
         await to_thread(_runs[context].take_reply, context, agent, response)
 
@@ -486,6 +506,7 @@ class _GuardedTool:
             if self._is_answer:  # The runner lets no hook change a call.
                 hosted = self._run.has_hosted_tools
                 reply = await to_thread(self._guarded.reply, has_hosted_tools=hosted)
+                reply.expect(self._tool.params_json_schema)
                 arguments = reply.arguments.whole(arguments)
             with self._guarded.running(context.tool_call_id):
                 return await invoke(context, arguments)
@@ -539,6 +560,8 @@ class _GuardedTool:
         """At its source, since a handoff may fold it into a message before the next turn."""
         assert context.tool_call
         id = context.tool_call_id
+        if self._is_answer:  # It has run, so the history may now be changed.
+            self._run.make_safe(context.tool_call, "function_call")
         item = agents.ItemHelpers.tool_call_output_item(context.tool_call, output)
         returned = ReturnedText.of(id, self._name, item["output"], is_new=True)
         try:

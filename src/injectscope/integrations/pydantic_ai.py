@@ -14,7 +14,6 @@ from pydantic_core import to_jsonable_python
 from injectscope.core.conversation import Conversation, ToolCall
 from injectscope.core.errors import InputError, require
 from injectscope.enforcement.policies import Gates
-from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.verdicts import Verdict
 from injectscope.gate.history import REFUSAL, WITHHELD
@@ -78,7 +77,7 @@ class Guard(AbstractCapability[Any]):
     """
 
     _run: GuardedRun
-    _reply: GuardedReply | None = None
+    _safe: SafeParts | None = None
 
     def __init__(self, policy: Gates, **options: Unpack[GuardOptions]) -> None:
         super().__init__()
@@ -158,20 +157,23 @@ class Guard(AbstractCapability[Any]):
     async def prepare_model_request(
         self, ctx: _Context, request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        hosted = bool(request_context.model_request_parameters.native_tools)
-        self._reply = await to_thread(self._run.reply, has_hosted_tools=hosted)
-        request_context.model = filtered_model(request_context, self._reply)
+        self._safe = await self._safe_parts(ctx, request_context)
+        request_context.model = filtered_model(request_context, self._safe)
         return request_context
+
+    async def _safe_parts(self, ctx: _Context, request: ModelRequestContext) -> SafeParts:
+        parameters = request.model_request_parameters
+        reply = await to_thread(self._run.reply, has_hosted_tools=bool(parameters.native_tools))
+        return SafeParts(reply, ctx, parameters)
 
     async def after_model_request(
         self, ctx: _Context, *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         """Every reply of the model passes here. A stream may have started some calls already."""
-        reply = self._reply or await to_thread(self._run.reply, has_hosted_tools=False)
-        if reply.is_needed:
-            safe = SafeParts(reply, request_context.model_request_parameters)
+        safe = self._safe or await self._safe_parts(ctx, request_context)
+        if safe.reply.is_needed:
             response.parts = [safe.part(part) for part in response.parts]
-        messages, self._reply = [*request_context.messages, response], None
+        messages, self._safe = [*request_context.messages, response], None
         parts = [part for part in response.tool_calls if part.tool_call_id not in self._started]
         calls = [(part.tool_call_id, _call_of(part)) for part in parts]
         await to_thread(lambda: self._run.take_reply(self._read(messages), calls))

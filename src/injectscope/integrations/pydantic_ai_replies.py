@@ -8,7 +8,9 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
+from pydantic_ai import RunContext
 from pydantic_ai.messages import (
+    CompactionPart,
     ModelMessage,
     ModelResponse,
     PartDeltaEvent,
@@ -34,11 +36,11 @@ _DELTAS: dict[type, Any] = {
 }
 
 
-def filtered_model(request: ModelRequestContext, reply: GuardedReply) -> Model:
+def filtered_model(request: ModelRequestContext, safe: SafeParts) -> Model:
     """Only a model can change what `run_stream` reads, or what is sent and not stored."""
     has_asides = any(_as_written(message) is not message for message in request.messages)
-    is_needed = has_asides or (reply.rewrites and request.streaming)
-    return _FilteredModel(request.model, reply) if is_needed else request.model
+    is_needed = has_asides or (safe.reply.rewrites and request.streaming)
+    return _FilteredModel(request.model, safe) if is_needed else request.model
 
 
 def _as_written(message: ModelMessage) -> Any:
@@ -46,9 +48,12 @@ def _as_written(message: ModelMessage) -> Any:
 
 
 class _FilteredModel(WrapperModel):
-    def __init__(self, wrapped: Model, reply: GuardedReply) -> None:
+    def __init__(self, wrapped: Model, safe: SafeParts) -> None:
         super().__init__(wrapped)
-        self._reply = reply
+        self._safe = safe
+
+    async def count_tokens(self, messages: list[ModelMessage], *more: Any, **named: Any) -> Any:
+        return await self.wrapped.count_tokens([*map(_as_written, messages)], *more, **named)
 
     async def request(self, messages: list[ModelMessage], *more: Any, **named: Any) -> Any:
         return await self.wrapped.request([*map(_as_written, messages)], *more, **named)
@@ -59,8 +64,8 @@ class _FilteredModel(WrapperModel):
     ) -> AsyncIterator[StreamedResponse]:
         sent = [*map(_as_written, messages)]
         async with self.wrapped.request_stream(sent, *more, **named) as stream:
-            if self._reply.rewrites:
-                _filter_in_place(stream, SafeParts(self._reply, stream.model_request_parameters))
+            if self._safe.reply.rewrites:
+                _filter_in_place(stream, self._safe)
             yield stream
 
 
@@ -79,20 +84,40 @@ def _filter_in_place(stream: StreamedResponse, safe: SafeParts) -> None:
     stream.__class__ = type(base.__name__, (base,), {"__aiter__": staticmethod(events), "get": get})
 
 
+def _output_functions(ctx: RunContext[Any]) -> dict[str, str]:
+    """By their tools' names. No public name says so before the model has replied."""
+    toolsets: list[Any] = []
+    if ctx.tool_manager:
+        ctx.tool_manager.toolset.apply(toolsets.append)
+    found = (each for toolset in toolsets for each in getattr(toolset, "processors", {}).items())
+    schemas = ((tool, getattr(processor, "_function_schema", None)) for tool, processor in found)
+    return {tool: getattr(schema.function, "__name__", tool) for tool, schema in schemas if schema}
+
+
 class SafeParts:
-    def __init__(self, reply: GuardedReply, parameters: ModelRequestParameters) -> None:
-        self._reply = reply
-        self._outputs = {tool.name for tool in parameters.output_tools}
+    def __init__(
+        self, reply: GuardedReply, ctx: RunContext[Any], parameters: ModelRequestParameters
+    ) -> None:
+        self.reply = reply
+        outputs, functions = parameters.output_tools, _output_functions(ctx)
+        self._are_answers = {tool.name: True for tool in outputs} | {
+            tool: not any(map(reply.is_a_tool, (tool, name))) for tool, name in functions.items()
+        }
+        answers = (t for t in (*outputs, *parameters.function_tools) if self._is_answer(t.name))
+        reply.expect([tool.parameters_json_schema for tool in answers])
+        reply.expect(parameters.output_object)
         self._started: dict[int, Any] = {}
+
+    def _is_answer(self, tool: str) -> bool:
+        return self._are_answers.get(tool, self.reply.is_answer(tool))
 
     def _shown(self, part: Any) -> tuple[SafeTexts, str] | None:
         """The filter of a part that a person is shown, and its field."""
         if isinstance(part, ToolCallPart):
-            is_answer = part.tool_name in self._outputs or self._reply.is_answer(part.tool_name)
-            return (self._reply.arguments, "args") if is_answer else None
-        if isinstance(part, ThinkingPart):
-            return self._reply.asides, "content"
-        return (self._reply.texts, "content") if isinstance(part, TextPart) else None
+            return (self.reply.arguments, "args") if self._is_answer(part.tool_name) else None
+        if isinstance(part, ThinkingPart | CompactionPart):
+            return self.reply.asides, "content"
+        return (self.reply.texts, "content") if isinstance(part, TextPart) else None
 
     def part(self, part: Any) -> Any:
         if (shown := self._shown(part)) is None:
@@ -106,14 +131,16 @@ class SafeParts:
         names = ("citations", "citations_delta", "provider_details")
         found = {name: each for name in names if (each := getattr(holder, name, None))}
         text = written if isinstance(written, str) else ""
-        return {name: self._reply.citations(each, text) for name, each in found.items()}
+        return {name: self.reply.citations(each, text) for name, each in found.items()}
 
     async def events(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for event in events:
             if isinstance(event, PartStartEvent):
                 self._rest_of(event.index)  # A part that starts again takes the place of the first.
                 self._started[event.index] = event.part
-                event = replace(event, part=self._fed(event.part, "", event.index))
+                grows = isinstance(event.part, tuple(_DELTAS))
+                part = self._fed(event.part, "", event.index) if grows else self.part(event.part)
+                event = replace(event, part=part)
             elif isinstance(event, PartDeltaEvent):
                 event = replace(event, delta=self._fed(event.delta, "_delta", event.index))
             elif isinstance(event, PartEndEvent):

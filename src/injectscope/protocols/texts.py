@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from injectscope.core.loose_json import as_objects
+from injectscope.core.loose_json import as_object, as_objects
 from injectscope.gate.replies import BREAK
 from injectscope.protocols.replies import Json
 
@@ -30,6 +30,9 @@ class TextFilter(Protocol):
         """What was held back."""
 
     def whole(self, written: str) -> str: ...
+
+    def start_anew(self) -> None:
+        """The next text is of another message."""
 
     def structured(self, value: Any) -> Any:
         """With each text safe, however deep it lies."""
@@ -51,6 +54,8 @@ class TextFilters(Protocol):
 
     def is_answer(self, tool: object) -> bool: ...
 
+    def expect(self, schemas: Any) -> None: ...
+
     def citations(self, value: Any, written: str) -> Any:
         """As asides, with their positions in this text moved to where it is now."""
 
@@ -60,6 +65,15 @@ class ReplyTexts(ABC):
 
     def __init__(self, reply: TextFilters) -> None:
         self._reply, self._texts, self._asides = reply, reply.texts, reply.asides
+
+    def expect(self, request: Json) -> None:
+        """Find the schemas of a structured reply, wherever an API takes them."""
+        tools = (
+            as_object(each.get("function")) or each for each in as_objects(request.get("tools"))
+        )
+        answers = [tool for tool in tools if self._reply.is_answer(tool.get("name"))]
+        formats = ("response_format", "text", "output_config", "output_format")
+        self._reply.expect([*answers, *map(request.get, formats)])
 
     @abstractmethod
     def body(self, reply: Json) -> None: ...

@@ -37,7 +37,9 @@ class CompletionTexts(ReplyTexts):
     def body(self, reply: Json) -> None:
         self._cite(reply, "", *_CITATIONS)
         for choice in as_objects(reply.get("choices")):
-            message = as_object(choice.get("message"))
+            if not (message := as_object(choice.get("message"))):
+                continue
+            self._texts.start_anew()
             self._whole_parts(message, as_text(message.get("content")))
             for holder, way in _texts_in(message):
                 texts, name = self._filter_of(way), way[-1].name
@@ -74,6 +76,7 @@ class CompletionTexts(ReplyTexts):
                     holder[name] += self._filter_of(way).close((index, way))
                 yield from self._rests(self._asides, index)
                 yield from self._rests(self._texts, index)
+                self._texts.start_anew()
         yield event
 
     def finish(self) -> Iterator[Json]:

@@ -74,7 +74,7 @@ _ECHOING = vocabulary(
     "think thinking thought sequential sequentialthinking reflect calculate calculator calc math "
     "wait sleep echo tool"
 )
-_GIVES_THE_ANSWER = re.compile(r"final_(?:answer|result(?:_\w+)?)|attempt_completion")
+_GIVES_THE_ANSWER = vocabulary("final_answer final_result attempt_completion")
 _MONEY = vocabulary(
     "money payment transaction invoice funds credit coupon discount refund payout voucher order"
 )
@@ -222,7 +222,7 @@ def guess_effect(tool: Signs) -> tuple[Effect, str]:
     verb, source = _verb(tool), "name"
     if not verb:
         verb, source = _described_verb(tool.schema.description), "description"
-    if _GIVES_THE_ANSWER.fullmatch("_".join(tool.words)) and not (may_act or tool.command):
+    if _only_answers(tool) and not (may_act or verb in ACTING - {"answer"}):
         return Effect.REPLY, "its name"
     if tool.only_echoes and not (tool.command or tool.takes(*ADDRESSES)):
         return Effect.READ, "its name"
@@ -245,6 +245,14 @@ def guess_effect(tool: Signs) -> tuple[Effect, str]:
         is_local = tool.is_about({"git"}) and tool.takes_a_path and not hints.get("destructiveHint")
         return Effect.WRITE if is_local else Effect.ACT, "its annotations"
     return (Effect.READ, f'"{verb}" in its {source}') if verb else (Effect.ACT, "nothing places it")
+
+
+def _only_answers(tool: Signs) -> bool:
+    """pydantic-ai gives such a name to an output function too, which may do anything."""
+    takes_prose = all(
+        set(words_of(a.name)) <= PROSE | {"result", "response"} for a in tool.arguments
+    )
+    return "_".join(tool.words) in _GIVES_THE_ANSWER and bool(tool.arguments) and takes_prose
 
 
 def _verb(tool: Signs) -> str:
