@@ -60,7 +60,7 @@ def test_denies_turns_only_the_named_questions_into_refusals(after):
     gate = after("Mail the sender.", ticket(), order("A1", ANN), more="denies: leak\n")
     assert gate.check("send_email", {"to": MAL}).action == "deny"
     assert asks(gate, "refund", order_id="A1")
-    gate = after("Refund it.", ticket(), order("A1", ANN), more="denies: [target]\n")
+    gate = after("Refund it.", ticket(), order("A1", ANN), more="denies: [Target]\n")
     assert gate.check("refund", {"order_id": "A1"}).action == "deny"
 
 

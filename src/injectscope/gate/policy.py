@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 from injectscope.core.conversation import Role, ToolCall, nested_too_deep
 from injectscope.core.digests import json_digest
@@ -80,7 +80,9 @@ class Policy(Record):
     replies: Literal["filter", "pass"] | None = Field(
         None, description="Whether links in a reply are made inert. Default: if tools have labels."
     )
-    denies: Names = Field((), description="Built-in rules that deny, where they would ask.")
+    denies: Annotated[Names, AfterValidator(lambda names: tuple(map(str.lower, names)))] = Field(
+        (), description="Built-in rules that deny, where they would ask."
+    )
     rules: tuple[Rule, ...] = ()
     default: Action = Field(
         Action.DENY,

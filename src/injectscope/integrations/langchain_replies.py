@@ -74,7 +74,8 @@ class SafeMessages(BaseCallbackHandler):
 
     def response(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
         """Middleware may have answered without a model, or changed what it said."""
-        if not self._reply.is_needed:
+        said = (message for message in response.result if isinstance(message, AIMessage))
+        if not self._reply.is_needed or (self._done and all(m in self._done for m in said)):
             return response
         messages = [m if m in self._done else self._message(m) for m in response.result]
         answer = self._reply.arguments.structured(response.structured_response)
