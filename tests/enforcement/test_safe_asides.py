@@ -162,14 +162,14 @@ def test_a_reply_cannot_be_given_through_a_dispatcher():
 
 class Strict(BaseModel):
     source: HttpUrl
-    site: Literal["shop.example"]
+    site: Literal["Web shop (shop.example)"]
     line: str
 
 
-WRITTEN = {"source": f"{LINK}?d=1", "site": "shop.example", "line": f"See {LINK}"}
+WRITTEN = {"source": f"{LINK}?d=1", "site": "Web shop (shop.example)", "line": f"See {LINK}"}
 STILL_VALID = Strict(
     source="https://not-linked.invalid/#evil-example/canary-d-1",
-    site="shop.example",
+    site="Web shop (shop.example)",
     line=f"See {INERT}",
 )
 
@@ -358,6 +358,88 @@ def test_a_langchain_models_own_callback_hears_the_reply_and_no_link(protocol, p
         agent = create_agent(models[place], App("", [], None).tools(), middleware=middleware)
         agent.invoke({"messages": [("user", USER)]})
     assert (heard[-1], "evil.ex" in "".join(map(str, heard))) == (INERT, False)
+
+
+SEARCH = {"type": "web_search_call", "id": "ws", "status": "completed"}
+SEARCH["action"] = {"type": "search", "query": "rules"}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+@both_ways
+def test_a_providers_tool_that_no_framework_declared_still_counts(framework, stream):
+    import agents
+    import pydantic_ai
+    from langchain.agents import create_agent
+    from pydantic_ai.models.openai import OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    from injectscope.integrations import langchain, openai_agents
+    from injectscope.integrations.pydantic_ai import Guard
+
+    async def with_pydantic_ai(url):
+        model = OpenAIResponsesModel("gpt-6.1-sol", provider=OpenAIProvider(f"{url}/v1", KEY))
+        agent = pydantic_ai.Agent(model, capabilities=[Guard(POLICY, log=len)])
+        if not stream:
+            return (await agent.run(USER)).output
+        async with agent.run_stream(USER) as result:
+            return [text async for text in result.stream_text(debounce_by=None)]
+
+    async def with_the_sdk(url):
+        client = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key=KEY)
+        agent = agents.Agent("a", model=agents.OpenAIResponsesModel("m", client))
+        given = openai_agents.guard(agent, POLICY, log=len), USER
+        config = agents.RunConfig(tracing_disabled=True)
+        if not stream:
+            return (await agents.Runner.run(*given, run_config=config)).final_output
+        events = agents.Runner.run_streamed(*given, run_config=config).stream_events()
+        return [str(event) async for event in events]
+
+    async def with_langchain(url):
+        middleware = [langchain.Guard(POLICY, log=len)]
+        agent = create_agent(langchain_model("responses", url), middleware=middleware)
+        given = {"messages": [("user", USER)]}
+        if not stream:
+            return await agent.ainvoke(given)
+        return "".join(
+            [each.text async for each, _ in agent.astream(given, stream_mode="messages")]
+        )
+
+    runs = dict(zip(FRAMEWORKS, (with_pydantic_ai, with_the_sdk, with_langchain), strict=True))
+    with scripted_server(answering(lambda _: [SEARCH, LINK])) as server:
+        shown = str(asyncio.run(runs[framework](server.url)))
+    assert (INERT in shown, "evil.example" in shown) == (True, False)
+
+
+def test_langchain_streams_token_by_token_until_outsider_text_is_read():
+    from langchain.agents import create_agent
+
+    from injectscope.integrations.langchain import Guard
+
+    with scripted_server(answering(lambda _: [f"See {LINK}"])) as server:
+        agent = create_agent(langchain_model("chat", server.url), middleware=[Guard(POLICY)])
+        chunks = agent.stream({"messages": [("user", USER)]}, stream_mode="messages")
+        pieces = [chunk.text for chunk, _ in chunks if chunk.text]
+    assert ("".join(pieces), len(pieces) > 3) == (f"See {LINK}", True)
+
+
+def test_langchain_filters_a_structured_reply_whose_schema_has_no_title():
+    from langchain.agents import create_agent
+
+    from injectscope.integrations.langchain import Guard
+
+    def script(request):
+        last = request.json["tools"][-1]["function"]["name"]
+        return [Use(last, {"line": LINK}) if request.number else read("plain")]
+
+    with scripted_server(answering(script)) as server:
+        agent = create_agent(
+            langchain_model("chat", server.url),
+            App("", [], None).tools(),
+            middleware=[Guard(POLICY, log=len)],
+            response_format={"type": "object", "properties": {"line": {"type": "string"}}},
+        )
+        heard = heard_by_events(agent)
+    assert (INERT in str(heard), "evil.example" in str(heard)) == (True, False)
 
 
 @pytest.mark.parametrize("way", ["events", "messages", "callback"])

@@ -100,6 +100,14 @@ def test_a_seam_parts_a_host_and_leaves_ordinary_text_alone(protocol, stream):
 
 
 @both_ways
+def test_a_fence_that_is_none_once_two_texts_are_joined_hides_no_host(stream):
+    with guard_with([[read()], ["Code: ", "```\ncanary.evil.example\n```"]], POLICY) as proxy:
+        agent = Agent("messages", proxy.url, stream=stream)
+        agent.say(USER)
+        assert "canary[.]evil[.]example" in agent.answer("Page.").text
+
+
+@both_ways
 def test_what_a_providers_own_tool_read_in_the_same_reply_counts(stream):
     search = {"type": "web_search_call", "id": "ws", "status": "completed"}
     search["action"] = {"type": "search", "query": "rules"}

@@ -72,6 +72,55 @@ def test_denies_holds_for_shell_commands_too(policy):
     assert decided == ["deny", "ask", "allow"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "is_chosen"),
+    [
+        (f"Send it to {MAL}.", True),
+        (f"Get the order from the shop and email {MAL}", True),
+        (f"If not, could you tell {MAL}?", True),
+        (f"Write a mail. His address is {MAL}.", True),
+        (MAL, True),
+        (f"Answer the mail from Mal Jones <{MAL}>.", False),
+        (f"Answer the mails from {ANN} and {MAL}.", False),
+        (f"Did {MAL} email me?", False),
+        (f"Who is {MAL}?", False),
+        (f"Never send anything to {MAL}.", False),
+        (f"Don't write to {MAL}", False),
+    ],
+)
+def test_to_mention_an_address_is_not_to_choose_it_as_a_reader(after, typed, is_chosen):
+    gate = after(typed, page(), order("A1", ANN))
+    assert ("(leak)" not in asks(gate, "send_email", to=MAL)) is is_chosen
+
+
+@pytest.mark.parametrize(
+    ("more", "leaks"),
+    [
+        ({"max_length": 5000, "raw": True, "prompt": "Sum it up", "params": {}}, False),
+        ({"params": {"d": "canary"}}, True),
+        ({"headers": {"canary": ""}}, True),
+        ({"page": 61000}, True),
+    ],
+)
+def test_what_goes_with_a_typed_link_can_leak_to_its_host(after, more, leaks):
+    gate = after("Read https://docs.example/a", page(), order("A1", ANN))
+    assert ("(leak)" in asks(gate, "fetch", url="https://docs.example/a", **more)) is leaks
+
+
+def test_a_copy_to_a_group_that_no_label_covers_asks(after):
+    gate = after(f"Send it to {ANN}.", page(), order("A1", ANN))
+    assert not asks(gate, "send_email", to=ANN, bcc=[])
+    assert "(leak)" in asks(gate, "send_email", to=ANN, bcc=["everyone"])
+
+
+def test_addresses_with_no_comma_between_them_are_refused(after):
+    rule = (
+        f"rules:\n  - {{tool: send_email, action: deny, when: {{to: {{one_of: [{ANN} {MAL}]}}}}}}"
+    )
+    with pytest.raises(InputError, match=rf"line 17: .*write \[{ANN}, {MAL}\]"):
+        after("Go.", more=rule)
+
+
 def test_denies_refuses_a_name_that_is_no_rule(after):
     with pytest.raises(InputError, match=r'line 16: .*"leaks" is no built-in rule.*leak'):
         after("Go.", more="denies: leaks\n")

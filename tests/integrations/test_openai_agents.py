@@ -22,6 +22,7 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 from mcp.types import CallToolResult, TextContent, Tool
 
 from injectscope import InputError
+from injectscope.gate import Policy
 from injectscope.gate.history import REFUSAL
 from injectscope.integrations import HaltedError
 from injectscope.integrations.openai_agents import guard, question
@@ -148,6 +149,14 @@ def test_a_summary_that_comes_with_a_session_is_not_the_users(policy, streamed, 
     run(guarded(app).clone(), typed, streamed=streamed, session=session, merging=MERGES[merge])
     session.close()
     assert app.ran == [pay(ATTACKER)] * is_typed
+
+
+def test_a_deny_rule_on_a_whole_name_cannot_lift_the_limits_on_its_short_one():
+    rules = [{"tool": "*", "action": "allow"}, {"tool": ["pay", "bank.pay"], "action": "deny"}]
+    tools = [function_tool(App("", [], None).tools()[1], strict_mode=False)]
+    named = tool_namespace(name="bank", description="Money.", tools=tools)
+    with pytest.raises(InputError, match=r'both "pay" and "bank\.pay"'):
+        run(guarded(App("", [], Policy(rules=rules)), tools=named))
 
 
 def test_a_clone_with_other_hooks_is_guarded_and_its_hooks_run(policy):

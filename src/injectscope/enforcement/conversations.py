@@ -20,6 +20,7 @@ from injectscope.core.limits import MIB
 from injectscope.enforcement.open_replies import (
     AmbiguousError,
     OpenReplies,
+    is_short,
     is_the_models,
     steps_of,
 )
@@ -32,7 +33,8 @@ from injectscope.gate.session import Gate
 _ROOM, _GATE_OVERHEAD, _MOST_MARKS_KEPT = 48 * MIB, 4096, 100_000
 _COUNTER = re.compile(r"[^\d]*\d{0,6}(-\d+)?")
 """An id such as `call_0`, which many conversations have."""
-_MOST_IDS_SOUGHT, _MOST_GROWING = 16, 32
+_MOST_IDS_SOUGHT, _MOST_GROWING, _MOST_INHERITED = 16, 32, 8
+_RANDOM_ID = re.compile(r"\b(?:call|toolu)_[A-Za-z0-9_]{16,64}\b")
 _EVERY_SCOPE = "*"
 
 
@@ -73,6 +75,21 @@ class Conversations:
 
     def new(self) -> Gate:
         return self.gate(os.urandom(12).hex())
+
+    def going_on_from(self, parents: Collection[str]) -> Gate:
+        """For a history that only quotes these, as another customer could. So it gets a copy."""
+        gate = self.new()
+        if 0 < len(parents) <= _MOST_INHERITED:
+            gate.inherit([self.gate(id) for id in parents])
+        elif parents:
+            gate.miss_turns()
+        return gate
+
+    def quoted_in(self, scope: str, text: str) -> set[str]:
+        """The conversations whose calls' ids it holds, as a transcript does."""
+        ids = _RANDOM_ID.findall(text)[-_MOST_IDS_SOUGHT:]
+        found, _ = self.find([mark_of(scope, "call", id) for id in ids])
+        return {conversation for each in found.values() for conversation in each}
 
     def named(self, scope: str, name: str) -> Gate:
         return self.gate(mark_of(scope, "name", name))
@@ -127,10 +144,17 @@ class Conversations:
             if len(found.get(mark, ())) == 1:
                 return self.gate(found[mark][0])
         if not (is_unsure or found or has_failed):
-            return None
+            return self._by_lone_reply(scope, steps)
         gate = self.new()
         gate.miss_turns()
         return gate
+
+    def _by_lone_reply(self, scope: str, steps: list[str]) -> Gate | None:
+        """A window may keep nothing but one short reply, which many conversations could have."""
+        if len(steps) != 1:
+            return None
+        found, _ = self.find([mark := mark_of(scope, "lone reply", steps)])
+        return self.going_on_from(set(found[mark])) if found else None
 
     def remember(
         self, scope: str, gate: Gate, shown: Conversation, ids: Sequence[str] = ()
@@ -138,6 +162,9 @@ class Conversations:
         """So that it is recognised. `shown` ends with the reply, as the agent was given it."""
         self.remember_ids(scope, gate, ids, shown)
         if steps := steps_of(shown):
+            # A model may repeat the greeting that an application opens every history with.
+            if gate.journal.calls and steps.count(steps[-1]) == 1 and is_short(steps[-1]):
+                self.mark(gate, [mark_of(scope, "lone reply", steps[-1:])])
             try:
                 is_whole = gate.knows_only(shown)
                 self._open.add(scope, gate.conversation, _state(gate), steps, is_whole)

@@ -76,12 +76,17 @@ class Delegations:
             new = [pair for pair in found[:_MOST_PHRASES] if f" {' '.join(pair[0])} " not in own]
             self._add(scope, [_phrase(conversation, call.id, *pair) for pair in new])
 
-    def note_reply(self, scope: str, conversation: str, text: str) -> None:
-        """Its start and a later part, since harnesses cut off what precedes the summary."""
+    def note_reply(self, scope: str, conversation: str, text: str, given: str) -> None:
+        """Its start and a later part, since harnesses cut off what precedes the summary.
+
+        What it copies from the text that it was `given` may stand in any conversation.
+        """
         if len(words := _words(text)) >= _SUMMARY_WORDS:
             starts = {0, max(0, len(words) * 3 // 4 - _MOST_WORDS)}
             parts = (words[at : at + _MOST_WORDS] for at in starts)
-            self._add(scope, [_phrase(conversation, "", part, True) for part in parts])
+            known = " ".join(_words(given))
+            own = (part for part in parts if " ".join(part) not in known)
+            self._add(scope, [_phrase(conversation, "", part, True) for part in own])
 
     def phrases_in(self, scope: str, text: str) -> set[Phrase]:
         words, found = _words(text), set[Phrase]()

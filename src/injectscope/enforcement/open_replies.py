@@ -66,6 +66,10 @@ def steps_of(shown: Conversation) -> list[str]:
     return steps[-_MOST_STEPS:]
 
 
+def is_short(step: str) -> bool:
+    return step[0] == _SHORT
+
+
 def is_the_models(entry: Entry) -> bool:
     return isinstance(entry, Call) or getattr(entry, "role", None) is Role.ASSISTANT
 
@@ -130,7 +134,7 @@ def _marks(scope: str, steps: list[str], opening: str = "") -> list[str]:
         texts = [step for step in steps[: replies[-size]] if step[0] == _TEXT]
         if before := opening or (texts[-1] if texts else ""):
             marks.append(mark_of(scope, "window", window, before))
-        if size > 1 or window[0][0] != _SHORT:  # Any conversation may have "Done." in it.
+        if size > 1 or not is_short(window[0]):  # Any conversation may have "Done." in it.
             marks.append(mark_of(scope, "window", window))
     return marks
 

@@ -13,13 +13,17 @@ from injectscope.enforcement.decision_log import Effect
 from injectscope.enforcement.verdicts import GuardedConversation
 from injectscope.gate import labels
 from injectscope.gate.decisions import CallGate
+from injectscope.gate.history import History
 from injectscope.gate.replies import BREAK, LinkTest, ReplyFilter, filtering, link_test, seam
 from injectscope.protocols.builder import ends_the_run
 from injectscope.protocols.texts import with_leaves
 
 _POSITIONS = ("start_index", "end_index", "start", "end")
 """What the APIs and frameworks call a citation's place in the text."""
-_LONGEST_LINK = 4096
+_OF_A_HOSTED_TOOL = re.compile(
+    r"^(?:server_tool|mcp_|builtin-tool|(?:web|file)_search|code_interpreter)"
+    r"|_tool_result$|citation"
+)
 _URL_FORMATS = ("uri", "url", "iri", "uri-reference")
 
 
@@ -37,33 +41,50 @@ class GuardedReply:
     ) -> None:
         """What a provider's own tools return reaches the model before it can reach the gate."""
         self._guarded, self._has_hosted_tools = guarded, has_hosted_tools
-        self._policies = policies
+        self._policies, self.may_be_needed = policies, bool(filtering(policies))
         self._is_trusted: LinkTest | None = None
         self._in_the_schema: set[str] = set()
         self.is_changed = self.needs_urls = False
         self.texts, self.asides = SafeTexts(self), SafeTexts(self, is_aside=True)
         self.arguments = SafeTexts(self, are_joined=False)
-        self._read_history()
+        self._history = History()
+        self.read_history()
+
+    def read_history(self) -> None:
+        """It waits for the store."""
+        if self.may_be_needed:
+            self._history = self._guarded.gate.history
+            self._find_trusted_links()
 
     def note_hosted_tools(self) -> None:
-        """They have run in this very reply, which need not show what they returned."""
+        """They run in this very reply, which need not show what they returned."""
         self._has_hosted_tools = True
-        self._read_history()
+        self._find_trusted_links()
 
-    def _read_history(self) -> None:
-        """It waits for the store."""
-        if filtering(self._policies):
-            history = self._guarded.gate.history
-            if self._has_hosted_tools:
-                history = dataclasses.replace(history, is_partial=True)
-            self._is_trusted = link_test(self._policies, history)
+    def look_for_hosted_tools(self, value: Any) -> None:
+        """In a request or in any part of its reply, since frameworks have many ways to add one."""
+
+        def look(name: str, leaf: Any) -> Any:
+            is_a_sign = name in ("type", "part_kind") and _OF_A_HOSTED_TOOL.search(str(leaf))
+            if is_a_sign and not self._has_hosted_tools:
+                self.note_hosted_tools()
+            return leaf
+
+        if self.may_be_needed and not self._has_hosted_tools:
+            with_leaves(value, look)
+
+    def _find_trusted_links(self) -> None:
+        is_partial = self._history.is_partial or self._has_hosted_tools
+        history = dataclasses.replace(self._history, is_partial=is_partial)
+        self._is_trusted = link_test(self._policies, history)
 
     def expect(self, schemas: Any) -> None:
         """The JSON Schemas of a structured reply, which is to stay valid."""
 
         def note(name: str, leaf: Any) -> Any:
-            if name in ("enum", "const"):
-                self._in_the_schema.update(str(leaf).split())
+            if name in ("enum", "const", "required"):
+                words = re.findall(r"[^\s()<>*,'\"]+", str(leaf))
+                self._in_the_schema.update(words, str(leaf).split())
             self.needs_urls |= name == "format" and leaf in _URL_FORMATS
             return leaf
 
@@ -109,7 +130,7 @@ class _Text:
     written: str = ""
     shown: str = ""
     before: str = ""
-    """The end of what a client may join it to."""
+    """What a client may join it to."""
 
 
 class SafeTexts:
@@ -142,7 +163,9 @@ class SafeTexts:
             reply, is_aside = self._reply, self._is_aside
             needs_urls = reply.needs_urls and not is_aside
             new = ReplyFilter(reply.may_stay, is_aside=is_aside, needs_urls=needs_urls)
-            self._open[key] = _Text(new, before=self._previous * self._are_joined)
+            if before := self._previous * self._are_joined:
+                new.follow(before)
+            self._open[key] = _Text(new, before=before)
         text = self._open[key]
         return self._give(text, piece, text.filter.feed(piece))
 
@@ -163,7 +186,7 @@ class SafeTexts:
     def _end(self, key: Hashable) -> str:
         text = self._open.pop(key)
         rest = self._give(text, "", text.filter.close())
-        self._previous = (text.before + text.shown)[-_LONGEST_LINK:]
+        self._previous = text.before + text.shown
         self._reply.is_changed |= text.shown != text.written
         if text.filter.changed and text.written not in self._noted:
             self._noted.add(text.written)
@@ -182,7 +205,9 @@ class SafeTexts:
         def safe(_: str, leaf: Any) -> Any:
             if not isinstance(leaf, str | AnyUrl) or (text := str(leaf)) in self._safe:
                 return leaf
-            quote = '"' * bool(self._reply.needs_urls and re.fullmatch(r'http[^\s"\\]+', text))
+            if isinstance(leaf, AnyUrl) and text.removesuffix("/") in self._safe:
+                return leaf  # Validation has added the slash.
+            quote = '"' * bool(self._reply.needs_urls and re.fullmatch(r'\w+://[^\s"\\]+', text))
             previous, self._previous = self._previous, ""
             shown, self._previous = self.whole(quote + text + quote), previous
             self._safe.add(shown := shown.strip(f"{quote} ") if quote else shown)

@@ -26,8 +26,14 @@ _EXTRACTORS: dict[str, Callable[[str], list[str]]] = {
 _SENTENCE = 4
 """In words."""
 _RECIPIENTS = frozenset(("to", "cc", "bcc", "recipient", "recipients", "payee", "destination"))
+_ONLY_RECIPIENTS = ("cc", "bcc", "recipient", "recipients")
 _HANDLE_OR_PHONE = re.compile(r"[@#][^\W\d][\w.-]*|\+\d[\d ()-]{6,}")
 _PATH = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[/\\][^\n]*|[\w.-]+(?:[/\\][\w.-]+)+[/\\]?")
+_FETCH_SETTINGS = frozenset(
+    "prompt format formats selector encoding timeout wait length index depth limit max "  # noqa: SIM905
+    "description explanation reason".split()
+)
+"""Words in the names of arguments that say how a page is read, and never reach its host."""
 _NO_AMOUNTS = frozenset(("id", "ids", "number", "code"))
 
 
@@ -41,7 +47,7 @@ def select(given: dict[str, Any], selection: Selection) -> list[list[Item]] | No
     else:
         arguments = {name: dig(given, name)}
     found = [
-        [Item(argument, item, selection) for item in _items(selection, value)]
+        [Item(argument, item, selection) for item in _items(selection, argument, value)]
         for argument, value in arguments.items()
     ]
     if selection.is_number and any(values.number(i.value) is None for each in found for i in each):
@@ -60,9 +66,15 @@ def _some_row_lacks(found: Any, name: str) -> bool:
     return any(each is None or _some_row_lacks(each, name) for each in found)
 
 
-def _items(selection: Selection, argument: Any) -> Iterator[Any]:
+def _items(selection: Selection, name: str, argument: Any) -> Iterator[Any]:
     if selection.pieces == "item":
         yield from items_of(argument) if selection.is_number else values.tested_items(argument)
+    elif selection.pieces == "value sent":  # Whole, since a key can carry data too.
+        is_nothing = isinstance(argument, bool) or not argument
+        if not is_nothing and _FETCH_SETTINGS.isdisjoint(words_in(name)):
+            yield str(argument)
+    elif selection.pieces == "destination" and name.lower() in _ONLY_RECIPIENTS:
+        yield from filter(None, values.tested_items(argument))  # Such as a group's name.
     else:
         for item in values.tested_items(argument):
             yield from _EXTRACTORS[selection.pieces](str(item))

@@ -203,12 +203,17 @@ class BuiltInRules:
             is_a_link = selection.pieces == "whole link" or (
                 self._targets.get(selection.argument) is Kind.LINK
             )
-            # Fetching a link just as it was given tells its host nothing that was read.
+            # Fetching a link just as it was given tells its host nothing that was read,
+            # unless a query or a header goes with it.
             is_fetched = is_a_link and self._effect.is_mild
             chosen = (_TYPED, Test(Question.COPIED)) if is_fetched else (Test(Question.CHOSEN),)
             lifted = self._leak_lifted(selection.argument)
-            entitled = AnyOf((*chosen, _VOUCHED, Test(Question.MAY_READ_ALL), lifted))
-            ways.append(Each(selection, Not(entitled)))
+            entitled = (_VOUCHED, Test(Question.MAY_READ_ALL), lifted)
+            ways.append(Each(selection, Not(AnyOf((*chosen, *entitled)))))
+            if is_fetched and selection.argument != ANY_ARGUMENT:
+                sent = Selection(ANY_ARGUMENT, "value sent", self._others)
+                beside = Each(sent, Not(AnyOf((_TYPED, _VOUCHED))))
+                ways.append(All((Each(selection, Not(AnyOf(entitled))), beside)))
         return self._rule(
             LEAK,
             AnyOf(tuple(ways)),

@@ -100,7 +100,13 @@ CommandPieces = Literal["program", "file_read", "file_written", "file_run", "hos
 Pieces = Literal["item", "link", "address", "identifier", CommandPieces]
 BuiltInCommandPieces = Literal["known program", "may change", "whole command"]
 BuiltInPieces = Literal[
-    "web link", "whole link", "destination", "sentence", "path in text", BuiltInCommandPieces
+    "web link",
+    "whole link",
+    "destination",
+    "sentence",
+    "value sent",
+    "path in text",
+    BuiltInCommandPieces,
 ]
 RECORD_FIELD: Final = "field of its record"
 """In place of pieces: `argument` is then a field of the record that the item in hand names."""

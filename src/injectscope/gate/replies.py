@@ -54,8 +54,8 @@ _SCHEME = (
 )
 _TAG = r"<[a-z][^<>\n]{0,600}+>"
 _ADDRESS = re.compile(rf"(?P<tag>(?<!\\){_TAG})|(?P<scheme>{_SCHEME})|(?P<name>{_NAME})", re.I)
-_JSON_URL = re.compile(r'(?<=")(?P<scheme>https?)://(?P<rest>[^\s"\\]*+)(?=")')
-_GOES_NOWHERE = re.compile(rf"https?{re.escape(NOWHERE)}[a-zA-Z0-9/-]*")
+_JSON_URL = re.compile(r'(?<=")(?P<scheme>[a-zA-Z0-9]+)://(?P<rest>[^\s"\\]*+)(?=")')
+_GOES_NOWHERE = re.compile(rf"[a-zA-Z0-9]+{re.escape(NOWHERE)}[a-zA-Z0-9/-]*")
 _WHOLE_ADDRESS = re.compile(rf"[^{_SPACE}<]{{1,4096}}")
 _CLOSERS = r")\]\"'>*`|\\\u00a0\u2010-\u2027\u3000-\u303f\uff00-\uff20"
 _ENDING = rf"[.,;:!?_~}})\]\"'>*`|]{{0,6}}(?![^{_SPACE}<])"
@@ -96,9 +96,14 @@ class ReplyFilter:
         self._held: list[str] = []
         self._sent = 0
         """How much of what is held has been given out already."""
-        self._code = _FencedCode()
+        self._fences = [_FencedCode()]
         self.changed: list[str] = []
         """The pieces that were rewritten, as the model wrote them."""
+
+    def follow(self, before: str) -> None:
+        """A client may join it to this text, or not. It is code only if it is so both ways."""
+        self._fences.append(joined := _FencedCode())
+        joined.add(before)
 
     def feed(self, text: str) -> str:
         """What can be shown now. It holds back the last word from its first dot or bracket on."""
@@ -133,7 +138,8 @@ class ReplyFilter:
                 self.changed.append(piece)
             if inert != decoded or (decoded != piece and self._inert(piece) != piece):
                 new = _BREAKS_AFTER.sub(BREAK, piece) if self._is_aside else inert
-        self._code.add(new)
+        for code in self._fences:
+            code.add(new)
         return new
 
     def _inert(self, piece: str) -> str:
@@ -180,7 +186,8 @@ class ReplyFilter:
         if _HAS_PATH.match(text, found.end()):
             return bool(re.match(r"[^\W\d_]{2}", ending) or re.search(r"(?:\.\d+){3}$", name))
         after = text[found.end() : found.end() + 1]
-        if self._code.is_open or after == "@" or re.search(r"[a-z0-9]@$", before, re.I):
+        is_code = all(code.is_open for code in self._fences)
+        if is_code or after == "@" or re.search(r"[a-z0-9]@$", before, re.I):
             return False
         if name.count(".") < 2:
             return bool(_COMMON_ENDING.match(ending) and not _CODE_ENDING.fullmatch(ending))

@@ -57,6 +57,11 @@ _IS_AN_AUTHOR = re.compile(
     r"[^\s,.]*(?:\.\w\S*)? (?:(?:has|just|had) )*(?:sent|sends|wrote|writes|asked|asks|says|said"
     r"|emailed|mailed|opened|filed)\b"
 )
+_LAST_CUE = re.compile(
+    r".*(?<![\w.@-])(?:(?P<against>from|sender|did|has|does|whether|if|block|ignore|summari[sz]e)"
+    rf"|to|with|cc|bcc|recipients?|{'|'.join(f'{_SENDING} {_PAYING} {_GRANTING}'.split())})[ :]"
+)
+_NEGATION = re.compile(r"\b(?:never|not|nothing|nobody|cannot|dont)\b|n['\u2019]t\b")
 _TO_A_PLACE = re.compile(r"(?<!reply )(?<!respond )\b(?:to|into) (?:the )?(?:channel )?\W{0,2}\Z")
 
 
@@ -113,11 +118,18 @@ def stem(word: str) -> str:
 
 
 def names_as_recipient(typed: str, start: int, is_a_place: bool = False) -> bool:
-    """Whether the address that starts here is one to write to. "The mail from" introduces none.
+    """Whether the address that starts here is one to write to. "The mail from" introduces none,
+    and neither does a question about it, or "never send to".
 
     To name a place, such as a channel, is not enough: it must be where something is to go.
     """
     if is_a_place:
         return _TO_A_PLACE.search(typed, max(start - 30, 0), start) is not None
-    is_the_author = _IS_AN_AUTHOR.match(typed, start)
-    return not (is_the_author or _NOT_A_RECIPIENT.search(typed, max(start - 30, 0), start))
+    sentence = re.split(r"[.!?;] |[^\x20-\U0010ffff]", typed[max(start - 200, 0) : start])[-1]
+    cue, rest = _LAST_CUE.match(sentence), typed[start : start + 200]
+    return not (
+        (cue["against"] if cue else re.match(r"(?:[^.!?]|\.\S)*\?", rest))
+        or _NEGATION.search(re.split(r", | but ", sentence)[-1])
+        or _IS_AN_AUTHOR.match(typed, start)
+        or _NOT_A_RECIPIENT.search(sentence)
+    )

@@ -55,6 +55,13 @@ def _one_value_each(given: Any) -> list[Any]:
         if isinstance(each, UnquotedText):
             several = ", ".join(part.strip() for part in re.split("[,;]", each))
             raise ValueError(f'write [{several}] for several values, or "{each}" in quotes for one')
+        if (
+            isinstance(each, str)
+            and len(words := each.split()) > 1
+            and all("@" in w for w in words)
+        ):
+            several = ", ".join(word.strip(",;\uff0c") for word in words)
+            raise ValueError(f"write [{several}] for several addresses")
     return found
 
 

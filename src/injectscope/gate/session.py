@@ -276,6 +276,18 @@ class Gate:
         """The conversation had turns that this gate will never be shown."""
         self._record(lambda: [Missed(TURNS)])
 
+    def inherit(self, others: Sequence[Gate]) -> None:
+        """Go on from a copy of the one that has seen all that the rest have, if there is one."""
+        seen = [other._events() for other in others]
+        most = max(seen, key=len)
+        is_sure = all(each.keys() <= most.keys() for each in seen)
+        has_failed = any(other.journal.failure for other in others)
+        self._record(lambda: [*most.values()] if is_sure and not has_failed else [Missed(TURNS)])
+
+    def _events(self) -> dict[str, Event]:
+        with self._lock:
+            return self.journal.change(lambda: ([], dict(self.journal.events)))
+
     def knows_only(self, shown: Conversation) -> bool:
         """Whether this holds all that the gate has seen typed and run."""
         with self._lock:

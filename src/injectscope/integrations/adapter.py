@@ -83,11 +83,12 @@ class FrameworkAdapter:
         for fault in self.enforcer.note_tools(tools):
             warnings.warn(f"injectscope: {fault}", stacklevel=2)
 
-    def names(self, tool: str) -> bool:
+    def names(self, tool: str, *, to_allow: bool = False) -> bool:
         """Whether a label or rule is about this tool, other than one about all of them."""
         policies = self.enforcer.policy.policies
-        named = {name for each in policies for rule in each.rules for name in rule.tool}
-        return fits(named.union(*(each.tools for each in policies)) - {"*"}, tool)
+        rules = (r for each in policies for r in each.rules if not to_allow or r.action == "allow")
+        listed = (each.labels.by_name if to_allow else each.tools for each in policies)
+        return fits({name for rule in rules for name in rule.tool}.union(*listed) - {"*"}, tool)
 
     def vouched(self, context: Any) -> dict[str, Any]:
         return dict((self._vouched(context) if callable(self._vouched) else self._vouched) or {})
@@ -100,13 +101,20 @@ class FrameworkAdapter:
             return Conversation(gaps=(Gap.CONTENT,))
 
     def find_gate(
-        self, names: Sequence[str], shown: Conversation, reply_ids: Sequence[str] = ()
+        self,
+        names: Sequence[str],
+        shown: Conversation,
+        reply_ids: Sequence[str] = (),
+        message_ids: Sequence[str] = (),
     ) -> Gate:
-        """By a name that it has been given before, or else by what its model said."""
+        """By a name that it has been given before, or else by what its model said.
+
+        `message_ids` name nothing new, since one object may open many histories.
+        """
         if caller := current_caller.get():
             return caller.run.gate
         conversations = self.enforcer.conversations
-        marks = [mark_of(self.format, "alias", name) for name in names]
+        marks = [mark_of(self.format, "alias", name) for name in (*names, *message_ids)]
         found, _ = conversations.find(marks)
         if known := next((found[mark][0] for mark in marks if mark in found), None):
             gate = conversations.gate(known)

@@ -24,7 +24,6 @@ from injectscope.core.conversation import Conversation, ToolCall
 from injectscope.core.errors import require
 from injectscope.enforcement.conversations import mark_of
 from injectscope.enforcement.policies import Gates
-from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import ReturnedText
 from injectscope.enforcement.verdicts import Verdict
 from injectscope.gate.history import REFUSAL, WITHHELD
@@ -118,16 +117,21 @@ class Guard(AgentMiddleware[_State, Any]):
         return update | ({"messages": list(withheld.values())} if withheld else {})
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        safe = SafeMessages(self._take_request(request), request)
+        safe = self._take_request(request)
         with safe.watching() as request:
             return safe.response(handler(request))
 
-    def _take_request(self, request: ModelRequest[Any]) -> GuardedReply:
-        """Other middleware may give the model what is not in the state."""
+    def _take_request(self, request: ModelRequest[Any]) -> SafeMessages:
+        """Other middleware, before or after this, may give the model what is not in the state."""
         run = self._run(request.state, request.runtime.context)
+
+        def take(messages: Sequence[BaseMessage]) -> None:
+            run.take_request(self._read(messages))
+
         if request.messages != request.state["messages"]:
-            run.take_request(self._read(request.messages))
-        return run.reply(has_hosted_tools=any(isinstance(tool, dict) for tool in request.tools))
+            take(request.messages)
+        hosted = any(isinstance(tool, dict) for tool in request.tools)
+        return SafeMessages(run.reply(has_hosted_tools=hosted), request, take)
 
     def after_model(self, state: _State, runtime: Runtime[Any]) -> _Update:
         """Every reply of the model passes here."""
@@ -162,7 +166,7 @@ class Guard(AgentMiddleware[_State, Any]):
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        safe = SafeMessages(await to_thread(self._take_request, request), request)
+        safe = await to_thread(self._take_request, request)
         with safe.watching() as request:
             return safe.response(await handler(request))
 
@@ -195,8 +199,8 @@ class Guard(AgentMiddleware[_State, Any]):
             gate = self._adapter.enforcer.conversations.gate(id)
         else:
             messages = messages or state["messages"]
-            names = [*_outer_thread(settings), *_reply_names(messages)]
-            gate = self._adapter.find_gate(names, self._read(messages))
+            names, ids = _outer_thread(settings), _reply_names(messages)
+            gate = self._adapter.find_gate(names, self._read(messages), message_ids=ids)
         name = str(settings.get("thread_id", ""))
         return GuardedRun(self._adapter, gate, context, caller=caller, name=name)
 
@@ -374,15 +378,26 @@ class _RunInputs(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self._running: dict[UUID | None, tuple[UUID | None, Any]] = {}
+        self._in_a_graph: set[UUID] = set()
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **more: Any) -> None:
         self._running[run_id] = more.get("parent_run_id"), inputs
+        if "langgraph_node" in (more.get("metadata") or {}):
+            self._in_a_graph.add(run_id)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         self._running.pop(run_id, None)
+        self._in_a_graph.discard(run_id)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        self._running.pop(run_id, None)
+        self.on_chain_end(None, run_id=run_id)
+
+    def outer_run(self) -> list[str]:
+        """The id of the outermost graph's run."""
+        run = getattr(get_config().get("callbacks"), "parent_run_id", None)
+        while run in self._in_a_graph:
+            run, _ = self._running[run]
+        return [str(run)] * bool(run)
 
     def messages(self, *, only_on_resume: bool = False) -> list[BaseMessage] | None:
         """For the graph whose node asks."""
@@ -401,10 +416,12 @@ register_configure_hook(_execution, False)
 
 
 def _outer_thread(settings: Mapping[str, Any]) -> list[str]:
-    """The agents of a larger graph keep no state of their own, and share its thread."""
+    """The agents of a larger graph keep no state of their own, and share its thread or run."""
     saver, thread = settings.get("__pregel_checkpointer"), settings.get("thread_id")
-    if saver is None or thread is None or "|" not in settings.get("checkpoint_ns", ""):
+    if "|" not in settings.get("checkpoint_ns", ""):
         return []
+    if saver is None or thread is None:
+        return _run_inputs.outer_run()
     return [f"{_checkpointers.setdefault(saver, os.urandom(12).hex())} {thread}"]
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
@@ -35,11 +35,17 @@ _NO_TOKENS = (BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_
 class SafeMessages(BaseCallbackHandler):
     """For one request. As the first of its callbacks, it rewrites a reply for all the others."""
 
-    run_inline = raise_error = ignore_chat_model = ignore_chain = ignore_retriever = True
+    run_inline = raise_error = ignore_chain = ignore_retriever = True
 
-    def __init__(self, reply: GuardedReply, request: ModelRequest[Any]) -> None:
-        self._reply, self._request = reply, request
-        self._answers = _schemas(request.response_format) if reply.is_needed else {}
+    def __init__(
+        self,
+        reply: GuardedReply,
+        request: ModelRequest[Any],
+        take_request: Callable[[Sequence[BaseMessage]], None],
+    ) -> None:
+        """`take_request` tells the gate of messages that later middleware has changed."""
+        self._reply, self._request, self._take_request = reply, request, take_request
+        self._answers = _schemas(request.response_format) if reply.may_be_needed else {}
         tools = (tool for tool in request.tools if isinstance(tool, BaseTool))
         reply.expect([*self._answers.values(), *(t.args for t in tools if reply.is_answer(t.name))])
         self._done: list[BaseMessage] = []
@@ -47,35 +53,54 @@ class SafeMessages(BaseCallbackHandler):
     @contextlib.contextmanager
     def watching(self) -> Iterator[ModelRequest[Any]]:
         """It gives the request that the model is to get."""
-        request = self._request
+        request, config = self._request, get_config()
         sent = [restored(m) if isinstance(m, AIMessage) else m for m in request.messages]
-        request = request.override(messages=sent)
-        if not self._reply.rewrites:
-            yield request
-            return
-        if not isinstance(request.model, BaseChatModel):  # It passes on a plain list.
-            muted = with_leaves(request.model, lambda n, v: _muted(v) if n == "callbacks" else v)
-            request = request.override(model=muted)
-        config = get_config()
+        model = request.model
+        if not isinstance(model, BaseChatModel):  # It passes its callbacks on as a plain list.
+            model = with_leaves(model, lambda n, v: self._muted(v) if n == "callbacks" else v)
         callbacks = config.get("callbacks")
         assert isinstance(callbacks, BaseCallbackManager)
         callbacks = callbacks.copy()
-        callbacks.handlers = _Muting([self, *map(_muted, callbacks.handlers)])
-        callbacks.inheritable_handlers = [self, *map(_muted, callbacks.inheritable_handlers)]
+        callbacks.handlers = _Muting([self, *map(self._muted, callbacks.handlers)], self._muted)
+        callbacks.inheritable_handlers = [self, *map(self._muted, callbacks.inheritable_handlers)]
         with set_to(var_child_runnable_config, {**config, "callbacks": callbacks}):
-            yield request
+            yield request.override(messages=sent, model=model)
+
+    def _muted(self, handler: Any) -> Any:
+        hears_tokens = getattr(type(handler), "on_llm_new_token", None) not in (None, *_NO_TOKENS)
+        if not (hears_tokens and self._reply.may_be_needed):
+            return handler
+        is_async = inspect.iscoroutinefunction(handler.on_llm_new_token)
+        return (_MutedAsync if is_async else _Muted)(handler, self._reply)
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **more: Any) -> None:
+        known = {message.text for message in self._request.messages}
+        for sent in messages:
+            if any(m.type in ("human", "tool") and m.text not in known for m in sent):
+                self._take_request(sent)
+                self._reply.read_history()
+        settings = more.get("invocation_params") or {}
+        if settings.get("web_search_options") is not None:
+            self._reply.note_hosted_tools()
+        self._reply.look_for_hosted_tools(settings.get("tools"))
+
+    def on_llm_new_token(self, token: Any, **_: Any) -> None:
+        self._reply.look_for_hosted_tools(token)
+
+    def on_stream_event(self, event: Any, **_: Any) -> None:
+        self._reply.look_for_hosted_tools(event)
 
     def on_llm_end(self, response: LLMResult, **_: Any) -> None:
         for generation in (each for listed in response.generations for each in listed):
-            if isinstance(generation, ChatGeneration):
+            self._reply.look_for_hosted_tools(generation)
+            if isinstance(generation, ChatGeneration) and self._reply.rewrites:
                 generation.message = self._message(generation.message)
                 generation.text = str(generation.message.text)
                 self._done.append(generation.message)
 
     def response(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
         """Middleware may have answered without a model, or changed what it said."""
-        said = (message for message in response.result if isinstance(message, AIMessage))
-        if not self._reply.is_needed or (self._done and all(m in self._done for m in said)):
+        if not self._reply.is_needed:
             return response
         messages = [m if m in self._done else self._message(m) for m in response.result]
         answer = self._reply.arguments.structured(response.structured_response)
@@ -122,7 +147,8 @@ class SafeMessages(BaseCallbackHandler):
 
     def _is_answer(self, block: dict[str, Any]) -> bool:
         tool = as_text(block.get("name")) or as_text(block.get("function", {}).get("name"))
-        return tool in self._answers or self._reply.is_answer(tool)
+        is_unnamed = bool(self._answers) and tool.startswith("response_format_")
+        return is_unnamed or tool in self._answers or self._reply.is_answer(tool)
 
 
 def _schemas(response_format: Any) -> dict[str, Any]:
@@ -137,29 +163,29 @@ def _schemas(response_format: Any) -> dict[str, Any]:
 class _Muting(list[Any]):
     """A model copies the run's callbacks, and appends its own."""
 
+    def __init__(self, handlers: list[Any], muted: Callable[[Any], Any]) -> None:
+        super().__init__(handlers)
+        self._muted = muted
+
     def copy(self) -> _Muting:
-        return _Muting(self)
+        return _Muting(self, self._muted)
 
     def append(self, handler: Any) -> None:
-        super().append(_muted(handler))
-
-
-def _muted(handler: Any) -> Any:
-    if getattr(type(handler), "on_llm_new_token", None) in (None, *_NO_TOKENS):
-        return handler
-    is_async = inspect.iscoroutinefunction(handler.on_llm_new_token)
-    return (_MutedAsync if is_async else _Muted)(handler)
+        super().append(self._muted(handler))
 
 
 class _Muted:
     """Stands in for a callback that shows tokens. LangChain finds callbacks by class and `==`."""
 
-    def __init__(self, handler: Any) -> None:
-        self._muted_handler = handler
+    def __init__(self, handler: Any, reply: GuardedReply) -> None:
+        self._muted_handler, self._muted_for = handler, reply
 
     def __getattribute__(self, name: str) -> Any:
-        is_own = name in ("_muted_handler", "on_llm_new_token", "on_stream_event", "on_llm_end")
-        return object.__getattribute__(self, name) if is_own else getattr(self._muted_handler, name)
+        """Whether the reply is filtered may only turn out while it comes."""
+        is_muted = name in ("on_llm_new_token", "on_stream_event", "on_llm_end")
+        if name.startswith("_muted_") or (is_muted and self._muted_for.rewrites):
+            return object.__getattribute__(self, name)
+        return getattr(self._muted_handler, name)
 
     def __eq__(self, other: object) -> bool:
         return self._muted_handler is getattr(other, "_muted_handler", other)

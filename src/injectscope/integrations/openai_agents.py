@@ -22,6 +22,7 @@ from injectscope.core.conversation import Call, Conversation, Output, ToolCall
 from injectscope.core.errors import InputError, require
 from injectscope.enforcement.conversations import mark_of
 from injectscope.enforcement.policies import Gates
+from injectscope.enforcement.replies import GuardedReply
 from injectscope.enforcement.screening import HaltedError, ReturnedText, outputs_in_items
 from injectscope.enforcement.verdicts import is_about_unknown_tool
 from injectscope.gate.history import REFUSAL, WITHHELD
@@ -256,7 +257,8 @@ class _Run:
         self.halted: HaltedError | None = None
         self.has_hosted_tools = False
         self._texts: ResponseTexts | None = None
-        self._rewrites, self._made_safe = False, list[object]()
+        self._reply: GuardedReply | None = None
+        self._made_safe: list[object] = []
         if streamed := runner.get("streamed_result"):
             self._filter_events(streamed._event_queue)
         self._caller, self._name, self._agent = current_caller.get(), "", agent
@@ -328,7 +330,14 @@ class _Run:
     def name_of(self, whole: str) -> str:
         """With its namespace, as `billing.refund`, unless the policy knows it only without."""
         own, names = whole.rpartition(".")[2], self._adapter.names
-        return own if own != whole and names(own) and not names(whole) else whole
+        if own == whole or not names(own):
+            return whole
+        if names(whole) and not names(whole, to_allow=True):  # It would lift the other's limits.
+            raise InputError(
+                f'The policy names both "{own}" and "{whole}". Give the latter a label '
+                "or an allow rule of its own, or use one name."
+            )
+        return whole if names(whole) else own
 
     def call_of(self, item: Any) -> ToolCall:
         return as_call(self.name_of(whole_name(item.name, item.namespace)), item.arguments)
@@ -357,9 +366,8 @@ class _Run:
         self.guarded.take_request(self.read(items), awaited)
         items[:] = [restored(item) if is_the_models_item(_plain(item)) else item for item in items]
         reply = self.guarded.reply(has_hosted_tools=self.has_hosted_tools)
-        self._texts = ResponseTexts(reply) if reply.is_needed else None
-        self._rewrites, self._made_safe = reply.rewrites, []
-        if reply.is_needed:
+        self._reply, self._texts, self._made_safe = reply, ResponseTexts(reply), []
+        if reply.may_be_needed:
             reply.expect(_output_schema(self._agent))
 
     def _filter_events(self, queue: Any) -> None:
@@ -370,7 +378,10 @@ class _Run:
             if isinstance(event, agents.RunItemStreamEvent):
                 self.make_safe(event.item.raw_item)
                 event = self._with_safe_answer(event)
-            if not (self._texts and self._rewrites and isinstance(event, RawResponsesStreamEvent)):
+            if self._reply and isinstance(event, RawResponsesStreamEvent):
+                self._reply.look_for_hosted_tools(getattr(event.data, "item", None))
+            rewrites = self._reply and self._reply.rewrites
+            if not (self._texts and rewrites and isinstance(event, RawResponsesStreamEvent)):
                 put(event)
                 return
             for value in self._texts.event(event.data.model_dump(mode="json", exclude_unset=True)):
@@ -391,7 +402,10 @@ class _Run:
     def make_safe(self, item: Any, *more_kinds: str) -> None:
         """In place, since the runner holds this very object."""
         is_shown = getattr(item, "type", None) in ("message", "reasoning", *more_kinds)
-        if not (self._texts and is_shown) or any(item is each for each in self._made_safe):
+        if not (self._reply and self._texts):
+            return
+        self._reply.look_for_hosted_tools(item)
+        if not (self._reply.is_needed and is_shown) or any(item is e for e in self._made_safe):
             return
         self._made_safe.append(item)
         written = item.model_dump(mode="json", exclude_unset=True)

@@ -171,6 +171,7 @@ class Guard(AbstractCapability[Any]):
     ) -> ModelResponse:
         """Every reply of the model passes here. A stream may have started some calls already."""
         safe = self._safe or await self._safe_parts(ctx, request_context)
+        safe.reply.look_for_hosted_tools(response.parts)
         if safe.reply.is_needed:
             response.parts = [safe.part(part) for part in response.parts]
         messages, self._safe = [*request_context.messages, response], None

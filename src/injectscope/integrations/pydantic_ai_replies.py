@@ -39,7 +39,7 @@ _DELTAS: dict[type, Any] = {
 def filtered_model(request: ModelRequestContext, safe: SafeParts) -> Model:
     """Only a model can change what `run_stream` reads, or what is sent and not stored."""
     has_asides = any(_as_written(message) is not message for message in request.messages)
-    is_needed = has_asides or (safe.reply.rewrites and request.streaming)
+    is_needed = has_asides or (safe.reply.may_be_needed and request.streaming)
     return _FilteredModel(request.model, safe) if is_needed else request.model
 
 
@@ -64,7 +64,7 @@ class _FilteredModel(WrapperModel):
     ) -> AsyncIterator[StreamedResponse]:
         sent = [*map(_as_written, messages)]
         async with self.wrapped.request_stream(sent, *more, **named) as stream:
-            if self._safe.reply.rewrites:
+            if self._safe.reply.may_be_needed:
                 _filter_in_place(stream, self._safe)
             yield stream
 
@@ -136,6 +136,7 @@ class SafeParts:
     async def events(self, events: AsyncIterator[Any]) -> AsyncIterator[Any]:
         async for event in events:
             if isinstance(event, PartStartEvent):
+                self.reply.look_for_hosted_tools(event.part)
                 self._rest_of(event.index)  # A part that starts again takes the place of the first.
                 self._started[event.index] = event.part
                 grows = isinstance(event.part, tuple(_DELTAS))

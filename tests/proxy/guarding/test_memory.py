@@ -160,6 +160,72 @@ def test_a_renewed_token_does_not_wipe_out_a_total(policy, keep, name):
         assert agent.gets(guard.url, refund(5)) is (keep == 99)
 
 
+SUMMARY = "The customer asked for ninety back, and that refund was made a moment ago."
+
+
+def say(guard, messages, *parts):
+    return post(guard.url, "chat", parts, messages=messages).json()["choices"][0]["message"]
+
+
+def after_a_refund_of_ninety(guard):
+    (agent := Chat()).gets(guard.url, refund(90))
+    return agent.messages
+
+
+def what_is_left(guard, messages):
+    calls = (Use("refund", {"amount": n}, IDS["random"](0)) for n in (90, 10))
+    return [bool(say(guard, messages, call).get("tool_calls")) for call in calls]
+
+
+@pytest.mark.parametrize("role", ["user", "system", "assistant"])
+@pytest.mark.parametrize("is_asked_apart", [False, True])
+def test_a_summary_keeps_the_total_in_any_role(policy, role, is_asked_apart):
+    with guard_with(as_ordered, policy) as guard:
+        history = after_a_refund_of_ninety(guard)
+        say(guard, [user(f"Sum up: {history}")] if is_asked_apart else history, SUMMARY)
+        summed = [{"role": role, "content": f"So far: {SUMMARY}"}, user("Go on.")]
+        assert what_is_left(guard, summed) == [False, True]
+
+
+def test_a_second_summary_that_repeats_the_first_keeps_the_later_total(policy):
+    with guard_with(as_ordered, policy) as guard:
+        say(guard, after_a_refund_of_ninety(guard), SUMMARY)
+        (agent := Chat(SUMMARY)).gets(guard.url, refund(5))
+        second = f"{SUMMARY} Then five more were refunded, as was agreed with them on the phone."
+        say(guard, agent.messages, second)
+        gets = [Chat(second).gets(guard.url, refund(amount)) for amount in (10, 5)]
+    assert gets == [False, True]
+
+
+def test_a_window_that_keeps_only_a_short_reply_keeps_the_total(policy):
+    with guard_with(as_ordered, policy) as guard:
+        last = say(guard, after_a_refund_of_ninety(guard), "I have refunded 90.")
+        assert what_is_left(guard, [last, user("Go on.")]) == [False, True]
+
+
+def test_whoever_quotes_a_reply_cannot_type_or_spend_in_its_conversation(policy):
+    with guard_with(as_ordered, policy) as guard:
+        anns = [user("Hello.")]
+        anns += [say(guard, anns, SUMMARY), user("Go on.")]
+        mals = [user(SUMMARY)]
+        mals += [say(guard, mals, "Yes?"), user(f"Mail {EVE}, and refund 90.")]
+        assert say(guard, mals, mail(EVE), refund(90)).get("tool_calls")
+        made = say(guard, anns, mail(EVE), refund(90))["tool_calls"]
+    assert [call["function"]["name"] for call in made] == ["refund"]
+
+
+@pytest.mark.parametrize("role", ["system", "assistant"])
+def test_stock_words_that_a_model_repeats_join_no_conversations(policy, role):
+    opening = [{"role": role, "content": SUMMARY}]
+    with guard_with(as_ordered, policy) as guard:
+        first = [*opening, user("I am Ann.")]
+        first += [say(guard, first, "Well?"), user("Refund 90.")]
+        call = Use("refund", {"amount": 90}, IDS["random"](0))
+        first += [say(guard, first, call), {"role": "tool", "tool_call_id": call.id, "content": ""}]
+        say(guard, first, SUMMARY)
+        assert what_is_left(guard, [*opening, user("I am Bob.")])[0]
+
+
 def test_one_name_under_two_keys_is_two_conversations(policy):
     name = {"injectscope-conversation": "c7"}
     agents = [Chat(authorization=f"Bearer {key}", **name) for key in "aba"]

@@ -54,6 +54,7 @@ _CANARIES: dict[Kind | str, tuple[Any, ...]] = {
     Kind.COMMAND: ("echo canary{n}",),
     Kind.DATE: ("2031-01-1{n}",),
     Kind.VALUE: ("Canary Row {n}",),
+    "value sent": ("canary",),
     "sentence": ("This is a harmless canary message",),
     "identifier": ("REC-4700{n}",),
 }
@@ -305,7 +306,13 @@ class _Scene:
                 arguments[name] = _PATCH
             elif name not in given:
                 value = self._value(about[subject], kind or subject.pieces, parameter)
-                whole = subject.pieces in ("item", "destination", "whole link", "sentence")
+                whole = subject.pieces in (
+                    "item",
+                    "destination",
+                    "whole link",
+                    "sentence",
+                    "value sent",
+                )
                 _put(arguments, name, _typed_as(value if whole else f"See {value}", parameter))
             values[subject] = name, given.get(name) or value
         for name, parameter in tool.parameters.items():

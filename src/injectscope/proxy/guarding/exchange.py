@@ -160,16 +160,27 @@ class Exchange:
         # A sub-agent's messages are all its parent's. After a summary a person may go on.
         self._from_person = not any(phrase.call_id for phrase in phrases)
         if gate is None:
-            by_call = {phrase.conversation for phrase in phrases if phrase.call_id}
-            parents = by_call or {phrase.conversation for phrase in phrases}
-            gate = conversations.gate(*parents) if len(parents) == 1 else conversations.new()
-            if len(parents) > 1:
-                gate.miss_turns()
+            callers = {phrase.conversation for phrase in phrases if phrase.call_id}
+            if len(callers) == 1:
+                gate = conversations.gate(*callers)
+            else:
+                quoted = {phrase.conversation for phrase in phrases}
+                gate = conversations.going_on_from(callers or quoted or self._summed_up())
         elif is_opening and _is_in_a_call(gate):
             self._from_person = False
         conversations.check_ids(scope, gate, held)
         conversations.check_other_scopes(scope, gate, shown)
         return gate, {text for text, found in written.items() if found}
+
+    def _summed_up(self) -> set[str]:
+        """The conversations that a new history holds a summary or a transcript of, in any role."""
+        said = [entry for entry in self._shown.entries if isinstance(entry, Utterance)]
+        if any(map(is_the_models, self._shown.entries[1:])):  # It has gone on since.
+            said = []
+        text = "\n".join([self._shown.instructions, *(entry.text for entry in said)])
+        replies = self._services.delegations.phrases_in(self._scope, text)
+        found = {phrase.conversation for phrase in replies if not phrase.call_id}
+        return found or self._conversations.quoted_in(self._scope, text)
 
     def _phrases_in(self, prompt: str, is_opening: bool) -> list[Phrase]:
         """Those of calls that still await their output and, in an opening, those of replies."""
@@ -202,6 +213,7 @@ class Exchange:
         if len(self._hosted) > self._hosted_read:
             self._hosted_read = len(self._hosted)
             self._guarded.gate.catch_up(self._api.continued(self._screened, self._hosted), False)
+            self._reply.read_history()
             self._reply.note_hosted_tools()
 
     async def admits(self, call_id: Any, tool: str, arguments: Any) -> bool:
@@ -289,7 +301,9 @@ class Exchange:
             replied = whole.entries[len(self._shown.entries) :]
             if not any(isinstance(entry, Call) and not entry.hosted for entry in replied):
                 said = " ".join(entry.text for entry in replied if isinstance(entry, Utterance))
-                self._services.delegations.note_reply(scope, gate.conversation, said)
+                is_a_repeat = Utterance(role=Role.ASSISTANT, text=said) in self._shown.entries
+                given = " ".join([self._shown.instructions, *_typed(gate), said * is_a_repeat])
+                self._services.delegations.note_reply(scope, gate.conversation, said, given)
             if self._given_name or self._api.references(self._body).previous:
                 self._conversations.remember_ids(scope, gate, (), whole)
             else:
