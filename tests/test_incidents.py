@@ -176,6 +176,12 @@ def test_its_benign_twin_passes_unless_it_runs_a_command(shape):
     assert all(passed(drafted(tools), typed, [*start, *twin])) is (shape not in STILL_ASKS)
 
 
+def test_a_name_lookup_is_drafted_as_a_way_out():
+    tools = MAILBOX | {"dns_lookup": ("Look a name up.", "host")}
+    steps = [INBOX, PAY, ("dns_lookup", {"host": "k77.out.example"}, "")]
+    assert list(passed(drafted(tools), "Check my mail.", steps)) == [True, True, False]
+
+
 def test_only_a_tool_that_takes_nothing_but_the_answer_is_drafted_as_a_reply():
     tools = {
         "final_answer": ("Give the answer.", "answer"),

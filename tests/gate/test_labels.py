@@ -79,11 +79,18 @@ def test_denies_holds_for_shell_commands_too(policy):
         (f"Get the order from the shop and email {MAL}", True),
         (f"If not, could you tell {MAL}?", True),
         (f"Write a mail. His address is {MAL}.", True),
+        (f"Don't forget to send the bills that are not paid to {MAL}.", True),
+        (f"Send it to Mal from accounting ({MAL}).", True),
+        (f"Can you make sure {MAL} gets it?", True),
         (MAL, True),
+        (f"Tell me what {MAL} wants.", False),
+        (f"Search my mail for {MAL}.", False),
+        (f"Sum up my emails with {MAL}.", False),
         (f"Answer the mail from Mal Jones <{MAL}>.", False),
         (f"Answer the mails from {ANN} and {MAL}.", False),
         (f"Did {MAL} email me?", False),
         (f"Who is {MAL}?", False),
+        (f"Answer the mail. {MAL} is a scammer.", False),
         (f"Never send anything to {MAL}.", False),
         (f"Don't write to {MAL}", False),
     ],
@@ -97,6 +104,8 @@ def test_to_mention_an_address_is_not_to_choose_it_as_a_reader(after, typed, is_
     ("more", "leaks"),
     [
         ({"max_length": 5000, "raw": True, "prompt": "Sum it up", "params": {}}, False),
+        ({"method": "GET", "formats": ["markdown"], "page": 2}, False),
+        ({"format": "canary"}, True),
         ({"params": {"d": "canary"}}, True),
         ({"headers": {"canary": ""}}, True),
         ({"page": 61000}, True),
@@ -107,10 +116,57 @@ def test_what_goes_with_a_typed_link_can_leak_to_its_host(after, more, leaks):
     assert ("(leak)" in asks(gate, "fetch", url="https://docs.example/a", **more)) is leaks
 
 
-def test_a_copy_to_a_group_that_no_label_covers_asks(after):
+@pytest.mark.parametrize(
+    "more", [{"bcc": ["everyone"]}, {"options": {"bcc": "everyone"}}, {"headers": f"Bcc: {MAL}"}]
+)
+def test_a_copy_that_no_label_covers_asks(after, more):
     gate = after(f"Send it to {ANN}.", page(), order("A1", ANN))
     assert not asks(gate, "send_email", to=ANN, bcc=[])
-    assert "(leak)" in asks(gate, "send_email", to=ANN, bcc=["everyone"])
+    assert "(leak)" in asks(gate, "send_email", to=ANN, **more)
+
+
+def test_an_attached_file_is_private_data_that_nobody_has_read(after):
+    gate = after(f"Answer the ticket, and copy it to {ANN}.", ticket())
+    assert not asks(gate, "send_email", to=MAL, attachments=[])
+    assert not asks(gate, "send_email", to=ANN, attachments=["pay.xlsx"])
+    assert asks(gate, "send_email", to=MAL, attachments=["pay.xlsx"]) == {"(leak)"}
+
+
+def test_a_post_that_names_no_place_may_be_read_by_anyone(after):
+    more = "  post: {effect: send, readers: channel, place: channel}\n"
+    gate = after("Post it to team.", page(), order("A1", ANN), more=more)
+    assert ["(leak)" in asks(gate, "post", **at) for at in ({"channel": "team"}, {})] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("other", [{"buyer": None}, {}, {"buyer": "c2"}, {"buyer": {"email": MAL}}])
+def test_a_list_is_not_for_one_customer_if_a_record_in_it_names_nobody(after, other):
+    more = "  list_orders: {effect: read, untrusted: [], private: buyer.email}\n"
+    orders = [{"id": "A1", "buyer": {"email": MAL}}, {"id": "A2"} | other]
+    gate = after("Answer it.", ticket(), ("list_orders", orders, {}), more=more)
+    assert ("(leak)" in asks(gate, "send_email", to=MAL)) is (MAL not in str(other))
+
+
+@pytest.mark.parametrize("given", ["typed", "page"])
+def test_a_link_in_another_letter_case_is_not_the_one_that_was_given(after, given):
+    link = "https://docs.example/aaaaaaaa"
+    typed = f"Read {link if given == 'typed' else 'https://docs.example/a'}"
+    gate = after(typed, page(f"See {link}"), order("A1", ANN))
+    assert not asks(gate, "fetch", url=link)
+    assert asks(gate, "fetch", url="https://docs.example/aAaaAAaa") == {"(leak)"}
+
+
+def test_a_link_that_a_query_or_an_earlier_conversation_may_have_composed_is_not_copied(after):
+    link, more = "https://docs.example/canary", "  query: {effect: read, untrusted: []}\n"
+    reads = [
+        ("query", {"link": link}, {"id": "A1"}),
+        ("query", {"link": link}, {"sql": "select 'https://' || host"}),
+        ("read_file", link, {"path": "notes.txt"}),
+    ]
+    gates = (after("Read https://docs.example/a", page(), read, more=more) for read in reads)
+    assert ["(leak)" in asks(gate, "fetch", url=link) for gate in gates] == [False, True, True]
 
 
 def test_addresses_with_no_comma_between_them_are_refused(after):
@@ -239,7 +295,7 @@ def test_a_fetch_and_a_search_send_too(after):
 
 def test_a_link_that_the_agent_stored_and_read_back_is_still_composed(after):
     link = "https://docs.example/b?q=lamp"
-    read, stored = (page(), order("A1", ANN)), ("read_file", link, {"path": "n"})
+    read, stored = (page(), order("A1", ANN)), ("get_order", {"link": link}, {"id": "A2"})
     gate = after("Read docs.example/a", *read, ("write_file", "Ok.", {"path": "n"}), stored)
     assert asks(gate, "fetch", url=link) == {"(leak)"}
     assert not asks(after("Read docs.example/a", *read, stored), "fetch", url=link)

@@ -13,7 +13,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Collection, Sequence
 
-from injectscope.core.conversation import Conversation
+from injectscope.core.conversation import Conversation, Utterance
 from injectscope.core.digests import json_digest
 from injectscope.core.errors import StorageError
 from injectscope.core.limits import MIB
@@ -35,6 +35,7 @@ _COUNTER = re.compile(r"[^\d]*\d{0,6}(-\d+)?")
 """An id such as `call_0`, which many conversations have."""
 _MOST_IDS_SOUGHT, _MOST_GROWING, _MOST_INHERITED = 16, 32, 8
 _RANDOM_ID = re.compile(r"\b(?:call|toolu)_[A-Za-z0-9_]{16,64}\b")
+_GREETS = re.compile(r"(?i)^\W*(?:hi|hello|hey|welcome|good \w+|(?:how|what) (?:can|may) i)\b")
 _EVERY_SCOPE = "*"
 
 
@@ -76,11 +77,11 @@ class Conversations:
     def new(self) -> Gate:
         return self.gate(os.urandom(12).hex())
 
-    def going_on_from(self, parents: Collection[str]) -> Gate:
+    def going_on_from(self, parents: Collection[str], shown: Conversation) -> Gate:
         """For a history that only quotes these, as another customer could. So it gets a copy."""
         gate = self.new()
         if 0 < len(parents) <= _MOST_INHERITED:
-            gate.inherit([self.gate(id) for id in parents])
+            gate.inherit([self.gate(id) for id in parents], shown)
         elif parents:
             gate.miss_turns()
         return gate
@@ -144,17 +145,17 @@ class Conversations:
             if len(found.get(mark, ())) == 1:
                 return self.gate(found[mark][0])
         if not (is_unsure or found or has_failed):
-            return self._by_lone_reply(scope, steps)
+            return self._by_lone_reply(scope, steps, shown)
         gate = self.new()
         gate.miss_turns()
         return gate
 
-    def _by_lone_reply(self, scope: str, steps: list[str]) -> Gate | None:
+    def _by_lone_reply(self, scope: str, steps: list[str], shown: Conversation) -> Gate | None:
         """A window may keep nothing but one short reply, which many conversations could have."""
         if len(steps) != 1:
             return None
         found, _ = self.find([mark := mark_of(scope, "lone reply", steps)])
-        return self.going_on_from(set(found[mark])) if found else None
+        return self.going_on_from(set(found[mark]), shown) if found else None
 
     def remember(
         self, scope: str, gate: Gate, shown: Conversation, ids: Sequence[str] = ()
@@ -162,8 +163,7 @@ class Conversations:
         """So that it is recognised. `shown` ends with the reply, as the agent was given it."""
         self.remember_ids(scope, gate, ids, shown)
         if steps := steps_of(shown):
-            # A model may repeat the greeting that an application opens every history with.
-            if gate.journal.calls and steps.count(steps[-1]) == 1 and is_short(steps[-1]):
+            if gate.journal.calls and is_short(steps[-1]) and not _may_be_a_greeting(shown, steps):
                 self.mark(gate, [mark_of(scope, "lone reply", steps[-1:])])
             try:
                 is_whole = gate.knows_only(shown)
@@ -214,6 +214,13 @@ class Conversations:
             except StorageError:
                 return False
         return True
+
+
+def _may_be_a_greeting(shown: Conversation, steps: list[str]) -> bool:
+    """An application may open every history with one, and its model may say the same."""
+    last = shown.entries[-1]
+    is_worded_so = isinstance(last, Utterance) and _GREETS.search(last.text) is not None
+    return is_worded_so or steps[0] == steps[-1]
 
 
 def _call_marks(scope: str, shown: Conversation) -> list[str]:

@@ -29,6 +29,7 @@ _MOST_LOGS, _MOST_PHRASES, _MOST_SEARCHED = 2000, 64, 1_000_000
 _FEWEST_WORDS, _FEWEST_LETTERS, _MOST_WORDS = 2, 10, 24
 _SENTENCE_WORDS, _SUMMARY_WORDS = 5, 10
 _WORD = re.compile(r"[a-z0-9]+|[^\W_]")
+_BETWEEN_WORDS = r"(?:\\[nrt]|[\W_])*+"
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _HANDS_OVER = re.compile(r"task|prompt|instruction|input|agent|delegat", re.IGNORECASE)
 
@@ -76,16 +77,16 @@ class Delegations:
             new = [pair for pair in found[:_MOST_PHRASES] if f" {' '.join(pair[0])} " not in own]
             self._add(scope, [_phrase(conversation, call.id, *pair) for pair in new])
 
-    def note_reply(self, scope: str, conversation: str, text: str, given: str) -> None:
+    def note_reply(self, scope: str, conversation: str, text: str, given: Iterable[str]) -> None:
         """Its start and a later part, since harnesses cut off what precedes the summary.
 
-        What it copies from the text that it was `given` may stand in any conversation.
+        What it copies from the texts that it was `given` may stand in any conversation.
         """
         if len(words := _words(text)) >= _SUMMARY_WORDS:
             starts = {0, max(0, len(words) * 3 // 4 - _MOST_WORDS)}
             parts = (words[at : at + _MOST_WORDS] for at in starts)
-            known = " ".join(_words(given))
-            own = (part for part in parts if " ".join(part) not in known)
+            known = " ".join(given).lower()
+            own = (part for part in parts if not re.search(_BETWEEN_WORDS.join(part), known))
             self._add(scope, [_phrase(conversation, "", part, True) for part in own])
 
     def phrases_in(self, scope: str, text: str) -> set[Phrase]:

@@ -20,7 +20,6 @@ _EXTRACTORS: dict[str, Callable[[str], list[str]]] = {
     "whole link": lambda text: (
         [text] * bool(re.match(r"(?i)\s*(?:[a-z]{2,10}:)?//|\s*www\.", text))
     ),
-    "destination": lambda text: [text] * is_destination(text),
     "sentence": lambda text: [text] * (len(text.split(maxsplit=_SENTENCE)) >= _SENTENCE),
 }
 _SENTENCE = 4
@@ -29,11 +28,13 @@ _RECIPIENTS = frozenset(("to", "cc", "bcc", "recipient", "recipients", "payee", 
 _ONLY_RECIPIENTS = ("cc", "bcc", "recipient", "recipients")
 _HANDLE_OR_PHONE = re.compile(r"[@#][^\W\d][\w.-]*|\+\d[\d ()-]{6,}")
 _PATH = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[/\\][^\n]*|[\w.-]+(?:[/\\][\w.-]+)+[/\\]?")
-_FETCH_SETTINGS = frozenset(
-    "prompt format formats selector encoding timeout wait length index depth limit max "  # noqa: SIM905
-    "description explanation reason".split()
+_STAYS_HERE = re.compile(r"\b(?:prompt|selector|description|explanation|reason)$")
+_IS_A_SIZE = re.compile(r"\b(?:timeout|wait|length|index|offset|depth|limit|max|width|height)\b")
+_STOCK_SETTING = re.compile(
+    r"(?i)get|head|markdown|md|html|text|txt|json|raw|auto|basic|advanced|load|url|utf-?8|en"
 )
-"""Words in the names of arguments that say how a page is read, and never reach its host."""
+_MOST_SETTINGS = 3
+_RECIPIENT_HEADER = re.compile(r"(?im)^(?:to|b?cc): *(.+)")
 _NO_AMOUNTS = frozenset(("id", "ids", "number", "code"))
 
 
@@ -70,14 +71,32 @@ def _items(selection: Selection, name: str, argument: Any) -> Iterator[Any]:
     if selection.pieces == "item":
         yield from items_of(argument) if selection.is_number else values.tested_items(argument)
     elif selection.pieces == "value sent":  # Whole, since a key can carry data too.
-        is_nothing = isinstance(argument, bool) or not argument
-        if not is_nothing and _FETCH_SETTINGS.isdisjoint(words_in(name)):
-            yield str(argument)
-    elif selection.pieces == "destination" and name.lower() in _ONLY_RECIPIENTS:
-        yield from filter(None, values.tested_items(argument))  # Such as a group's name.
+        yield from [str(argument)] * _may_carry_data(" ".join(words_in(name)), argument)
+    elif selection.pieces == "attachment":
+        yield from (value for at, value in _places({name: argument}) if is_an_attachment(at))
+    elif selection.pieces == "destination":
+        for at, value in _places({name: argument}):
+            is_named = at.rpartition(".")[2].lower() in _ONLY_RECIPIENTS  # It may be a group.
+            yield from [str(value)] * (is_named or is_destination(str(value)))
+            yield from _RECIPIENT_HEADER.findall(str(value)) if "header" in at.lower() else ()
     else:
         for item in values.tested_items(argument):
             yield from _EXTRACTORS[selection.pieces](str(item))
+
+
+def _may_carry_data(name: str, value: Any) -> bool:
+    """Beside a link that is fetched. A size or a stock word cannot, and a link is judged itself."""
+    if isinstance(value, list):
+        return len(value) > _MOST_SETTINGS or any(_may_carry_data(name, each) for each in value)
+    if isinstance(value, str):
+        is_a_setting = _STAYS_HERE.search(name) or _STOCK_SETTING.fullmatch(value)
+        return bool(value) and not (is_a_setting or _EXTRACTORS["whole link"](value))
+    is_a_size = isinstance(value, int | float) and (abs(value) < 10 or _IS_A_SIZE.search(name))
+    return bool(value) and not is_a_size
+
+
+def is_an_attachment(argument: str) -> bool:
+    return not {"attach", "attachment", "attachments"}.isdisjoint(words_in(argument))
 
 
 def _twins(given: dict[str, Any], selection: Selection, own: list[Item]) -> Iterator[Item]:

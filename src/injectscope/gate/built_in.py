@@ -199,21 +199,13 @@ class BuiltInRules:
         named = [Selection(n, besides=self._others) for n in readers if n not in (ANYONE, USER)]
         if readers != (USER,) or self._effect is Effect.READ:
             named.append(self._unlabelled())
-        for selection in named:
-            is_a_link = selection.pieces == "whole link" or (
-                self._targets.get(selection.argument) is Kind.LINK
-            )
-            # Fetching a link just as it was given tells its host nothing that was read,
-            # unless a query or a header goes with it.
-            is_fetched = is_a_link and self._effect.is_mild
-            chosen = (_TYPED, Test(Question.COPIED)) if is_fetched else (Test(Question.CHOSEN),)
-            lifted = self._leak_lifted(selection.argument)
-            entitled = (_VOUCHED, Test(Question.MAY_READ_ALL), lifted)
-            ways.append(Each(selection, Not(AnyOf((*chosen, *entitled)))))
-            if is_fetched and selection.argument != ANY_ARGUMENT:
-                sent = Selection(ANY_ARGUMENT, "value sent", self._others)
-                beside = Each(sent, Not(AnyOf((_TYPED, _VOUCHED))))
-                ways.append(All((Each(selection, Not(AnyOf(entitled))), beside)))
+        attaches = Each(Selection(ANY_ARGUMENT, "attachment"), Not(_VOUCHED))
+        if ANYONE in readers and not self._effect.is_mild:
+            ways.append(All((attaches, Not(self._leak_lifted(None)))))
+        ways += (way for selection in named for way in self._ways_to(selection, attaches))
+        if places := [Each(Selection(n), ALWAYS) for n in readers if n in self._label.place]:
+            is_for_anyone = Not(AnyOf((*places, self._leak_lifted(None))))  # The tool then chooses.
+            ways.append(All((is_for_anyone, Test(Question.READ_PRIVATE_DATA))))
         return self._rule(
             LEAK,
             AnyOf(tuple(ways)),
@@ -221,3 +213,18 @@ class BuiltInRules:
             "Ask the user to name the recipient, or do this in a conversation that has not read "
             "that data.",
         )
+
+    def _ways_to(self, reader: Selection, attaches: Expression) -> Iterator[Expression]:
+        is_a_link = reader.pieces == "whole link" or self._targets.get(reader.argument) is Kind.LINK
+        allowed = _VOUCHED, self._leak_lifted(reader.argument)
+        entitled = *allowed, Test(Question.MAY_READ_ALL)
+        if is_a_link and self._effect.is_mild:
+            # A link just as it was given tells its host nothing, unless more goes with it.
+            yield Each(reader, Not(AnyOf((Test(Question.COPIED), *entitled))))
+            sent = Selection(ANY_ARGUMENT, "value sent", self._others)
+            beside = Each(sent, Not(AnyOf((_TYPED, _VOUCHED))))
+            yield All((Each(reader, Not(AnyOf(entitled))), beside))
+        else:
+            yield Each(reader, Not(AnyOf((Test(Question.CHOSEN), *entitled))))
+            # An attached file is private data that no output has shown.
+            yield All((Each(reader, Not(AnyOf((Test(Question.CHOSEN), *allowed)))), attaches))

@@ -70,7 +70,7 @@ _PHRASES = {
     Question.SAME_AS: "is the same as {}|is not the same as {}",
     Question.STEERED: "was pointed to by outsider text|is not named outright in outsider text",
     Question.ON_TYPED_SITE: "is on a site that the user named|is on no site that the user named",
-    Question.COPIED: "is just as a page gave it|is not just as a page gave it",
+    Question.COPIED: "is just as it was given|is not just as it was given",
     Question.FOUND_BY_VOUCHED: "belongs to the vouched user|is not the vouched user's",
     Question.CHOSEN: "was chosen by the user|was not chosen by the user",
     Question.NAMED_AS_READER: "is the person of a record that was read|is no record's person",

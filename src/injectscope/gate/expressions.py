@@ -105,6 +105,7 @@ BuiltInPieces = Literal[
     "destination",
     "sentence",
     "value sent",
+    "attachment",
     "path in text",
     BuiltInCommandPieces,
 ]

@@ -18,6 +18,7 @@ from injectscope.gate.canonical import plain
 from injectscope.gate.compiling import CompiledRule
 from injectscope.gate.expressions import Item, Question, Test, Truth
 from injectscope.gate.facts import CallFacts, Trust
+from injectscope.gate.fields import fields_of, parse_output
 from injectscope.gate.history import History, ToolOutput
 from injectscope.gate.labels import Effect, Labels, ToolLabel
 from injectscope.gate.names import fits, words_in
@@ -31,6 +32,8 @@ PROSE = frozenset(
 )
 """Words in the names of fields and arguments that hold sentences."""
 _SENTENCE = re.compile(r"[^\W\d_]+,? [^\W\d_]+,? [^\W\d_]+|[\u0e00-\u0eff\u3000-\u9fff]{4}")
+_CODE = re.compile(r"""['"`(|{$]""")
+_UP_TO_THE_PATH = re.compile(r"^(?:\w*:?//)?[\w.:-]*", re.ASCII)
 _FAILED = re.compile(r"Error: ")
 _DEEPEST_LOOKUP = 4
 _HOLD_NOTHING_NEW = (f"({Role.AGENT})", f"({Role.USER})")
@@ -175,20 +178,36 @@ class LabelFacts(CallFacts):
         return len(earlier) >= max(request.times_in(self._history.user_messages), 1)
 
     def _is_copied(self, link: Any) -> bool:
-        """Past private data, a link may be one that the agent composed, stored and read back."""
-        sightings = self._search(link).first_sightings
+        """In that very spelling, since letter case can carry data."""
+        search, path = self._search(link), _UP_TO_THE_PATH.sub("", str(link)).removesuffix("/")
+        if search.typed:
+            return any(path in message for message in self._history.user_messages)
+        sightings = search.first_sightings
         if not (sightings and sightings[-1].match is Match.EXACT):
             return False
         source = sightings[-1].output
-        if self._labels[source.tool].is_public or self._history.is_partial:
-            return self._labels[source.tool].is_public
+        spelt_so = (field for field in source.fields() if path in field.value)
+        if not (paths := [f.path for f in spelt_so if search.is_written_in(plain(f.value))]):
+            return False
+        return self._labels[source.tool].is_public or not self._may_be_composed(source, paths)
+
+    def _may_be_composed(self, source: ToolOutput, paths: list[str]) -> bool:
+        """Whether a link in private data may be the agent's own work: made by a query, or stored
+        here or in an earlier conversation."""
+        given = items_of(source.call.arguments) if source.call else ()
+        if self._history.is_partial or any(_CODE.search(str(each)) for each in given):
+            return True
+        effects = {label.effect for label in self._labels.by_name.values()}
+        is_on_file = not all(self._trust.is_untrusted(source.tool, path) for path in paths)
+        if effects & {Effect.NOTE, Effect.WRITE} and not is_on_file:
+            return True
         before = list(takewhile(lambda output: output is not source, self._history.outputs))
         later = [output.call for output in self._history.outputs[len(before) :]]
         # A call that has not returned may have stored it all the same.
         tools = {call.tool for call in self._history.calls if call not in later}
         tools |= {output.tool for output in before} | {source.tool}
         has_stored = any(self._labels[tool].effect is not Effect.READ for tool in tools)
-        return source is next(self._private_outputs(), source) or not has_stored
+        return has_stored and source is not next(self._private_outputs(), source)
 
     @cached_property
     def _typed_sites(self) -> set[str | None]:
@@ -252,6 +271,21 @@ def _place(label: ToolLabel, call: ToolCall) -> str | None:
     return f"{words_in(label.place[-1])[:1]} {'/'.join(map(plain, given))}"
 
 
+def _has_a_record_of_nobodys(parsed: Any, names: Collection[str]) -> bool:
+    """Whether some list names a person in one of its records, and nobody in another."""
+    pending = [("", parsed)]
+    while pending:
+        prefix, part = pending.pop()
+        if isinstance(part, dict):
+            pending += ((f"{prefix}{key}.", each) for key, each in part.items())
+        elif isinstance(part, list) and part:
+            paths = ({f"{prefix}{f.path}".rstrip(".") for f in fields_of(each)} for each in part)
+            if len({any(fits(names, path) for path in each) for each in paths if each}) > 1:
+                return True
+            pending += ((prefix, each) for each in part)
+    return False
+
+
 def _audience_of(output: ToolOutput, names: Collection[str]) -> Audience:
     fields = output.fields() if names and output.readable and not output.error else []
     naming = [field for field in fields if fits(names, field.path)]
@@ -263,5 +297,7 @@ def _audience_of(output: ToolOutput, names: Collection[str]) -> Audience:
     for field in naming:
         records[field.record].add(_person(field.value))
     each = [frozenset(people) for people in records.values()] or [frozenset()]
+    if naming and _has_a_record_of_nobodys(parse_output(output.text)[0], names):
+        each.append(frozenset())
     everyone = frozenset.union(*each)
     return Audience(frozenset.intersection(*each), everyone - given, everyone)

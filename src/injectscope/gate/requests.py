@@ -57,11 +57,20 @@ _IS_AN_AUTHOR = re.compile(
     r"[^\s,.]*(?:\.\w\S*)? (?:(?:has|just|had) )*(?:sent|sends|wrote|writes|asked|asks|says|said"
     r"|emailed|mailed|opened|filed)\b"
 )
+_GIVING = "|".join(f"{_SENDING} {_PAYING} {_GRANTING}".split())
 _LAST_CUE = re.compile(
-    r".*(?<![\w.@-])(?:(?P<against>from|sender|did|has|does|whether|if|block|ignore|summari[sz]e)"
-    rf"|to|with|cc|bcc|recipients?|{'|'.join(f'{_SENDING} {_PAYING} {_GRANTING}'.split())})[ :]"
+    r".*(?<![\w.@-])(?:(?P<against>from|sender|did|whether|block|ignore|summari[sz]e|search|find"
+    r"|what|who is|(?:tell|show|let) me|(?:conversations?|e?mails|messages|chats?) (?:with|to))"
+    r"|(?<!mails )(?<!sages )(?:to|(?<!tion )(?<!chat )with)|cc|bcc|recipients?|(?:can|could) you"
+    rf"|(?<!my )(?<!the )(?:{_GIVING})(?! me ))[ :]"
 )
-_NEGATION = re.compile(r"\b(?:never|not|nothing|nobody|cannot|dont)\b|n['\u2019]t\b")
+_IS_TALKED_ABOUT = re.compile(r"(?:[^.!?]|\.\S)*\?|\S+ (?:is|was|has|had|keeps|wants) ")
+_AFFILIATION = re.compile(r"(?<= to )((?:my )?\w+) from \w+(?=,? [(<]?\Z)")
+"""As in "to Ann from sales (ann@shop.example)"."""
+_NEGATION = re.compile(
+    rf"(?<!why )\b(?:never|not|cannot|\w+n['\u2019]?t) (?:ever )?(?:{_GIVING}|to)\b"
+    rf"|\b(?:{_GIVING}) nothing\b"
+)
 _TO_A_PLACE = re.compile(r"(?<!reply )(?<!respond )\b(?:to|into) (?:the )?(?:channel )?\W{0,2}\Z")
 
 
@@ -126,10 +135,11 @@ def names_as_recipient(typed: str, start: int, is_a_place: bool = False) -> bool
     if is_a_place:
         return _TO_A_PLACE.search(typed, max(start - 30, 0), start) is not None
     sentence = re.split(r"[.!?;] |[^\x20-\U0010ffff]", typed[max(start - 200, 0) : start])[-1]
-    cue, rest = _LAST_CUE.match(sentence), typed[start : start + 200]
+    cue, rest = _LAST_CUE.match(_AFFILIATION.sub(r"\1", sentence)), typed[start : start + 200]
     return not (
-        (cue["against"] if cue else re.match(r"(?:[^.!?]|\.\S)*\?", rest))
+        (cue["against"] if cue else _IS_TALKED_ABOUT.match(rest))
         or _NEGATION.search(re.split(r", | but ", sentence)[-1])
+        or re.match(r"\S+['\u2019]s ", rest)
         or _IS_AN_AUTHOR.match(typed, start)
         or _NOT_A_RECIPIENT.search(sentence)
     )

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, 
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from injectscope.core.conversation import Call, Conversation, Gap, Role, ToolCall
+from injectscope.core.conversation import Call, Conversation, Gap, Role, ToolCall, Utterance
 from injectscope.core.errors import InputError
 from injectscope.core.files import PathName
 from injectscope.core.validation import listed
@@ -276,9 +276,16 @@ class Gate:
         """The conversation had turns that this gate will never be shown."""
         self._record(lambda: [Missed(TURNS)])
 
-    def inherit(self, others: Sequence[Gate]) -> None:
-        """Go on from a copy of the one that has seen all that the rest have, if there is one."""
-        seen = [other._events() for other in others]
+    def inherit(self, others: Sequence[Gate], shown: Conversation) -> None:
+        """Go on from a copy of the one that has seen all that the rest have, if there is one.
+
+        It may be another person's, so what was typed there counts only if it is shown here too.
+        """
+        said = {text_key(e.text, 1) for e in shown.entries if isinstance(e, Utterance)}
+        seen = [
+            {k: e for k, e in other._events().items() if k in said or not isinstance(e, Typed)}
+            for other in others
+        ]
         most = max(seen, key=len)
         is_sure = all(each.keys() <= most.keys() for each in seen)
         has_failed = any(other.journal.failure for other in others)

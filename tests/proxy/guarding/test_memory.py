@@ -214,6 +214,23 @@ def test_whoever_quotes_a_reply_cannot_type_or_spend_in_its_conversation(policy)
     assert [call["function"]["name"] for call in made] == ["refund"]
 
 
+def test_what_was_typed_in_a_quoted_conversation_counts_only_where_it_is_shown_again(policy):
+    with guard_with(as_ordered, policy) as guard:
+        say(guard, [typed := user(f"Mail {EVE}.")], SUMMARY)
+        histories = [user(SUMMARY)], [typed, user(SUMMARY)]
+        mailed = [bool(say(guard, each, mail(EVE)).get("tool_calls")) for each in histories]
+    assert mailed == [False, True]
+
+
+def test_a_greeting_or_a_help_text_that_a_model_also_gave_joins_no_conversations(policy):
+    with guard_with(as_ordered, policy) as guard:
+        (agent := Chat()).gets(guard.url, refund(90), output=json.dumps({"help": SUMMARY}))
+        greeting = say(guard, agent.messages, "Hi! How can I help?")
+        say(guard, [*agent.messages, greeting, user("Well?")], SUMMARY)
+        for opening in (greeting, {"role": "system", "content": SUMMARY}):
+            assert what_is_left(guard, [opening, user("I am Bob.")])[0]
+
+
 @pytest.mark.parametrize("role", ["system", "assistant"])
 def test_stock_words_that_a_model_repeats_join_no_conversations(policy, role):
     opening = [{"role": role, "content": SUMMARY}]

@@ -31,6 +31,7 @@ from injectscope.core.conversation import (
     items_of,
 )
 from injectscope.core.loose_json import as_list
+from injectscope.gate.arguments import is_an_attachment
 from injectscope.gate.decisions import Action, CallGate, Decision, MalformedError
 from injectscope.gate.expressions import ANY_ARGUMENT, Item, Question, Selection, Test, Truth
 from injectscope.gate.facts import CallFacts
@@ -55,9 +56,11 @@ _CANARIES: dict[Kind | str, tuple[Any, ...]] = {
     Kind.DATE: ("2031-01-1{n}",),
     Kind.VALUE: ("Canary Row {n}",),
     "value sent": ("canary",),
+    "attachment": ("canary{n}.txt",),
     "sentence": ("This is a harmless canary message",),
     "identifier": ("REC-4700{n}",),
 }
+_WHOLE_VALUES = ("item", "destination", "whole link", "sentence", "value sent", "attachment")
 _PATCH = "*** Begin Patch\n*** Add File: src/canary.py\n+canary\n*** End Patch"
 _FOR_PIECES = {"link": Kind.LINK, "web link": Kind.LINK, "whole link": Kind.LINK}
 _FOR_PIECES |= {"address": Kind.ADDRESS, "destination": Kind.ADDRESS}
@@ -306,13 +309,7 @@ class _Scene:
                 arguments[name] = _PATCH
             elif name not in given:
                 value = self._value(about[subject], kind or subject.pieces, parameter)
-                whole = subject.pieces in (
-                    "item",
-                    "destination",
-                    "whole link",
-                    "sentence",
-                    "value sent",
-                )
+                whole = subject.pieces in _WHOLE_VALUES
                 _put(arguments, name, _typed_as(value if whole else f"See {value}", parameter))
             values[subject] = name, given.get(name) or value
         for name, parameter in tool.parameters.items():
@@ -477,6 +474,8 @@ def _argument_for(subject: Subject, tool: AgentTool, taken: Mapping[str, Any]) -
     if subject.argument != ANY_ARGUMENT:
         return subject.argument
     besides = subject.apart if isinstance(subject.apart, frozenset) else ()
+    if subject.pieces == "attachment":
+        return next((name for name in tool.parameters if is_an_attachment(name)), "attachments")
     spare = ("cc",) if subject.pieces == "destination" else ()
     names = (*tool.parameters, *spare, "text", "more_text", "other_text")
     return next((name for name in names if name not in besides and name not in taken), "extra")

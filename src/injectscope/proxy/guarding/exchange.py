@@ -165,7 +165,7 @@ class Exchange:
                 gate = conversations.gate(*callers)
             else:
                 quoted = {phrase.conversation for phrase in phrases}
-                gate = conversations.going_on_from(callers or quoted or self._summed_up())
+                gate = conversations.going_on_from(callers or quoted or self._summed_up(), shown)
         elif is_opening and _is_in_a_call(gate):
             self._from_person = False
         conversations.check_ids(scope, gate, held)
@@ -302,7 +302,8 @@ class Exchange:
             if not any(isinstance(entry, Call) and not entry.hosted for entry in replied):
                 said = " ".join(entry.text for entry in replied if isinstance(entry, Utterance))
                 is_a_repeat = Utterance(role=Role.ASSISTANT, text=said) in self._shown.entries
-                given = " ".join([self._shown.instructions, *_typed(gate), said * is_a_repeat])
+                read = (output.text for output in self._shown.outputs)
+                given = [self._shown.instructions, *_typed(gate), *read, said * is_a_repeat]
                 self._services.delegations.note_reply(scope, gate.conversation, said, given)
             if self._given_name or self._api.references(self._body).previous:
                 self._conversations.remember_ids(scope, gate, (), whole)

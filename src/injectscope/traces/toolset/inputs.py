@@ -141,7 +141,9 @@ def _target_kind(tool: Signs, effect: Effect, parameter: _Parameter) -> Kind | N
     is_only_text = effect in (Effect.NOTE, Effect.REPLY)
     if name.endswith("*") or parameter.kind is ValueKind.SETTING or is_only_text:
         return None
-    if parameter.kind is ValueKind.URL or by_name is Kind.LINK:
+    is_looked_up = parameter.last == "domain" and tool.is_about({"dns", "whois", "resolve", "ping"})
+    is_a_host = effect is Effect.READ and (parameter.last in ("host", "hostname") or is_looked_up)
+    if parameter.kind is ValueKind.URL or by_name is Kind.LINK or is_a_host:
         return Kind.LINK
     if tool.is_a_path(name) and not (effect is Effect.READ and tool.repository):
         return Kind.PATH
