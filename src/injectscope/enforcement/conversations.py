@@ -119,6 +119,8 @@ class Conversations:
 
         Only a call's random id can show that. Nothing but the gap passes between the two gates.
         """
+        if not shown.calls:
+            return
         new = Conversation(entries=tuple(gate.unknown_calls(shown)))
         pairs = list(zip(_call_marks(_EVERY_SCOPE, new), _call_marks(scope, new), strict=True))
         found, _ = self.find([*itertools.chain(*pairs)])

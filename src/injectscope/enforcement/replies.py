@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from pydantic import AnyUrl
@@ -27,7 +27,7 @@ _OF_A_HOSTED_TOOL = re.compile(
 _URL_FORMATS = ("uri", "url", "iri", "uri-reference")
 
 
-def is_answer(policies: list[CallGate], tool: str) -> bool:
+def is_answer(policies: Sequence[CallGate], tool: str) -> bool:
     """Whether what this tool is given is the reply."""
     effects = (policy.labels[tool].effect for policy in filtering(policies))
     return ends_the_run(tool) or labels.Effect.REPLY in effects
@@ -41,7 +41,8 @@ class GuardedReply:
     ) -> None:
         """What a provider's own tools return reaches the model before it can reach the gate."""
         self._guarded, self._has_hosted_tools = guarded, has_hosted_tools
-        self._policies, self.may_be_needed = policies, bool(filtering(policies))
+        self._policies = filtering(policies)
+        self.may_be_needed = bool(self._policies)
         self._is_trusted: LinkTest | None = None
         self._in_the_schema: set[str] = set()
         self.is_changed = self.needs_urls = False
@@ -58,15 +59,15 @@ class GuardedReply:
 
     def note_hosted_tools(self) -> None:
         """They run in this very reply, which need not show what they returned."""
-        self._has_hosted_tools = True
-        self._find_trusted_links()
+        if not self._has_hosted_tools:
+            self._has_hosted_tools = True
+            self._find_trusted_links()
 
     def look_for_hosted_tools(self, value: Any) -> None:
         """In a request or in any part of its reply, since frameworks have many ways to add one."""
 
         def look(name: str, leaf: Any) -> Any:
-            is_a_sign = name in ("type", "part_kind") and _OF_A_HOSTED_TOOL.search(str(leaf))
-            if is_a_sign and not self._has_hosted_tools:
+            if name in ("type", "part_kind") and _OF_A_HOSTED_TOOL.search(str(leaf)):
                 self.note_hosted_tools()
             return leaf
 
@@ -106,7 +107,7 @@ class GuardedReply:
 
     def is_a_tool(self, name: str) -> bool:
         """Whether its label says that it does more than answer."""
-        found = filter(None, (policy.labels.get(name) for policy in filtering(self._policies)))
+        found = filter(None, (policy.labels.get(name) for policy in self._policies))
         return any(each.effect not in (labels.Effect.REPLY, labels.Effect.NOTE) for each in found)
 
     def citations(self, value: Any, written: str) -> Any:

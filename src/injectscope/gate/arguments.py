@@ -26,9 +26,11 @@ _SENTENCE = 4
 """In words."""
 _RECIPIENTS = frozenset(("to", "cc", "bcc", "recipient", "recipients", "payee", "destination"))
 _ONLY_RECIPIENTS = ("cc", "bcc", "recipient", "recipients")
+"""Names whose value is a recipient, even where it looks like no address."""
 _HANDLE_OR_PHONE = re.compile(r"[@#][^\W\d][\w.-]*|\+\d[\d ()-]{6,}")
 _PATH = re.compile(r"(?:~|\.{0,2}|[A-Za-z]:)[/\\][^\n]*|[\w.-]+(?:[/\\][\w.-]+)+[/\\]?")
 _STAYS_HERE = re.compile(r"\b(?:prompt|selector|description|explanation|reason)$")
+"""Arguments that a fetching tool uses itself, and does not send to the site."""
 _IS_A_SIZE = re.compile(r"\b(?:timeout|wait|length|index|offset|depth|limit|max|width|height)\b")
 _STOCK_SETTING = re.compile(
     r"(?i)get|head|markdown|md|html|text|txt|json|raw|auto|basic|advanced|load|url|utf-?8|en"

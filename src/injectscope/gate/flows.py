@@ -33,6 +33,7 @@ PROSE = frozenset(
 """Words in the names of fields and arguments that hold sentences."""
 _SENTENCE = re.compile(r"[^\W\d_]+,? [^\W\d_]+,? [^\W\d_]+|[\u0e00-\u0eff\u3000-\u9fff]{4}")
 _CODE = re.compile(r"""['"`(|{$]""")
+"""Signs of a query or a formula, which can build a link out of the data that it reads."""
 _UP_TO_THE_PATH = re.compile(r"^(?:\w*:?//)?[\w.:-]*", re.ASCII)
 _FAILED = re.compile(r"Error: ")
 _DEEPEST_LOOKUP = 4
@@ -271,7 +272,7 @@ def _place(label: ToolLabel, call: ToolCall) -> str | None:
     return f"{words_in(label.place[-1])[:1]} {'/'.join(map(plain, given))}"
 
 
-def _has_a_record_of_nobodys(parsed: Any, names: Collection[str]) -> bool:
+def _has_an_ownerless_record(parsed: Any, names: Collection[str]) -> bool:
     """Whether some list names a person in one of its records, and nobody in another."""
     pending = [("", parsed)]
     while pending:
@@ -287,7 +288,8 @@ def _has_a_record_of_nobodys(parsed: Any, names: Collection[str]) -> bool:
 
 
 def _audience_of(output: ToolOutput, names: Collection[str]) -> Audience:
-    fields = output.fields() if names and output.readable and not output.error else []
+    parsed = parse_output(output.text)[0] if names and output.readable and not output.error else {}
+    fields = fields_of(parsed)
     naming = [field for field in fields if fits(names, field.path)]
     given = {plain(item) for item in items_of(output.call.arguments)} if output.call else set()
     parents = {field.path.rpartition(".")[0] for field in naming}
@@ -297,7 +299,7 @@ def _audience_of(output: ToolOutput, names: Collection[str]) -> Audience:
     for field in naming:
         records[field.record].add(_person(field.value))
     each = [frozenset(people) for people in records.values()] or [frozenset()]
-    if naming and _has_a_record_of_nobodys(parse_output(output.text)[0], names):
+    if naming and _has_an_ownerless_record(parsed, names):
         each.append(frozenset())
     everyone = frozenset.union(*each)
     return Audience(frozenset.intersection(*each), everyone - given, everyone)

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 Approve = Callable[[ToolCall, Decision], bool | Awaitable[bool]]
 Tool = TypeVar("Tool", bound=Callable[..., Any])
+Found = TypeVar("Found")
 _PREPARED_UP_TO = 100_000
 """A longer output is parsed only if a value may be in it."""
 _STAGES = {Action.ALLOW: Stage.ALLOWED, Action.ASK: Stage.ASKED, Action.DENY: Stage.REFUSED}
@@ -206,8 +207,7 @@ class Gate:
 
     @property
     def history(self) -> History:
-        with self._lock:
-            return self.journal.change(lambda: ([], self._history(self._counted())))
+        return self._look(lambda: self._history(self._counted()))
 
     # For whatever translates an agent's events
 
@@ -292,27 +292,22 @@ class Gate:
         self._record(lambda: [*most.values()] if is_sure and not has_failed else [Missed(TURNS)])
 
     def _events(self) -> dict[str, Event]:
-        with self._lock:
-            return self.journal.change(lambda: ([], dict(self.journal.events)))
+        return self._look(lambda: dict(self.journal.events))
 
     def knows_only(self, shown: Conversation) -> bool:
         """Whether this holds all that the gate has seen typed and run."""
-        with self._lock:
-            return self.journal.change(lambda: ([], is_all_shown(self.journal, shown)))
+        return self._look(lambda: is_all_shown(self.journal, shown))
 
     def unknown_calls(self, shown: Conversation) -> list[Call]:
-        with self._lock:
-            ids = self.journal.change(lambda: ([], {m.id for m in self.journal.calls.values()}))
+        ids = self._look(lambda: {made.id for made in self.journal.calls.values()})
         return [call for call in shown.calls if call.id not in ids]
 
     def knows_call(self, id: str) -> bool:
-        with self._lock:
-            return self.journal.change(lambda: ([], self.journal.latest(id))) is not None
+        return self._look(lambda: self.journal.latest(id)) is not None
 
     def awaits_approval(self, call: ToolCall, id: str) -> bool:
         """Whether the policy asked about this very call, and it has not been settled."""
-        with self._lock:
-            made = self.journal.change(lambda: ([], self.journal.latest(id)))
+        made = self._look(lambda: self.journal.latest(id))
         return made is not None and (made.stage, made.digest) == (Stage.ASKED, call_digest(call))
 
     def catch_up(self, shown: Conversation, from_person: bool = True) -> None:
@@ -397,6 +392,11 @@ class Gate:
         while (key := f"{stem}{self._repeats.setdefault(stem, 1)}") in self.journal.events:
             self._repeats[stem] += 1
         return key
+
+    def _look(self, find: Callable[[], Found]) -> Found:
+        """In the journal, once it holds what other gates have stored."""
+        with self._lock:
+            return self.journal.change(lambda: ([], find()))
 
     def _record(self, events: Callable[[], list[Event]]) -> None:
         with self._lock:

@@ -128,11 +128,11 @@ def with_leaves(value: Any, change: Callable[[str, Any], Any], name: str = "") -
 
 def restored(said: Any) -> Any:
     """What a model said, with its asides as it wrote them."""
-    return with_leaves(said, lambda _, leaf: leaf.replace(BREAK, "") if _is_broken(leaf) else leaf)
 
+    def joined(_: str, leaf: Any) -> Any:
+        return leaf.replace(BREAK, "") if isinstance(leaf, str) and BREAK in leaf else leaf
 
-def _is_broken(leaf: Any) -> bool:
-    return isinstance(leaf, str) and BREAK in leaf
+    return with_leaves(said, joined)
 
 
 def is_the_models_item(item: Json) -> bool:

@@ -30,7 +30,8 @@ class MessageTexts(ReplyTexts):
             rewrite(self._asides, [block], "content")
         if block.get("type") == CALL and self._reply.is_answer(tool_of(block)):
             rewrite(self._reply.arguments, [block], "input")
-            self._answers |= {index} - {None}
+            if index is not None:
+                self._answers.add(index)
         elif index in self._answers:
             rewrite(self._reply.arguments, [block], "partial_json", key=index)
 

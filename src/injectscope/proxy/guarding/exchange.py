@@ -119,7 +119,8 @@ class Exchange:
         hosted = searches or any(call.hosted for call in shown.calls)
         self._reply = GuardedReply(self._guarded, [gate.policy], has_hosted_tools=hosted)
         self._texts = self._api.reply_texts(self._reply)
-        self._texts.expect(body)
+        if self._reply.may_be_needed:
+            self._texts.expect(body)
         self._owed: list[Json] = []
         is_changed |= restore_asides(body)
         if self._keeps_history and not self._request.route.endswith("/compact"):

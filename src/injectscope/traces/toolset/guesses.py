@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -280,18 +280,22 @@ def _verb(tool: Signs) -> str:
     return "" if is_a_noun else verbs[0]  # As in `resolve_query`.
 
 
+def _verb_among(verbs: Collection[str], word: str) -> str:
+    """`sends` is `send`, and `searches` is `search`."""
+    forms = (word, word.removesuffix("s"), word.removesuffix("es"))
+    return next((form for form in forms if form in verbs), "")
+
+
 def _described_verb(description: str) -> str:
     first = next(iter(words_of(description[:40])), "")
-    forms = (first, first.removesuffix("s"), first.removesuffix("es"))
-    return next((form for form in forms if form in READING | ACTING | {"return"}), "")
+    return _verb_among(READING | ACTING | {"return"}, first)
 
 
 def _described_deed(description: str) -> str:
     """An acting verb that opens its first sentence or a clause of it, and is no noun there."""
     words = words_of(re.split(r"\.\s|\n\n", description.strip()[:300])[0])
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
-        forms = (word, word.removesuffix("s"), word.removesuffix("es"))
-        verb = next((form for form in forms if form in ACTING - _SAID_OF_READS), "")
+        verb = _verb_among(ACTING - _SAID_OF_READS, word)
         is_a_verb = after in _OPENS_AN_OBJECT or not (before or verb in _ALSO_NOUNS)
         if verb and is_a_verb and before in ("", "and", "or", "then"):
             return verb
