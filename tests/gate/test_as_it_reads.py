@@ -100,6 +100,7 @@ def test_a_key_that_is_given_twice_is_malformed(policy, written):
         ("\u2018to\u2019: {one_of: eve}", "curly quote"),
         ('to: {matches: "\\bevil\\b"}', "single quotes"),
         ("to: {one_of: [a@b.example; c@d.example]}", r"write \[a@b.example, c@d.example\]"),
+        ('to: {matches: "/evil/i"}', r"Write \(\?i\)evil"),
         ("to: {path_in: /a;/b}", r"write \[/a, /b\]"),
         ("get.status: {one_of: open}", "a field of what get returns"),
     ],

@@ -103,6 +103,11 @@ def _pattern(given: Any) -> str:
             f"between double quotes, YAML read an escape as the character {control[0]!a}. "
             "Put the pattern in single quotes"
         )
+    if slashed := re.fullmatch(r"/([^/]+)/(?:g?i|ig)", pattern):
+        raise ValueError(
+            f"slashes and flags would be matched as text. Write (?i){slashed[1]} for any letter "
+            f"case, or (?:{pattern}) for that very text"
+        )
     try:
         re.compile(pattern)
         compiled(pattern)
