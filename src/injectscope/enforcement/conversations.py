@@ -35,7 +35,10 @@ _COUNTER = re.compile(r"[^\d]*\d{0,6}(-\d+)?")
 """An id such as `call_0`, which many conversations have."""
 _MOST_IDS_SOUGHT, _MOST_GROWING, _MOST_INHERITED = 16, 32, 8
 _RANDOM_ID = re.compile(r"\b(?:call|toolu)_[A-Za-z0-9_]{16,64}\b")
-_GREETS = re.compile(r"(?i)^\W*(?:hi|hello|hey|welcome|good \w+|(?:how|what) (?:can|may) i)\b")
+_GREETING = re.compile(
+    r"(?i)\W*(?:(?:hi|hello|hey|welcome|good (?:morning|afternoon|evening|day))(?: \w+)?\W*)?"
+    r"(?:(?:how|what) (?:can|may) i (?:help|assist|do)(?: for)?(?: you)?(?: with)?(?: today)?\W*)?"
+)
 _EVERY_SCOPE = "*"
 
 
@@ -165,8 +168,11 @@ class Conversations:
         """So that it is recognised. `shown` ends with the reply, as the agent was given it."""
         self.remember_ids(scope, gate, ids, shown)
         if steps := steps_of(shown):
-            if gate.journal.calls and is_short(steps[-1]) and not _may_be_a_greeting(shown, steps):
-                self.mark(gate, [mark_of(scope, "lone reply", steps[-1:])])
+            if gate.journal.calls and is_short(steps[-1]) and not _ends_with_a_greeting(shown):
+                lone = mark_of(scope, "lone reply", steps[-1:])
+                # One that opens the history is the application's own, unless it is a window's.
+                if steps[0] != steps[-1] or self.find([lone])[0]:
+                    self.mark(gate, [lone])
             try:
                 is_whole = gate.knows_only(shown)
                 self._open.add(scope, gate.conversation, _state(gate), steps, is_whole)
@@ -218,11 +224,10 @@ class Conversations:
         return True
 
 
-def _may_be_a_greeting(shown: Conversation, steps: list[str]) -> bool:
+def _ends_with_a_greeting(shown: Conversation) -> bool:
     """An application may open every history with one, and its model may say the same."""
     last = shown.entries[-1]
-    is_worded_so = isinstance(last, Utterance) and _GREETS.search(last.text) is not None
-    return is_worded_so or steps[0] == steps[-1]
+    return isinstance(last, Utterance) and _GREETING.fullmatch(last.text[:200]) is not None
 
 
 def _call_marks(scope: str, shown: Conversation) -> list[str]:

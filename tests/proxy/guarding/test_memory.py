@@ -231,6 +231,25 @@ def test_a_greeting_or_a_help_text_that_a_model_also_gave_joins_no_conversations
             assert what_is_left(guard, [opening, user("I am Bob.")])[0]
 
 
+@pytest.mark.parametrize("words", ["Hi Ann, I have refunded 90.", "Good news: it is done."])
+def test_a_reply_that_only_starts_as_a_greeting_keeps_the_total_in_a_window(policy, words):
+    with guard_with(as_ordered, policy) as guard:
+        reply = say(guard, after_a_refund_of_ninety(guard), words)
+        assert what_is_left(guard, [reply, user("More.")]) == [False, True]
+
+
+def test_a_window_of_one_reply_that_is_always_the_same_loses_no_refund(policy):
+    with guard_with(as_ordered, policy) as guard:
+        window, made = [user("Refund 60.")], []
+        for amount in (60, 30, 30):
+            call = Use("refund", {"amount": amount}, IDS["random"](0))
+            window.append(say(guard, window, call))
+            made.append(bool(window[-1].get("tool_calls")))
+            output = {"role": "tool", "tool_call_id": call.id, "content": "ok"}
+            window = [say(guard, window + [output] * made[-1], "Done."), user("More.")]
+    assert made == [True, True, False]
+
+
 @pytest.mark.parametrize("role", ["system", "assistant"])
 def test_stock_words_that_a_model_repeats_join_no_conversations(policy, role):
     opening = [{"role": role, "content": SUMMARY}]
