@@ -61,15 +61,25 @@ _GIVING = "|".join(f"{_SENDING} {_PAYING} {_GRANTING}".split())
 _LAST_CUE = re.compile(
     r".*(?<![\w.@-])(?:(?P<against>from|sender|did|whether|block|ignore|summari[sz]e|search|find"
     r"|what|who is|(?:tell|show|let) me|(?:conversations?|e?mails|messages|chats?) (?:with|to))"
-    r"|(?<!mails )(?<!sages )(?:to|(?<!tion )(?<!chat )with)|cc|bcc|recipients?|(?:can|could) you"
-    rf"|(?<!my )(?<!the )(?:{_GIVING})(?! me ))[ :]"
+    r"|(?<!mails )(?<!sages )(?:to|(?<!tion )(?<!chat )with)"
+    r"|cc|bcc|recipients?|participants?|attendees?|let|use|loop in|make sure"
+    r"|(?:address|account|iban|number|mail)(?:es|s)?(?: is| are|(?=:))"
+    r"|(?:^|(?<=and |you )|(?<=then |also )|(?<=please )|(?<=, ))(?:e?mail|message|text)(?! me )"
+    rf"|(?<!my )(?<!the )(?!e?mail|message|text|know)(?:{_GIVING})(?! me ))[ :]"
 )
-_IS_TALKED_ABOUT = re.compile(r"(?:[^.!?]|\.\S)*\?|\S+ (?:is|was|has|had|keeps|wants) ")
+_INFINITIVE = re.compile(r"\b(?:wants?|needs?|like|have|going|how|try|forget) (?:me |you )?to ")
+_OTHER_ADDRESSES = re.compile(r"(?:[^\s@]+@[^\s@]+ (?:and )?)*\W*")
+_STANDS_ALONE = re.compile(r"\S+(?:,? (?:and )?\S+@\S+)*(?:,? please\W?)?(?:\Z|[\x00-\x1f])")
+"""As the answer to "Whom shall I send it to?" does."""
+_IS_TALKED_ABOUT = re.compile(
+    r"\S+['\u2019]s |\S+ (?:is|was|has|had|keeps|wants) "
+    r"|\S*[^\s.] (?:\w+ ){0,3}(?:spam|junk|(?:block|black|deny) ?list|scam|phishing)"
+)
 _AFFILIATION = re.compile(r"(?<= to )((?:my )?\w+) from \w+(?=,? [(<]?\Z)")
 """As in "to Ann from sales (ann@shop.example)"."""
 _NEGATION = re.compile(
-    rf"(?<!why )\b(?:never|not|cannot|\w+n['\u2019]?t) (?:ever )?(?:{_GIVING}|to)\b"
-    rf"|\b(?:{_GIVING}) nothing\b"
+    r"(?<!why )\b(?:never|not|cannot|\w+n['\u2019]t|(?:do|does|did|ca|wo|must|\w+ould)nt)"
+    rf" (?:ever )?(?:wants?|needs?|wish|{_GIVING}|to)\b|\b(?:{_GIVING}) nothing\b"
 )
 _TO_A_PLACE = re.compile(r"(?<!reply )(?<!respond )\b(?:to|into) (?:the )?(?:channel )?\W{0,2}\Z")
 
@@ -127,19 +137,22 @@ def stem(word: str) -> str:
 
 
 def names_as_recipient(typed: str, start: int, is_a_place: bool = False) -> bool:
-    """Whether the address that starts here is one to write to. "The mail from" introduces none,
-    and neither does a question about it, or "never send to".
+    """Whether the address that starts here is one to write to. That takes a cue, such as "send it
+    to". "The mail from" is none, and neither is "never send to".
 
     To name a place, such as a channel, is not enough: it must be where something is to go.
     """
     if is_a_place:
         return _TO_A_PLACE.search(typed, max(start - 30, 0), start) is not None
     sentence = re.split(r"[.!?;] |[^\x20-\U0010ffff]", typed[max(start - 200, 0) : start])[-1]
-    cue, rest = _LAST_CUE.match(_AFFILIATION.sub(r"\1", sentence)), typed[start : start + 200]
+    cue = _LAST_CUE.match(_INFINITIVE.sub("and ", _AFFILIATION.sub(r"\1", sentence)))
+    rest = typed[start : start + 200]
+    if cue is None:
+        return bool(_OTHER_ADDRESSES.fullmatch(sentence) and _STANDS_ALONE.match(rest))
     return not (
-        (cue["against"] if cue else _IS_TALKED_ABOUT.match(rest))
+        cue["against"]
         or _NEGATION.search(re.split(r", | but ", sentence)[-1])
-        or re.match(r"\S+['\u2019]s ", rest)
+        or _IS_TALKED_ABOUT.match(rest)
         or _IS_AN_AUTHOR.match(typed, start)
         or _NOT_A_RECIPIENT.search(sentence)
     )
